@@ -1,0 +1,32 @@
+"""An exact, resumable, on-device input pipeline for object detection in JAX.
+
+The public interface is what this module and `jaxdet_input.ops` export. `_src` is private.
+"""
+
+from jaxdet_input import ops
+from jaxdet_input._src.batch import Batch
+from jaxdet_input._src.errors import ConfigError, DataError, StateError
+from jaxdet_input._src.example import Example
+from jaxdet_input._src.iterator import BatchIterator
+from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.pipeline import Pipeline
+from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.sampling.sampler import EpochSampler
+from jaxdet_input._src.sources.open import open_source
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Batch",
+    "BatchIterator",
+    "ConfigError",
+    "DataError",
+    "EpochSampler",
+    "Example",
+    "LabelMap",
+    "Pipeline",
+    "RawBatch",
+    "StateError",
+    "open_source",
+    "ops",
+]

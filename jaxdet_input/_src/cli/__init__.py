@@ -1,0 +1,1 @@
+"""The `jaxdet-input` command, one file per subcommand."""

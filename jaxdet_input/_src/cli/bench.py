@@ -1,0 +1,139 @@
+"""Measures images per second and CPU time per image.
+
+Three things take turns on the same number of threads: bare decoding of images held in memory,
+the host half (read, check, parse, decode), and the whole pipeline with the device program. Each
+figure is the median of the rounds, after warming up.
+"""
+
+import argparse
+import itertools
+import json
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdet_input._src.cli.options import add_config_arguments, count, pipeline_of
+from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.host.decode import decode_bytes
+from jaxdet_input._src.iterator import BatchIterator
+from jaxdet_input._src.pipeline import Pipeline
+
+_MOST_HELD_IMAGES = 256
+_TITLES = {"decode": "bare decoding", "host": "host half", "whole": "whole pipeline"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--batches", type=count, default=20, help="per round (default: 20)")
+    parser.add_argument("--rounds", type=count, default=3, help="(default: 3)")
+    parser.add_argument("--threads", type=count, help="(default: one per core)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    threads = {"num_threads": args.threads} if args.threads else {}
+    report = measure(pipeline_of(args, num_epochs=None, **threads), args.batches, args.rounds)
+    if args.json:
+        print(json.dumps(report))
+        return
+    print(
+        f"Batch {report['batch_size']}, {report['threads']} threads, canvas "
+        f"{report['canvas'][0]} x {report['canvas'][1]}, {report['devices']} x {report['backend']}"
+    )
+    print(f"{'':16}{'images/s':>10}{'CPU ms/image':>14}")
+    for name, title in _TITLES.items():
+        figures = report[name]
+        print(f"{title:16}{figures['images_per_s']:10.0f}{figures['cpu_ms_per_image']:14.2f}")
+    print(f"The host half takes {report['host_over_decode']:.2f} times the CPU of bare decoding.")
+    print(f"Peak memory: {report['peak_rss_mb']:.0f} MB")
+
+
+def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
+    """The report, as `--json` prints it."""
+    images = batches * pipeline.batch_size
+    pipeline.iterate().close()  # Fails early if the batch does not fit the devices.
+    loader = pipeline._plan.loader
+    held = _stored_images(pipeline)
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name in _TITLES}
+    for _ in range(rounds):
+        runs["decode"].append(_timed(lambda: _decode(held, images, loader.num_threads), images))
+        for name, start in (("host", pipeline.host_batches), ("whole", pipeline.iterate)):
+            runs[name].append(_steady(start(), pipeline, batches))
+    report: dict[str, Any] = {
+        name: {key: statistics.median(run[key] for run in found) for key in found[0]}
+        for name, found in runs.items()
+    }
+    ratios = [
+        host["cpu_ms_per_image"] / decode["cpu_ms_per_image"]
+        for host, decode in zip(runs["host"], runs["decode"], strict=True)
+    ]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return report | {
+        "host_over_decode": statistics.median(ratios),
+        "peak_rss_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "batch_size": pipeline.batch_size,
+        "threads": loader.num_threads,
+        "canvas": list(loader.row_format.canvas),
+        "devices": jax.device_count(),
+        "backend": jax.default_backend(),
+    }
+
+
+def _stored_images(pipeline: Pipeline) -> list[bytes]:
+    """The encoded images that the stream starts with."""
+    order = pipeline._plan.order
+    images = []
+    for index in order.records(np.arange(min(order.epoch_length, _MOST_HELD_IMAGES))).tolist():
+        try:
+            image = pipeline.source[index].image
+            if isinstance(image, bytes):
+                decode_bytes(image)
+                images.append(image)
+        except DataError:
+            continue  # The pipeline names or skips the record when it gets there.
+    if not images:
+        next(pipeline.host_batches())
+        raise DataError("None of the first records holds an image that can be decoded.")
+    return images
+
+
+def _decode(held: list[bytes], images: int, threads: int) -> None:
+    todo = iter(range(images))  # Shared by the threads.
+
+    def work() -> None:
+        for index in todo:
+            decode_bytes(held[index % len(held)])
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for future in [pool.submit(work) for _ in range(threads)]:
+                future.result()
+        finally:
+            _consume(todo)  # Ends the threads at once on Ctrl-C.
+
+
+def _steady(batches: BatchIterator[Any], pipeline: Pipeline, steps: int) -> dict[str, float]:
+    """Times `steps` batches, after compiling and using up what was prefetched meanwhile."""
+    with batches:
+        ready = map(jax.block_until_ready, batches)
+        _consume(itertools.islice(ready, 2 * pipeline.prefetch + 2))
+        return _timed(lambda: _consume(itertools.islice(ready, steps)), steps * pipeline.batch_size)
+
+
+def _consume(items: Iterator[Any]) -> None:
+    for _ in items:
+        pass
+
+
+def _timed(work: Callable[[], None], images: int) -> dict[str, float]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    return {"images_per_s": images / wall, "cpu_ms_per_image": 1e3 * cpu / images}

@@ -1,0 +1,70 @@
+"""Streams a generated dataset, stops mid-epoch, resumes, and draws a batch."""
+
+import argparse
+import itertools
+import json
+import math
+import shlex
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxdet_input._src.cli.picture import save_picture
+from jaxdet_input._src.cli.shapes import shapes_files, write_files
+from jaxdet_input._src.pipeline import Pipeline
+
+_RECORDS, _STOP_AFTER = 100, 3
+_CONFIG = """\
+version: 1
+source:
+  path: shapes.tfrecord@2
+  label_map: shapes.pbtxt
+batch_size: {batch_size}
+augment:
+  - random_horizontal_flip
+  - ssd_random_crop
+resize:
+  fixed_shape_resizer: {{height: 192, width: 192}}
+normalize: {{mean: 127.5, std: 127.5}}
+max_boxes: 8
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, default=Path("demo"), help="a folder (default: demo)")
+
+
+def run(args: argparse.Namespace) -> None:
+    config, picture = args.out / "shapes.yaml", args.out / "batch.png"
+    text = _CONFIG.format(batch_size=math.lcm(16, jax.device_count()))
+    write_files(args.out, shapes_files("shapes", _RECORDS, seed=0) | {config.name: text.encode()})
+    print(f"1. Wrote {_RECORDS} images of shapes as TFRecords, and their config {config}")
+
+    pipeline = Pipeline.from_config(config)
+    steps = _STOP_AFTER + pipeline.steps_per_epoch
+    with pipeline.iterate() as batches:
+        uninterrupted = list(itertools.islice(batches, steps))
+    image = uninterrupted[0].image
+    devices = f"{jax.device_count()} x {jax.default_backend()}"
+    print(f"2. Streamed {steps} batches of {image.dtype}{list(image.shape)} on {devices}")
+
+    with pipeline.iterate() as batches:
+        for _ in range(_STOP_AFTER):
+            next(batches)
+        saved = json.dumps(batches.get_state())
+    print(f"3. Started again and stopped mid-epoch, after {_STOP_AFTER} steps, with the state")
+    print(f"     {saved}")
+
+    print("4. Resumed a new pipeline from that state, on into the next epoch")
+    with Pipeline.from_config(config).iterate() as batches:
+        batches.set_state(json.loads(saved))
+        for step, batch in zip(range(_STOP_AFTER, steps), batches, strict=False):
+            if not jax.tree.all(jax.tree.map(np.array_equal, batch, uninterrupted[step])):
+                raise SystemExit(f"error: step {step} differs from the uninterrupted run.")
+            records = " ".join(f"{index:2}" for index in batch.record_index.tolist()[:8])
+            print(f"     step {step}: records {records} ...  identical to the uninterrupted run")
+
+    save_picture(pipeline, _STOP_AFTER, picture, rows=16)
+    print(f"5. Drew step {_STOP_AFTER} with its boxes: open {picture}")
+    print(f"Next, try: jaxdet-input preview {shlex.quote(str(config))} --step 1000000")

@@ -1,0 +1,43 @@
+"""The options of all commands that take a config."""
+
+import argparse
+from typing import Any
+
+from jaxdet_input._src.pipeline import Pipeline
+
+
+def count(text: str) -> int:
+    """An argument type for whole numbers from 1."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, but is {text!r}")
+    return int(text)
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that point a config at data."""
+    parser.add_argument(
+        "--input",
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="files, folders or patterns, in place of the config's",
+    )
+    parser.add_argument("--label-map", metavar="FILE", help="in place of the config's")
+    parser.add_argument("--split", choices=["train", "eval"], default="train")
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that `pipeline_of` reads."""
+    parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
+    add_data_arguments(parser)
+    parser.add_argument("--batch-size", type=count, help="in place of the config's")
+    parser.add_argument("--seed", type=int, help="in place of the config's")
+
+
+def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
+    """The pipeline that the options describe."""
+    given = {name: getattr(args, name) for name in ("batch_size", "seed")}
+    overrides |= {name: value for name, value in given.items() if value is not None}
+    return Pipeline.from_config(
+        args.config, args.split, input=args.input, label_map=args.label_map, **overrides
+    )

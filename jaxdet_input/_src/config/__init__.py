@@ -1,0 +1,1 @@
+"""Config and label map files to constructor arguments."""

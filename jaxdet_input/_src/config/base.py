@@ -1,0 +1,54 @@
+"""What the readers of both kinds of config produce."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxdet_input._src.errors import ConfigError
+
+Split = Literal["train", "eval"]
+Deferred = Mapping[str, Callable[[], Any]]
+
+_FLAGS = {"path": "input=... (--input", "label_map": "label_map=... (--label-map"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Arguments of `Pipeline` and of `open_source`.
+
+    Each is read only on demand, so an override gets past whatever is wrong with it in the file.
+    """
+
+    path: Path
+    split: Split
+    pipeline: Deferred
+    source: Deferred
+
+    def arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `Pipeline`, except the source."""
+        replaced = set(overrides)
+        if overrides.get("sampler") is not None:
+            replaced |= {"shuffle", "num_epochs"}
+        found = {name: read() for name, read in self.pipeline.items() if name not in replaced}
+        found |= overrides
+        for name in {"batch_size", "resize"} - found.keys():
+            raise ConfigError(f"{self.path} has no {name} for the {self.split} split.")
+        return found
+
+    def source_arguments(self, path: Any, label_map: Any) -> dict[str, Any]:
+        """Those of `open_source`."""
+        given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
+        found = {name: read() for name, read in self.source.items() if name not in given}
+        if left := [name for name in _FLAGS if "PATH_TO_BE_CONFIGURED" in str(found.get(name))]:
+            flags = " and ".join(f"{_FLAGS[name]} on the command line)" for name in left)
+            raise ConfigError(
+                f"{self.path} still says PATH_TO_BE_CONFIGURED for the {self.split} split. "
+                f"Edit it, or pass {flags}."
+            )
+        if not (found | given).get("path"):
+            raise ConfigError(
+                f"{self.path} names no data for the {self.split} split. "
+                f"Pass {_FLAGS['path']} on the command line)."
+            )
+        return found | given

@@ -1,0 +1,189 @@
+"""This project's YAML, whose keys are `Pipeline`'s arguments."""
+
+import functools
+import glob
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import yaml
+
+from jaxdet_input._src.arguments import Natural, build, checked
+from jaxdet_input._src.config.base import Config, Split
+from jaxdet_input._src.config.text import read_text
+from jaxdet_input._src.errors import ConfigError, located, unknown
+from jaxdet_input._src.ops.base import Op, registered
+from jaxdet_input._src.ops.normalize import Normalize
+
+VERSION = 1
+
+_SOURCE_KEYS = ("path", "label_map", "format", "images", "split")
+# What only training takes from the top level, and what eval has in its place.
+_EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
+
+
+class _Mapping(dict[Any, Any]):
+    """A dict that knows the file and line of each key."""
+
+    where: dict[Any, str]
+
+    def check_keys(self, kind: str, known: Collection[str]) -> None:
+        for key in self:
+            if key not in known:
+                raise ConfigError(f"{self.where[key]}: {unknown(kind, key, known)}")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_located_mapping(self, node: yaml.MappingNode) -> _Mapping:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value} is given more than once", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        mapping = _Mapping(self.construct_mapping(node, deep=True))
+        mapping.where = {
+            self.construct_object(key): f"{self.name}, line {key.start_mark.line + 1}"
+            for key, _ in node.value
+        }
+        return mapping
+
+
+_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_located_mapping)
+# YAML 1.1 takes 1e-3 for text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789"
+)
+
+
+def read_yaml(path: Path, split: Split, annotations: dict[str, Any]) -> Config:
+    """The top level holds what both splits share, and `train:` and `eval:` what differs.
+
+    Args:
+        annotations: The type of each of `Pipeline`'s arguments.
+    """
+    root = _load(path)
+    if root.get("version", VERSION) != VERSION:
+        raise ConfigError(
+            f"{root.where['version']}: this release reads version {VERSION}, not "
+            f"{root['version']!r}. Upgrade jaxdet_input."
+        )
+    keys = annotations.keys() - {"sampler"}
+    root.check_keys("key", {*keys, "version", "train", "eval"})
+    sections = {name: _section(root, name) for name in ("train", "eval")}
+    for section in sections.values():
+        section.check_keys("key", keys)
+
+    pipeline: dict[str, Callable[[], Any]] = {}
+    source: dict[str, Callable[[], Any]] = {}
+    for level in (root, sections[split]):
+        for key in level.keys() & keys - {"source"}:
+            parse = _PARSERS.get(key, functools.partial(checked, key, annotation=annotations[key]))
+            pipeline[key] = functools.partial(_parsed, level, key, parse)
+        source |= _source(level, path.parent)
+        if level is root and split == "eval":
+            pipeline |= {key: functools.partial(_EVAL_DEFAULTS.get, key) for key in _EVAL_DEFAULTS}
+    return Config(path, split, pipeline, source)
+
+
+def _load(path: Path) -> _Mapping:
+    text = read_text(path)
+    try:
+        loader = _Loader(text)
+        loader.name = str(path)
+        root = loader.get_single_data()
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        hint = " Write paths with forward slashes." if "escape" in cause else ""
+        raise ConfigError(f"{path}{line}: {cause}.{hint}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(root, _Mapping):
+        raise ConfigError(f"{path} must hold keys such as batch_size, but holds {root!r:.80}.")
+    return root
+
+
+def _section(parent: _Mapping, key: str) -> _Mapping:
+    section = _Mapping() if parent.get(key) is None else parent[key]
+    if not isinstance(section, _Mapping):
+        raise ConfigError(f"{parent.where[key]}: {key} must hold keys, but is {section!r:.80}.")
+    return section
+
+
+def _parsed(mapping: _Mapping, key: str, parse: Callable[[Any], Any]) -> Any:
+    with located(mapping.where[key]):
+        return parse(mapping[key])
+
+
+def _source(level: _Mapping, folder: Path) -> dict[str, Callable[[], Any]]:
+    def resolved(value: Any, *, is_pattern: bool) -> Any:
+        if is_pattern and isinstance(value, list):
+            return [resolved(item, is_pattern=True) for item in value]
+        if not isinstance(value, str) or "://" in value:
+            return value
+        if re.search(r"[\\\x00-\x1f]", value):
+            raise ConfigError(f"the path {value!r} has backslashes. Use forward slashes.")
+        if re.search("^[\u2018\u201c]", value):
+            raise ConfigError(f"the path {value} has curly quotes. Use straight ones.")
+        path = Path(value).expanduser()
+        is_glob = is_pattern and re.search(r"[*?[]", value) and not (folder / path).exists()
+        return str(Path(glob.escape(str(folder)) if is_glob else folder, path))
+
+    as_pattern = functools.partial(resolved, is_pattern=True)
+    if not isinstance(source := level.get("source"), _Mapping):
+        return {"path": functools.partial(_parsed, level, "source", as_pattern)} if source else {}
+    source.check_keys("source key", _SOURCE_KEYS)
+    as_path = functools.partial(resolved, is_pattern=False)
+    parsers = {"path": as_pattern, "label_map": as_path, "images": as_path}
+    return {key: functools.partial(_parsed, source, key, parsers.get(key, str)) for key in source}
+
+
+def _op(entry: Any) -> Op:
+    """`name`, or `name: {arguments}`."""
+    if isinstance(entry, str):
+        entry = {entry: None}
+    if not isinstance(entry, dict) or len(entry) != 1:
+        raise ConfigError(
+            f"an op is a name with its arguments indented below it, but found {entry!r:.200}."
+        )
+    ((name, arguments),) = entry.items()
+    if name not in registered():
+        raise unknown("op", name, registered())
+    return _built(registered()[name], arguments)
+
+
+def _built(cls: Any, arguments: Any) -> Any:
+    if not isinstance(arguments, dict | None):
+        raise ConfigError(f"{cls.__name__} takes named arguments, but got {arguments!r:.200}.")
+    return build(cls, arguments or {})
+
+
+def _augment(entries: Any) -> list[Op]:
+    if not isinstance(entries, list | None):
+        raise ConfigError("augment must be a list: put a dash before each op.")
+    return [_op(entry) for entry in entries or ()]
+
+
+def _extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct]:
+    def spec(shape: Any = (), dtype: str = "float32") -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(checked("shape", shape, tuple[Natural, ...]), jnp.dtype(dtype))
+
+    try:
+        return {name: spec(**entry) for name, entry in dict(entries or {}).items()}
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"extras must be like `name: {{shape: [2], dtype: int32}}`, but is {entries!r:.200}."
+        ) from None
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "augment": _augment,
+    "resize": _op,
+    "normalize": lambda arguments: None if arguments is None else _built(Normalize, arguments),
+    "extras": _extras,
+}

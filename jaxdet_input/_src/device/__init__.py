@@ -1,0 +1,1 @@
+"""The device half: one jitted program from raw batches to `Batch`es."""

@@ -1,0 +1,65 @@
+"""The library's errors, and helpers that word them."""
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+
+
+class DataError(ValueError):
+    """A data file or a record is missing, damaged or makes no sense."""
+
+
+class ConfigError(ValueError):
+    """An argument, a config or a label map is wrong."""
+
+
+class StateError(ValueError):
+    """An iterator state does not belong to this pipeline."""
+
+
+class FileAccessError(DataError):
+    """A file could not be read.
+
+    Never skipped: the failure may pass, and then a rerun would give other batches.
+    """
+
+
+@contextlib.contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Turns the operating system's errors into ones that name `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise FileAccessError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    """Puts `where` in front of the message of a `ConfigError`."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """Joins the first few of `names`.
+
+    >>> listing("abc", limit=2)
+    'a, b and 1 more'
+    """
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> ConfigError:
+    """An error for a name that is not among `known`, which suggests the nearest.
+
+    >>> print(unknown("field", "hieght", ["height", "width"]))
+    Unknown field 'hieght'. Did you mean 'height'?
+    """
+    known = sorted(known)
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Known: {listing(known, 40) or 'none'}."
+    return ConfigError(f"Unknown {kind} {name!r}. {hint}")

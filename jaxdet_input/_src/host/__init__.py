@@ -1,0 +1,1 @@
+"""The host half: read, check, decode and send to the devices."""

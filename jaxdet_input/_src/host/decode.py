@@ -1,0 +1,99 @@
+"""Stored images to RGB arrays that fit a canvas."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+
+import numpy as np
+import simplejpeg
+from PIL import Image, UnidentifiedImageError
+
+from jaxdet_input._src.errors import DataError
+
+Size = tuple[int, int]
+Stored = bytes | np.ndarray
+
+MAX_PIXELS = 175_000_000
+_JPEG_START = b"\xff\xd8"
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
+
+
+def stored_size(image: Stored) -> Size:
+    """The height and width, from the header alone."""
+    if not isinstance(image, bytes):
+        height, width = _as_rgb(image).shape[:2]
+    else:
+        try:
+            height, width, *_ = simplejpeg.decode_jpeg_header(image)
+        except (ValueError, KeyError):
+            with _opened(image) as opened:
+                width, height = opened.size
+    if height * width > MAX_PIXELS:
+        raise DataError(
+            f"the image has {width} x {height} pixels, over the limit of {MAX_PIXELS:,} in all."
+        )
+    return height, width
+
+
+def fitted_size(size: Size, canvas: Size) -> Size:
+    """`size`, shrunk in proportion if it does not fit.
+
+    >>> fitted_size((3000, 4000), (640, 640)), fitted_size((1, 4000), (640, 640))
+    ((480, 640), (1, 640))
+    """
+    scale = min(1, canvas[0] / size[0], canvas[1] / size[1])
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def decode(image: Stored, canvas: Size) -> tuple[np.ndarray, Size]:
+    """The pixels, shrunk to fit `canvas`, and the stored size."""
+    size = stored_size(image)
+    height, width = fitted_size(size, canvas)
+    pixels = decode_bytes(image, (height, width)) if isinstance(image, bytes) else _as_rgb(image)
+    if pixels.shape[:2] != (height, width):
+        shrunk = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
+        pixels = np.asarray(shrunk)
+    return pixels, size
+
+
+def decode_bytes(data: bytes, at_least: Size = (0, 0)) -> np.ndarray:
+    """Decodes by content. A JPEG is scaled down in the decoder as far as `at_least` allows."""
+    if data.startswith(_JPEG_START):
+        # The fast DCT with smooth upsampling gives TensorFlow's pixels, bit for bit. What
+        # libjpeg-turbo refuses, such as stray bytes between segments, Pillow reads or diagnoses.
+        with contextlib.suppress(ValueError, KeyError):
+            return simplejpeg.decode_jpeg(
+                data, fastdct=True, min_height=at_least[0], min_width=at_least[1]
+            )
+    with _opened(data) as opened:
+        if opened.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.
+            return _as_rgb((np.asarray(opened) >> 8).astype(np.uint8))
+        opened.info.pop("transparency", None)
+        return np.asarray(opened.convert("RGB"))
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
+            yield opened
+    except UnidentifiedImageError:
+        raise DataError(
+            f"the image is not a valid {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file. "
+            f"Its {len(data)} bytes begin with {data[:12]!r}."
+        ) from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise DataError(f"the image cannot be decoded: {error}") from None
+
+
+def _as_rgb(image: np.ndarray) -> np.ndarray:
+    pixels = np.asarray(image)
+    is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
+    if pixels.dtype != np.uint8 or not is_image or not pixels.size:
+        found = f"{pixels.dtype} {list(pixels.shape)}" if pixels.ndim else type(image).__name__
+        raise DataError(
+            "the image must be encoded bytes, or a uint8 array [height, width] or "
+            f"[height, width, 1, 3 or 4], but is {found}."
+        )
+    pixels = np.atleast_3d(pixels)[..., :3]
+    return np.broadcast_to(pixels, (*pixels.shape[:2], 3))

@@ -1,0 +1,136 @@
+"""Which rows of a global batch this host loads, and how they reach its devices."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, cast
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, Sharding, SingleDeviceSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.raw_batch import RawBatch
+
+Layout = Literal["global", "pmap"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Placement:
+    """Rows, numbered within the global batch, and their devices.
+
+    Attributes:
+        sharding: That of every array of a delivered batch.
+        batch_shape: The leading axes of those arrays.
+        rows: The rows that this host loads, one block of equal size after the other.
+        blocks: Which of those blocks each of this host's devices holds.
+    """
+
+    sharding: NamedSharding
+    batch_shape: tuple[int, ...]
+    rows: np.ndarray
+    blocks: dict[Any, int]
+
+    @property
+    def mesh(self) -> Mesh:
+        """The devices."""
+        return cast(Mesh, self.sharding.mesh)
+
+    def send(self, raw: RawBatch) -> RawBatch:
+        """Starts the transfer of this host's rows. Launches no program, so any thread may."""
+        block_shape = self.sharding.shard_shape(self.batch_shape)
+
+        def send_leaf(leaf: np.ndarray) -> jax.Array:
+            blocks = leaf.reshape(
+                len(leaf) // math.prod(block_shape), *block_shape, *leaf.shape[1:]
+            )
+            shards = jax.device_put([blocks[i] for i in self.blocks.values()], list(self.blocks))
+            shape = (*self.batch_shape, *leaf.shape[1:])
+            return jax.make_array_from_single_device_arrays(shape, self.sharding, shards)
+
+        return jax.tree.map(send_leaf, raw)
+
+
+def place(
+    sharding: Sharding | None,
+    batch_size: int,
+    layout: Layout = "global",
+    microbatches: int | None = None,
+) -> Placement:
+    """Lays a global batch out over devices."""
+    named = _named(sharding)
+    mesh, spec = named.mesh, named.spec
+    axes = spec[0] if len(spec) else None
+    parts = math.prod(mesh.shape[a] for a in ((axes,) if isinstance(axes, str) else axes or ()))
+    _check_divides(batch_size, parts, microbatches)
+
+    per_step = batch_size // (microbatches or 1)
+    starts = {
+        device: (index[0].start or 0) if index else 0
+        for device, index in named.addressable_devices_indices_map((per_step,)).items()
+    }
+    accumulated = () if microbatches is None else (microbatches,)
+    if layout == "global":
+        return Placement(
+            NamedSharding(mesh, P(*[None] * len(accumulated), axes)),
+            (*accumulated, per_step),
+            *_blocks(starts, per_step // parts, per_step, microbatches or 1),
+        )
+    if len(set(starts.values())) < len(starts):
+        raise ConfigError(
+            f"layout='pmap' gives each device rows of its own, but {spec} repeats rows on the mesh "
+            f"{dict(mesh.shape)}."
+        )
+    # pmap runs on the local devices in JAX's order, whatever the order of the mesh.
+    devices = [device for device in jax.local_devices() if device in starts]
+    starts = dict(zip(devices, sorted(starts.values()), strict=True))
+    return Placement(
+        NamedSharding(Mesh(np.array(devices), "devices"), P("devices")),
+        (len(devices), *accumulated, per_step // parts),
+        *_blocks(starts, per_step // parts, per_step, microbatches or 1),
+    )
+
+
+def _blocks(
+    starts: dict[Any, int], length: int, per_step: int, steps: int
+) -> tuple[np.ndarray, dict[Any, int]]:
+    """Devices that differ only on a model axis start at the same row, and share a block."""
+    distinct = sorted(set(starts.values()))
+    block = np.add.outer(np.arange(steps) * per_step, np.arange(length))
+    rows = np.add.outer(np.array(distinct, np.int64), block).ravel()
+    return rows, {device: distinct.index(start) for device, start in starts.items()}
+
+
+def _named(sharding: Sharding | None) -> NamedSharding:
+    if sharding is None:
+        mesh = jax.sharding.get_mesh()
+        return _over(jax.devices()) if mesh.empty else NamedSharding(mesh, P(mesh.axis_names))
+    if isinstance(sharding, SingleDeviceSharding):
+        return _over(list(sharding.device_set))
+    if not isinstance(sharding, NamedSharding):
+        raise ConfigError(
+            f"sharding must be like NamedSharding(mesh, P('data')), but is {sharding!r}."
+        )
+    if any(axes is not None for axes in tuple(sharding.spec)[1:]):
+        raise ConfigError(
+            f"Only the batch axis can be sharded, but the sharding has {sharding.spec}. Name one "
+            "axis, as in P('data') or P(('replica', 'data')), with microbatches too."
+        )
+    return sharding
+
+
+def _over(devices: Sequence[Any]) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), "batch"), P("batch"))
+
+
+def _check_divides(batch_size: int, parts: int, microbatches: int | None) -> None:
+    unit = parts * (microbatches or 1)
+    if batch_size % unit:
+        nearest = {max(batch_size // unit, 1) * unit, (batch_size // unit + 1) * unit}
+        each = f" in each of {microbatches} microbatches" if microbatches else ""
+        raise ConfigError(
+            f"A batch of {batch_size} does not divide over {parts} devices{each}. Pass "
+            + " or ".join(f"batch_size={size}" for size in sorted(nearest))
+            + " (--batch-size on the command line)."
+        )

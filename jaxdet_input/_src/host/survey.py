@@ -1,0 +1,132 @@
+"""Looks at a fixed sample of a source, so that every host settles on the same static shapes."""
+
+import contextlib
+import dataclasses
+import hashlib
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxdet_input._src.errors import ConfigError, DataError, FileAccessError, listing
+from jaxdet_input._src.example import Example, Source
+from jaxdet_input._src.host.annotations import Screen
+from jaxdet_input._src.host.decode import Size, fitted_size, stored_size
+from jaxdet_input._src.host.rows import Extras
+
+_SAMPLE_SIZE = 64  # Saved states of users' own sources depend on it.
+_CLASS_SEARCH_SIZE = 4096
+_CANVAS_MULTIPLE = 32
+
+
+def fetch(source: Source, index: int) -> Example:
+    """`source[index]`, with errors that say which record it was."""
+    try:
+        example = source[index]
+    except DataError as error:
+        if hasattr(source, "locate"):
+            raise
+        raise type(error)(f"{locate(source, index)}: {error}") from error
+    except Exception as error:
+        error.add_note(f"Raised by {locate(source, index)}.")
+        raise
+    if not isinstance(example, Example):
+        found = type(example).__name__
+        raise ConfigError(f"A source must return jaxdet_input.Example, but returned a {found}.")
+    return example
+
+
+def locate(source: Source, index: int, example: Example | None = None) -> str:
+    """Names a record for messages."""
+    place = source.locate(index) if hasattr(source, "locate") else f"record {index} of the source"
+    return f"{place}, image {example.source_id!r}" if example and example.source_id else place
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """What the sample showed. Bad records are passed over: they fail when their turn comes."""
+
+    sizes: list[Size]
+    most_objects: int
+    object_extras: frozenset[str]
+    image_extras: frozenset[str]
+    has_known_class: bool
+    unknown_names: list[str]
+    fingerprint: str
+
+    @classmethod
+    def of(cls, source: Source) -> "Survey":
+        """Reads the sample, and keeps none of its images."""
+        sizes, examples, failures = [], [], []
+        digest = hashlib.sha256()
+        own_fingerprint = getattr(source, "fingerprint", None)
+        for index in _spread(len(source), _SAMPLE_SIZE):
+            try:
+                example = fetch(source, index)
+                sizes.append(_size_of(source, index, example))
+            except FileAccessError:
+                raise
+            except DataError as error:
+                failures.append(error)
+                continue
+            if own_fingerprint is None:
+                for part in (example.image, example.boxes, example.labels):
+                    digest.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())
+            examples.append(dataclasses.replace(example, image=b"", masks=None))
+        if not examples:
+            raise failures[0]
+        return cls(
+            sizes=sizes,
+            most_objects=max(len(example.boxes) for example in examples),
+            object_extras=frozenset(name for e in examples for name in e.object_extras),
+            image_extras=frozenset(name for e in examples for name in e.image_extras),
+            has_known_class=any(map(_has_known_class, examples)),
+            unknown_names=[name for example in examples for name in example.unknown_names],
+            fingerprint=str(own_fingerprint or digest.hexdigest()[:16]),
+        )
+
+    def canvas(self, longest_side: int) -> Size:
+        """A canvas that holds each sampled image, once that is no longer than `longest_side`."""
+        fitted = np.array([fitted_size(size, (longest_side, longest_side)) for size in self.sizes])
+        height, width = (math.ceil(n / _CANVAS_MULTIPLE) * _CANVAS_MULTIPLE for n in fitted.max(0))
+        return height, width
+
+    def split_extras(self, extras: Extras) -> tuple[Extras, Extras]:
+        """Sorts declared extras into those per object and those per image."""
+        for name in extras.keys() - self.object_extras - self.image_extras:
+            found = listing(sorted(self.object_extras | self.image_extras)) or "none"
+            raise DataError(f"No sampled example has the extra {name!r}. Found: {found}.")
+        per_object = {name: spec for name, spec in extras.items() if name in self.object_extras}
+        return per_object, {name: spec for name, spec in extras.items() if name not in per_object}
+
+    def check_classes_match(self, source: Source, screen: Screen) -> None:
+        """Dropping unknown classes selects a subset. If it leaves nothing, the map is wrong."""
+        if self.has_known_class or not self.unknown_names:
+            return
+        for index in _spread(len(source), _CLASS_SEARCH_SIZE):
+            with contextlib.suppress(DataError):
+                if _has_known_class(fetch(source, index)):
+                    return
+        raise DataError(
+            f"No object in {min(len(source), _CLASS_SEARCH_SIZE)} records matches the label map: "
+            f"{screen.unknown_class_error(self.unknown_names)} Is it the right label map?"
+        )
+
+
+def _spread(size: int, count: int) -> Iterator[int]:
+    """Up to `count` indices, one in each equal stretch, and in step with no period of the data."""
+    count = min(size, count)
+    for k in range(count):
+        start, stop = k * size // count, (k + 1) * size // count
+        yield start + k * k * 2654435761 // 7 % (stop - start)
+
+
+def _size_of(source: Source, index: int, example: Example) -> Size:
+    try:
+        return stored_size(example.image)
+    except DataError as error:
+        raise DataError(f"{locate(source, index, example)}: {error}") from None
+
+
+def _has_known_class(example: Example) -> bool:
+    return len(example.labels) > len(example.unknown_names)

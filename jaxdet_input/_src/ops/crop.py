@@ -1,0 +1,196 @@
+"""Random crops that keep enough of an object, distributed as TensorFlow's are."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxdet_input._src import boxes as box_math
+from jaxdet_input._src.arguments import Fraction, Positive, Rule, check_order
+from jaxdet_input._src.ops.base import Arguments, GeometricOp
+from jaxdet_input._src.ops.scene import Scene
+
+__all__ = ["RandomCropImage", "SSDRandomCrop", "SSDRandomCropOperation"]
+
+_ATTEMPTS = 100
+_Share = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
+
+
+class RandomCropImage(GeometricOp):
+    """Crops to a random window that covers enough of at least one object.
+
+    If none of 100 windows does, the image stays whole. An image without objects counts as one
+    object.
+
+    >>> RandomCropImage(min_object_covered=0.0, min_area=0.75).max_area
+    1.0
+
+    Attributes:
+        min_object_covered: The share of some box that the window must cover.
+        min_aspect_ratio: With `max_aspect_ratio`, the range of the window's width over height.
+        min_area: With `max_area`, the range of the window's share of the image.
+        overlap_thresh: Objects with a smaller share of their box in the window are dropped.
+        clip_boxes: Whether to cut the remaining boxes to the window.
+        random_coef: The probability of not cropping.
+    """
+
+    min_object_covered: Fraction = 1.0
+    min_aspect_ratio: Positive = 0.75
+    max_aspect_ratio: Positive = 1.33
+    min_area: _Share = 0.1
+    max_area: _Share = 1.0
+    overlap_thresh: Fraction = 0.3
+    clip_boxes: bool = True
+    random_coef: Fraction = 0.0
+
+    def validate(self) -> None:
+        _check_ranges(self)
+
+    @property
+    def zoom(self) -> float:
+        return _zoom([self])
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return _crop_by_one_of([self], key, scene)
+
+
+class SSDRandomCropOperation(Arguments):
+    """One choice of `SSDRandomCrop`. The arguments mean what those of `RandomCropImage` do."""
+
+    _: dataclasses.KW_ONLY
+    min_object_covered: Fraction = 0.0
+    min_aspect_ratio: Positive
+    max_aspect_ratio: Positive
+    min_area: _Share
+    max_area: _Share
+    overlap_thresh: Fraction = 0.0
+    clip_boxes: bool = True
+    random_coef: Fraction = 0.0
+
+    def validate(self) -> None:
+        _check_ranges(self)
+
+
+class SSDRandomCrop(GeometricOp):
+    """Crops by one of several sets of constraints, picked uniformly (Liu et al., 2016).
+
+    >>> SSDRandomCrop()
+    SSDRandomCrop(operations=())
+
+    Attributes:
+        operations: The choices. None stands for TFOD's seven, which ask for 0, 0.1, 0.3, 0.5,
+            0.7, 0.9 or all of an object, at aspect ratios from 0.5 to 2 and areas from 0.1 to 1,
+            and leave 15% of the images whole.
+    """
+
+    operations: tuple[SSDRandomCropOperation, ...] = ()
+
+    @property
+    def zoom(self) -> float:
+        return _zoom(self.operations or _SSD_OPERATIONS)
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return _crop_by_one_of(self.operations or _SSD_OPERATIONS, key, scene)
+
+
+_Constraints = RandomCropImage | SSDRandomCropOperation
+
+
+def _check_ranges(constraints: _Constraints) -> None:
+    check_order(constraints, "min_aspect_ratio", "max_aspect_ratio")
+    check_order(constraints, "min_area", "max_area")
+
+
+_SSD_OPERATIONS = tuple(
+    SSDRandomCropOperation(
+        min_object_covered=share,
+        min_aspect_ratio=0.5,
+        max_aspect_ratio=2.0,
+        min_area=0.1,
+        max_area=1.0,
+        overlap_thresh=share,
+        random_coef=0.15,
+    )
+    for share in (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+)
+
+
+def _zoom(choices: Sequence[_Constraints]) -> float:
+    return max(
+        math.sqrt(max(choice.max_aspect_ratio, 1 / choice.min_aspect_ratio) / choice.min_area)
+        for choice in choices
+    )
+
+
+def _crop_by_one_of(choices: Sequence[_Constraints], key: PRNGKeyArray, scene: Scene) -> Scene:
+    # One call for all the draws: each call is a loop that CPUs are slow to compile.
+    draws = jax.random.uniform(key, (1 + _ATTEMPTS, 4), jnp.float32)
+    choice = (draws[0, 0] * len(choices)).astype(jnp.int32)
+    limits = {
+        field.name: jnp.take(
+            np.array([getattr(each, field.name) for each in choices], np.float32),
+            choice,
+            mode="clip",
+        )
+        for field in dataclasses.fields(choices[0])
+    }
+    size = jnp.asarray(scene.size, jnp.float32)
+    windows, possible = _candidates(draws[1:], size, limits)
+    accepted = possible & _covers_an_object(windows, scene, limits["min_object_covered"])
+    window = jnp.where(accepted.any(), windows[accepted.argmax()], jnp.pad(size, (2, 0)))
+    return scene.crop(
+        window[:2],
+        window[2:] - window[:2],
+        min_overlap=limits["overlap_thresh"],
+        clip_boxes=limits["clip_boxes"] > 0,
+        when=draws[0, 1] >= limits["random_coef"],
+    )
+
+
+def _candidates(
+    draws: Float[Array, "n 4"], size: Float[Array, "2"], limits: dict[str, Any]
+) -> tuple[Float[Array, "n 4"], Bool[Array, " n"]]:
+    """Windows in whole pixels, and which of them keep the limits on area.
+
+    The aspect ratio is uniform, and given that, so is the height (not the area).
+    """
+    for_aspect, for_height, for_top, for_left = draws.T
+    rows, columns = size
+    narrowest, widest = limits["min_aspect_ratio"], limits["max_aspect_ratio"]
+    aspect = narrowest + for_aspect * (widest - narrowest)
+    least, most = limits["min_area"] * rows * columns, limits["max_area"] * rows * columns
+
+    def width_at(height: Array) -> Array:
+        return jnp.round(height * aspect)
+
+    full_width = jnp.floor((columns + 0.5) / aspect)
+    full_width = jnp.where(width_at(full_width) > columns, full_width - 1, full_width)
+    tallest = jnp.minimum(jnp.round(jnp.sqrt(most / aspect)), jnp.minimum(full_width, rows))
+    shortest = jnp.minimum(jnp.round(jnp.sqrt(least / aspect)), tallest)
+    height = shortest + jnp.floor(for_height * (tallest - shortest + 1))
+    # Rounding may have taken the area just past a limit.
+    height = jnp.where(height * width_at(height) < least, height + 1, height)
+    height = jnp.where(height * width_at(height) > most, height - 1, height)
+    width = width_at(height)
+
+    top, left = jnp.floor(for_top * (rows - height)), jnp.floor(for_left * (columns - width))
+    area = height * width
+    possible = (least <= area) & (area <= most) & (height <= rows) & (width <= columns)
+    return jnp.stack([top, left, top + height, left + width], -1), possible
+
+
+def _covers_an_object(
+    windows: Float[Array, "n 4"], scene: Scene, share: Array
+) -> Bool[Array, " n"]:
+    """Which windows hold `share` of some box. Boxes are cut to whole pixels, and need one."""
+    size = jnp.asarray(scene.size, jnp.float32)
+    boxes = jnp.floor(scene.boxes.clip(0, 1) * jnp.tile(size, 2)[None])
+    area = box_math.area(boxes)
+    needed = jnp.where(scene.valid & (area >= 1), share * area, jnp.inf)
+    covered = (box_math.overlap(windows, boxes) >= needed[None]).any(1)
+    return jnp.where(scene.valid.any(), covered, box_math.area(windows) >= share * size.prod())

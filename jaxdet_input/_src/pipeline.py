@@ -1,0 +1,287 @@
+"""`Pipeline`: the description of an input stream, and the ways to run it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import grain
+import jax
+import jax.numpy as jnp
+from jax.sharding import Sharding
+
+from jaxdet_input._src.arguments import Count, Natural, check_fields, checked
+from jaxdet_input._src.batch import Batch
+from jaxdet_input._src.boxes import BoxFormat, BoxUnits
+from jaxdet_input._src.config.base import Split
+from jaxdet_input._src.config.read import read_config
+from jaxdet_input._src.errors import ConfigError, DataError, located, unknown
+from jaxdet_input._src.example import Source
+from jaxdet_input._src.host.placement import Layout, place
+from jaxdet_input._src.iterator import BatchIterator
+from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.plan import Plan
+from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.paths import PathLike, Paths
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pipeline:
+    """An immutable description of a stream of batches.
+
+    Building one reads no record, opens no thread and compiles nothing. `dataclasses.replace`
+    makes a variant.
+
+    Attributes:
+        source: From `open_source`, or any object with `__len__` and a thread-safe `__getitem__`
+            that returns `Example`s.
+        batch_size: Global: over all devices of all hosts.
+        resize: A resizer from `ops`, which fixes the size of the output.
+        augment: Ops, applied in order before `resize`.
+        normalize: An `ops.Normalize`, or any JAX function of one float32 image `[H, W, 3]` from
+            0 to 255. Without it, pixels stay in that range.
+        pad_after_normalize: Whether the resizer's pad value is a normalised value, not a colour.
+        seed: Picks the order and every random draw.
+        shuffle: If false, records come in their stored order.
+        num_epochs: None never ends.
+        sampler: An unsharded Grain sampler, in place of `shuffle` and `num_epochs`.
+        sample_1_of_n_examples: Uses only every n-th record.
+        remainder: What a finite stream does with its last, partial batch.
+        max_boxes: The object slots of the output. It cuts last, after augmentation.
+        max_input_boxes: The slots before augmentation. By default 256, or twice `max_boxes` or
+            twice the most in a sample of the data, whichever is largest.
+        num_classes: By default the label map's highest id.
+        one_hot: Whether to deliver `Batch.classes`.
+        masks: Must be false: instance masks are not delivered yet.
+        keypoints: Likewise.
+        extras: Your own fields of `Example`, each with the shape and type of one object's or one
+            image's value.
+        dtype: Of `Batch.image`.
+        box_format: Of `Batch.boxes`.
+        box_units: Fractions of the padded output, fractions of its unpadded part, or pixels.
+        on_error: With `"skip"`, a bad record becomes a masked row.
+        unknown_classes: What to do with objects whose class text the label map lacks.
+        canvas: The height and width that images are decoded into; larger ones are shrunk. By
+            default it follows from a sample of the data and from what the recipe can use.
+        num_threads: For reading and decoding. By default one per core, up to 32.
+        prefetch: How many batches are prepared in advance.
+    """
+
+    source: Source
+    _: dataclasses.KW_ONLY
+    batch_size: Count
+    resize: Resizer
+    augment: Sequence[Op] = ()
+    normalize: Callable[[jax.Array], jax.Array] | None = None
+    pad_after_normalize: bool = False
+    seed: int = 0
+    shuffle: bool = True
+    num_epochs: Count | None = None
+    sampler: grain.samplers.Sampler | None = None
+    sample_1_of_n_examples: Count = 1
+    remainder: Literal["pad", "drop"] = "pad"
+    max_boxes: Count = 100
+    max_input_boxes: Count | None = None
+    num_classes: Count | None = None
+    one_hot: bool = False
+    masks: bool = False
+    keypoints: bool = False
+    extras: Mapping[str, jax.ShapeDtypeStruct] = dataclasses.field(default_factory=dict)
+    dtype: Any = jnp.float32
+    box_format: BoxFormat = "yxyx"
+    box_units: BoxUnits = "padded"
+    on_error: Literal["raise", "skip"] = "raise"
+    unknown_classes: Literal["error", "drop"] = "error"
+    canvas: tuple[Count, Count] | None = None
+    num_threads: Count | None = None
+    prefetch: Count = 2
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        _check_source(self.source)
+        object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
+        object.__setattr__(self, "dtype", _float_type(self.dtype))
+        object.__setattr__(self, "extras", _extras(self.extras))
+        if any(isinstance(op, Resizer) for op in self.augment):
+            raise ConfigError("A resizer goes in `resize`, not in `augment`.")
+        if self.normalize is not None and not callable(self.normalize):
+            raise ConfigError(f"normalize must be a function, but is {self.normalize!r}.")
+        if self.sampler is not None and (self.num_epochs is not None or not self.shuffle):
+            raise ConfigError(
+                "A sampler takes the place of shuffle and num_epochs: set them on it."
+            )
+        if self._plan.num_classes is None and self.one_hot:
+            raise ConfigError("one_hot needs num_classes, or a source with a label map.")
+        if (self.max_input_boxes or self.max_boxes) < self.max_boxes:
+            raise ConfigError(
+                f"max_input_boxes ({self.max_input_boxes}) must be at least max_boxes "
+                f"({self.max_boxes})."
+            )
+        for name in ("masks", "keypoints"):
+            if getattr(self, name):
+                raise ConfigError(f"This release delivers no {name}. Pass {name}=False for boxes.")
+
+    @classmethod
+    def from_config(
+        cls,
+        path: PathLike,
+        split: Split = "train",
+        *,
+        input: Paths | None = None,
+        label_map: PathLike | LabelMap | Sequence[str] | None = None,
+        **overrides: Any,
+    ) -> "Pipeline":
+        """Builds the pipeline of a TFOD `pipeline.config`, or of a `.yaml` file.
+
+        Eval is one padded epoch, with the batch rounded up to a multiple of `jax.device_count()`.
+        On a pod, call `jax.distributed.initialize()` first.
+
+        Args:
+            path: The config.
+            split: Which of its two streams.
+            input: The data, in place of the config's.
+            label_map: Likewise.
+            **overrides: `Pipeline` arguments. The config's own value is then not even read.
+        """
+        for name in overrides.keys() - ARGUMENTS.keys():
+            raise unknown("Pipeline argument", name, ARGUMENTS)
+        config = read_config(path, split, ARGUMENTS)
+        arguments = config.arguments(overrides)
+        if "source" not in arguments:
+            arguments["source"] = open_source(**config.source_arguments(input, label_map))
+        with located(str(path)):
+            if split == "eval":
+                size = checked("batch_size", arguments["batch_size"], Count)
+                arguments["batch_size"] = size + -size % jax.device_count()
+            return cls(**arguments)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The number of batches in `epoch(n)`."""
+        return self._plan.span(0, self._plan.order.epoch_length).steps
+
+    def __iter__(self) -> BatchIterator[Batch]:
+        return self.iterate()
+
+    def iterate(
+        self,
+        sharding: Sharding | None = None,
+        *,
+        layout: Layout = "global",
+        microbatches: int | None = None,
+        transform: bool = True,
+    ) -> BatchIterator[Any]:
+        """Streams batches, running on from one epoch into the next.
+
+        Args:
+            sharding: Of the batch axis. By default it is split over all devices.
+            layout: `"pmap"` gives this host's rows as `[local_devices, per_device, ...]`.
+            microbatches: `A` gives `[A, B / A, ...]`, sharded on the second axis; with pmap,
+                `[local_devices, A, per_device / A, ...]`.
+            transform: If false, yields sharded `RawBatch`es, for `self.transform`.
+        """
+        checked("layout", layout, Layout)
+        microbatches = checked("microbatches", microbatches, Count | None)
+        placement = place(sharding, self.batch_size, layout, microbatches)
+        return self._plan.iterator(self._plan.span(), placement, transform=transform)
+
+    def epoch(self, n: int, sharding: Sharding | None = None) -> BatchIterator[Batch]:
+        """Streams epoch `n` alone, counted from 0, with that epoch's order and draws."""
+        order = self._plan.order
+        start = checked("The epoch", n, Natural) * order.epoch_length
+        if start >= order.length:
+            last = (order.length - 1) // order.epoch_length
+            raise ConfigError(f"There is no epoch {n}: the pipeline ends with epoch {last}.")
+        span = self._plan.span(start, order.epoch_length)
+        return self._plan.iterator(span, place(sharding, self.batch_size), is_one_epoch=True)
+
+    def batch_at(
+        self,
+        step: int | None = None,
+        sharding: Sharding | None = None,
+        *,
+        position: int | None = None,
+    ) -> Batch:
+        """Rebuilds the batch of a step, counted from 0, or the one that starts at a position."""
+        if (step is None) == (position is None):
+            raise ConfigError("batch_at takes either a step or a position.")
+        if position is None:
+            position = checked("step", step, Natural) * self.batch_size
+        start = checked("position", position, Natural)
+        span = self._plan.span(start, self.batch_size)
+        if not span.steps:
+            raise ConfigError(
+                f"No batch starts at position {start}: the stream has {self._plan.order.length} "
+                f"positions, in {self._plan.span().steps} steps."
+            )
+        with self._plan.iterator(span, place(sharding, self.batch_size)) as batches:
+            return next(batches)
+
+    def host_batches(self, sharding: Sharding | None = None) -> BatchIterator[RawBatch]:
+        """The host half alone: this host's decoded rows, as NumPy arrays that are yours to keep."""
+        placement = place(sharding, self.batch_size)
+        return self._plan.iterator(self._plan.span(), placement, send=False)
+
+    def transform(self, raw: RawBatch) -> Batch:
+        """The device half alone: a pure function, which may be called inside `jit` or `pmap`."""
+        if not isinstance(raw, RawBatch):
+            raise ConfigError(
+                "transform takes what host_batches() or iterate(transform=False) yields, not a "
+                f"{type(raw).__name__}. For plain images, use apply()."
+            )
+        return self._plan.program.jitted(raw)
+
+    def apply(self, images: Any) -> Batch:
+        """Resizes and normalises images for inference, without augmentation.
+
+        Args:
+            images: Encoded bytes or a uint8 array, a list of them in any sizes, or one array
+                `[B, height, width, 3]`. A single image gives a batch of one.
+        """
+        is_many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+        images = list(images) if is_many else [images]
+        if not images:
+            raise DataError("apply needs at least one image.")
+        return self._plan.infer(images)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ARGUMENTS}
+
+    @functools.cached_property
+    def _plan(self) -> Plan:
+        return Plan(self)
+
+
+ARGUMENTS = {field.name: field.type for field in dataclasses.fields(Pipeline)}
+
+
+def _check_source(source: Any) -> None:
+    is_indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if isinstance(source, str | bytes) or not is_indexable:
+        raise ConfigError(
+            f"source must come from open_source(), or have __len__ and __getitem__, but is "
+            f"{source!r:.200}."
+        )
+    if not 0 < len(source) < 2**31:
+        raise DataError(f"A source needs 1 to 2^31 - 1 records, but has {len(source)}.")
+
+
+def _float_type(dtype: Any) -> Any:
+    for known in (jnp.float32, jnp.bfloat16, jnp.float16):
+        if known.dtype == dtype:
+            return known
+    raise ConfigError(f"dtype must be float32, bfloat16 or float16, but is {dtype!r}.")
+
+
+def _extras(extras: Any) -> dict[str, jax.ShapeDtypeStruct]:
+    extras = extras or {}
+    specs = extras.values() if isinstance(extras, Mapping) else [extras]
+    if not all(isinstance(spec, jax.ShapeDtypeStruct) for spec in specs):
+        raise ConfigError(f"extras must map names to jax.ShapeDtypeStruct, but is {extras!r}.")
+    for name, spec in extras.items():
+        if jax.dtypes.canonicalize_dtype(spec.dtype) != spec.dtype:
+            raise ConfigError(f"JAX would cut the extra {name!r} from {spec.dtype} to 32 bits.")
+    return dict(extras)

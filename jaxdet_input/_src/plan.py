@@ -1,0 +1,172 @@
+"""What follows from a pipeline's arguments and its data. Each part is worked out on first use."""
+
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxdet_input._src.batch import Batch
+from jaxdet_input._src.device.program import Program
+from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.example import Example
+from jaxdet_input._src.host.annotations import Screen
+from jaxdet_input._src.host.loader import Loader, Prefetcher
+from jaxdet_input._src.host.placement import Placement
+from jaxdet_input._src.host.rows import RowFormat
+from jaxdet_input._src.host.survey import Survey
+from jaxdet_input._src.host.tally import Reporter
+from jaxdet_input._src.iterator import BatchIterator
+from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.sampling.order import Order, Span
+from jaxdet_input._src.sampling.sampler import EpochSampler
+from jaxdet_input._src.state import Identity, changed_fields, recipe_fingerprint
+
+if TYPE_CHECKING:
+    from jaxdet_input._src.pipeline import Pipeline
+
+# Images up to this side are never shrunk by default, so that their pixels match TFOD's.
+_ALWAYS_KEPT_SIDE = 1024
+# The settings that a resume may change without a warning, or that the state holds by themselves.
+_NOT_RECIPE = {
+    *("source", "batch_size", "seed", "shuffle", "num_epochs", "sampler", "remainder"),
+    *("sample_1_of_n_examples", "on_error", "num_threads", "prefetch"),
+}
+
+
+class Plan:
+    """The working parts of one pipeline, shared by all its iterators."""
+
+    def __init__(self, pipeline: "Pipeline") -> None:
+        self._pipeline = pipeline
+        label_map = getattr(pipeline.source, "label_map", None)
+        self.label_map = label_map if isinstance(label_map, LabelMap) else None
+        self.num_classes = pipeline.num_classes
+        if self.num_classes is None and self.label_map:
+            self.num_classes = self.label_map.num_classes
+        self._screen = Screen(self.num_classes, self.label_map, pipeline.unknown_classes == "drop")
+
+        size = len(range(0, len(pipeline.source), pipeline.sample_1_of_n_examples))
+        sampler = pipeline.sampler
+        if sampler is None:
+            sampler = EpochSampler(
+                size, seed=pipeline.seed, shuffle=pipeline.shuffle, num_epochs=pipeline.num_epochs
+            )
+        self.order = Order(sampler, size, pipeline.sample_1_of_n_examples)
+
+    def span(self, start: int = 0, length: int | None = None) -> Span:
+        """Up to `length` positions from `start`; by default the whole stream."""
+        stop = self.order.length if length is None else min(start + length, self.order.length)
+        return Span(start, stop, self._pipeline.batch_size, self._pipeline.remainder == "drop")
+
+    def iterator(
+        self,
+        span: Span,
+        placement: Placement,
+        *,
+        send: bool = True,
+        transform: bool = True,
+        is_one_epoch: bool = False,
+    ) -> BatchIterator[Any]:
+        """An iterator that stops after decoding, after the transfer, or after the program."""
+
+        def on_devices(raw: RawBatch) -> Batch:
+            with jax.set_mesh(placement.mesh):  # The trainer may have set another.
+                return self.program.jitted(raw, sharding=placement.sharding)
+
+        prefetch = functools.partial(
+            Prefetcher,
+            self.loader,
+            rows=placement.rows,
+            send=placement.send if send else _unchanged,
+            depth=self._pipeline.prefetch,
+        )
+        return BatchIterator(
+            span,
+            self.identity,
+            prefetch,
+            on_devices if send and transform else _unchanged,
+            Reporter(self._pipeline.max_boxes, self._survey.most_objects),
+            is_one_epoch=is_one_epoch,
+        )
+
+    def infer(self, images: Sequence[Any]) -> Batch:
+        """Runs images through the recipe without its augmentation, and without reading the data."""
+        side = self._useful_side(())
+        canvas = self._pipeline.canvas or (side, side)
+        row_format = RowFormat(canvas, self._pipeline.max_boxes, self._screen)
+        raw = row_format.blank(len(images))
+        raw.record_index[:] = np.arange(len(images))
+        for row, image in enumerate(images):
+            try:
+                row_format.write(Example(image), raw, row)
+            except DataError as error:
+                raise DataError(f"Image {row}: {error}") from None
+        return self._inference_program.jitted(raw)
+
+    @functools.cached_property
+    def loader(self) -> Loader:
+        """The host half."""
+        pipeline, survey = self._pipeline, self._survey
+        row_format = RowFormat(
+            pipeline.canvas or survey.canvas(self._useful_side(pipeline.augment)),
+            pipeline.max_input_boxes or 2 * max(128, pipeline.max_boxes, survey.most_objects),
+            self._screen,
+            *survey.split_extras(pipeline.extras),
+        )
+        return Loader(
+            pipeline.source,
+            self.order,
+            pipeline.seed,
+            row_format,
+            skip_errors=pipeline.on_error == "skip",
+            num_threads=pipeline.num_threads or min(_usable_cores(), 32),
+        )
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The device half."""
+        settings = {f.name: getattr(self._pipeline, f.name) for f in dataclasses.fields(Program)}
+        return dataclasses.replace(Program(**settings), num_classes=self.num_classes)
+
+    @functools.cached_property
+    def identity(self) -> Identity:
+        """What a state must agree with."""
+        recipe = {k: v for k, v in changed_fields(self._pipeline).items() if k not in _NOT_RECIPE}
+        recipe["classes"] = self.label_map.names if self.label_map else ()
+        return Identity(
+            num_records=len(self._pipeline.source),
+            data=self._survey.fingerprint,
+            seed=self._pipeline.seed,
+            order=self.order.fingerprint(),
+            recipe=recipe_fingerprint(recipe),
+        )
+
+    @functools.cached_property
+    def _survey(self) -> Survey:
+        survey = Survey.of(self._pipeline.source)
+        survey.check_classes_match(self._pipeline.source, self._screen)
+        return survey
+
+    @functools.cached_property
+    def _inference_program(self) -> Program:
+        return dataclasses.replace(self.program, augment=())
+
+    def _useful_side(self, augment: Sequence[Op]) -> int:
+        """The longest side of a stored image whose detail can still reach the output."""
+        zoom = math.prod(getattr(op, "zoom", 1.0) for op in augment)
+        return max(math.ceil(max(self._pipeline.resize.output_shape) * zoom), _ALWAYS_KEPT_SIDE)
+
+
+def _unchanged(raw: RawBatch) -> RawBatch:
+    return raw
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,34 @@
+"""Random words as a pure function of integers.
+
+Saved states depend on these values, so they use no library's generator and must never change.
+"""
+
+import hashlib
+
+import numpy as np
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+def mix(words: np.ndarray) -> np.ndarray:
+    """A bijection of uint64 in which every input bit affects every output bit (SplitMix64's)."""
+    words = (words ^ (words >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> 27)) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> 31)
+
+
+def derive(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
+    """One word for each key and counter, broadcast against each other."""
+    return mix(keys ^ mix((counters.astype(np.uint64) + 1) * _GOLDEN_RATIO))
+
+
+def root_key(seed: int, purpose: str) -> np.ndarray:
+    """A one-word array that is unrelated to that of any other seed or purpose."""
+    digest = hashlib.sha256(f"{purpose}:{seed}".encode()).digest()
+    return np.frombuffer(digest, "<u8", count=1)
+
+
+def example_keys(seed: int, positions: np.ndarray) -> np.ndarray:
+    """JAX key data, `[n, 2]` uint32. Made here because positions outgrow JAX's int32."""
+    words = derive(root_key(seed, "example"), positions)
+    return np.stack([words >> 32, words], -1).astype(np.uint32)

@@ -1,0 +1,105 @@
+"""A pipeline's stream of records, from our sampler or from any other of Grain's kind."""
+
+import bisect
+import dataclasses
+import functools
+import hashlib
+import sys
+from collections.abc import Sized
+
+import grain
+import numpy as np
+
+from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.sampling.sampler import EpochSampler, record_keys
+
+_FINGERPRINT_POSITIONS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """Maps positions to indices of the source.
+
+    Attributes:
+        sampler: Picks among `epoch_length` records.
+        stride: The sampler's record `k` is the source's record `k * stride`.
+    """
+
+    sampler: grain.samplers.Sampler
+    epoch_length: int
+    stride: int
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.sampler, "__getitem__"):
+            raise ConfigError(f"sampler must be a Grain sampler, but is {self.sampler!r}.")
+        # Grain's samplers have no public way to tell.
+        shards = getattr(getattr(self.sampler, "_shard_options", None), "shard_count", 1)
+        if shards > 1:
+            raise ConfigError(
+                f"The sampler is sharded {shards} ways. The pipeline gives each host its rows of "
+                "one global stream, so leave out shard_options."
+            )
+        size = getattr(self.sampler, "num_records", getattr(self.sampler, "_num_records", None))
+        if size not in (None, self.epoch_length):
+            raise ConfigError(
+                f"The sampler was made for {size} records, but there are {self.epoch_length}."
+            )
+
+    @functools.cached_property
+    def length(self) -> int:
+        """The number of positions; `sys.maxsize` if endless."""
+        if isinstance(self.sampler, Sized):
+            return len(self.sampler)
+        return bisect.bisect_left(range(sys.maxsize), True, key=self._is_past_end)
+
+    def records(self, positions: np.ndarray) -> np.ndarray:
+        """The source's index at each position."""
+        if isinstance(self.sampler, EpochSampler):
+            return record_keys(self.sampler, positions) * self.stride
+        keys = [self.sampler[position].record_key for position in positions.tolist()]
+        for position, key in zip(positions, keys, strict=True):
+            if key is None or not 0 <= key < self.epoch_length:
+                raise ConfigError(
+                    f"The sampler gives record {key} at position {position}, but there are "
+                    f"{self.epoch_length} records."
+                )
+        return np.array(keys, np.int64) * self.stride
+
+    def fingerprint(self) -> str:
+        """Tells orders apart, whatever their number of epochs. Saved states hold this text."""
+        if not isinstance(self.sampler, EpochSampler):
+            first = np.arange(min(self.length, self.epoch_length, _FINGERPRINT_POSITIONS))
+            digest = hashlib.sha256(self.records(first).astype("<i8").tobytes()).hexdigest()
+            name = f"custom {digest[:16]}"
+        elif self.sampler.shuffle:
+            name = f"shuffled with seed {self.sampler.seed}"
+        else:
+            name = "unshuffled"
+        return name if self.stride == 1 else f"{name}, 1 of {self.stride}"
+
+    def _is_past_end(self, position: int) -> bool:
+        try:
+            self.sampler[position]
+        except IndexError:
+            return True
+        return False
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    """The positions from `start` up to `stop`, cut into batches."""
+
+    start: int
+    stop: int
+    batch_size: int
+    drop_remainder: bool
+
+    @property
+    def steps(self) -> int:
+        """The number of batches."""
+        full, rest = divmod(max(self.stop - self.start, 0), self.batch_size)
+        return full + (rest > 0 and not self.drop_remainder)
+
+    def starting_at(self, position: int) -> "Span":
+        """What is left from `position` on."""
+        return dataclasses.replace(self, start=position)

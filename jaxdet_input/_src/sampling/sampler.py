@@ -1,0 +1,74 @@
+"""The library's own Grain sampler."""
+
+import dataclasses
+import functools
+import operator
+import sys
+
+import grain
+import numpy as np
+
+from jaxdet_input._src.arguments import Count, check_fields
+from jaxdet_input._src.sampling.hashing import derive, root_key
+from jaxdet_input._src.sampling.permutation import permute
+
+_BLOCK = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class EpochSampler:
+    """A Grain sampler that visits each record once per epoch, in a fresh uniform order.
+
+    Any position costs the same, and nothing is stored.
+
+    >>> sampler = EpochSampler(5, seed=1)
+    >>> sorted(sampler[position].record_key for position in range(10**12, 10**12 + 5))
+    [0, 1, 2, 3, 4]
+
+    Attributes:
+        num_records: The length of an epoch.
+        seed: Picks the order of every epoch.
+        shuffle: If false, records come in their stored order.
+        num_epochs: None never ends.
+    """
+
+    num_records: Count
+    _: dataclasses.KW_ONLY
+    seed: int = 0
+    shuffle: bool = True
+    num_epochs: Count | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    def __len__(self) -> int:
+        """The number of positions; `sys.maxsize` if endless, as in Grain."""
+        if self.num_epochs is None:
+            return sys.maxsize
+        return min(self.num_epochs * self.num_records, sys.maxsize)
+
+    def __getitem__(self, position: int) -> grain.RecordMetadata:
+        position = operator.index(position)
+        if not 0 <= position < len(self):
+            raise IndexError(f"Position {position} is outside [0, {len(self)}).")
+        block, offset = divmod(position, _BLOCK)
+        key = np.array([root_key(self.seed, "grain")[0], position], np.uint64)
+        return grain.RecordMetadata(
+            index=position,
+            record_key=int(_block(self, block)[offset]),
+            rng=np.random.Generator(np.random.Philox(key=key)),
+        )
+
+
+def record_keys(sampler: EpochSampler, positions: np.ndarray) -> np.ndarray:
+    """The record at each position."""
+    epochs, places = np.divmod(positions, sampler.num_records)
+    if not sampler.shuffle:
+        return places
+    return permute(places, sampler.num_records, derive(root_key(sampler.seed, "order"), epochs))
+
+
+@functools.lru_cache(maxsize=16)
+def _block(sampler: EpochSampler, block: int) -> np.ndarray:
+    """Grain asks for one position at a time, and a block costs little more than one."""
+    return record_keys(sampler, np.arange(_BLOCK) + block * _BLOCK)

@@ -1,0 +1,1 @@
+"""Files to `Example`s. Knows nothing of devices."""

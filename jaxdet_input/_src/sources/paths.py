@@ -1,0 +1,107 @@
+"""Expands what users write for a dataset into a list of files, in an order that never varies."""
+
+import collections
+import glob
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxdet_input._src.errors import ConfigError, DataError, listing, reading
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
+
+_SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)\D*)")
+_AT_N = re.compile(r"(.*)@(\d+)(\.\w+)?")
+_RECORD_NAME = re.compile(r"\.(tf|array_?)?rec(ords?)?\b|-\d+-of-\d+", re.IGNORECASE)
+_COMPANION_SUFFIXES = {".config", ".csv", ".idx", ".index", ".json", ".pbtxt", ".txt", ".yaml"}
+
+
+def expand(paths: Paths, split: str | None = None) -> list[Path]:
+    """The files that `paths` names: lists in their own order, patterns and folders sorted."""
+    patterns: Sequence[Any] = paths if isinstance(paths, list | tuple) else [paths]
+    if not patterns or not all(isinstance(p, str | os.PathLike) and p for p in patterns):
+        raise ConfigError(f"The input must be a path or a list of paths, but is {paths!r}.")
+    files = [file for pattern in patterns for file in _expand_one(str(pattern))]
+    if split is not None:
+        chosen = [file for file in files if re.search(rf"(?<![a-z]){re.escape(split)}", file.name)]
+        if not chosen:
+            names = listing(file.name for file in files)
+            raise DataError(f"No file has the split {split!r} in its name. Found: {names}.")
+        files = chosen
+    elif any(Path(pattern).is_dir() for pattern in patterns):
+        _warn_of_mixed_splits(files)
+    repeated = [file for file, count in collections.Counter(files).items() if count > 1]
+    if repeated:
+        message = f"Listed more than once, so repeated in each epoch: {listing(repeated)}."
+        warnings.warn(message, stacklevel=3)
+    return files
+
+
+def _expand_one(pattern: str) -> list[Path]:
+    if "://" in pattern:
+        raise DataError(f"{pattern} is not a local path. Mount the bucket, as gcsfuse does.")
+    path = Path(pattern).expanduser().absolute()
+    with reading(path):
+        if path.is_dir():
+            files = [file for file in path.iterdir() if _is_record_name(file) and not file.is_dir()]
+            if not files:
+                raise DataError(
+                    f"The folder {path} has no file named like *.tfrecord, *.record, "
+                    "*.array_record or *-00000-of-00010. Name the files with a pattern instead."
+                )
+        elif path.exists():
+            return [path]
+        else:
+            if at_n := _AT_N.fullmatch(pattern):
+                pattern = f"{glob.escape(at_n[1])}-?????-of-{int(at_n[2]):05d}{at_n[3] or ''}"
+            matches = glob.glob(os.path.expanduser(pattern), recursive=True)  # noqa: PTH111, PTH207
+            files = [file for match in matches if not (file := Path(match).absolute()).is_dir()]
+            if not files:
+                raise DataError(f"No file matches {path}.{_neighbours(path)}")
+    if missing := _missing_shards(files):
+        message = f"Shards are missing from {path}: {listing(missing, 5)}."
+        if "-?????-of-" in pattern:
+            raise DataError(f"{message} To read the rest, name them with a * pattern.")
+        if "*" in pattern or path.is_dir():
+            warnings.warn(message, stacklevel=4)
+    return sorted(files, key=str)
+
+
+def _is_record_name(file: Path) -> bool:
+    is_companion = file.name.startswith(".") or file.suffix in _COMPANION_SUFFIXES
+    return not is_companion and bool(_RECORD_NAME.search(file.name))
+
+
+def _neighbours(path: Path) -> str:
+    if not path.parent.is_dir():
+        return ""
+    names = sorted(file.name for file in path.parent.iterdir())
+    return f" The folder holds: {listing(names, 6) or 'nothing'}."
+
+
+def _missing_shards(files: list[Path]) -> list[str]:
+    """The names absent from sets like `name-00000-of-00010`, which may also count from 1."""
+    sets = collections.defaultdict(set)
+    for file in files:
+        if shard := _SHARD.fullmatch(file.name):
+            sets[file.parent, shard[1], len(shard[2]), shard[3], int(shard[4])].add(int(shard[2]))
+    return [
+        f"{prefix}{number:0{digits}d}{suffix}"
+        for (_, prefix, digits, suffix, total), found in sorted(sets.items())
+        for number in (range(1, total + 1) if total in found else range(total))
+        if number not in found
+    ]
+
+
+def _warn_of_mixed_splits(files: list[Path]) -> None:
+    splits = {s for file in files for s in re.findall(r"(?<![a-z])(train|e?val|test)", file.name)}
+    if len(splits) > 1:
+        warnings.warn(
+            f"The folder holds several splits ({listing(sorted(splits))}), and all are read as "
+            "one dataset. Pass split=, or a pattern, to choose one.",
+            stacklevel=4,
+        )

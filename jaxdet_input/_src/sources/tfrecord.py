@@ -1,0 +1,111 @@
+"""The TFRecord container: framing, checksums, and random access through offsets.
+
+A record is its length (8 bytes), the length's checksum (4), the data, and the data's checksum (4).
+"""
+
+import array
+import dataclasses
+import hashlib
+import os
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+
+from jaxdet_input._src.errors import DataError, FileAccessError, reading
+
+_HEADER = struct.Struct("<QI")
+_FOOTER = struct.Struct("<I")
+_FRAMING = _HEADER.size + _FOOTER.size
+_MAX_RECORD_BYTES = 2**31 - 1  # Protobuf's own limit.
+
+
+def _checksum(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def frame(data: bytes) -> bytes:
+    """One record as it is written to a file."""
+    header = _HEADER.pack(len(data), _checksum(struct.pack("<Q", len(data))))
+    return header + data + _FOOTER.pack(_checksum(data))
+
+
+def length_in(header: bytes) -> int | None:
+    """The length that a record's first bytes state, or None if they fail their checksum."""
+    if len(header) < _HEADER.size:
+        return None
+    length, checksum = _HEADER.unpack_from(header)
+    return length if checksum == _checksum(header[:8]) else None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TFRecordShard:
+    """One file. It is opened for each read, so any number of shards holds no descriptor.
+
+    Attributes:
+        offsets: Where each record starts, and then the size of the file.
+        digest: A hash of all the records' checksums, which identifies the content.
+    """
+
+    path: Path
+    offsets: np.ndarray
+    digest: bytes
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def locate(self, index: int) -> str:
+        """Where a record is, for messages."""
+        return _locate(self.path, index, self.offsets[index])
+
+    def read(self, index: int) -> bytes:
+        """One record's data, after checking it."""
+        start, stop = self.offsets[index : index + 2].tolist()
+        with reading(self.path), self.path.open("rb", buffering=0) as file:
+            record = os.pread(file.fileno(), stop - start, start)
+        if len(record) < stop - start or length_in(record) != len(record) - _FRAMING:
+            raise FileAccessError(
+                f"{self.locate(index)}: the file was changed or damaged after it was indexed. "
+                "Open the source again."
+            )
+        data = record[_HEADER.size : -_FOOTER.size]
+        if _FOOTER.pack(_checksum(data)) != record[-_FOOTER.size :]:
+            raise DataError("the data is corrupt: it fails its CRC checksum. Copy the file again.")
+        return data
+
+
+def scan(path: Path, advance: Callable[[int], object]) -> TFRecordShard:
+    """Finds the records by reading only their framing. Tells `advance` of the bytes passed."""
+    offsets, digest = array.array("q", [0]), hashlib.sha256()
+    with reading(path), path.open("rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        header = file.read(_HEADER.size)
+        while (start := offsets[-1]) < size:
+            length = length_in(header)
+            if length is None or length > min(size - start - _FRAMING, _MAX_RECORD_BYTES):
+                fault = _framing_fault(length, size - start)
+                raise DataError(f"{_locate(path, len(offsets) - 1, start)}: {fault}")
+            offsets.append(start + length + _FRAMING)
+            between = os.pread(file.fileno(), _FRAMING, offsets[-1] - _FOOTER.size)
+            digest.update(between[: _FOOTER.size])
+            header = between[_FOOTER.size :]
+            advance(length + _FRAMING)
+    return TFRecordShard(path, np.array(offsets, np.int64), digest.digest())
+
+
+def _framing_fault(length: int | None, remaining: int) -> str:
+    if length is None and remaining >= _HEADER.size:
+        return "the length field is corrupt: it fails its CRC checksum. Copy the file again."
+    if length is not None and length + _FRAMING <= remaining:
+        return f"the record has {length} bytes, over the limit of {_MAX_RECORD_BYTES}."
+    return (
+        f"the file is truncated: it ends {remaining} bytes into this record. "
+        "The copy was cut short, or the writer was not closed."
+    )
+
+
+def _locate(path: Path, index: int, offset: int) -> str:
+    return f"{path}, record {index} (byte offset {offset})"
