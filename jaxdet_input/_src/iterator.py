@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 import grain
 
 from jaxdet_input._src.errors import StateError
-from jaxdet_input._src.host.loader import Prefetcher
+from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.tally import KINDS, Reporter
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.order import Span

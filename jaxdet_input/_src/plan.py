@@ -15,8 +15,9 @@ from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.errors import DataError
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.host.annotations import Screen
-from jaxdet_input._src.host.loader import Loader, Prefetcher
+from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.placement import Placement
+from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.survey import Survey
 from jaxdet_input._src.host.tally import Reporter
@@ -101,11 +102,13 @@ class Plan:
         side = self._useful_side(())
         canvas = self._pipeline.canvas or (side, side)
         row_format = RowFormat(canvas, self._pipeline.max_boxes, self._screen)
-        raw = row_format.blank(len(images))
+        raw = row_format.blank(np.empty((len(images), *canvas, 3), np.uint8))
         raw.record_index[:] = np.arange(len(images))
         for row, image in enumerate(images):
             try:
-                row_format.write(Example(image), raw, row)
+                example = Example(image)
+                row_format.write_objects(example, raw, row)
+                row_format.write_image(example, raw, row)
             except DataError as error:
                 raise DataError(f"Image {row}: {error}") from None
         return self._inference_program.jitted(raw)

@@ -6,6 +6,7 @@ figure is the median of the rounds, after warming up.
 """
 
 import argparse
+import collections
 import itertools
 import json
 import resource
@@ -31,8 +32,8 @@ _TITLES = {"decode": "bare decoding", "host": "host half", "whole": "whole pipel
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("--batches", type=count, default=20, help="per round (default: 20)")
-    parser.add_argument("--rounds", type=count, default=3, help="(default: 3)")
+    parser.add_argument("--batches", type=count, default=12, help="per round (default: 12)")
+    parser.add_argument("--rounds", type=count, default=7, help="(default: 7)")
     parser.add_argument("--threads", type=count, help="(default: one per core)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -128,8 +129,7 @@ def _steady(batches: BatchIterator[Any], pipeline: Pipeline, steps: int) -> dict
 
 
 def _consume(items: Iterator[Any]) -> None:
-    for _ in items:
-        pass
+    collections.deque(items, maxlen=0)
 
 
 def _timed(work: Callable[[], None], images: int) -> dict[str, float]:

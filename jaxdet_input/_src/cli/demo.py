@@ -23,7 +23,7 @@ source:
 batch_size: {batch_size}
 augment:
   - random_horizontal_flip
-  - ssd_random_crop
+  - random_crop_image: {{min_area: 0.4, overlap_thresh: 0.0}}
 resize:
   fixed_shape_resizer: {{height: 192, width: 192}}
 normalize: {{mean: 127.5, std: 127.5}}

@@ -3,14 +3,14 @@
 import collections
 import dataclasses
 import functools
-import zlib
+import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
+from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdet_input._src.batch import Batch
@@ -43,21 +43,26 @@ class Program:
         """`jitted(raw, sharding=None)`. Given a sharding, each device works on its rows alone."""
 
         def transform(raw: RawBatch, sharding: NamedSharding | None = None) -> Batch:
-            on_rows = self._on_row
-            for _ in raw.example_mask.shape:
-                on_rows = jax.vmap(on_rows)
             if sharding is None:
-                return on_rows(raw)
-            mesh, spec = sharding.mesh, sharding.spec
+                return self._on_rows(raw, in_turn=False)
+            mesh, spec = cast(Mesh, sharding.mesh), sharding.spec
+            in_turn = mesh.devices.flat[0].platform == "cpu"
+            on_shard = functools.partial(self._on_rows, in_turn=in_turn)
             return jax.shard_map(
-                on_rows, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
+                on_shard, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
             )(raw)
 
         return jax.jit(transform, static_argnames="sharding")
 
+    def _on_rows(self, raw: RawBatch, *, in_turn: bool) -> Batch:
+        """A CPU is twice as fast on one row at a time, which stays in its cache."""
+        mapped: Callable[[RawBatch], Batch] = self._on_row
+        for _ in raw.example_mask.shape:
+            mapped = functools.partial(jax.lax.map, mapped) if in_turn else jax.vmap(mapped)
+        return mapped(raw)
+
     def _on_row(self, row: RawBatch) -> Batch:
-        key = jax.random.wrap_key_data(row.key, impl="threefry2x32")
-        scene = self._run_ops(key, scene_of(row))
+        scene = self._run_ops(row.key, scene_of(row))
         shape, true_shape = self.resize.output_shape, jnp.asarray(scene.size, jnp.int32)
         with jax.named_scope("render"):
             image, objects, to_stored = finish(scene, shape)
@@ -85,7 +90,7 @@ class Program:
             record_index=row.record_index,
             example_mask=row.example_mask,
             num_truncated=row.num_truncated + num_cut,
-            key=jax.random.key_data(_named_key(key, "trainer")),
+            key=jax.random.key_data(_named_key(row.key, "trainer")),
             extras=objects.extras | row.image_extras,
             _to_stored=to_stored,
             box_format=self.box_format,
@@ -93,7 +98,7 @@ class Program:
             num_classes=self.num_classes,
         )
 
-    def _run_ops(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+    def _run_ops(self, key: Array, scene: Scene) -> Scene:
         """Keys each op by its name and occurrence, so that adding one leaves the others' draws."""
         seen: collections.Counter[str] = collections.Counter()
         for op in (*self.augment, self.resize):
@@ -119,8 +124,10 @@ class Program:
         return image.astype(self.dtype)
 
 
-def _named_key(key: PRNGKeyArray, name: str) -> PRNGKeyArray:
-    return jax.random.fold_in(key, np.uint32(zlib.crc32(name.encode())))
+def _named_key(words: Array, name: str) -> PRNGKeyArray:
+    """The host's words are well mixed already, so this needs no `fold_in`, which is a loop."""
+    salt = np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u4", count=2)
+    return jax.random.wrap_key_data(words ^ salt, impl="threefry2x32")
 
 
 def _first_live(objects: Objects, slots: int) -> tuple[Objects, Array]:

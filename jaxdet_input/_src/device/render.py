@@ -37,12 +37,14 @@ def resample_by_gather(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pi
     """Blends two rows, then two columns. For CPUs and GPUs."""
     picture = canvas
     for axis in (0, 1):
+        # XLA stores a remainder in a table, where it would redo cheaper arithmetic for every
+        # pixel, and might round it differently for the index and for the weight.
         positions = _positions(view, axis, shape[axis])
-        before = jnp.floor(positions)
-        weight = jnp.expand_dims(positions - before, (1 - axis, 2))
+        positions = jax.lax.rem(positions, jnp.float32(canvas.shape[axis]))
+        before = positions.astype(jnp.int32)
+        weight = jnp.expand_dims(jax.lax.rem(positions, jnp.float32(1)), (1 - axis, 2))
         first, second = (
-            jnp.take(picture, before.astype(jnp.int32) + tap, axis, mode="clip").astype(jnp.float32)
-            for tap in (0, 1)
+            jnp.take(picture, before + tap, axis, mode="clip").astype(jnp.float32) for tap in (0, 1)
         )
         picture = first + (second - first) * weight
     return picture

@@ -45,25 +45,32 @@ def fitted_size(size: Size, canvas: Size) -> Size:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def decode(image: Stored, canvas: Size) -> tuple[np.ndarray, Size]:
-    """The pixels, shrunk to fit `canvas`, and the stored size."""
-    size = stored_size(image)
-    height, width = fitted_size(size, canvas)
-    pixels = decode_bytes(image, (height, width)) if isinstance(image, bytes) else _as_rgb(image)
-    if pixels.shape[:2] != (height, width):
-        shrunk = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
-        pixels = np.asarray(shrunk)
-    return pixels, size
+def decode_into(canvas: np.ndarray, image: Stored, stored: Size) -> Size:
+    """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it takes."""
+    height, width = size = fitted_size(stored, canvas.shape[:2])
+    if isinstance(image, bytes):
+        in_place = size == stored and width == canvas.shape[1]
+        pixels = decode_bytes(image, size, canvas.reshape(-1) if in_place else None)
+    else:
+        pixels = _as_rgb(image)
+    if pixels.shape[:2] != size:
+        pixels = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+    if not np.may_share_memory(pixels, canvas):
+        canvas[:height, :width] = pixels
+    canvas[:height, width:] = canvas[height:] = 0
+    return size
 
 
-def decode_bytes(data: bytes, at_least: Size = (0, 0)) -> np.ndarray:
+def decode_bytes(
+    data: bytes, at_least: Size = (0, 0), buffer: np.ndarray | None = None
+) -> np.ndarray:
     """Decodes by content. A JPEG is scaled down in the decoder as far as `at_least` allows."""
     if data.startswith(_JPEG_START):
         # The fast DCT with smooth upsampling gives TensorFlow's pixels, bit for bit. What
         # libjpeg-turbo refuses, such as stray bytes between segments, Pillow reads or diagnoses.
         with contextlib.suppress(ValueError, KeyError):
             return simplejpeg.decode_jpeg(
-                data, fastdct=True, min_height=at_least[0], min_width=at_least[1]
+                data, fastdct=True, min_height=at_least[0], min_width=at_least[1], buffer=buffer
             )
     with _opened(data) as opened:
         if opened.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.

@@ -24,13 +24,13 @@ class Placement:
         sharding: That of every array of a delivered batch.
         batch_shape: The leading axes of those arrays.
         rows: The rows that this host loads, one block of equal size after the other.
-        blocks: Which of those blocks each of this host's devices holds.
+        blocks: Which of those blocks is the shard that starts at an index of the sharded axis.
     """
 
     sharding: NamedSharding
     batch_shape: tuple[int, ...]
     rows: np.ndarray
-    blocks: dict[Any, int]
+    blocks: dict[int, int]
 
     @property
     def mesh(self) -> Mesh:
@@ -42,12 +42,13 @@ class Placement:
         block_shape = self.sharding.shard_shape(self.batch_shape)
 
         def send_leaf(leaf: np.ndarray) -> jax.Array:
-            blocks = leaf.reshape(
-                len(leaf) // math.prod(block_shape), *block_shape, *leaf.shape[1:]
+            count = len(leaf) // math.prod(block_shape)
+            blocks = leaf.reshape(count, *block_shape, *leaf.shape[1:])
+            return jax.make_array_from_callback(
+                (*self.batch_shape, *leaf.shape[1:]),
+                self.sharding,
+                lambda index: blocks[self.blocks[_first_row(index)]],
             )
-            shards = jax.device_put([blocks[i] for i in self.blocks.values()], list(self.blocks))
-            shape = (*self.batch_shape, *leaf.shape[1:])
-            return jax.make_array_from_single_device_arrays(shape, self.sharding, shards)
 
         return jax.tree.map(send_leaf, raw)
 
@@ -67,39 +68,39 @@ def place(
 
     per_step = batch_size // (microbatches or 1)
     starts = {
-        device: (index[0].start or 0) if index else 0
+        device: _first_row(index)
         for device, index in named.addressable_devices_indices_map((per_step,)).items()
     }
+    # Devices that differ only on a model axis start at the same row, and share a block.
+    distinct = sorted(set(starts.values()))
+    block = np.add.outer(np.arange(microbatches or 1) * per_step, np.arange(per_step // parts))
+    rows = np.add.outer(np.array(distinct, np.int64), block).ravel()
     accumulated = () if microbatches is None else (microbatches,)
     if layout == "global":
         return Placement(
             NamedSharding(mesh, P(*[None] * len(accumulated), axes)),
             (*accumulated, per_step),
-            *_blocks(starts, per_step // parts, per_step, microbatches or 1),
+            rows,
+            {start: i for i, start in enumerate(distinct)},
         )
-    if len(set(starts.values())) < len(starts):
+    if len(distinct) < len(starts):
         raise ConfigError(
             f"layout='pmap' gives each device rows of its own, but {spec} repeats rows on the mesh "
             f"{dict(mesh.shape)}."
         )
     # pmap runs on the local devices in JAX's order, whatever the order of the mesh.
     devices = [device for device in jax.local_devices() if device in starts]
-    starts = dict(zip(devices, sorted(starts.values()), strict=True))
     return Placement(
-        NamedSharding(Mesh(np.array(devices), "devices"), P("devices")),
+        _over(devices),
         (len(devices), *accumulated, per_step // parts),
-        *_blocks(starts, per_step // parts, per_step, microbatches or 1),
+        rows,
+        {i: i for i in range(len(devices))},
     )
 
 
-def _blocks(
-    starts: dict[Any, int], length: int, per_step: int, steps: int
-) -> tuple[np.ndarray, dict[Any, int]]:
-    """Devices that differ only on a model axis start at the same row, and share a block."""
-    distinct = sorted(set(starts.values()))
-    block = np.add.outer(np.arange(steps) * per_step, np.arange(length))
-    rows = np.add.outer(np.array(distinct, np.int64), block).ravel()
-    return rows, {device: distinct.index(start) for device, start in starts.items()}
+def _first_row(index: tuple[slice, ...] | None) -> int:
+    """Where a shard starts on the one axis that is sharded."""
+    return sum(part.start or 0 for part in index or ())
 
 
 def _named(sharding: Sharding | None) -> NamedSharding:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -12,12 +12,10 @@ import numpy as np
 from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.host.annotations import Screen
-from jaxdet_input._src.host.decode import Size, decode
+from jaxdet_input._src.host.decode import Size, decode_into, stored_size
 from jaxdet_input._src.raw_batch import Objects, RawBatch
 
 Extras = Mapping[str, jax.ShapeDtypeStruct]
-
-_ALIGNMENT = 64  # The CPU backend takes memory that is aligned like this without a copy.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,14 +32,15 @@ class RowFormat:
     object_extras: Extras = dataclasses.field(default_factory=dict)
     image_extras: Extras = dataclasses.field(default_factory=dict)
 
-    def blank(self, rows: int) -> RawBatch:
-        """A batch of padding rows: each is one black pixel, with no objects."""
+    def blank(self, canvases: np.ndarray) -> RawBatch:
+        """A batch of padding rows, one pixel large and without objects, on these canvases."""
+        rows = len(canvases)
 
         def per_object(dtype: Any, *shape: int) -> np.ndarray:
             return np.zeros((rows, self.slots, *shape), dtype)
 
         return RawBatch(
-            image=_aligned_zeros((rows, *self.canvas, 3)),
+            image=canvases,
             true_shape=np.ones((rows, 2), np.int32),
             original_shape=np.ones((rows, 2), np.int32),
             record_index=np.full(rows, -1, np.int32),
@@ -64,40 +63,45 @@ class RowFormat:
             key=np.zeros((rows, 2), np.uint32),
         )
 
-    def write(self, example: Example, raw: RawBatch, row: int) -> collections.Counter[str]:
-        """Fills a row and returns what it had to change. An error leaves the row as it was."""
+    def write_objects(self, example: Example, raw: RawBatch, row: int) -> collections.Counter[str]:
+        """Fills in a row's annotations, and returns what it had to change."""
         counts: collections.Counter[str] = collections.Counter()
         kept, boxes = self.screen(example, counts)
-        object_extras = _extras(self.object_extras, example.object_extras, len(example.boxes))
-        image_extras = _extras(self.image_extras, example.image_extras)
-        pixels, size = decode(example.image, self.canvas)
-
-        height, width, _ = pixels.shape
-        raw.image[row, :height, :width] = pixels
-        raw.true_shape[row], raw.original_shape[row] = (height, width), size
-        raw.example_mask[row] = True
         raw.num_truncated[row] = max(len(kept) - self.slots, 0)
-        if (height, width) != size:
-            counts["shrunk_images"] += 1
-
         kept, boxes, objects = kept[: self.slots], boxes[: self.slots], raw.objects
         live = row, slice(len(kept))
         objects.boxes[live], objects.valid[live], objects.weights[live] = boxes, True, 1
+        raw.original_shape[row] = size = stored_size(example.image)
         if example.area is None:
             objects.area[live] = ((boxes[:, 2:] - boxes[:, :2]) * size).prod(1)
         for name in ("labels", "weights", "is_crowd", "difficult", "group_of", "area"):
             if (values := getattr(example, name)) is not None:
                 getattr(objects, name)[live] = values[kept]
-        for name, values in object_extras.items():
+        for name, values in _extras(self.object_extras, example.object_extras, len(example.boxes)):
             objects.extras[name][live] = values[kept]
-        for name, values in image_extras.items():
+        for name, values in _extras(self.image_extras, example.image_extras):
             raw.image_extras[name][row] = values
         return counts
 
+    def write_image(self, example: Example, raw: RawBatch, row: int) -> bool:
+        """Completes a row that has its annotations. Returns whether the image had to shrink."""
+        size = tuple(raw.original_shape[row].tolist())
+        raw.true_shape[row] = fitted = decode_into(raw.image[row], example.image, size)
+        raw.example_mask[row] = True
+        return fitted != size
 
-def _extras(declared: Extras, stored: Mapping[str, Any], *rows: int) -> dict[str, np.ndarray]:
-    """The declared extras in their declared shape. Flat values, as records hold them, will do."""
-    found = {}
+
+def mask_row(raw: RawBatch, row: int) -> None:
+    """Makes a row one black pixel without objects, whatever was written to it."""
+    for array in jax.tree.leaves([raw.image, raw.objects, raw.image_extras, raw.num_truncated]):
+        array[row] = 0
+    raw.true_shape[row] = raw.original_shape[row] = 1
+
+
+def _extras(
+    declared: Extras, stored: Mapping[str, Any], *rows: int
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The declared extras in their declared shape. Flat values, as in records, will do."""
     for name, spec in declared.items():
         shape = (*rows, *spec.shape)
         if not math.prod(shape):
@@ -111,8 +115,7 @@ def _extras(declared: Extras, stored: Mapping[str, Any], *rows: int) -> dict[str
             )
         if not _fits(values, spec.dtype):
             raise DataError(f"the extra {name!r} holds {values}, which {spec.dtype} cannot.")
-        found[name] = values.reshape(shape)
-    return found
+        yield name, values.reshape(shape)
 
 
 def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
@@ -120,9 +123,3 @@ def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
         return False
     with np.errstate(invalid="ignore"):
         return dtype.kind not in "biu" or np.array_equal(values.astype(dtype), values)
-
-
-def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    memory = np.zeros(math.prod(shape) + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + math.prod(shape)].reshape(shape)

@@ -131,14 +131,9 @@ def _crop_by_one_of(choices: Sequence[_Constraints], key: PRNGKeyArray, scene: S
     # One call for all the draws: each call is a loop that CPUs are slow to compile.
     draws = jax.random.uniform(key, (1 + _ATTEMPTS, 4), jnp.float32)
     choice = (draws[0, 0] * len(choices)).astype(jnp.int32)
-    limits = {
-        field.name: jnp.take(
-            np.array([getattr(each, field.name) for each in choices], np.float32),
-            choice,
-            mode="clip",
-        )
-        for field in dataclasses.fields(choices[0])
-    }
+    names = [field.name for field in dataclasses.fields(choices[0])]
+    table = np.array([dataclasses.astuple(each) for each in choices], np.float32)
+    limits = dict(zip(names, jnp.take(table, choice, 0, mode="clip"), strict=True))
     size = jnp.asarray(scene.size, jnp.float32)
     windows, possible = _candidates(draws[1:], size, limits)
     accepted = possible & _covers_an_object(windows, scene, limits["min_object_covered"])

@@ -52,6 +52,11 @@ class Order:
             return len(self.sampler)
         return bisect.bisect_left(range(sys.maxsize), True, key=self._is_past_end)
 
+    @property
+    def lookahead(self) -> int:
+        """How many positions `records` finds in about the time of one."""
+        return 512 if isinstance(self.sampler, EpochSampler) else 1
+
     def records(self, positions: np.ndarray) -> np.ndarray:
         """The source's index at each position."""
         if isinstance(self.sampler, EpochSampler):

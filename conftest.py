@@ -1,0 +1,24 @@
+"""Settings for all tests, doctests included. They run on eight CPU devices unless told otherwise."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+# In the environment, so that the processes that tests start have them too.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parent / ".jax_cache")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+import jax
+
+jax.config.update("jax_num_cpu_devices", 8)
+# Users who turn these on must not trip over our code.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def index_cache(tmp_path_factory):
+    os.environ["JAXDET_INPUT_CACHE"] = str(tmp_path_factory.mktemp("indexes"))

@@ -1,0 +1,36 @@
+"""Reuses the memory of canvases, which saves the kernel from clearing it for every batch."""
+
+import collections
+import math
+import mmap
+import weakref
+
+import numpy as np
+
+
+class CanvasPool:
+    """Hands out arrays of one shape, with whatever they last held.
+
+    Memory comes back only when the last view of it is gone. JAX holds a view for as long as it
+    transfers or aliases an array, and so does a caller who keeps a batch. It is page-aligned,
+    which lets the CPU backend take it without a copy.
+    """
+
+    def __init__(self, shape: tuple[int, ...], spare: int) -> None:
+        self._shape = shape
+        self._free: collections.deque[mmap.mmap] = collections.deque(maxlen=spare)
+
+    def take(self) -> np.ndarray:
+        """An uint8 array that nobody else has."""
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = mmap.mmap(-1, math.prod(self._shape), mmap.MAP_PRIVATE)
+        owner = np.frombuffer(memory, np.uint8)  # NumPy makes this the base of every view.
+        weakref.finalize(owner, _give_back, weakref.ref(self), memory).atexit = False
+        return owner.reshape(self._shape)
+
+
+def _give_back(pool: weakref.ref[CanvasPool], memory: mmap.mmap) -> None:
+    if (alive := pool()) is not None:
+        alive._free.append(memory)

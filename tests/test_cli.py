@@ -1,0 +1,105 @@
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from helpers import ROOT, flip_byte, python, record, write_tfrecord
+from PIL import Image
+
+from jaxdet_input._src.cli import preview
+from jaxdet_input._src.cli.main import main
+
+CONFIG = """
+source: {path: PATH_TO_BE_CONFIGURED/train.record}
+batch_size: 8
+resize: {fixed_shape_resizer: {height: 32, width: 32}}
+normalize: {mean: 127.5, std: 127.5}
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for shard in range(2):
+        write_tfrecord(tmp_path / f"{shard}.record", map(record, range(5)))
+    (tmp_path / "config.yaml").write_text(CONFIG)
+    return tmp_path
+
+
+def test_the_wheel_runs_the_demo_outside_the_checkout_without_tensorflow(folder):
+    build = f"from flit_core import buildapi; print(buildapi.build_wheel({str(folder)!r}))"
+    with zipfile.ZipFile(folder / python("-c", build, cwd=ROOT).stdout.strip()) as wheel:
+        assert "jaxdet_input/py.typed" in wheel.namelist()
+        wheel.extractall(folder / "site")
+    program = """
+import sys, jaxdet_input
+from importlib.metadata import entry_points
+(command,) = entry_points(group="console_scripts", name="jaxdet-input")
+assert command.load()(["demo"]) == 0
+assert "/site/" in jaxdet_input.__file__
+assert not [name for name in sys.modules if name.startswith("tensorflow")]
+"""
+    done = python("-c", program, env={"PYTHONPATH": str(folder / "site")})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("identical to the uninterrupted run") == 7
+    assert np.asarray(Image.open("demo/batch.png")).std() > 30
+
+
+def test_preview_draws_the_colours_as_they_are_before_normalizing():
+    options = ["--input", "0.record", "1.record", "--batch-size", "3", "--out", "new/p.png"]
+    assert main(["preview", "config.yaml", *options]) == 0
+    picture = Image.open("new/p.png")
+    assert picture.width > 2.5 * picture.height
+    assert {(255, 0, 0), (0, 0, 0)} <= {colour for _, colour in picture.getcolors(10**6)}
+
+
+def test_bench_reports_all_three(capsys):
+    command = ["bench", "config.yaml", "--input", "*.record", "--batches", "2", "--rounds", "1"]
+    assert main([*command, "--json", "--split", "eval", "--threads", "3"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["threads"], report["batch_size"]) == (3, 8)
+    for part in ("decode", "host", "whole"):
+        assert report[part].keys() == {"images_per_s", "cpu_ms_per_image"}
+        assert min(report[part].values()) > 0
+    assert main(command) == 0
+    assert "CPU ms/image" in capsys.readouterr().out
+
+
+def test_index_takes_files_or_a_config(capsys):
+    assert main(["index", "0.record"]) == 0
+    assert "5 records in 1 files: 1 indexed now" in capsys.readouterr().out
+    assert main(["index", "config.yaml", "--input", "*.record"]) == 0
+    assert "10 records in 2 files: 1 indexed now, 1 up to date" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("preview absent.config", "Cannot read absent.config"),
+        ("preview config.yaml", "--input"),
+        ("preview 0.record", "not UTF-8"),
+        ("preview config.yaml --input absent*", "No file matches"),
+        ("preview config.yaml --input 0.record --label-map config.yaml", "config.yaml, line 2"),
+        ("preview config.yaml --input 0.record --out p.txt", ".png"),
+        ("preview config.yaml --input 0.record --out 0.record/p.png", "0.record"),
+        ("preview config.yaml --input 1.record", "1.record, record 0"),
+        ("bench config.yaml --input 1.record --rounds 1", "1.record, record 0"),
+        ("index config.yaml", "--input"),
+        ("index", "Name the files"),
+    ],
+)
+def test_bad_input_gets_one_line(command, message, folder, capsys):
+    flip_byte(folder / "1.record", 100)
+    assert main(command.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: ")
+    assert message in line
+
+
+def test_ctrl_c_gets_no_traceback(monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(preview, "save_picture", interrupt)
+    assert main(["preview", "config.yaml", "--input", "0.record"]) == 130
+    assert capsys.readouterr().err == "Interrupted.\n"

@@ -1,0 +1,70 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import small_pipeline
+
+from jaxdet_input import Example, ops
+from jaxdet_input._src.device import render
+from jaxdet_input._src.device.view import View
+
+NOISE = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
+
+
+def pair(*values):
+    return jnp.array(values, jnp.float32)
+
+
+@pytest.mark.parametrize("half_pixel_centers", [False, True])
+def test_the_two_renderers_agree(half_pixel_centers):
+    @jax.jit
+    def both(size, flip, start, window, output):
+        view = View.of(size, jnp.minimum(size, pair(50, 70)), 3).flipped(size, flip).shifted(start)
+        view = view.resized(window, output, half_pixel_centers=half_pixel_centers, antialias=False)
+        renderers = render.resample_by_gather, render.resample_by_matrices
+        return [each(jnp.asarray(NOISE), view, (64, 48)) for each in renderers]
+
+    rng = np.random.default_rng(1)
+    for _ in range(200):
+        size = rng.integers(1, 120, 2)
+        start = rng.integers(0, size)
+        window, output = rng.integers(1, size - start + 1), rng.integers(1, 65, 2)
+        gathered, multiplied = both(
+            pair(*size), rng.random(2) < 0.5, pair(*start), pair(*window), pair(*output)
+        )
+        # A GPU multiplies in TensorFloat-32.
+        tolerance = 0.01 if jax.default_backend() == "cpu" else 1
+        np.testing.assert_allclose(gathered, multiplied, atol=tolerance)
+
+
+def test_a_whole_recipe_gives_the_same_with_either(monkeypatch):
+    steps = [ops.RandomHorizontalFlip(), ops.SSDRandomCrop(), ops.RandomScaleCropAndPadToSquare(24)]
+    run = functools.partial(small_pipeline, [Example(NOISE)], augment=steps)
+    gathered = run().batch_at(0).image
+    monkeypatch.setattr(render, "resample_by_gather", render.resample_by_matrices)
+    np.testing.assert_allclose(run().batch_at(0).image, gathered, atol=1)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("shape", [(50, 70), (13, 20), (90, 31)])
+def test_the_default_sampling_is_that_of_jax_image_resize(shape, antialias):
+    resize = ops.FixedShapeResizer(*shape, antialias=antialias)
+    image = small_pipeline([Example(NOISE)], resize=resize).batch_at(0).image[0]
+    expected = jax.image.resize(NOISE.astype(np.float32), (*shape, 3), "linear", antialias)
+    np.testing.assert_allclose(image, expected, atol=0.01 if jax.default_backend() == "cpu" else 1)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("side", [3, 40])
+def test_nothing_from_outside_a_crop_shows(side, antialias):
+    class CropToBlack(ops.GeometricOp):
+        def apply(self, key, scene):
+            return scene.crop((10, 20), (9, 9))
+
+    pixels = np.full((30, 40, 3), 255, np.uint8)
+    pixels[10:19, 20:29] = 0
+    resize = ops.FixedShapeResizer(side, side, antialias=antialias)
+    pipeline = small_pipeline([Example(pixels)], augment=[CropToBlack()], resize=resize)
+    assert not pipeline.batch_at(0).image.any()
