@@ -1,4 +1,4 @@
-"""Settings for all tests, doctests included. They run on eight CPU devices unless told otherwise."""
+"""Settings for all tests, doctests included. By default they run on eight CPU devices."""
 
 import os
 from pathlib import Path

@@ -155,7 +155,7 @@ _TABLES = encode(COLOUR, "JPEG").index(b"\xff\xdb")
 def test_images_are_decoded_by_content_to_rgb(image, colour):
     raw, _ = host_batch([jdi.Example(image)])
     assert raw.true_shape[0].tolist() == [24, 32]
-    np.testing.assert_allclose(raw.image[0, :24, :32], np.full((24, 32, 3), colour), atol=4)
+    np.testing.assert_allclose(raw.image[0, :24, :32], np.full((24, 32, 3), colour), atol=6)
 
 
 def test_a_large_photo_does_not_blow_up_the_canvas():

@@ -149,7 +149,8 @@ def test_the_two_halves_make_the_whole():
     expected = take(PIPELINE, 6)
     kept = take(PIPELINE.host_batches(), 6)  # Later batches must not reuse the memory of these.
     assert all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(kept))
-    assert_close([PIPELINE.transform(raw) for raw in kept], expected)
+    assert_same([PIPELINE.transform(raw) for raw in kept], take(PIPELINE.iterate(over(1)), 6))
+    assert_same(PIPELINE.transform(next(PIPELINE.iterate(transform=False))), expected[0])
 
 
 def test_a_reused_canvas_shows_nothing_of_earlier_images():

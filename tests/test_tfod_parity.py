@@ -25,6 +25,8 @@ def test_deterministic_cases_match(name, tmp_path):
     pipeline = pipeline_of(cases.EXACT[name], tmp_path, batch_size=4)
     features, labels = pipeline.batch_at(0, over(1)).as_tfod()
     ours, theirs = features | labels, dict(np.load(cases.HERE / f"reference/exact_{name}.npz"))
+    for kind in ("image", "verified_neg", "not_exhaustive"):  # Image-level labels.
+        del theirs[f"groundtruth_{kind}_classes"]
     assert theirs.keys() <= ours.keys()
 
     grey_levels = np.abs(np.asarray(ours["image"]) - theirs.pop("image")) * pipeline.normalize.std

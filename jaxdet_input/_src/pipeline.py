@@ -232,7 +232,7 @@ class Pipeline:
                 "transform takes what host_batches() or iterate(transform=False) yields, not a "
                 f"{type(raw).__name__}. For plain images, use apply()."
             )
-        return self._plan.program.jitted(raw)
+        return self._plan.program(raw)
 
     def apply(self, images: Any) -> Batch:
         """Resizes and normalises images for inference, without augmentation.

@@ -7,7 +7,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxdet_input._src.batch import Batch
@@ -76,11 +75,6 @@ class Plan:
         is_one_epoch: bool = False,
     ) -> BatchIterator[Any]:
         """An iterator that stops after decoding, after the transfer, or after the program."""
-
-        def on_devices(raw: RawBatch) -> Batch:
-            with jax.set_mesh(placement.mesh):  # The trainer may have set another.
-                return self.program.jitted(raw, sharding=placement.sharding)
-
         prefetch = functools.partial(
             Prefetcher,
             self.loader,
@@ -92,7 +86,7 @@ class Plan:
             span,
             self.identity,
             prefetch,
-            on_devices if send and transform else _unchanged,
+            self.program if send and transform else _unchanged,
             Reporter(self._pipeline.max_boxes, self._survey.most_objects),
             is_one_epoch=is_one_epoch,
         )
@@ -111,7 +105,7 @@ class Plan:
                 row_format.write_image(example, raw, row)
             except DataError as error:
                 raise DataError(f"Image {row}: {error}") from None
-        return self._inference_program.jitted(raw)
+        return self._inference_program(raw)
 
     @functools.cached_property
     def loader(self) -> Loader:

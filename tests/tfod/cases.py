@@ -12,8 +12,7 @@ DRAWS = 3000  # For each of the two records of a random case.
 
 _SSD = """ssd {{ num_classes: 3 image_resizer {{ {resizer} }}
   feature_extractor {{ type: "{extractor}" conv_hyperparams {{ {hyper} }}
-    override_base_feature_extractor_hyperparams: true
-    bifpn {{ min_level: 3 max_level: 7 num_iterations: 1 num_filters: 8 }} }}
+    override_base_feature_extractor_hyperparams: true {bifpn} }}
   box_coder {{ faster_rcnn_box_coder {{}} }} matcher {{ argmax_matcher {{}} }}
   similarity_calculator {{ iou_similarity {{}} }} anchor_generator {{ ssd_anchor_generator {{}} }}
   box_predictor {{ convolutional_box_predictor {{ conv_hyperparams {{ {hyper} }} }} }}
@@ -23,7 +22,10 @@ _SSD = """ssd {{ num_classes: 3 image_resizer {{ {resizer} }}
 _CENTER_NET = """center_net {{ num_classes: 3 image_resizer {{ {resizer} }}
   feature_extractor {{ type: "{extractor}" channel_means: [104, 114, 120]
     channel_stds: [74, 70, 71] bgr_ordering: true }}
-  object_center_params {{ classification_loss {{ penalty_reduced_logistic_focal_loss {{}} }} }} }}"""
+  object_detection_task {{ localization_loss {{ l1_localization_loss {{}} }} }}
+  object_center_params {{
+    classification_loss {{ penalty_reduced_logistic_focal_loss {{}} }} }} }}"""
+_BIFPN = "bifpn { min_level: 3 max_level: 7 num_iterations: 1 num_filters: 8 }"
 _HYPER = "regularizer { l2_regularizer {} } initializer { truncated_normal_initializer {} }"
 
 FIXED = "fixed_shape_resizer { height: 20 width: 28 }"
@@ -34,8 +36,9 @@ PADDED = """keep_aspect_ratio_resizer { min_dimension: 20 max_dimension: 32
 def config(*steps, resizer=FIXED, extractor="ssd_mobilenet_v2_keras", data="pictures", reader=""):
     model = _SSD if extractor.startswith("ssd") else _CENTER_NET
     options = "\n".join(f"data_augmentation_options {{ {step} }}" for step in steps)
+    bifpn = _BIFPN if "bifpn" in extractor else ""
     return f"""
-model {{ {model.format(resizer=resizer, extractor=extractor, hyper=_HYPER)} }}
+model {{ {model.format(resizer=resizer, extractor=extractor, hyper=_HYPER, bifpn=bifpn)} }}
 train_config {{ batch_size: 1 {options} }}
 train_input_reader {{
   tf_record_input_reader {{ input_path: "{(HERE / data).as_posix()}.tfrecord" }}

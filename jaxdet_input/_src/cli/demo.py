@@ -31,14 +31,19 @@ max_boxes: 8
 """
 
 
+def write_demo(folder: Path) -> Path:
+    """Writes the dataset and its config, and returns the config's path."""
+    text = _CONFIG.format(batch_size=math.lcm(16, jax.device_count()))
+    write_files(folder, shapes_files("shapes", _RECORDS, seed=0) | {"shapes.yaml": text.encode()})
+    return folder / "shapes.yaml"
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, default=Path("demo"), help="a folder (default: demo)")
 
 
 def run(args: argparse.Namespace) -> None:
-    config, picture = args.out / "shapes.yaml", args.out / "batch.png"
-    text = _CONFIG.format(batch_size=math.lcm(16, jax.device_count()))
-    write_files(args.out, shapes_files("shapes", _RECORDS, seed=0) | {config.name: text.encode()})
+    config, picture = write_demo(args.out), args.out / "batch.png"
     print(f"1. Wrote {_RECORDS} images of shapes as TFRecords, and their config {config}")
 
     pipeline = Pipeline.from_config(config)

@@ -38,21 +38,40 @@ class Program:
     box_format: BoxFormat
     box_units: BoxUnits
 
-    @functools.cached_property
-    def jitted(self) -> Any:
-        """`jitted(raw, sharding=None)`. Given a sharding, each device works on its rows alone."""
-
-        def transform(raw: RawBatch, sharding: NamedSharding | None = None) -> Batch:
-            if sharding is None:
+    def __call__(self, raw: RawBatch) -> Batch:
+        """Runs on arrays of any kind and with any leading axes, or on their tracers."""
+        rows = raw.example_mask
+        if isinstance(rows, jax.core.Tracer):
+            sharding = jax.typeof(rows).sharding
+            if not any(sharding.spec):  # Auto axes are the compiler's to partition.
                 return self._on_rows(raw, in_turn=False)
-            mesh, spec = cast(Mesh, sharding.mesh), sharding.spec
-            in_turn = mesh.devices.flat[0].platform == "cpu"
-            on_shard = functools.partial(self._on_rows, in_turn=in_turn)
-            return jax.shard_map(
-                on_shard, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
-            )(raw)
+            return self._on_shards(raw, sharding)
+        sharding = getattr(rows, "sharding", None)
+        if not isinstance(sharding, NamedSharding):
+            return self._jitted(raw, None)
+        with jax.set_mesh(cast(Mesh, sharding.mesh)):  # The trainer may have set another.
+            return self._jitted(raw, sharding)
+
+    @functools.cached_property
+    def _jitted(self) -> Any:
+        def transform(raw: RawBatch, sharding: NamedSharding | None) -> Batch:
+            return self._on_shards(raw, sharding)
 
         return jax.jit(transform, static_argnames="sharding")
+
+    def _on_shards(self, raw: RawBatch, sharding: NamedSharding | None) -> Batch:
+        """Each device works on its own rows, so there can be no collective."""
+        if sharding is None:
+            return self._on_rows(raw, in_turn=jax.default_backend() == "cpu")
+        device = sharding.mesh.abstract_mesh.abstract_device
+        on_cpu = device is not None and device.device_kind == "cpu"
+        return jax.shard_map(
+            functools.partial(self._on_rows, in_turn=on_cpu),
+            mesh=sharding.mesh,
+            in_specs=sharding.spec,
+            out_specs=sharding.spec,
+            check_vma=False,
+        )(raw)
 
     def _on_rows(self, raw: RawBatch, *, in_turn: bool) -> Batch:
         """A CPU is twice as fast on one row at a time, which stays in its cache."""

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -31,11 +31,6 @@ class Placement:
     batch_shape: tuple[int, ...]
     rows: np.ndarray
     blocks: dict[int, int]
-
-    @property
-    def mesh(self) -> Mesh:
-        """The devices."""
-        return cast(Mesh, self.sharding.mesh)
 
     def send(self, raw: RawBatch) -> RawBatch:
         """Starts the transfer of this host's rows. Launches no program, so any thread may."""

@@ -27,6 +27,8 @@ def fetch(source: Source, index: int) -> Example:
         if hasattr(source, "locate"):
             raise
         raise type(error)(f"{locate(source, index)}: {error}") from error
+    except StopIteration as error:  # It would pass for the end of the stream.
+        raise RuntimeError(f"{locate(source, index)} raised StopIteration.") from error
     except Exception as error:
         error.add_note(f"Raised by {locate(source, index)}.")
         raise

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import operator
 import sys
+from typing import Any, ClassVar
 
 import grain
 import numpy as np
@@ -37,6 +38,9 @@ class EpochSampler:
     seed: int = 0
     shuffle: bool = True
     num_epochs: Count | None = None
+
+    # Grain's DataLoader looks here if it is given no shard options.
+    _shard_options: ClassVar[Any] = grain.sharding.NoSharding()
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -1,0 +1,46 @@
+"""Runs the examples in the README and the manual, on the demo's data."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+import jaxdet_input as jdi
+from jaxdet_input._src.cli.demo import write_demo
+from jaxdet_input._src.cli.main import main
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_BLOCK = re.compile(r"^```(python|yaml|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_COMMAND = re.compile(r"^\S*jaxdet-input (.*)", re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if _BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_demo(Path("demo"))
+    Path("configs").symlink_to(ROOT / "configs")
+    names = {"__name__": "example"}
+    for language, code in _BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        elif language == "yaml":
+            Path("example.yaml").write_text(code)
+            for split in ("train", "eval"):
+                assert jdi.Pipeline.from_config("example.yaml", split).batch_at(0).valid.any()
+        else:
+            for command in _COMMAND.findall(code):
+                assert main(shlex.split(command, comments=True)) == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
