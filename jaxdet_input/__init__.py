@@ -1,9 +1,9 @@
 """An exact, resumable, on-device input pipeline for object detection in JAX.
 
-The public interface is what this module and `jaxdet_input.ops` export. `_src` is private.
+The public interface is what this module, `ops` and `checkpoint` export. `_src` is private.
 """
 
-from jaxdet_input import ops
+from jaxdet_input import checkpoint, ops
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.errors import ConfigError, DataError, StateError
 from jaxdet_input._src.example import Example
@@ -27,6 +27,7 @@ __all__ = [
     "Pipeline",
     "RawBatch",
     "StateError",
+    "checkpoint",
     "open_source",
     "ops",
 ]

@@ -24,13 +24,15 @@ def pipeline_of(text, tmp_path, **overrides):
 def test_deterministic_cases_match(name, tmp_path):
     pipeline = pipeline_of(cases.EXACT[name], tmp_path, batch_size=4)
     features, labels = pipeline.batch_at(0, over(1)).as_tfod()
-    ours, theirs = features | labels, dict(np.load(cases.HERE / f"reference/exact_{name}.npz"))
+    ours, theirs = features | labels, cases.load_exact(name)
     for kind in ("image", "verified_neg", "not_exhaustive"):  # Image-level labels.
         del theirs[f"groundtruth_{kind}_classes"]
     assert theirs.keys() <= ours.keys()
 
     grey_levels = np.abs(np.asarray(ours["image"]) - theirs.pop("image")) * pipeline.normalize.std
-    assert grey_levels.max() < 0.15  # The reference is float16.
+    assert grey_levels.max() < 0.02
+    # TFOD drops the zebra but not its weight, which shifts the weight of the object after it.
+    theirs["groundtruth_weights"][1, 1:3] = [1 / 3, 0][: pipeline.max_boxes - 1]
     del theirs["groundtruth_area"]  # Zero in TFOD if the record has none; the box's area here.
     # TFOD counts the boxes before it cuts them to max_number_of_boxes.
     theirs["num_groundtruth_boxes"] = theirs["num_groundtruth_boxes"].clip(max=pipeline.max_boxes)

@@ -1,9 +1,12 @@
 """The iterator that trainers hold."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self, TypeVar
 
 import grain
+import jax
 
 from jaxdet_input._src.errors import StateError
 from jaxdet_input._src.host.prefetch import Prefetcher
@@ -13,6 +16,8 @@ from jaxdet_input._src.sampling.order import Span
 from jaxdet_input._src.state import Identity
 
 T = TypeVar("T")
+
+STATE_FILE = "metadata"  # As `ocp.args.JsonSave` names it, so that either reads the other's.
 
 
 class BatchIterator(grain.DatasetIterator[T]):
@@ -89,6 +94,25 @@ class BatchIterator(grain.DatasetIterator[T]):
             )
         self._stop()
         self._position = position
+
+    async def save(self, directory: Any) -> Awaitable[None]:
+        """For Orbax's v1 interface. Writes one file, where Grain's writes one per process."""
+        state = json.dumps(self.get_state())
+
+        async def write() -> None:
+            folder = await directory.await_creation()
+            if jax.process_index() == 0:
+                await asyncio.to_thread((folder / STATE_FILE).write_text, state)
+
+        return write()
+
+    async def load(self, directory: Any) -> Awaitable[None]:
+        """For Orbax's v1 interface."""
+
+        async def read() -> None:
+            self.set_state(json.loads(await asyncio.to_thread((directory / STATE_FILE).read_text)))
+
+        return read()
 
     def start_prefetch(self) -> None:
         """Starts loading before the first `next`, for instance while the model compiles."""

@@ -122,3 +122,16 @@ def quantiles(figures):
     """The percentiles of each figure, `[101, records, figures]`, for the two records apart."""
     by_record = figures.reshape(-1, 2, figures.shape[1])
     return np.quantile(by_record, np.linspace(0, 1, 101), axis=0, method="lower").astype("float32")
+
+
+def packed(image):
+    """An image in 16 bits, which keeps the reference files small."""
+    low, step = image.min(), np.ptp(image) / 65535
+    return {"image": np.round((image - low) / step).astype("uint16"), "image_scale": [low, step]}
+
+
+def load_exact(name):
+    """TFOD's features and labels for a case."""
+    found = dict(np.load(HERE / f"reference/exact_{name}.npz"))
+    low, step = found.pop("image_scale")
+    return found | {"image": low + step * found["image"]}

@@ -70,7 +70,7 @@ def main(only):
     for name, text in cases.EXACT.items():
         if name in only or not only:
             features, labels = run(text, 4)
-            features["image"] = features["image"].astype(np.float16)
+            features.update(cases.packed(features["image"]))
             del features["hash"]
             np.savez_compressed(folder / f"exact_{name}.npz", **features, **labels)
     for name, (steps, _) in cases.RANDOM.items():

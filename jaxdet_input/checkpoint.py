@@ -1,0 +1,51 @@
+"""Saves an iterator with Orbax, in the same atomic checkpoint as the model.
+
+One process writes the state, so a checkpoint restores on any number of them. Orbax's v1 interface
+needs nothing from here: it takes the iterator itself as a checkpointable.
+"""
+
+# Checkpoints record the handler's qualified name, so it is defined in this public module.
+
+import dataclasses
+from typing import Any
+
+import orbax.checkpoint as ocp
+
+from jaxdet_input._src.iterator import STATE_FILE, BatchIterator
+
+__all__ = ["IteratorHandler", "IteratorRestore", "IteratorSave"]
+
+
+class IteratorHandler(ocp.JsonCheckpointHandler):
+    """The Orbax handler behind `IteratorSave` and `IteratorRestore`."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(STATE_FILE, **options)
+
+    async def async_save(self, directory: Any, item: Any = None, args: Any = None) -> Any:
+        """Takes the state now, and writes it in the background."""
+        return await super().async_save(directory, (args.item if args else item).get_state())
+
+    def restore(self, directory: Any, item: Any = None, args: Any = None) -> Any:
+        """Restores the iterator in place and returns it. Without one, returns the state."""
+        state, iterator = super().restore(directory), args.item if args else item
+        if iterator is None:
+            return state
+        iterator.set_state(state)
+        return iterator
+
+
+@ocp.args.register_with_handler(IteratorHandler, for_save=True)
+@dataclasses.dataclass
+class IteratorSave(ocp.args.CheckpointArgs):
+    """For `manager.save(step, args=ocp.args.Composite(data=IteratorSave(batches), ...))`."""
+
+    item: BatchIterator[Any]
+
+
+@ocp.args.register_with_handler(IteratorHandler, for_restore=True)
+@dataclasses.dataclass
+class IteratorRestore(ocp.args.CheckpointArgs):
+    """For `manager.restore(step, args=ocp.args.Composite(data=IteratorRestore(batches), ...))`."""
+
+    item: BatchIterator[Any] | None = None
