@@ -7,7 +7,8 @@ import pytest
 
 # In the environment, so that the processes that tests start have them too.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+# Nothing may ask a cloud metadata server.
+os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", GCSFS_NO_TELEMETRY="1")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parent / ".jax_cache")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 

@@ -4,6 +4,7 @@ import resource
 import shutil
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grain
 import numpy as np
@@ -109,7 +110,8 @@ def test_thousands_of_shards_need_few_descriptors(write, tmp_path):
     for shard in range(1, 2000):
         (tmp_path / f"{shard}.record").hardlink_to(first)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
+    in_use = len(list(Path("/dev/fd").iterdir()))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 128, limits[1]))
     try:
         assert numbers(jdi.open_source(tmp_path)) == [7] * 2000
     finally:

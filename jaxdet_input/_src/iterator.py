@@ -35,6 +35,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         prefetch: Callable[[Span], Prefetcher],
         finish: Callable[[RawBatch], T],
         reporter: Reporter,
+        agree: Callable[[int], None] | None,
         *,
         is_one_epoch: bool = False,
     ) -> None:
@@ -42,6 +43,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         self._prefetcher: Prefetcher | None = None
         self._span, self._identity, self._reporter = span, identity, reporter
         self._prefetch, self._finish = prefetch, finish
+        self._agree, self._has_agreed = agree, False
         self._is_one_epoch = is_one_epoch
         self._position = span.start
         self._is_closed = False
@@ -49,6 +51,9 @@ class BatchIterator(grain.DatasetIterator[T]):
     def __next__(self) -> T:
         try:
             self.start_prefetch()
+            if self._agree and not self._has_agreed:
+                self._agree(self._position)
+                self._has_agreed = True
             if self._prefetcher is None or not self._remaining.steps:
                 raise StopIteration
             raw, tally = self._prefetcher.take()
@@ -93,7 +98,7 @@ class BatchIterator(grain.DatasetIterator[T]):
                 f"iterator covers epoch {self._span.start // length} alone."
             )
         self._stop()
-        self._position = position
+        self._position, self._has_agreed = position, False
 
     async def save(self, directory: Any) -> Awaitable[None]:
         """For Orbax's v1 interface. Writes one file, where Grain's writes one per process."""

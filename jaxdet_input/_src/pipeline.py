@@ -67,6 +67,8 @@ class Pipeline:
         canvas: The height and width that images are decoded into; larger ones are shrunk. By
             default it follows from a sample of the data and from what the recipe can use.
         num_threads: For reading and decoding. By default one per core, up to 32.
+        num_readers: How many reads are kept in flight, on threads of their own. By default 64
+            for `gs://` data and otherwise none. Set it for a mounted bucket.
         prefetch: How many batches are prepared in advance.
     """
 
@@ -97,6 +99,7 @@ class Pipeline:
     unknown_classes: Literal["error", "drop"] = "error"
     canvas: tuple[Count, Count] | None = None
     num_threads: Count | None = None
+    num_readers: Natural | None = None
     prefetch: Count = 2
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.errors import DataError
 from jaxdet_input._src.example import Example
+from jaxdet_input._src.host.agreement import check_agreement, computation_of
 from jaxdet_input._src.host.annotations import Screen
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.placement import Placement
@@ -33,10 +34,11 @@ if TYPE_CHECKING:
 
 # Images up to this side are never shrunk by default, so that their pixels match TFOD's.
 _ALWAYS_KEPT_SIDE = 1024
+_REMOTE_READERS = 64
 # The settings that a resume may change without a warning, or that the state holds by themselves.
 _NOT_RECIPE = {
     *("source", "batch_size", "seed", "shuffle", "num_epochs", "sampler", "remainder"),
-    *("sample_1_of_n_examples", "on_error", "num_threads", "prefetch"),
+    *("sample_1_of_n_examples", "on_error", "num_threads", "num_readers", "prefetch"),
 }
 
 
@@ -51,6 +53,9 @@ class Plan:
         if self.num_classes is None and self.label_map:
             self.num_classes = self.label_map.num_classes
         self._screen = Screen(self.num_classes, self.label_map, pipeline.unknown_classes == "drop")
+        self._num_readers = pipeline.num_readers or 0
+        if pipeline.num_readers is None and getattr(pipeline.source, "is_remote", False):
+            self._num_readers = _REMOTE_READERS
 
         size = len(range(0, len(pipeline.source), pipeline.sample_1_of_n_examples))
         sampler = pipeline.sampler
@@ -75,6 +80,11 @@ class Plan:
         is_one_epoch: bool = False,
     ) -> BatchIterator[Any]:
         """An iterator that stops after decoding, after the transfer, or after the program."""
+
+        def agree(position: int) -> None:
+            if placement.mesh.is_multi_process:
+                check_agreement(placement.mesh, self._shared_settings(span, placement), position)
+
         prefetch = functools.partial(
             Prefetcher,
             self.loader,
@@ -88,6 +98,7 @@ class Plan:
             prefetch,
             self.program if send and transform else _unchanged,
             Reporter(self._pipeline.max_boxes, self._survey.most_objects),
+            agree if send else None,
             is_one_epoch=is_one_epoch,
         )
 
@@ -124,6 +135,7 @@ class Plan:
             row_format,
             skip_errors=pipeline.on_error == "skip",
             num_threads=pipeline.num_threads or min(_usable_cores(), 32),
+            num_readers=self._num_readers,
         )
 
     @functools.cached_property
@@ -147,13 +159,27 @@ class Plan:
 
     @functools.cached_property
     def _survey(self) -> Survey:
-        survey = Survey.of(self._pipeline.source)
-        survey.check_classes_match(self._pipeline.source, self._screen)
+        survey = Survey.of(self._pipeline.source, self._num_readers)
+        survey.check_classes_match(self._pipeline.source, self._screen, self._num_readers)
         return survey
 
     @functools.cached_property
     def _inference_program(self) -> Program:
         return dataclasses.replace(self.program, augment=())
+
+    def _shared_settings(self, span: Span, placement: Placement) -> dict[str, Any]:
+        """What must be the same on every host."""
+        pipeline, row_format = self._pipeline, self.loader.row_format
+        return dataclasses.asdict(self.identity) | {
+            "normalize": computation_of(pipeline.normalize, (*pipeline.resize.output_shape, 3)),
+            "batch_size": span.batch_size,
+            "the layout": placement.summary,
+            "the last position": span.stop,
+            "remainder": pipeline.remainder,
+            "on_error": pipeline.on_error,
+            "canvas": row_format.canvas,
+            "max_input_boxes": row_format.slots,
+        }
 
     def _useful_side(self, augment: Sequence[Op]) -> int:
         """The longest side of a stored image whose detail can still reach the output."""

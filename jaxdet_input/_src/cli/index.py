@@ -6,6 +6,7 @@ from pathlib import Path
 from jaxdet_input._src.cli.options import add_data_arguments
 from jaxdet_input._src.config.read import YAML_SUFFIXES, read_config
 from jaxdet_input._src.errors import ConfigError, DataError
+from jaxdet_input._src.files import for_each
 from jaxdet_input._src.pipeline import ARGUMENTS
 from jaxdet_input._src.sources.open import detect_format, open_source
 from jaxdet_input._src.sources.paths import expand
@@ -31,10 +32,12 @@ def run(args: argparse.Namespace) -> None:
         raise ConfigError("Name the files to index, or a config.")
 
     files = expand(paths, split)
-    tfrecords = [file for file in files if detect_format(file) == "tfrecord"]
-    missing = [file for file in tfrecords if not is_indexed(file)]
-    records = len(open_source(files))
-    if not all(map(is_indexed, missing)):
+    formats = dict(zip(files, for_each(detect_format, files), strict=True))
+    tfrecords = [file for file in files if formats[file] == "tfrecord"]
+    indexed = dict(zip(tfrecords, for_each(is_indexed, tfrecords), strict=True))
+    missing = [file for file in tfrecords if not indexed[file]]
+    records = len(open_source(paths, split=split))
+    if not all(for_each(is_indexed, missing)):
         raise DataError(f"The indexes could not be saved in {cache_folder()}.")
     print(
         f"{records:,} records in {len(files):,} files: {len(missing):,} indexed now, "

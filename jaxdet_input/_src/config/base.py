@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.files import File
 
 Split = Literal["train", "eval"]
 Deferred = Mapping[str, Callable[[], Any]]
@@ -20,7 +20,7 @@ class Config:
     Each is read only on demand, so an override gets past whatever is wrong with it in the file.
     """
 
-    path: Path
+    path: File
     split: Split
     pipeline: Deferred
     source: Deferred

@@ -1,12 +1,12 @@
 """TFOD's label map files."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any
 
 from jaxdet_input._src.arguments import Rule
 from jaxdet_input._src.config.textproto import Field, read_textproto
 from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.files import File, as_file
 from jaxdet_input._src.label_map import LabelMap
 
 _Id = Annotated[int, Rule("from 0 to 10,000,000", lambda value: 0 <= value <= 10_000_000)]
@@ -21,7 +21,7 @@ def as_label_map(value: Any) -> LabelMap:
     if isinstance(value, LabelMap):
         return value
     if isinstance(value, str | os.PathLike):
-        return read_label_map(Path(value).expanduser())
+        return read_label_map(as_file(value))
     is_list = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
     if not is_list or not value or len(set(value)) < len(value):
         raise ConfigError(
@@ -30,7 +30,7 @@ def as_label_map(value: Any) -> LabelMap:
     return LabelMap(tuple(value))
 
 
-def read_label_map(path: Path) -> LabelMap:
+def read_label_map(path: File) -> LabelMap:
     """Reads a `.pbtxt` file. A class is known by its `name` and by its `display_name`."""
     root = read_textproto(path)
     root.check_names(["item"])

@@ -1,13 +1,13 @@
 """Picks the reader for a config."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from jaxdet_input._src.arguments import checked
 from jaxdet_input._src.config.base import Config, Split
 from jaxdet_input._src.config.tfod import read_tfod
 from jaxdet_input._src.config.yaml import read_yaml
+from jaxdet_input._src.files import as_file
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -19,7 +19,7 @@ def read_config(path: str | os.PathLike[str], split: Split, annotations: dict[st
         annotations: The type of each of `Pipeline`'s arguments, which are the YAML's keys.
     """
     checked("split", split, Split)
-    path = Path(path).expanduser()
-    if path.suffix.lower() in YAML_SUFFIXES:
-        return read_yaml(path, split, annotations)
-    return read_tfod(path, split)
+    file = as_file(path)
+    if file.suffix.lower() in YAML_SUFFIXES:
+        return read_yaml(file, split, annotations)
+    return read_tfod(file, split)

@@ -1,16 +1,17 @@
 """Reads the text of a config or a label map."""
 
-from pathlib import Path
+import io
 
 from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.files import File
 
 
-def read_text(path: Path) -> str:
+def read_text(path: File) -> str:
     """UTF-8, with or without a byte-order mark, and with any line endings."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(path.read_bytes()), "utf-8-sig").read()
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot read {path}: {error.strerror or error}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(

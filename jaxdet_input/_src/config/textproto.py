@@ -7,7 +7,6 @@ TFOD version pass, and a value is only interpreted when it is asked for.
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
@@ -15,6 +14,7 @@ from google.protobuf import text_format
 from jaxdet_input._src.arguments import checked
 from jaxdet_input._src.config.text import read_text
 from jaxdet_input._src.errors import ConfigError, located, unknown
+from jaxdet_input._src.files import File
 
 _MAX_DEPTH = 64
 _CLOSERS = {"{": "}", "<": ">"}
@@ -100,13 +100,13 @@ class Field:
         return self.value()
 
 
-def read_textproto(path: Path) -> Field:
+def read_textproto(path: File) -> Field:
     """The whole file as one message."""
     return Field("the file", str(path), tuple(_Parser(path).fields(None, "", 0)))
 
 
 class _Parser:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: File) -> None:
         self._path = path
         self._lines = read_text(path).split("\n")
         self._tokens = text_format.Tokenizer(self._lines)

@@ -1,7 +1,6 @@
 """Translates a TFOD `pipeline.config`."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 from jaxdet_input._src.arguments import Count, Natural, build
@@ -10,11 +9,12 @@ from jaxdet_input._src.config.base import Config, Split
 from jaxdet_input._src.config.textproto import Field, read_textproto
 from jaxdet_input._src.config.tfod_preprocess import preprocess_of
 from jaxdet_input._src.errors import located, unknown
+from jaxdet_input._src.files import File
 from jaxdet_input._src.ops.base import Op, registered
 from jaxdet_input._src.ops.resize import Resizer
 
 
-def read_tfod(path: Path, split: Split) -> Config:
+def read_tfod(path: File, split: Split) -> Config:
     """The arguments that give what TFOD's `train_input` or `eval_input` gives."""
     root = read_textproto(path)
     model = _model(root)

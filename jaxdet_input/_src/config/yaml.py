@@ -15,6 +15,7 @@ from jaxdet_input._src.arguments import Natural, build, checked
 from jaxdet_input._src.config.base import Config, Split
 from jaxdet_input._src.config.text import read_text
 from jaxdet_input._src.errors import ConfigError, located, unknown
+from jaxdet_input._src.files import File
 from jaxdet_input._src.ops.base import Op, registered
 from jaxdet_input._src.ops.normalize import Normalize
 
@@ -60,7 +61,7 @@ _Loader.add_implicit_resolver(
 )
 
 
-def read_yaml(path: Path, split: Split, annotations: dict[str, Any]) -> Config:
+def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
     """The top level holds what both splits share, and `train:` and `eval:` what differs.
 
     Args:
@@ -90,7 +91,7 @@ def read_yaml(path: Path, split: Split, annotations: dict[str, Any]) -> Config:
     return Config(path, split, pipeline, source)
 
 
-def _load(path: Path) -> _Mapping:
+def _load(path: File) -> _Mapping:
     text = read_text(path)
     try:
         loader = _Loader(text)
@@ -120,7 +121,7 @@ def _parsed(mapping: _Mapping, key: str, parse: Callable[[Any], Any]) -> Any:
         return parse(mapping[key])
 
 
-def _source(level: _Mapping, folder: Path) -> dict[str, Callable[[], Any]]:
+def _source(level: _Mapping, folder: File) -> dict[str, Callable[[], Any]]:
     def resolved(value: Any, *, is_pattern: bool) -> Any:
         if is_pattern and isinstance(value, list):
             return [resolved(item, is_pattern=True) for item in value]
@@ -131,6 +132,8 @@ def _source(level: _Mapping, folder: Path) -> dict[str, Callable[[], Any]]:
         if re.search("^[\u2018\u201c]", value):
             raise ConfigError(f"the path {value} has curly quotes. Use straight ones.")
         path = Path(value).expanduser()
+        if not isinstance(folder, Path):
+            return str(path if path.is_absolute() else folder / value)
         is_glob = is_pattern and re.search(r"[*?[]", value) and not (folder / path).exists()
         return str(Path(glob.escape(str(folder)) if is_glob else folder, path))
 

@@ -2,11 +2,13 @@
 
 import dataclasses
 import threading
+from concurrent.futures import Future
 
 import numpy as np
 
 from jaxdet_input._src.errors import DataError, FileAccessError
 from jaxdet_input._src.example import Example, Source
+from jaxdet_input._src.host.read_ahead import Reads
 from jaxdet_input._src.host.rows import RowFormat, mask_row
 from jaxdet_input._src.host.survey import fetch, locate
 from jaxdet_input._src.host.tally import Tally
@@ -24,10 +26,13 @@ class Loader:
     row_format: RowFormat
     skip_errors: bool
     num_threads: int
+    num_readers: int
 
-    def load_rows(self, raw: RawBatch, rows: range, cancelled: threading.Event) -> Tally:
-        """Reads, checks and decodes the records that the rows name."""
-        jobs = [_Job(row, int(raw.record_index[row])) for row in rows]
+    def load_rows(
+        self, raw: RawBatch, rows: range, reads: Reads, cancelled: threading.Event
+    ) -> Tally:
+        """Reads and decodes the records that the rows name, of which `reads` are begun."""
+        jobs = [_Job(row, int(raw.record_index[row]), reads.pop(row, None)) for row in rows]
         # Stage by stage, because Python runs at half its speed in the cache that a decode leaves.
         for stage in (self._read, self._annotate, self._decode):
             for job in jobs:
@@ -53,7 +58,7 @@ class Loader:
         return tally
 
     def _read(self, job: "_Job", raw: RawBatch) -> None:
-        job.example = fetch(self.source, job.index)
+        job.example = job.read.result() if job.read else fetch(self.source, job.index)
         job.where = locate(self.source, job.index, job.example)
 
     def _annotate(self, job: "_Job", raw: RawBatch) -> None:
@@ -67,6 +72,7 @@ class Loader:
 class _Job:
     row: int
     index: int
+    read: Future[Example] | None
     example: Example = dataclasses.field(init=False)
     counts: dict[str, int] = dataclasses.field(init=False)
     where: str = ""

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+import zlib
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import numpy as np
@@ -25,12 +26,16 @@ class Placement:
         batch_shape: The leading axes of those arrays.
         rows: The rows that this host loads, one block of equal size after the other.
         blocks: Which of those blocks is the shard that starts at an index of the sharded axis.
+        mesh: The devices of all hosts, in the pmap layout too.
+        summary: Equal on hosts that divide the batch in the same way.
     """
 
     sharding: NamedSharding
     batch_shape: tuple[int, ...]
     rows: np.ndarray
     blocks: dict[int, int]
+    mesh: Mesh
+    summary: str
 
     def send(self, raw: RawBatch) -> RawBatch:
         """Starts the transfer of this host's rows. Launches no program, so any thread may."""
@@ -56,16 +61,17 @@ def place(
 ) -> Placement:
     """Lays a global batch out over devices."""
     named = _named(sharding)
-    mesh, spec = named.mesh, named.spec
+    mesh, spec = cast(Mesh, named.mesh), named.spec
     axes = spec[0] if len(spec) else None
-    parts = math.prod(mesh.shape[a] for a in ((axes,) if isinstance(axes, str) else axes or ()))
+    parts = _count_parts(named)
     _check_divides(batch_size, parts, microbatches)
 
     per_step = batch_size // (microbatches or 1)
-    starts = {
-        device: _first_row(index)
-        for device, index in named.addressable_devices_indices_map((per_step,)).items()
-    }
+    starts = _first_rows(named, per_step)
+    if not starts:
+        raise ConfigError(f"The sharding has no device of this host, {jax.process_index()}.")
+    arrangement = zlib.crc32(repr((mesh.device_ids.tolist(), dict(mesh.shape), axes)).encode())
+    summary = f"{layout} {microbatches or 1} x {parts} ({arrangement:08x})"
     # Devices that differ only on a model axis start at the same row, and share a block.
     distinct = sorted(set(starts.values()))
     block = np.add.outer(np.arange(microbatches or 1) * per_step, np.arange(per_step // parts))
@@ -77,6 +83,8 @@ def place(
             (*accumulated, per_step),
             rows,
             {start: i for i, start in enumerate(distinct)},
+            mesh,
+            summary,
         )
     if len(distinct) < len(starts):
         raise ConfigError(
@@ -90,7 +98,20 @@ def place(
         (len(devices), *accumulated, per_step // parts),
         rows,
         {i: i for i in range(len(devices))},
+        mesh,
+        summary,
     )
+
+
+def _count_parts(sharding: NamedSharding) -> int:
+    """Into how many different shards the batch is split."""
+    return sharding.num_devices // sharding.shard_shape((sharding.num_devices,))[0]
+
+
+def _first_rows(sharding: NamedSharding, rows: int) -> dict[Any, int]:
+    """Where the shard of each of this host's devices starts."""
+    indices = sharding.addressable_devices_indices_map((rows,))
+    return {device: _first_row(index) for device, index in indices.items()}
 
 
 def _first_row(index: tuple[slice, ...] | None) -> int:
@@ -113,7 +134,7 @@ def _named(sharding: Sharding | None) -> NamedSharding:
             f"Only the batch axis can be sharded, but the sharding has {sharding.spec}. Name one "
             "axis, as in P('data') or P(('replica', 'data')), with microbatches too."
         )
-    return sharding
+    return NamedSharding(sharding.mesh, P(*tuple(sharding.spec)[:1]))
 
 
 def _over(devices: Sequence[Any]) -> NamedSharding:

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.memory import CanvasPool
+from jaxdet_input._src.host.read_ahead import ReadAhead, Reads
 from jaxdet_input._src.host.tally import Tally
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.hashing import example_keys
@@ -58,10 +59,13 @@ class Prefetcher:
         """Returns when every thread has ended, which each does after its current row."""
         self._tasks.cancelled.set()
         self._results.close()
-        # Grain's `close` does not wait. The garbage collector may call us on one of its threads.
-        executor = getattr(self._results, "_executor", None)
-        if executor is not None and threading.get_ident() not in self._tasks.threads:
-            executor.shutdown(wait=True)
+        # The garbage collector may call us on one of the threads, which cannot wait for itself.
+        wait = threading.get_ident() not in self._tasks.threads
+        if self._tasks.read_ahead:
+            wait = wait and not self._tasks.read_ahead.is_own_thread()
+            self._tasks.read_ahead.close(wait=wait)
+        if executor := getattr(self._results, "_executor", None):  # Grain's `close` never waits.
+            executor.shutdown(wait=wait)
 
 
 @dataclasses.dataclass
@@ -70,23 +74,33 @@ class _Result:
     batch: RawBatch | None = None
 
 
+@dataclasses.dataclass
+class _OpenBatch:
+    raw: RawBatch
+    reads: Reads
+    tasks_left: int
+
+
 class _Tasks:
     """Runs numbered tasks in any order, each filling its own rows of a shared batch."""
 
     def __init__(
         self, loader: Loader, span: Span, rows: np.ndarray, send: Callable[[RawBatch], RawBatch]
     ) -> None:
-        self._loader, self._span, self._rows, self._send = loader, span, rows, send
+        self._loader, self._rows, self._send = loader, rows, send
         self._size = min(math.ceil(len(rows) / loader.num_threads), _MOST_ROWS_PER_TASK)
         self.per_batch = math.ceil(len(rows) / self._size)
         self.cancelled = threading.Event()
         self.threads: set[int] = set()
         self._pool = CanvasPool((len(rows), *loader.row_format.canvas, 3), spare=2)
         self._lock = threading.Lock()
-        self._group = max(loader.order.lookahead // len(rows), 1)
-        self._draw = functools.lru_cache(maxsize=2)(functools.partial(_draw, loader, span, rows))
-        self._open: dict[int, RawBatch] = {}
-        self._tasks_left: dict[int, int] = {}
+        self._draws = _Draws(loader, span, rows)
+        self._open: dict[int, _OpenBatch] = {}
+        self.read_ahead = None
+        if loader.num_readers:
+            self.read_ahead = ReadAhead(
+                loader.source, loader.num_readers, self._draws.records, len(rows)
+            )
 
     def run(self, task: int) -> _Result:
         self.threads.add(threading.get_ident())
@@ -94,33 +108,43 @@ class _Tasks:
         with self._lock:
             if step not in self._open:
                 self._open[step] = self._start_batch(step)
-                self._tasks_left[step] = self.per_batch
-            raw = self._open[step]
+            batch = self._open[step]
         rows = range(len(self._rows))[part * self._size :][: self._size]
-        result = _Result(self._loader.load_rows(raw, rows, self.cancelled))
-        if self.cancelled.is_set():
-            return result
+        result = _Result(self._loader.load_rows(batch.raw, rows, batch.reads, self.cancelled))
         with self._lock:
-            self._tasks_left[step] -= 1
-            if self._tasks_left[step]:
+            batch.tasks_left -= 1
+            if batch.tasks_left or self.cancelled.is_set():
                 return result
-            del self._open[step], self._tasks_left[step]
-        result.batch = self._send(raw)
+            del self._open[step]
+        result.batch = self._send(batch.raw)
         return result
 
-    def _start_batch(self, step: int) -> RawBatch:
-        within = step % self._group
-        records, keys = self._draw(step - within, self._group)
+    def _start_batch(self, step: int) -> _OpenBatch:
         raw = self._loader.row_format.blank(self._pool.take())
-        raw.record_index[:], raw.key[:] = records[within], keys[within]
-        return raw
+        raw.record_index[:], raw.key[:] = self._draws.records(step), self._draws.keys(step)
+        reads = self.read_ahead.take(step) if self.read_ahead else {}
+        return _OpenBatch(raw, reads, self.per_batch)
 
 
-def _draw(
-    loader: Loader, span: Span, rows: np.ndarray, step: int, steps: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The record and the key of these rows in several steps. Past the end, the record is -1."""
-    positions = span.start + np.add.outer(np.arange(step, step + steps) * span.batch_size, rows)
-    records = np.full(positions.shape, -1)
-    records[positions < span.stop] = loader.order.records(positions[positions < span.stop])
-    return records, example_keys(loader.seed, positions)
+class _Draws:
+    """The records and keys of a host's rows, worked out for several steps at a time."""
+
+    def __init__(self, loader: Loader, span: Span, rows: np.ndarray) -> None:
+        self._steps = steps = max(loader.order.lookahead // len(rows), 1)
+
+        @functools.lru_cache(maxsize=4)
+        def group(number: int) -> tuple[np.ndarray, np.ndarray]:
+            starts = span.start + (number * steps + np.arange(steps)) * span.batch_size
+            positions = np.add.outer(starts, rows)
+            records = np.full(positions.shape, -1)
+            records[positions < span.stop] = loader.order.records(positions[positions < span.stop])
+            return records, example_keys(loader.seed, positions)
+
+        self._group = group
+
+    def records(self, step: int) -> np.ndarray:
+        """Past the end of the span, the record is -1."""
+        return self._group(step // self._steps)[0][step % self._steps]
+
+    def keys(self, step: int) -> np.ndarray:
+        return self._group(step // self._steps)[1][step % self._steps]

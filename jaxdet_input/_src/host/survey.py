@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -57,14 +60,14 @@ class Survey:
     fingerprint: str
 
     @classmethod
-    def of(cls, source: Source) -> "Survey":
+    def of(cls, source: Source, num_readers: int) -> "Survey":
         """Reads the sample, and keeps none of its images."""
         sizes, examples, failures = [], [], []
         digest = hashlib.sha256()
         own_fingerprint = getattr(source, "fingerprint", None)
-        for index in _spread(len(source), _SAMPLE_SIZE):
+        for index, read in _reads(source, _SAMPLE_SIZE, num_readers):
             try:
-                example = fetch(source, index)
+                example = read()
                 sizes.append(_size_of(source, index, example))
             except FileAccessError:
                 raise
@@ -101,18 +104,31 @@ class Survey:
         per_object = {name: spec for name, spec in extras.items() if name in self.object_extras}
         return per_object, {name: spec for name, spec in extras.items() if name not in per_object}
 
-    def check_classes_match(self, source: Source, screen: Screen) -> None:
+    def check_classes_match(self, source: Source, screen: Screen, num_readers: int) -> None:
         """Dropping unknown classes selects a subset. If it leaves nothing, the map is wrong."""
         if self.has_known_class or not self.unknown_names:
             return
-        for index in _spread(len(source), _CLASS_SEARCH_SIZE):
+        for _, read in _reads(source, _CLASS_SEARCH_SIZE, num_readers):
             with contextlib.suppress(DataError):
-                if _has_known_class(fetch(source, index)):
+                if _has_known_class(read()):
                     return
         raise DataError(
             f"No object in {min(len(source), _CLASS_SEARCH_SIZE)} records matches the label map: "
             f"{screen.unknown_class_error(self.unknown_names)} Is it the right label map?"
         )
+
+
+def _reads(
+    source: Source, count: int, num_readers: int
+) -> Iterator[tuple[int, Callable[[], Example]]]:
+    """Each index of a sample with a function that returns its example, or raises its error."""
+    indices = _spread(len(source), count)
+    if not num_readers:
+        yield from ((index, functools.partial(fetch, source, index)) for index in indices)
+        return
+    with ThreadPoolExecutor(num_readers) as pool:
+        while chunk := list(itertools.islice(indices, num_readers)):
+            yield from [(index, pool.submit(fetch, source, index).result) for index in chunk]
 
 
 def _spread(size: int, count: int) -> Iterator[int]:

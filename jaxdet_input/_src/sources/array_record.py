@@ -4,13 +4,20 @@ import dataclasses
 import functools
 import hashlib
 import resource
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 from array_record.python.array_record_module import ArrayRecordReader
 
-from jaxdet_input._src.errors import DataError, FileAccessError, reading
+from jaxdet_input._src.errors import DataError, FileAccessError
+from jaxdet_input._src.files import File, for_each, read_range, stamp_of
+
+_OPTIONS = "readahead_buffer_size:0,max_parallelism:0"  # For random access.
+_MOST_PROBED_SHARDS = 32
+_REMOTE_SECONDS = 120.0
 
 SIGNATURE = bytes.fromhex("83af70d10d884a3f")
 
@@ -29,12 +36,30 @@ class _Readers:
         return _Readers, ()
 
 
-def _open(path: Path) -> Any:
-    with reading(path):
-        path.open("rb").close()  # ArrayRecord has one error type for absent and damaged files.
+def _bounded(path: File, call: Callable[[], Any]) -> Any:
+    """ArrayRecord has its own Cloud Storage client, with no setting to limit its retries."""
+    if isinstance(path, Path):
+        return call()
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
     try:
-        reader = ArrayRecordReader(
-            str(path), "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=32768
+        return future.result(_REMOTE_SECONDS)
+    except TimeoutError:
+        raise FileAccessError(f"Cannot read {path}: no answer in {_REMOTE_SECONDS:g} s.") from None
+
+
+def _open(path: File) -> Any:
+    read_range(path, 0, 1)  # ArrayRecord has one error type for absent and damaged files.
+    try:
+        reader = _bounded(
+            path, lambda: ArrayRecordReader(str(path), _OPTIONS, file_reader_buffer_size=32768)
         )
         if not reader.ok():
             reader.close()  # Raises the cause.
@@ -49,8 +74,9 @@ def _open(path: Path) -> Any:
 class ArrayRecordShard:
     """One file."""
 
-    path: Path
+    path: File
     num_records: int
+    digest: bytes
     readers: _Readers
 
     def __len__(self) -> int:
@@ -63,28 +89,35 @@ class ArrayRecordShard:
     def read(self, index: int) -> bytes:
         """One record's data, which ArrayRecord checks against its hash."""
         try:
-            return self.readers.get(self.path).read([index])[0]
+            reader = self.readers.get(self.path)
+            return _bounded(self.path, lambda: reader.read([index])[0])
         except RuntimeError as error:
             self.readers.get.cache_clear()  # A reader that has failed stays failed.
-            raise DataError(f"the data is corrupt ({error}). Copy the file again.") from None
-
-    @functools.cached_property
-    def digest(self) -> bytes:
-        """Identifies the content by the file's size and its two ends.
-
-        The end holds the index, with the size of every record.
-        """
-        with reading(self.path), self.path.open("rb") as file:
-            size = file.seek(0, 2)
-            digest = hashlib.sha256(str(size).encode())
-            # The last 64 KiB block holds only the postscript; the index comes before it.
-            for start, length in ((0, 2**16), (max(size - 3 * 2**16, 0), 3 * 2**16)):
-                file.seek(start)
-                digest.update(file.read(length))
-        return digest.digest()
+            if isinstance(self.path, Path) or "hash mismatch" in str(error):
+                raise DataError(f"the data is corrupt ({error}). Copy the file again.") from None
+            raise FileAccessError(f"Cannot read {self.locate(index)}: {error}") from None
 
 
-def open_array_records(paths: Sequence[Path]) -> list[ArrayRecordShard]:
+def open_array_records(paths: Sequence[File]) -> list[ArrayRecordShard]:
     """Opens shards, which share a bounded number of descriptors."""
     readers = _Readers()
-    return [ArrayRecordShard(path, readers.get(path).num_records(), readers) for path in paths]
+    probed = set(paths[:: len(paths) // _MOST_PROBED_SHARDS + 1])
+
+    def open_one(path: File) -> ArrayRecordShard:
+        count = readers.get(path).num_records()
+        return ArrayRecordShard(path, count, _digest(path, probe=path in probed), readers)
+
+    return for_each(open_one, paths)
+
+
+def _digest(path: File, *, probe: bool) -> bytes:
+    """Identifies the content by the file's size and, with `probe`, by its two ends.
+
+    The last 64 KiB block is a postscript. Before it comes the index, with every record's size.
+    """
+    size = stamp_of(path)[0]
+    digest = hashlib.sha256(str(size).encode())
+    if probe:
+        digest.update(read_range(path, 0, 2**16))
+        digest.update(read_range(path, max(size - 3 * 2**16, 0), size))
+    return digest.digest()

@@ -3,12 +3,12 @@
 import shlex
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
 from jaxdet_input._src.arguments import checked
 from jaxdet_input._src.config.label_map import as_label_map
-from jaxdet_input._src.errors import ConfigError, DataError, listing, reading
+from jaxdet_input._src.errors import ConfigError, DataError, listing
+from jaxdet_input._src.files import File, for_each, read_range
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.sources import array_record, tfrecord
 from jaxdet_input._src.sources.paths import PathLike, Paths, expand
@@ -34,6 +34,7 @@ def open_source(
 
     Args:
         path: A file, a folder, a glob, `name@N`, `name-?????-of-00010`, or a list of them.
+            Local, or `gs://` with the extra `gcs`.
         format: What the files must be. By default their content tells.
         label_map: A `.pbtxt` file, a `LabelMap`, or the class names in the order of their ids.
         images: The image folder, for formats that do not hold their images. These two do.
@@ -47,7 +48,7 @@ def open_source(
         raise ConfigError("TFRecord and ArrayRecord files hold their images: leave out `images`.")
     names = None if label_map is None else as_label_map(label_map)
     files = expand(path, split)
-    formats = {file: detect_format(file) for file in files}
+    formats = dict(zip(files, for_each(detect_format, files), strict=True))
     for file, found in formats.items():
         if format is not None and found not in (None, format):
             raise DataError(f"{file} is in the format {found!r}, not {format!r}.")
@@ -64,10 +65,9 @@ def open_source(
     return RecordSource([shards[file] for file in files if file in shards], names)
 
 
-def detect_format(path: Path) -> Format | None:
+def detect_format(path: File) -> Format | None:
     """The format that a file's first bytes show; None if it has none."""
-    with reading(path), path.open("rb") as file:
-        start = file.read(16)
+    start = read_range(path, 0, 16)
     if not start:
         return None
     if start.startswith(array_record.SIGNATURE):

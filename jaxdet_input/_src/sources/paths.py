@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxdet_input._src.errors import ConfigError, DataError, listing, reading
+from jaxdet_input._src.files import File, as_file
+from jaxdet_input._src.remote import RemotePath
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -20,7 +22,7 @@ _RECORD_NAME = re.compile(r"\.(tf|array_?)?rec(ords?)?\b|-\d+-of-\d+", re.IGNORE
 _COMPANION_SUFFIXES = {".config", ".csv", ".idx", ".index", ".json", ".pbtxt", ".txt", ".yaml"}
 
 
-def expand(paths: Paths, split: str | None = None) -> list[Path]:
+def expand(paths: Paths, split: str | None = None) -> list[File]:
     """The files that `paths` names: lists in their own order, patterns and folders sorted."""
     patterns: Sequence[Any] = paths if isinstance(paths, list | tuple) else [paths]
     if not patterns or not all(isinstance(p, str | os.PathLike) and p for p in patterns):
@@ -32,7 +34,7 @@ def expand(paths: Paths, split: str | None = None) -> list[Path]:
             names = listing(file.name for file in files)
             raise DataError(f"No file has the split {split!r} in its name. Found: {names}.")
         files = chosen
-    elif any(Path(pattern).is_dir() for pattern in patterns):
+    elif len(files) > 1 and any(_kind(_absolute(str(p))) == "directory" for p in patterns):
         _warn_of_mixed_splits(files)
     repeated = [file for file, count in collections.Counter(files).items() if count > 1]
     if repeated:
@@ -41,49 +43,72 @@ def expand(paths: Paths, split: str | None = None) -> list[Path]:
     return files
 
 
-def _expand_one(pattern: str) -> list[Path]:
-    if "://" in pattern:
-        raise DataError(f"{pattern} is not a local path. Mount the bucket, as gcsfuse does.")
-    path = Path(pattern).expanduser().absolute()
+def _expand_one(pattern: str) -> list[File]:
+    path = _absolute(pattern)
     with reading(path):
-        if path.is_dir():
-            files = [file for file in path.iterdir() if _is_record_name(file) and not file.is_dir()]
+        kind = _kind(path)
+        if kind == "file":
+            return [path.stamped() if isinstance(path, RemotePath) else path]
+        if kind == "directory":
+            files = [file for file in _files_in(path) if _is_record_name(file)]
             if not files:
                 raise DataError(
                     f"The folder {path} has no file named like *.tfrecord, *.record, "
                     "*.array_record or *-00000-of-00010. Name the files with a pattern instead."
                 )
-        elif path.exists():
-            return [path]
         else:
             if at_n := _AT_N.fullmatch(pattern):
                 pattern = f"{glob.escape(at_n[1])}-?????-of-{int(at_n[2]):05d}{at_n[3] or ''}"
-            matches = glob.glob(os.path.expanduser(pattern), recursive=True)  # noqa: PTH111, PTH207
-            files = [file for match in matches if not (file := Path(match).absolute()).is_dir()]
-            if not files:
+            if not (files := _matches(as_file(pattern))):
                 raise DataError(f"No file matches {path}.{_neighbours(path)}")
+    files.sort(key=str)
     if missing := _missing_shards(files):
         message = f"Shards are missing from {path}: {listing(missing, 5)}."
         if "-?????-of-" in pattern:
             raise DataError(f"{message} To read the rest, name them with a * pattern.")
-        if "*" in pattern or path.is_dir():
+        if "*" in pattern or kind == "directory":
             warnings.warn(message, stacklevel=4)
-    return sorted(files, key=str)
+    return files
 
 
-def _is_record_name(file: Path) -> bool:
+def _is_record_name(file: File) -> bool:
     is_companion = file.name.startswith(".") or file.suffix in _COMPANION_SUFFIXES
     return not is_companion and bool(_RECORD_NAME.search(file.name))
 
 
-def _neighbours(path: Path) -> str:
-    if not path.parent.is_dir():
+def _absolute(pattern: str) -> File:
+    path = as_file(pattern)
+    return path.absolute() if isinstance(path, Path) else path
+
+
+def _kind(path: File) -> str | None:
+    if isinstance(path, RemotePath):
+        return None if re.search(r"[*?]", path.url) else path.kind()
+    return "directory" if path.is_dir() else "file" if path.exists() else None
+
+
+def _files_in(folder: File) -> Sequence[File]:
+    if isinstance(folder, RemotePath):
+        return folder.files()
+    return [file for file in folder.iterdir() if not file.is_dir()]
+
+
+def _matches(pattern: File) -> list[File]:
+    if isinstance(pattern, RemotePath):
+        # As in a shell, a wildcard passes over hidden files.
+        return [file for file in pattern.matches() if not file.name.startswith(".")]
+    matches = glob.glob(str(pattern), recursive=True)  # noqa: PTH207
+    return [file for match in matches if not (file := Path(match).absolute()).is_dir()]
+
+
+def _neighbours(path: File) -> str:
+    if _kind(path.parent) != "directory":
         return ""
-    names = sorted(file.name for file in path.parent.iterdir())
-    return f" The folder holds: {listing(names, 6) or 'nothing'}."
+    names = sorted(file.name for file in _files_in(path.parent))
+    return f" The folder holds: {listing(names, 6) or 'no files'}."
 
 
-def _missing_shards(files: list[Path]) -> list[str]:
+def _missing_shards(files: list[File]) -> list[str]:
     """The names absent from sets like `name-00000-of-00010`, which may also count from 1."""
     sets = collections.defaultdict(set)
     for file in files:
@@ -91,13 +116,13 @@ def _missing_shards(files: list[Path]) -> list[str]:
             sets[file.parent, shard[1], len(shard[2]), shard[3], int(shard[4])].add(int(shard[2]))
     return [
         f"{prefix}{number:0{digits}d}{suffix}"
-        for (_, prefix, digits, suffix, total), found in sorted(sets.items())
+        for (_, prefix, digits, suffix, total), found in sets.items()
         for number in (range(1, total + 1) if total in found else range(total))
         if number not in found
     ]
 
 
-def _warn_of_mixed_splits(files: list[Path]) -> None:
+def _warn_of_mixed_splits(files: list[File]) -> None:
     splits = {s for file in files for s in re.findall(r"(?<![a-z])(train|e?val|test)", file.name)}
     if len(splits) > 1:
         warnings.warn(

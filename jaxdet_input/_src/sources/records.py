@@ -14,6 +14,7 @@ import numpy.typing as npt
 from jaxdet_input._src.errors import DataError, FileAccessError
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.remote import RemotePath
 from jaxdet_input._src.sources import tf_example
 from jaxdet_input._src.sources.array_record import ArrayRecordShard
 from jaxdet_input._src.sources.tfrecord import TFRecordShard
@@ -50,6 +51,11 @@ class RecordSource:
             "" if index == -1 else self._parse(index, tf_example.parse_source_id)
             for index in np.ravel(indices).tolist()
         ]
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether reads go over the network."""
+        return any(isinstance(shard.path, RemotePath) for shard in self._shards)
 
     def locate(self, index: SupportsIndex) -> str:
         """The file that holds a record, and its place there."""

@@ -6,15 +6,14 @@ A record is its length (8 bytes), the length's checksum (4), the data, and the d
 import array
 import dataclasses
 import hashlib
-import os
 import struct
 from collections.abc import Callable
-from pathlib import Path
 
 import google_crc32c
 import numpy as np
 
-from jaxdet_input._src.errors import DataError, FileAccessError, reading
+from jaxdet_input._src.errors import DataError, FileAccessError
+from jaxdet_input._src.files import File, forward_reader, read_range, stamp_of
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -50,7 +49,7 @@ class TFRecordShard:
         digest: A hash of all the records' checksums, which identifies the content.
     """
 
-    path: Path
+    path: File
     offsets: np.ndarray
     digest: bytes
 
@@ -64,8 +63,7 @@ class TFRecordShard:
     def read(self, index: int) -> bytes:
         """One record's data, after checking it."""
         start, stop = self.offsets[index : index + 2].tolist()
-        with reading(self.path), self.path.open("rb", buffering=0) as file:
-            record = os.pread(file.fileno(), stop - start, start)
+        record = read_range(self.path, start, stop)
         if len(record) < stop - start or length_in(record) != len(record) - _FRAMING:
             raise FileAccessError(
                 f"{self.locate(index)}: the file was changed or damaged after it was indexed. "
@@ -77,19 +75,19 @@ class TFRecordShard:
         return data
 
 
-def scan(path: Path, advance: Callable[[int], object]) -> TFRecordShard:
+def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
     """Finds the records by reading only their framing. Tells `advance` of the bytes passed."""
     offsets, digest = array.array("q", [0]), hashlib.sha256()
-    with reading(path), path.open("rb", buffering=0) as file:
-        size = os.fstat(file.fileno()).st_size
-        header = file.read(_HEADER.size)
+    size = stamp_of(path)[0]
+    with forward_reader(path) as read:
+        header = read(0, _HEADER.size)
         while (start := offsets[-1]) < size:
             length = length_in(header)
             if length is None or length > min(size - start - _FRAMING, _MAX_RECORD_BYTES):
                 fault = _framing_fault(length, size - start)
                 raise DataError(f"{_locate(path, len(offsets) - 1, start)}: {fault}")
             offsets.append(start + length + _FRAMING)
-            between = os.pread(file.fileno(), _FRAMING, offsets[-1] - _FOOTER.size)
+            between = read(offsets[-1] - _FOOTER.size, _FRAMING)
             digest.update(between[: _FOOTER.size])
             header = between[_FOOTER.size :]
             advance(length + _FRAMING)
@@ -107,5 +105,5 @@ def _framing_fault(length: int | None, remaining: int) -> str:
     )
 
 
-def _locate(path: Path, index: int, offset: int) -> str:
+def _locate(path: File, index: int, offset: int) -> str:
     return f"{path}, record {index} (byte offset {offset})"

@@ -1,79 +1,66 @@
 """Keeps the offsets of TFRecord files in a cache folder, one index file per shard.
 
-Version 1, little-endian: magic, version, the shard's size, mtime and ctime, its content digest,
-the offsets as int64, and a CRC-32 of all that. An index that does not check out is built again.
+Version 1, little-endian: magic, version, the shard's stamp (three int64), its content digest, the
+offsets as int64, and a CRC-32 of all that. An index that does not check out is built again.
 """
 
 import hashlib
 import os
 import struct
 import sys
-import uuid
+import threading
 import warnings
 import zlib
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import numpy as np
 import tqdm
 
-from jaxdet_input._src.errors import reading
+from jaxdet_input._src.files import File, Stamp, as_file, for_each, stamp_of, write_atomically
+from jaxdet_input._src.sources.shared_scan import SharedScan
 from jaxdet_input._src.sources.tfrecord import TFRecordShard, scan
 
 _MAGIC, _VERSION = b"JDIX", 1
 _HEADER = struct.Struct("<4sIqqq32s")
 _CRC = struct.Struct("<I")
-
-Stamp = tuple[int, int, int]
-
-
-class _Progress(tqdm.tqdm):
-    monitor_interval = 0  # tqdm would leave a thread behind.
+_NO_STAMP = (0, 0, 0)  # For an index that another host vouches for.
 
 
-def cache_folder() -> Path:
+def cache_folder() -> File:
     """Where indexes are kept. Never beside the data, where patterns would match them."""
     if chosen := os.environ.get("JAXDET_INPUT_CACHE"):
-        return Path(chosen)
+        return as_file(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdet_input"
 
 
-def index_path(shard: Path) -> Path:
+def index_path(shard: File) -> File:
     """The index file of a shard."""
-    return cache_folder() / f"{hashlib.sha256(bytes(shard.resolve())).hexdigest()[:32]}.index"
+    name = os.fsencode(shard.resolve() if isinstance(shard, Path) else str(shard))
+    return cache_folder() / f"{hashlib.sha256(name).hexdigest()[:32]}.index"
 
 
-def open_tfrecords(paths: Sequence[Path]) -> list[TFRecordShard]:
-    """Opens shards, indexing those that have no index or a stale one."""
-    stamps = {path: _stamp(path) for path in paths}
-    shards = {path: shard for path in stamps if (shard := _load(path, stamps[path])) is not None}
-    if todo := [path for path in stamps if path not in shards]:
-        failure = None
-        with _Progress(
-            desc="Indexing TFRecords",
-            total=sum(stamps[path][0] for path in todo),
-            unit="B",
-            unit_scale=True,
-            delay=0 if sys.stderr.isatty() else 1,  # A log hears only of the slow ones.
-        ) as progress:
-            for path in todo:
-                shards[path] = scan(path, progress.update)
-                try:
-                    _save(shards[path], stamps[path])
-                except OSError as error:
-                    failure = error
-        if failure:
-            warnings.warn(
-                f"Cannot keep the index in {cache_folder()} ({failure.strerror}), so every run "
-                "will build it again. Set JAXDET_INPUT_CACHE to a folder that can be written.",
-                stacklevel=3,
-            )
+def open_tfrecords(paths: Sequence[File]) -> list[TFRecordShard]:
+    """Opens shards, indexing those that have no index or a stale one. A pod shares that work."""
+    if not paths:
+        return []
+    stamps = {path: stamp_of(path) for path in paths}
+    pod = SharedScan(stamps)
+    try:
+        shards = _index({path: stamps[path] for path in pod.own}, pod)
+    finally:
+        pod.withdraw()  # After a fault, the others find it for themselves.
+    for path in stamps:
+        if path not in shards and (shard := decode(pod.receive(path), path, _NO_STAMP)):
+            shards[path] = shard
+    shards |= _index({path: stamps[path] for path in stamps if path not in shards}, pod)
     return [shards[path] for path in paths]
 
 
-def is_indexed(path: Path) -> bool:
+def is_indexed(path: File) -> bool:
     """Whether the cache holds a good index of this shard."""
-    return _load(path, _stamp(path)) is not None
+    return _load(path, stamp_of(path)) is not None
 
 
 def encode(shard: TFRecordShard, stamp: Stamp) -> bytes:
@@ -83,7 +70,7 @@ def encode(shard: TFRecordShard, stamp: Stamp) -> bytes:
     return body + _CRC.pack(zlib.crc32(body))
 
 
-def decode(index: bytes, path: Path, stamp: Stamp) -> TFRecordShard | None:
+def decode(index: bytes, path: File, stamp: Stamp) -> TFRecordShard | None:
     """The shard that `index` describes, or None if it is stale, damaged or of another version."""
     body = memoryview(index)[: -_CRC.size]
     if len(body) <= _HEADER.size or _CRC.pack(zlib.crc32(body)) != index[-_CRC.size :]:
@@ -94,27 +81,51 @@ def decode(index: bytes, path: Path, stamp: Stamp) -> TFRecordShard | None:
     return TFRecordShard(path, np.frombuffer(body, "<i8", offset=_HEADER.size), digest)
 
 
-def _stamp(path: Path) -> Stamp:
-    with reading(path):
-        status = path.stat()
-    # The ctime gives away a copy that kept the size and the mtime.
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _load(path: Path, stamp: Stamp) -> TFRecordShard | None:
+def _load(path: File, stamp: Stamp) -> TFRecordShard | None:
     try:
         return decode(index_path(path).read_bytes(), path, stamp)
     except OSError:
         return None
 
 
-def _save(shard: TFRecordShard, stamp: Stamp) -> None:
-    """Writes and then renames, so that processes that index at once never see half a file."""
-    target = index_path(shard.path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        partial.write_bytes(encode(shard, stamp))
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+class _Progress(tqdm.tqdm):
+    monitor_interval = 0  # tqdm would leave a thread behind.
+
+
+def _index(stamps: dict[File, Stamp], pod: SharedScan) -> dict[File, TFRecordShard]:
+    cached = for_each(lambda path: _load(path, stamps[path]), list(stamps))
+    found = {shard.path: shard for shard in cached if shard is not None}
+    to_scan = sum(stamps[path][0] for path in stamps if path not in found)
+    stop, failures = threading.Event(), []
+
+    def advance(size: int) -> None:
+        if stop.is_set():
+            raise CancelledError
+        progress.update(size)
+
+    def index(path: File) -> TFRecordShard:
+        shard = found[path] if path in found else scan(path, advance)
+        pod.offer(path, lambda: encode(shard, _NO_STAMP))
+        if path not in found:
+            try:
+                write_atomically(index_path(path), encode(shard, stamps[path]))
+            except OSError as error:
+                failures.append(error.strerror or error)
+        return shard
+
+    with _Progress(
+        desc="Indexing TFRecords",
+        total=to_scan,
+        unit="B",
+        unit_scale=True,
+        disable=not to_scan,
+        delay=0 if sys.stderr.isatty() else 1,  # A log hears only of the slow ones.
+    ) as progress:
+        shards = for_each(index, list(stamps), stop)
+    if failures:
+        warnings.warn(
+            f"Cannot keep the index in {cache_folder()} ({failures[0]}), so every run will build "
+            "it again. Set JAXDET_INPUT_CACHE to a folder that can be written.",
+            stacklevel=4,
+        )
+    return dict(zip(stamps, shards, strict=True))

@@ -1,0 +1,69 @@
+"""Checks that all hosts are about to produce the same stream."""
+
+import collections
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxdet_input._src.errors import ConfigError, StateError, listing
+
+_MESSAGE_BYTES = 2048
+
+
+def check_agreement(mesh: Mesh, settings: Mapping[str, Any], position: int) -> None:
+    """A collective among the hosts of `mesh`. All of them raise the same error, or none does."""
+    own = {name: repr(value)[:48] for name, value in {**settings, "position": position}.items()}
+    by_host = _gather(mesh, own)
+    differences = {}
+    for name in own:
+        hosts = collections.defaultdict(list)
+        for host, found in sorted(by_host.items()):
+            hosts[found.get(name)].append(host)
+        if len(hosts) > 1:
+            values = (f"{value} on host {listing(on, 4)}" for value, on in hosts.items())
+            differences[name] = f"{name} is {' but '.join(values)}"
+    if list(differences) == ["position"]:
+        raise StateError(
+            f"The hosts disagree: {differences['position']}. Restore the same state on every host."
+        )
+    if differences:
+        raise ConfigError(
+            f"The hosts disagree: {'; '.join(differences.values())}. Every host must build the "
+            "same pipeline on the same data, with the same seed and the global batch size. "
+            "Each is given its own rows of that."
+        )
+
+
+def computation_of(function: Callable[[Any], Any] | None, shape: tuple[int, ...]) -> str | None:
+    """A hash of what a function computes, since one lambda's name is like another's."""
+    if function is None:
+        return None
+    traced = jax.jit(lambda image: function(image)).trace(jax.ShapeDtypeStruct(shape, np.float32))
+    return hashlib.sha256(traced.lower().as_text().encode()).hexdigest()[:16]
+
+
+def _gather(mesh: Mesh, own: dict[str, str]) -> dict[int, dict[str, str]]:
+    message = np.frombuffer(json.dumps(own).encode().ljust(_MESSAGE_BYTES), np.uint8)
+    # Hosts that disagree may have made different meshes, but these have the same devices.
+    devices = sorted(mesh.devices.flat, key=lambda device: device.id)
+    line = Mesh(np.array(devices), "devices")
+    with jax.set_mesh(line):
+        rows = jax.make_array_from_callback(
+            (len(devices), _MESSAGE_BYTES),
+            NamedSharding(line, P("devices")),
+            lambda _: message[None],
+        )
+        gathered = jax.jit(_unchanged, out_shardings=NamedSharding(line, P()))(rows)
+    messages = np.asarray(gathered.addressable_data(0))
+    by_host = {device.process_index: row for device, row in zip(devices, messages, strict=True)}
+    return {host: json.loads(row.tobytes()) for host, row in by_host.items()}
+
+
+def _unchanged(rows: jax.Array) -> jax.Array:
+    return rows

@@ -1,0 +1,192 @@
+"""gs:// paths, against an emulator on loopback."""
+
+import itertools
+import pickle
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from gcs_emulator import Emulator
+from helpers import (
+    assert_same,
+    flip_byte,
+    record,
+    small_pipeline,
+    take,
+    write_array_record,
+    write_tfrecord,
+)
+from tfod import cases
+
+import jaxdet_input as jdi
+from jaxdet_input._src import files
+from jaxdet_input._src.cli.main import main
+from jaxdet_input._src.sources import array_record
+
+both_formats = pytest.mark.parametrize("name", ["train", "array"])
+
+
+@pytest.fixture
+def gcs(tmp_path, monkeypatch):
+    (data := tmp_path / "bucket/data").mkdir(parents=True)
+    (other := tmp_path / "bucket/other").mkdir()
+    for shard in range(2):
+        records = [record(20 * shard + index) for index in range(20)]
+        write_tfrecord(data / f"train-{shard:05d}-of-00002", records)
+        write_array_record(other / f"array-{shard:05d}-of-00002", records)
+    with Emulator(tmp_path).running() as emulator:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator.url)
+        monkeypatch.setenv("JAXDET_INPUT_CACHE", str(tmp_path / "cache"))
+        yield emulator
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    import asyncio
+
+    monkeypatch.setattr("gcsfs.retry.asyncio.sleep", lambda _, sleep=asyncio.sleep: sleep(0))
+
+
+@both_formats
+def test_remote_data_gives_the_batches_and_the_state_of_a_local_copy(name, gcs):
+    local = small_pipeline(jdi.open_source(gcs.root / f"bucket/*/{name}-*")).host_batches()
+    source = pickle.loads(pickle.dumps(jdi.open_source(f"gs://bucket/*/{name}-*")))
+    with local, small_pipeline(source).host_batches() as remote:
+        assert_same(take(remote, 6), take(local, 6))
+        assert remote.get_state() == local.get_state()
+    assert not [thread for thread in threading.enumerate() if "jaxdet" in thread.name]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "gs://bucket/data",
+        "gs://bucket/data/",
+        "gs://bucket/data/train@2",
+        Path("gs://bucket/data/train-?????-of-00002"),
+        ["gs://bucket/data/train-00000-of-00002", "gs://bucket/other/array-00001-of-00002"],
+    ],
+    ids=str,
+)
+def test_every_spelling(path, gcs):
+    assert jdi.open_source(path).source_ids([0, 39]) == ["image-0", "image-39"]
+
+
+def test_a_record_is_one_ranged_read(gcs):
+    source = jdi.open_source("gs://bucket/data")
+    gcs.reads.clear()
+    source[23]
+    assert gcs.reads == [("data/train-00001-of-00002", len(record(23)) + 16)]
+
+
+@pytest.mark.parametrize("block", [40, 999, 2**20])
+def test_indexing_reads_in_blocks_and_only_once(block, gcs, monkeypatch):
+    monkeypatch.setattr(files, "_REMOTE_BLOCK", block)
+    expected = jdi.open_source(gcs.root / "bucket/data")
+    assert repr(jdi.open_source("gs://bucket/data")) == repr(expected)
+    assert block < 2**20 or len(gcs.reads) == 4  # The format, and one block, for each shard.
+    gcs.reads.clear()
+    jdi.open_source("gs://bucket/data")
+    assert [size for _, size in gcs.reads] == [16, 16]
+    write_tfrecord(gcs.root / "bucket/data/train-00001-of-00002", [record(99)])
+    assert len(jdi.open_source("gs://bucket/data")) == 21
+
+
+def test_the_cache_may_be_in_the_bucket(gcs, monkeypatch, capsys):
+    monkeypatch.setenv("JAXDET_INPUT_CACHE", "gs://bucket/indexes")
+    for expected in ("2 indexed now", "2 up to date"):
+        assert main(["index", "gs://bucket/data"]) == 0
+        assert expected in capsys.readouterr().out
+    assert len(list((gcs.root / "bucket/indexes").iterdir())) == 2
+
+
+def test_configs_and_label_maps(gcs):
+    bucket = gcs.root / "bucket"
+    for name in ("labels.pbtxt", "pictures.tfrecord"):
+        shutil.copy(cases.HERE / name, bucket)
+    (bucket / "a.config").write_text(cases.config().replace(cases.HERE.as_posix(), "gs://bucket"))
+    (bucket / "data/a.yaml").write_text(
+        "source: {path: ../pictures.*, label_map: ../labels.pbtxt}\n"
+        "batch_size: 8\nresize: fixed_shape_resizer"
+    )
+    for config in ("gs://bucket/a.config", "gs://bucket/data/a.yaml"):
+        source = jdi.Pipeline.from_config(config).source
+        assert (len(source), source.label_map.names) == (4, ("cat", "dog", "bird"))
+    with pytest.raises(jdi.ConfigError, match=r"gs://bucket/b.config: No such object"):
+        jdi.Pipeline.from_config("gs://bucket/b.config")
+
+
+def test_many_reads_are_in_flight_even_with_one_thread_and_a_small_batch(gcs):
+    batches = small_pipeline(jdi.open_source("gs://bucket/data"), num_threads=1).host_batches()
+    arrived, enough = itertools.count(1), threading.Event()
+
+    def hold(name):
+        if next(arrived) == 64:
+            enough.set()
+        return None if enough.wait(60) else 403
+
+    gcs.before_read = hold
+    with batches:
+        assert next(batches).example_mask.all()
+
+
+@both_formats
+def test_passing_failures_are_retried(name, gcs, no_backoff):
+    source = jdi.open_source(f"gs://bucket/*/{name}-*")
+    failures = iter([503, 429] if name == "train" else [503])  # ArrayRecord's client waits.
+    gcs.before_read = lambda name: next(failures, None)
+    assert source[5].source_id == "image-5"
+    assert next(failures, None) is None
+
+
+@pytest.mark.parametrize(("status", "tries"), [(503, 6), (403, 1)])
+def test_retries_are_bounded(status, tries, gcs, no_backoff):
+    source, requests = jdi.open_source("gs://bucket/data"), []
+    gcs.before_read = lambda name: requests.append(name) or status
+    with pytest.raises(jdi.DataError, match="Cannot read gs://bucket/data/train-00000-of-00002"):
+        source[0]
+    assert len(requests) == tries
+
+
+def test_the_wait_for_array_records_own_client_is_bounded(gcs, monkeypatch):
+    source, released = jdi.open_source("gs://bucket/other"), threading.Event()
+    monkeypatch.setattr(array_record, "_REMOTE_SECONDS", 0.05)
+    gcs.before_read = lambda name: None if released.wait(60) else 403
+    with pytest.raises(jdi.DataError, match="array-00000-of-00002: no answer"):
+        source[0]
+    released.set()
+
+
+@both_formats
+def test_an_outage_is_never_skipped_but_a_corrupt_record_is(name, gcs):
+    (path,) = (gcs.root / "bucket").glob(f"*/{name}-00000-*")
+    flip_byte(path, path.read_bytes().index(b"image-1"))
+    source = jdi.open_source(f"gs://bucket/*/{name}-*")
+    with small_pipeline(source, on_error="skip", shuffle=False).host_batches() as batches:
+        gcs.before_read = lambda name: 403
+        with pytest.raises(jdi.DataError, match="Cannot read gs://"):
+            next(batches)
+        gcs.before_read = None
+        assert next(batches).example_mask.tolist() == [row != 1 for row in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("gs://bucket/data/val-*", "No file matches .*holds: train-00000"),
+        ("gs://bucket/data/train@3", "No file matches"),
+        ("gs://absent/train", "No file matches gs://absent/train"),
+        ("s3://bucket/data", "neither a local path nor a gs://"),
+    ],
+)
+def test_what_is_not_there_is_named(path, message, gcs):
+    with pytest.raises(ValueError, match=message):
+        jdi.open_source(path)
+
+
+def test_without_the_extra_it_says_what_to_install(gcs, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcsfs.core", None)
+    with pytest.raises(jdi.ConfigError, match=r"\[gcs\]"):
+        jdi.open_source("gs://bucket/data")
