@@ -1,11 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# libtpu queries a cloud metadata server when JAX starts, so it stays out of $(VENV).
+TPU_VENV ?= .venv-tpu
 
 # Without bytecode, every process pays seconds to import JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint tpu-check
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -17,6 +19,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tpu_scripts
+	shellcheck -x -P SCRIPTDIR .ci/run tpu_scripts/*.sh tpu_scripts/worker/*.sh
+
+tpu-check: $(TPU_VENV)/.installed
+	tpu_scripts/compile_check.sh $(TPU_VENV)/bin/python
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
@@ -27,4 +34,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev,examples,gcs]'
+	touch $@
+
+$(TPU_VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(TPU_VENV)
+	@echo "Installing the dependencies and the TPU compiler, which takes a few minutes."
+	$(TPU_VENV)/bin/pip install -q -c constraints.txt -e '.[tpu]'
 	touch $@
