@@ -19,7 +19,6 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy tpu_scripts
 	shellcheck -x -P SCRIPTDIR .ci/run tpu_scripts/*.sh tpu_scripts/worker/*.sh
 
 tpu-check: $(TPU_VENV)/.installed

@@ -4,6 +4,7 @@ Run as `gcs_emulator.py FOLDER DELAY_SECONDS`, it prints its address and serves 
 """
 
 import contextlib
+import itertools
 import json
 import re
 import sys
@@ -46,6 +47,16 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def parse_request(self):
+        """The stock parser would take a good part of the CPU from the benchmark's client."""
+        self.requestline = self.raw_requestline.decode().strip()
+        self.command, self.path, self.request_version = self.requestline.split()
+        lines = (line.decode().partition(":") for line in iter(self.rfile.readline, b"\r\n"))
+        headers = itertools.takewhile(lambda parts: parts[1], lines)
+        self.headers = {name.title(): value.strip() for name, _, value in headers}
+        self.close_connection = False
+        return True
+
     def do_GET(self):
         time.sleep(self.server.delay)
         url = urlsplit(self.path)
@@ -65,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         """A multipart upload: the metadata, then the content."""
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        boundary = b"\n--" + self.headers.get_boundary().encode()
+        boundary = b"\n--" + self.headers["Content-Type"].split('"')[1].encode()
         _, metadata, content, _ = (
             part.partition(b"\n\n")[2] for part in (b"\n" + body).split(boundary)
         )
