@@ -24,6 +24,11 @@ VERSION = 1
 _SOURCE_KEYS = ("path", "label_map", "format", "images", "split")
 # What only training takes from the top level, and what eval has in its place.
 _EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
+_HINTS = {
+    "escape": " Write paths with forward slashes.",
+    "\xa0": " There is a no-break space here, as web pages have them. Use plain spaces.",
+    "\t": " Indent with spaces, not tabs.",
+}
 
 
 class _Mapping(dict[Any, Any]):
@@ -68,7 +73,7 @@ def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
         annotations: The type of each of `Pipeline`'s arguments.
     """
     root = _load(path)
-    if root.get("version", VERSION) != VERSION:
+    if str(root.get("version", VERSION)) != str(VERSION):
         raise ConfigError(
             f"{root.where['version']}: this release reads version {VERSION}, not "
             f"{root['version']!r}. Upgrade jaxdet_input."
@@ -98,9 +103,11 @@ def _load(path: File) -> _Mapping:
         loader.name = str(path)
         root = loader.get_single_data()
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        mark = error.problem_mark
+        line = f", line {mark.line + 1}" if mark else ""
+        shown = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        hint = " Write paths with forward slashes." if "escape" in cause else ""
+        hint = next((hint for sign, hint in _HINTS.items() if sign in cause + shown), "")
         raise ConfigError(f"{path}{line}: {cause}.{hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid YAML: {error}") from None

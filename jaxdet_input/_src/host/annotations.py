@@ -27,10 +27,10 @@ class Screen:
         """Returns the indices of the objects that stay and their boxes, and counts the rest."""
         boxes = example.boxes
         stays = self._known(example, counts)
-        extents = boxes[:, 2:] - boxes[:, :2] if np.isfinite(boxes).all() else None
-        if extents is None or (len(boxes) and not _is_clean(boxes, extents)):
+        # Plain Python beats NumPy on a few boxes. A NaN fails every comparison.
+        if not all(0 <= y0 < y1 <= 1 and 0 <= x0 < x1 <= 1 for y0, x0, y1, x1 in boxes.tolist()):
             boxes, stays = _repaired(boxes, stays, counts)
-        indices = np.flatnonzero(stays)
+        (indices,) = stays.nonzero()
         return indices, boxes[indices]
 
     def unknown_class_error(self, names: list[str]) -> DataError:
@@ -54,17 +54,13 @@ class Screen:
             known = labels != -1
             labels = labels[known]
         limit = self.num_classes or np.iinfo(np.int32).max
-        if len(wrong := labels[(labels < 0) | (labels >= limit)]):
+        if wrong := [label for label in labels.tolist() if not 0 <= label < limit]:
             raise DataError(
                 f"the label {wrong[0]} (class id {wrong[0] + 1}) is out of range: with "
                 f"num_classes={self.num_classes}, labels run from 0 to {limit - 1} and ids from 1 "
                 f"to {limit}."
             )
         return known
-
-
-def _is_clean(boxes: np.ndarray, extents: np.ndarray) -> bool:
-    return extents.min() > 0 and boxes.min() >= 0 and boxes.max() <= 1
 
 
 def _repaired(

@@ -19,7 +19,7 @@ from jaxdet_input._src.sampling.hashing import example_keys
 from jaxdet_input._src.sampling.order import Span
 
 # More rows in a task save Python time; fewer spread a batch over more threads.
-_MOST_ROWS_PER_TASK = 8
+_MOST_ROWS_PER_TASK = 16
 
 
 class Prefetcher:

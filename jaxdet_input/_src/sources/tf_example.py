@@ -60,6 +60,7 @@ _OPTIONAL = {
 _NOT_EXTRAS = (
     *_CORNERS,
     *_OPTIONAL.values(),
+    *(_IMAGE, _SOURCE_ID, _FILENAME, _TEXT, "image/format", "image/key/"),
     *(_ID, "image/height", "image/width", f"{_OBJECT}mask", f"{_OBJECT}keypoint/"),
 )
 _DTYPES = {"float_list": np.float32, "int64_list": np.int64}
