@@ -10,11 +10,13 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxdet_input._src.cli.options import count
 from jaxdet_input._src.cli.picture import save_picture
 from jaxdet_input._src.cli.shapes import shapes_files, write_files
 from jaxdet_input._src.pipeline import Pipeline
 
-_RECORDS, _STOP_AFTER = 100, 3
+_RECORDS, _HELD_OUT = 100, 100
+_STOP_AFTER, _STEPS = 3, 10
 _CONFIG = """\
 version: 1
 source:
@@ -28,43 +30,54 @@ resize:
   fixed_shape_resizer: {{height: 192, width: 192}}
 normalize: {{mean: 127.5, std: 127.5}}
 max_boxes: 8
+eval:
+  source: shapes-val.tfrecord@2
 """
 
 
-def write_demo(folder: Path) -> Path:
-    """Writes the dataset and its config, and returns the config's path."""
+def write_demo(folder: Path, records: int = _RECORDS) -> Path:
+    """Writes the training set, the held-out set and their config, and returns the config's path."""
     text = _CONFIG.format(batch_size=math.lcm(16, jax.device_count()))
-    write_files(folder, shapes_files("shapes", _RECORDS, seed=0) | {"shapes.yaml": text.encode()})
+    files = shapes_files("shapes", records, seed=0) | shapes_files("shapes-val", _HELD_OUT, seed=1)
+    write_files(folder, files | {"shapes.yaml": text.encode()})
     return folder / "shapes.yaml"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, default=Path("demo"), help="a folder (default: demo)")
+    parser.add_argument(
+        "--records",
+        type=count,
+        default=_RECORDS,
+        metavar="N",
+        help=f"how many training images (default: {_RECORDS})",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    config, picture = write_demo(args.out), args.out / "batch.png"
-    print(f"1. Wrote {_RECORDS} images of shapes as TFRecords, and their config {config}")
+    config, picture = write_demo(args.out, args.records), args.out / "batch.png"
+    images = f"{args.records} training and {_HELD_OUT} held-out images of shapes"
+    print(f"1. Wrote {images} as TFRecords, and their config {config}")
 
     pipeline = Pipeline.from_config(config)
-    steps = _STOP_AFTER + pipeline.steps_per_epoch
     with pipeline.iterate() as batches:
-        uninterrupted = list(itertools.islice(batches, steps))
+        uninterrupted = list(itertools.islice(batches, _STEPS))
     image = uninterrupted[0].image
     devices = f"{jax.device_count()} x {jax.default_backend()}"
-    print(f"2. Streamed {steps} batches of {image.dtype}{list(image.shape)} on {devices}")
+    print(f"2. Streamed {_STEPS} batches of {image.dtype}{list(image.shape)} on {devices}")
 
     with pipeline.iterate() as batches:
         for _ in range(_STOP_AFTER):
             next(batches)
         saved = json.dumps(batches.get_state())
-    print(f"3. Started again and stopped mid-epoch, after {_STOP_AFTER} steps, with the state")
+    print(f"3. Started again and stopped after {_STOP_AFTER} steps, with the state")
     print(f"     {saved}")
 
-    print("4. Resumed a new pipeline from that state, on into the next epoch")
+    onward = ", on into the next epoch" if pipeline.steps_per_epoch < _STEPS else ""
+    print(f"4. Resumed a new pipeline from that state{onward}")
     with Pipeline.from_config(config).iterate() as batches:
         batches.set_state(json.loads(saved))
-        for step, batch in zip(range(_STOP_AFTER, steps), batches, strict=False):
+        for step, batch in zip(range(_STOP_AFTER, _STEPS), batches, strict=False):
             if not jax.tree.all(jax.tree.map(np.array_equal, batch, uninterrupted[step])):
                 raise SystemExit(f"error: step {step} differs from the uninterrupted run.")
             records = " ".join(f"{index:2}" for index in batch.record_index.tolist()[:8])

@@ -13,7 +13,7 @@ from jaxdet_input._src.sources import tf_example, tfrecord
 LABEL_MAP = LabelMap(("circle", "square", "triangle"))
 
 
-def draw_shapes(seed: int, index: int) -> Example:
+def draw_shapes(seed: int, index: int, name: str = "shapes") -> Example:
     """An image of a random size with one to four shapes, no two of which touch."""
     rng = np.random.default_rng([seed, index])
     size = rng.integers(160, 257, 2)
@@ -42,7 +42,7 @@ def draw_shapes(seed: int, index: int) -> Example:
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=92)
     return Example(
-        encoded.getvalue(), boxes / np.tile(size, 2), labels, source_id=f"shapes-{index}"
+        encoded.getvalue(), boxes / np.tile(size, 2), labels, source_id=f"{name}-{index}"
     )
 
 
@@ -50,7 +50,8 @@ def shapes_files(name: str, num_records: int, *, seed: int, shards: int = 2) -> 
     """TFRecord shards and their label map, by file name."""
     files = {}
     for shard, indices in enumerate(np.array_split(np.arange(num_records), shards)):
-        records = (tf_example.serialize(draw_shapes(seed, i), LABEL_MAP) for i in indices.tolist())
+        examples = (draw_shapes(seed, index, name) for index in indices.tolist())
+        records = (tf_example.serialize(example, LABEL_MAP) for example in examples)
         content = b"".join(map(tfrecord.frame, records))
         files[f"{name}.tfrecord-{shard:05d}-of-{shards:05d}"] = content
     items = (f'item {{ id: {i} name: "{n}" }}\n' for i, n in enumerate(LABEL_MAP.names, 1))
