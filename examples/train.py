@@ -1,0 +1,179 @@
+"""Trains a small detector, resumes from its last checkpoint, and reports COCO mAP.
+
+The exit status is 0 once training and evaluation have finished, and 143 after SIGTERM made it save
+and stop. Run the same command again to go on.
+"""
+
+import argparse
+import functools
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cluster
+import detector
+import jax
+import numpy as np
+import optax
+import orbax.checkpoint as ocp
+from evaluate import evaluate
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jaxdet_input as jdi
+
+PREEMPTED = 128 + signal.SIGTERM.value
+LOG_EVERY = 100
+
+
+class State(NamedTuple):
+    """With the iterator, all that a checkpoint holds."""
+
+    params: Any
+    optimizer: optax.OptState
+
+
+class Trainer:
+    """The compiled functions of a model whose state is replicated over `mesh`."""
+
+    def __init__(self, num_classes: int, steps: int, mesh: Mesh) -> None:
+        self._build = lambda: detector.Detector(num_classes)
+        self._graph = nnx.graphdef(nnx.eval_shape(self._build))
+        self._optimizer = detector.optimizer(steps)
+        replicated = NamedSharding(mesh, P())
+        self.initial_state = jax.jit(self._initial_state, out_shardings=replicated)
+        self.step = jax.jit(self._step, out_shardings=replicated, donate_argnums=0)
+        self.detect = jax.jit(self._detect)
+
+    def _initial_state(self) -> State:
+        params = nnx.state(self._build())
+        return State(params, self._optimizer.init(params))
+
+    def _step(self, state: State, batch: jdi.Batch) -> tuple[State, jax.Array]:
+        def loss_of(params: Any) -> jax.Array:
+            return detector.loss(nnx.merge(self._graph, params)(batch.image), batch)
+
+        loss, gradients = jax.value_and_grad(loss_of)(state.params)
+        updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.params)
+        return State(optax.apply_updates(state.params, updates), optimizer), loss
+
+    def _detect(self, params: Any, batch: jdi.Batch) -> detector.Detections:
+        return detector.decode(nnx.merge(self._graph, params)(batch.image))
+
+
+def train(
+    trainer: Trainer,
+    batches: jdi.BatchIterator[jdi.Batch],
+    manager: ocp.CheckpointManager,
+    preemption: cluster.Preemption,
+    args: argparse.Namespace,
+) -> State | None:
+    """Runs from the last checkpoint to the last step, or returns None if SIGTERM came first."""
+    step = saved = manager.latest_step() or 0
+    if step:
+        # Shapes with today's shardings, so the checkpoint may come from any number of devices.
+        items = ocp.args.Composite(
+            state=ocp.args.StandardRestore(trainer.initial_state.eval_shape()),
+            data=jdi.checkpoint.IteratorRestore(batches),
+        )
+        state = manager.restore(step, args=items)["state"]
+        say(f"resumed from step {step}")
+    else:
+        state = trainer.initial_state()
+
+    def save() -> int:
+        # Saving synchronises the processes, which on CPUs must not overlap a step's collectives.
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(jax.block_until_ready(state)),
+            data=jdi.checkpoint.IteratorSave(batches),
+        )
+        manager.save(step, args=items, force=True)
+        return step
+
+    must_stop = preemption.came_before(step)
+    # A batch is taken only when it will be trained on, since the iterator's state counts it.
+    while not must_stop and step < args.steps and (batch := next(batches, None)) is not None:
+        state, loss = trainer.step(state, batch)
+        step += 1
+        if step % LOG_EVERY == 0:
+            say(f"step {step}: loss {float(loss):.3f}")
+        if step % args.checkpoint_every == 0:
+            saved = save()
+        must_stop = preemption.reached(step)
+    if step > saved:
+        save()
+    manager.wait_until_finished()
+    say(f"saved step {step}" + (" and stopped on SIGTERM" if must_stop else ""))
+    return None if must_stop else state
+
+
+def run(args: argparse.Namespace) -> int:
+    """Returns the exit status."""
+    cluster.join(args)
+    preemption = cluster.Preemption()
+    overrides: dict[str, Any] = {"label_map": args.label_map, "masks": False, "keypoints": False}
+    overrides |= detector.CONVENTION
+    if args.batch_size:
+        overrides["batch_size"] = args.batch_size
+    training = jdi.Pipeline.from_config(args.config, "train", input=args.input, **overrides)
+    held_out = jdi.Pipeline.from_config(args.config, "eval", input=args.eval_input, **overrides)
+
+    mesh = Mesh(np.array(jax.devices()), "data")
+    sharding = NamedSharding(mesh, P("data"))
+    trainer = Trainer(detector.num_classes(training), args.steps, mesh)
+    say(f"processes: {jax.process_count()}, devices: {mesh.size} x {jax.default_backend()}")
+
+    workdir = args.workdir if "://" in args.workdir else Path(args.workdir).resolve()
+    options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
+    with (
+        ocp.CheckpointManager(workdir, options=options) as manager,
+        training.iterate(sharding) as batches,
+    ):
+        state = train(trainer, batches, manager, preemption, args)
+    if state is None:
+        return PREEMPTED
+    say(json.dumps(evaluate(held_out, functools.partial(trainer.detect, state.params), sharding)))
+    return 0
+
+
+def say(text: str) -> None:
+    """Prints once, however many processes there are."""
+    if jax.process_index() == 0:
+        print(text, flush=True)
+
+
+def count(text: str) -> int:
+    """An argument type for whole numbers from 1."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, but is {text!r}")
+    return int(text)
+
+
+def main() -> int:
+    """Returns the exit status."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="for the checkpoints")
+    parser.add_argument("--steps", type=count, default=1000, metavar="N", help="default: 1000")
+    parser.add_argument("--batch-size", type=count, metavar="B", help="over all devices")
+    parser.add_argument("--input", metavar="PATH", help="in place of the config's")
+    parser.add_argument("--eval-input", metavar="PATH", help="in place of the config's")
+    parser.add_argument("--label-map", metavar="FILE", help="in place of the config's")
+    parser.add_argument(
+        "--checkpoint-every", type=count, default=200, metavar="N", help="default: 200 steps"
+    )
+    cluster.add_arguments(parser)
+    args = parser.parse_args()
+    cluster.check_arguments(parser, args)
+    try:
+        return run(args)
+    except (jdi.ConfigError, jdi.DataError, jdi.StateError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

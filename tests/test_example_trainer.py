@@ -1,0 +1,193 @@
+"""The trainer in `examples/`. Set JAXDET_INPUT_SLOW_TESTS=1 for the run that learns the shapes."""
+
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from helpers import ROOT, assert_same, painted, python, small_pipeline
+
+import jaxdet_input as jdi
+from jaxdet_input import ops
+from jaxdet_input._src.cli.demo import write_demo
+from jaxdet_input._src.cli.main import main
+
+sys.path.insert(0, str(ROOT / "examples"))
+
+import detector
+from evaluate import evaluate
+
+EXAMPLES = ROOT / "examples"
+ENV = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(EXAMPLES)])}
+# Runs of a few steps spend their time compiling.
+BRIEF = ENV | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+STEPS = 9
+# The trainer, which sends itself a signal as it takes the batch of a step.
+INTERRUPTED = """
+import os, sys, jaxdet_input, train
+number, step = int(sys.argv.pop(1)), int(sys.argv.pop(1))
+take = jaxdet_input.BatchIterator.__next__
+def take_and_signal(self):
+    if self.get_state()["position"] == (step - 1) * 8:
+        os.kill(os.getpid(), number)
+    return take(self)
+jaxdet_input.BatchIterator.__next__ = take_and_signal
+sys.exit(train.main())
+"""
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    """The demo, made tiny: an epoch has two and a half batches."""
+    path = write_demo(tmp_path_factory.mktemp("demo"), records=20)
+    text = path.read_text().replace("192", "32").replace("batch_size: 16", "batch_size: 8")
+    path.write_text(text + "  sample_1_of_n_examples: 10\n")
+    return path
+
+
+def train(config, workdir, *interruption):
+    program = ["-c", INTERRUPTED, *interruption] if interruption else [EXAMPLES / "train.py"]
+    options = ["--workdir", workdir, "--steps", STEPS, "--checkpoint-every", 2]
+    return python(*program, config, *options, env=BRIEF)
+
+
+def metrics_of(done):
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def checkpoint(workdir, step):
+    with ocp.CheckpointManager(workdir) as manager:
+        shapes = ocp.PyTreeCheckpointer().metadata(workdir / str(step) / "state").item_metadata.tree
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
+        items = ocp.args.Composite(
+            state=ocp.args.PyTreeRestore(restore_args=as_numpy), data=ocp.args.JsonRestore()
+        )
+        return dict(manager.restore(step, args=items))
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(config):
+    workdir = config.parent / "uninterrupted"
+    metrics = metrics_of(train(config, workdir))
+    before, last = (checkpoint(workdir, step) for step in (STEPS - 1, STEPS))
+    assert (metrics["images"], last["data"]["position"]) == (10, STEPS * 8)
+    changed = jax.tree.map(np.not_equal, before["state"]["params"], last["state"]["params"])
+    assert jax.tree.all(jax.tree.map(np.any, changed))
+    return metrics, last
+
+
+def test_sigterm_and_sigkill_change_nothing_in_the_weights(config, uninterrupted, tmp_path):
+    stopped = train(config, tmp_path, signal.SIGTERM.value, 3)
+    assert stopped.returncode == 143, stopped.stderr
+    assert checkpoint(tmp_path, 3)["data"]["position"] == 3 * 8
+
+    killed = train(config, tmp_path, signal.SIGKILL.value, 8)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert "resumed from step 3" in killed.stdout
+
+    # Step 6 was being saved in the background, so the kill may or may not have cut that short.
+    finished = train(config, tmp_path)
+    assert {"resumed from step 4", "resumed from step 6"} & set(finished.stdout.splitlines())
+    assert_same((metrics_of(finished), checkpoint(tmp_path, STEPS)), uninterrupted)
+
+
+def test_the_pmap_version_trains_and_evaluates(config):
+    env = BRIEF | {"JAX_NUM_CPU_DEVICES": "2"}
+    done = python(EXAMPLES / "train_pmap.py", config, "--steps", 3, env=env)
+    assert metrics_of(done)["images"] == 10
+    assert 0 < float(done.stdout.splitlines()[0].removeprefix("step 3: loss ")) < 10
+
+
+@pytest.mark.parametrize(("shift", "least", "most"), [(0.0, 0.999, 1.0), (0.5, 0.0, 0.1)])
+def test_the_pipelines_own_boxes_score_1_and_shifted_ones_do_not(shift, least, most):
+    pipeline = small_pipeline(
+        augment=[ops.RandomHorizontalFlip()],
+        resize=ops.KeepAspectRatioResizer(24, 32),
+        **detector.CONVENTION,
+    )
+
+    def detect(batch):
+        boxes = batch.boxes.at[..., 0].add(shift * batch.boxes[..., 2])
+        # Padding rows claim an object too, which must not count.
+        is_claimed = batch.valid | ~batch.example_mask[:, None]
+        return detector.Detections(boxes, is_claimed.astype(float), jnp.maximum(batch.labels, 0))
+
+    metrics = evaluate(pipeline, jax.jit(detect))
+    assert metrics.pop("images") == 20
+    assert all(least <= value <= most for value in metrics.values()), metrics
+
+
+@pytest.fixture(scope="module")
+def batch():
+    """Six images, in the first of which object 0 is a crowd, and two padding rows."""
+    boxes = [[0.05, 0.1, 0.45, 0.4], [0.6, 0.55, 0.95, 1.0], [0.0, 0.7, 0.2, 0.9]]
+    source = [
+        jdi.Example(painted(i).image, boxes[:n], [2, 0, 0][:n], is_crowd=[i == 0, 0, 0][:n])
+        for i, n in enumerate([3, 3, 2, 1, 0, 3])
+    ]
+    resize = ops.FixedShapeResizer(96, 120)
+    pipeline = small_pipeline(
+        source, resize=resize, shuffle=False, num_epochs=1, **detector.CONVENTION
+    )
+    return jax.device_get(pipeline.batch_at(0))
+
+
+GRID = (8, 6, 8, 3)
+
+
+def test_targets_decode_to_their_boxes(batch):
+    wanted = jax.device_get(jax.jit(detector.targets, static_argnums=1)(batch, GRID))
+    found = jax.device_get(
+        jax.jit(detector.decode)(detector.Maps(wanted.heat - 0.99, wanted.boxes))
+    )
+    for row, objects in enumerate(batch.valid & ~batch.is_crowd):
+        kept = found.scores[row] > 0.5
+        decoded = np.column_stack([found.labels[row], found.boxes[row]])[kept]
+        stored = np.column_stack([batch.labels[row], batch.boxes[row]])[objects]
+        np.testing.assert_allclose(sorted(decoded.tolist()), sorted(stored.tolist()), atol=1e-3)
+
+
+def test_the_loss_ignores_crowds_masked_rows_and_empty_slots(batch):
+    maps = detector.Maps(np.zeros(GRID, np.float32), np.zeros((*GRID[:3], 4), np.float32))
+    loss_and_gradient = jax.jit(jax.value_and_grad(detector.loss))
+    batch = dataclasses.replace(batch, example_mask=np.arange(8) < 5)
+    loss, gradient = jax.device_get(loss_and_gradient(maps, batch))
+
+    assert gradient.logits[1:5].all()
+    assert not gradient.logits[5:].any() and not gradient.boxes[5:].any()
+    under_crowd = np.zeros(GRID[1:], bool)
+    under_crowd[0:3, 1:3, 2] = True
+    np.testing.assert_array_equal(gradient.logits[0] == 0, under_crowd)
+
+    littered = dataclasses.replace(
+        batch,
+        boxes=np.where(batch.valid[..., None], batch.boxes, 40),
+        labels=np.maximum(batch.labels, 0),
+    )
+    assert loss_and_gradient(maps, littered)[0] == loss
+
+
+def test_the_demo_holds_out_other_images_than_it_trains_on(config):
+    held_out = jdi.Pipeline.from_config(config, "eval").source
+    training = jdi.open_source(str(config.parent / "shapes.tfrecord-*"))
+    assert (len(training), len(held_out)) == (20, 100)
+    assert not {each.image for each in training} & {each.image for each in held_out}
+
+
+@pytest.mark.skipif(os.environ.get("JAXDET_INPUT_SLOW_TESTS") != "1", reason="takes minutes")
+def test_it_learns_the_shapes_with_flips_and_crops_on(tmp_path):
+    assert main(["demo", "--out", str(tmp_path), "--records", "2000"]) == 0
+    config = tmp_path / "shapes.yaml"
+    kinds = {type(op) for op in jdi.Pipeline.from_config(config).augment}
+    assert kinds == {ops.RandomHorizontalFlip, ops.RandomCropImage}
+    command = [sys.executable, EXAMPLES / "train.py", config, "--workdir", tmp_path / "run"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | ENV)
+    assert metrics_of(done)["mAP@0.5"] >= 0.8
