@@ -1,7 +1,7 @@
 """COCO's mean average precision, in the pixels of the stored images.
 
 Predictions go back through `Batch.to_original`. The ground truth is read from the source and never
-passes through the pipeline, so a pipeline that moved pixels and boxes apart would score badly.
+passes through the pipeline, so a mistake in the pipeline cannot cancel out.
 """
 
 import contextlib

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -191,3 +192,5 @@ def test_it_learns_the_shapes_with_flips_and_crops_on(tmp_path):
     command = [sys.executable, EXAMPLES / "train.py", config, "--workdir", tmp_path / "run"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | ENV)
     assert metrics_of(done)["mAP@0.5"] >= 0.8
+    # The score survives wrong boxes in half of the images, but the loss then stays above 2.
+    assert float(re.findall(r"loss (.*)", done.stdout)[-1]) < 1
