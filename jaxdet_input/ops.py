@@ -2,10 +2,13 @@
 
 # Each family lists its public names in `__all__`, so a new op touches only its own file.
 # ruff: noqa: F403
+from jaxdet_input._src.ops.aspect import *
 from jaxdet_input._src.ops.base import *
+from jaxdet_input._src.ops.color import *
 from jaxdet_input._src.ops.crop import *
 from jaxdet_input._src.ops.flip import *
 from jaxdet_input._src.ops.normalize import *
+from jaxdet_input._src.ops.pad import *
 from jaxdet_input._src.ops.resize import *
 from jaxdet_input._src.ops.scale import *
 from jaxdet_input._src.ops.scene import *

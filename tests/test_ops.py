@@ -16,6 +16,7 @@ from jaxdet_input._src.ops.scene import finish, scene_of
 
 SMALL = {
     "random_scale_crop_and_pad_to_square": {"output_size": 64, "scale_min": 0.5},
+    "random_absolute_pad_image": {"max_height_padding": 9, "max_width_padding": 30},
     "fixed_shape_resizer": {"height": 48, "width": 80},
     "keep_aspect_ratio_resizer": {"min_dimension": 60, "max_dimension": 72},
 }
@@ -106,7 +107,8 @@ def test_awkward_examples_give_finite_ordered_boxes(op):
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(batch))
         assert (batch.boxes[..., 2:] > batch.boxes[..., :2])[batch.valid].all()
         assert not batch.valid[batch.record_index == 0].any()
-        assert (batch.image[:, 0, 0][batch.example_mask] == 90).all()
+        assert 0 <= batch.image.min() <= batch.image.max() <= 255
+        assert batch.image[batch.record_index == 0].any((1, 2, 3)).all()
 
 
 @every_op
@@ -134,8 +136,8 @@ def test_the_program_lowers_for_tpu_as_matrix_products(op):
 
 
 def test_64_bit_mode_changes_nothing():
-    steps = *OPS[:-2], ops.KeepAspectRatioResizer(50, 64)
-    steps = [op for op in steps[:-1] if not isinstance(op, ops.Resizer)] + [steps[-1]]
+    steps = [op for op in OPS if not isinstance(op, ops.Resizer)]
+    steps.append(ops.KeepAspectRatioResizer(50, 64))
     expected = take(pipeline_with(*steps), 1)
     with jax.enable_x64():
         found = take(pipeline_with(*steps), 1)

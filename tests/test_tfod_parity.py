@@ -51,9 +51,12 @@ def largest_cdf_gap(name, steps, tmp_path):
     points = np.concatenate([ours, theirs])[:, None]
 
     def excess(a, b):  # The slack keeps rounding from splitting a value that many draws share.
-        return ((a <= points).mean(1) - (b <= points + 1e-4).mean(1)).max()
+        return ((a <= points).mean(1) - (b <= points + 1e-4).mean(1)).max(0)
 
-    return max(excess(ours, theirs), excess(theirs, ours))
+    gaps = np.maximum(excess(ours, theirs), excess(theirs, ours))
+    if name == "square_crop":  # TFOD blacks out the image's last row and column, and we do not.
+        gaps[:, : cases.PIXEL_FIGURES] -= 0.05
+    return gaps.max()
 
 
 @pytest.mark.parametrize("name", cases.RANDOM)

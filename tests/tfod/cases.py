@@ -9,6 +9,7 @@ import numpy as np
 
 HERE = Path(__file__).parent
 DRAWS = 3000  # For each of the two records of a random case.
+PIXEL_FIGURES = 10  # So many of the figures are of pixels; the rest are of objects.
 
 _SSD = """ssd {{ num_classes: 3 image_resizer {{ {resizer} }}
   feature_extractor {{ type: "{extractor}" conv_hyperparams {{ {hyper} }}
@@ -49,6 +50,8 @@ train_input_reader {{
 
 _FLIP = "random_horizontal_flip { probability: 1 }"
 _SHRINK = "random_scale_crop_and_pad_to_square { output_size: 32 scale_min: .7 scale_max: .7 }"
+_CONTRAST = "random_adjust_contrast { min_delta: 1.4 max_delta: 1.4 }"
+_SATURATION = "random_adjust_saturation { min_delta: 1.6 max_delta: 1.6 }"
 
 EXACT = {
     "fixed": config(),
@@ -70,6 +73,8 @@ EXACT = {
     ),
     "scale_then_resize": config(_SHRINK, _FLIP),
     "scale_twice": config(_SHRINK, _FLIP, _SHRINK, resizer=PADDED),
+    "contrast_and_saturation": config(_CONTRAST, _SATURATION.replace("1.6", "0.3"), _SATURATION),
+    "colour_after_scale": config(_SHRINK, _CONTRAST, _FLIP, _SATURATION),
     "two_boxes": config(reader="max_number_of_boxes: 2"),
 }
 
@@ -93,6 +98,35 @@ RANDOM = {
     "scale": (
         "random_scale_crop_and_pad_to_square { output_size: 48 scale_min: 0.4 scale_max: 2.5 }",
         ("2.5", "2.0"),
+    ),
+    "brightness": ("random_adjust_brightness { max_delta: 0.4 }", ("0.4", "0.3")),
+    "hue": ("random_adjust_hue { max_delta: 0.3 }", ("0.3", "0.22")),
+    "saturation": ("random_adjust_saturation { min_delta: 0.2 max_delta: 1.7 }", ("0.2", "0.5")),
+    "contrast_of_a_crop": (
+        """random_crop_image { min_object_covered: 0 max_area: 0.2 } } data_augmentation_options {
+           random_adjust_contrast { min_delta: 0.1 max_delta: 0.5 }""",
+        ("0.5", "0.7"),
+    ),
+    "absolute_pad": (
+        "random_absolute_pad_image { max_height_padding: 30 max_width_padding: 90 }",
+        ("90", "90 pad_color: [9, 9, 9]"),
+    ),
+    "crop_to_aspect_ratio": (
+        "random_crop_to_aspect_ratio { aspect_ratio: 0.5 overlap_thresh: 0.6 clip_boxes: false }",
+        ("0.6", "0.3"),
+    ),
+    "ssd_fixed_aspect_default": (
+        "ssd_random_crop_fixed_aspect_ratio { }",
+        ("{ }", "{ aspect_ratio: 1.2 }"),
+    ),
+    "ssd_fixed_aspect": (
+        """ssd_random_crop_fixed_aspect_ratio { aspect_ratio: 2
+           operations { min_object_covered: 0.3 min_area: 0.1 max_area: 0.4 random_coef: 0.3 } }""",
+        ("random_coef: 0.3", "random_coef: 0.1"),
+    ),
+    "square_crop": (
+        "random_square_crop_by_scale { max_border: 40 scale_min: .3 scale_max: 1.1 num_scales: 5 }",
+        ("40", "20"),
     ),
 }
 

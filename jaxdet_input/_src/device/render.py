@@ -25,6 +25,22 @@ def render(canvas: Canvas, view: View, shape: tuple[int, int]) -> Picture:
     return picture
 
 
+def mean_color(canvas: Canvas, view: View, size: Array) -> Float[Array, " channels"]:
+    """The mean of a picture of `size`, from the part of the canvas that it covers and its fill."""
+    start, stop = jnp.clip(view.start, 0, size), jnp.clip(view.stop, 0, size)
+    edges = view.offset[None] + view.scale[None] * (jnp.stack([start, stop]) - 0.5)
+
+    def coverage(axis: int) -> Array:
+        centres = jnp.arange(canvas.shape[axis], dtype=jnp.float32)
+        low, high = edges[:, axis].min(), edges[:, axis].max()
+        covered = (jnp.minimum(centres + 0.5, high) - jnp.maximum(centres - 0.5, low)).clip(0)
+        return covered / jnp.maximum(covered.sum(), 1e-9)
+
+    columns = (canvas.astype(jnp.float32) * coverage(0)[:, None, None]).sum(0)
+    share = ((stop - start) / size).prod()
+    return share * (columns * coverage(1)[:, None]).sum(0) + (1 - share) * view.fill
+
+
 def within(start: Array, stop: Array, shape: tuple[int, int]) -> Bool[Array, "height width 1"]:
     """Which pixels lie from `start` up to `stop`."""
     rows, columns = (jnp.arange(length, dtype=stop.dtype) for length in shape)

@@ -12,7 +12,7 @@ from jaxdet_input._src.arguments import check_fields
 from jaxdet_input._src.errors import located
 from jaxdet_input._src.ops.scene import Scene
 
-__all__ = ["GeometricOp", "Op"]
+__all__ = ["ColorOp", "GeometricOp", "Op"]
 
 _REGISTRY: dict[str, type["Op"]] = {}
 
@@ -71,6 +71,10 @@ class GeometricOp(Op):
         It tells the pipeline how much of a large photo's resolution is worth decoding.
         """
         return 1.0
+
+
+class ColorOp(Op):
+    """An op that changes the pixels' values through `Scene.recolor`, and moves nothing."""
 
 
 def registered() -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdet_input._src import boxes as box_math
-from jaxdet_input._src.arguments import Fraction, Positive, Rule, check_order
+from jaxdet_input._src.arguments import Fraction, Positive, Share, check_order
 from jaxdet_input._src.ops.base import Arguments, GeometricOp
 from jaxdet_input._src.ops.scene import Scene
 
 __all__ = ["RandomCropImage", "SSDRandomCrop", "SSDRandomCropOperation"]
 
 _ATTEMPTS = 100
-_Share = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
 
 
 class RandomCropImage(GeometricOp):
@@ -42,8 +41,8 @@ class RandomCropImage(GeometricOp):
     min_object_covered: Fraction = 1.0
     min_aspect_ratio: Positive = 0.75
     max_aspect_ratio: Positive = 1.33
-    min_area: _Share = 0.1
-    max_area: _Share = 1.0
+    min_area: Share = 0.1
+    max_area: Share = 1.0
     overlap_thresh: Fraction = 0.3
     clip_boxes: bool = True
     random_coef: Fraction = 0.0
@@ -66,8 +65,8 @@ class SSDRandomCropOperation(Arguments):
     min_object_covered: Fraction = 0.0
     min_aspect_ratio: Positive
     max_aspect_ratio: Positive
-    min_area: _Share
-    max_area: _Share
+    min_area: Share
+    max_area: Share
     overlap_thresh: Fraction = 0.0
     clip_boxes: bool = True
     random_coef: Fraction = 0.0
@@ -92,10 +91,10 @@ class SSDRandomCrop(GeometricOp):
 
     @property
     def zoom(self) -> float:
-        return _zoom(self.operations or _SSD_OPERATIONS)
+        return _zoom(self.operations or SSD_OPERATIONS)
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        return _crop_by_one_of(self.operations or _SSD_OPERATIONS, key, scene)
+        return _crop_by_one_of(self.operations or SSD_OPERATIONS, key, scene)
 
 
 _Constraints = RandomCropImage | SSDRandomCropOperation
@@ -106,7 +105,7 @@ def _check_ranges(constraints: _Constraints) -> None:
     check_order(constraints, "min_area", "max_area")
 
 
-_SSD_OPERATIONS = tuple(
+SSD_OPERATIONS = tuple(
     SSDRandomCropOperation(
         min_object_covered=share,
         min_aspect_ratio=0.5,

@@ -1,7 +1,7 @@
 """One example on its way through the ops."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdet_input._src import boxes as box_math
-from jaxdet_input._src.device.render import render
+from jaxdet_input._src.device.render import mean_color, render
 from jaxdet_input._src.device.view import View, ratio
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.raw_batch import Objects, RawBatch
@@ -158,6 +158,29 @@ class Scene:
             antialias=antialias,
         )
         return dataclasses.replace(scene, _view=view, **sized)
+
+    def recolor(self, function: Callable[[Array], Array]) -> Self:
+        """Changes every pixel, padding included. A picture that was resized is rendered first.
+
+        Args:
+            function: Maps float32 pixels `[height, width, channels]` of any height and width to
+                new ones, each pixel on its own.
+        """
+        scene = self._unresampled()
+        fill = function(scene._view.fill[None, None])[0, 0]
+        return dataclasses.replace(
+            scene,
+            _canvas=function(scene._canvas.astype(jnp.float32)),
+            _view=dataclasses.replace(scene._view, fill=fill),
+        )
+
+    def mean_color(self) -> Float[Array, " channels"]:
+        """The mean over the picture as it is now: without what was cropped, with the padding."""
+        scene = self._unresampled()
+        return mean_color(scene._canvas, scene._view, _floats(self.size))
+
+    def _unresampled(self) -> Self:
+        return self._rendered() if self._view.resampled else self
 
     def _sized(self, size: Pixels, bound: tuple[int, int] | None) -> dict[str, Any]:
         if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(size)):

@@ -1,0 +1,144 @@
+"""Crops to a given shape."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxdet_input._src.arguments import Count, Fraction, Positive, Share, check_order
+from jaxdet_input._src.ops.base import Arguments, GeometricOp
+from jaxdet_input._src.ops.crop import SSD_OPERATIONS, SSDRandomCrop, SSDRandomCropOperation
+from jaxdet_input._src.ops.scene import Scene
+
+__all__ = [
+    "RandomCropToAspectRatio",
+    "RandomSquareCropByScale",
+    "SSDRandomCropFixedAspectRatio",
+    "SSDRandomCropFixedAspectRatioOperation",
+]
+
+# Photos are seldom longer than this, relative to their breadth.
+_USUAL_ELONGATION = 2.0
+
+
+class RandomCropToAspectRatio(GeometricOp):
+    """Crops to the largest window of a shape, in a random place.
+
+    >>> RandomCropToAspectRatio(aspect_ratio=1.5).overlap_thresh
+    0.3
+
+    Attributes:
+        aspect_ratio: The window's width over its height.
+        overlap_thresh: Objects with a smaller share of their box in the window are dropped.
+        clip_boxes: Whether to cut the remaining boxes to the window.
+    """
+
+    aspect_ratio: Positive = 1.0
+    overlap_thresh: Fraction = 0.3
+    clip_boxes: bool = True
+
+    @property
+    def zoom(self) -> float:
+        return _USUAL_ELONGATION
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        height, width = size = jnp.asarray(scene.size, jnp.float32)
+        fitting = jnp.round(jnp.stack([width / self.aspect_ratio, height * self.aspect_ratio]))
+        window = jnp.clip(fitting, 1, size)
+        start = jnp.floor(jax.random.uniform(key, (2,), jnp.float32) * (size - window + 1))
+        return scene.crop(
+            start, window, min_overlap=self.overlap_thresh, clip_boxes=self.clip_boxes
+        )
+
+
+class SSDRandomCropFixedAspectRatioOperation(Arguments):
+    """One choice of `SSDRandomCropFixedAspectRatio`, with arguments as in `RandomCropImage`."""
+
+    _: dataclasses.KW_ONLY
+    min_object_covered: Fraction = 0.0
+    min_area: Share
+    max_area: Share
+    overlap_thresh: Fraction = 0.0
+    clip_boxes: bool = True
+    random_coef: Fraction = 0.0
+
+    def validate(self) -> None:
+        check_order(self, "min_area", "max_area")
+
+
+class SSDRandomCropFixedAspectRatio(GeometricOp):
+    """`SSDRandomCrop` with windows of one shape. An image that it leaves whole is cut to that too.
+
+    >>> SSDRandomCropFixedAspectRatio()
+    SSDRandomCropFixedAspectRatio(operations=(), aspect_ratio=1.0)
+
+    Attributes:
+        operations: The choices; by default those of `SSDRandomCrop`.
+        aspect_ratio: The window's width over its height.
+    """
+
+    operations: tuple[SSDRandomCropFixedAspectRatioOperation, ...] = ()
+    aspect_ratio: Positive = 1.0
+
+    @property
+    def zoom(self) -> float:
+        return self._crop.zoom
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        first, second = jax.random.split(key)
+        clip_boxes = any(operation.clip_boxes for operation in self._crop.operations)
+        to_shape = RandomCropToAspectRatio(self.aspect_ratio, clip_boxes=clip_boxes)
+        return to_shape.apply(second, self._crop.apply(first, scene))
+
+    @property
+    def _crop(self) -> SSDRandomCrop:
+        shape = {"min_aspect_ratio": self.aspect_ratio, "max_aspect_ratio": self.aspect_ratio}
+        choices: Any = (vars(each) | shape for each in self.operations or SSD_OPERATIONS)
+        return SSDRandomCrop(tuple(SSDRandomCropOperation(**choice) for choice in choices))
+
+
+class RandomSquareCropByScale(GeometricOp):
+    """Takes a square around a random centre, black where it leaves the image, as CenterNet does.
+
+    >>> RandomSquareCropByScale().num_scales
+    8
+
+    Attributes:
+        max_border: How far the centre stays from the edges. It is halved until it fits.
+        scale_min: With `scale_max`, the range of the square's side over the image's longer one.
+        num_scales: How many evenly spaced scales there are to choose from.
+    """
+
+    max_border: Count = 128
+    scale_min: Positive = 0.6
+    scale_max: Positive = 1.3
+    num_scales: Count = 8
+
+    def validate(self) -> None:
+        check_order(self, "scale_min", "scale_max")
+
+    @property
+    def zoom(self) -> float:
+        return max(1 / self.scale_min, 1.0)
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        draws = jax.random.uniform(key, (3,), jnp.float32)
+        size = jnp.asarray(scene.size, jnp.float32)
+        scales = np.linspace(self.scale_min, self.scale_max, self.num_scales, dtype=np.float32)
+        scale = jnp.take(scales, (draws[0] * self.num_scales).astype(jnp.int32), mode="clip")
+        side = jnp.maximum(jnp.floor(scale * size.max()), 1)
+
+        halved = self.max_border / 2.0 ** np.arange(self.max_border.bit_length() + 1)[:, None]
+        halved = halved.astype(np.float32)
+        border = jnp.where(2 * halved <= size[None], np.floor(halved), 0).max(0)
+        start = border + jnp.floor(draws[1:] * (size - 2 * border + 1)) - jnp.floor(side / 2)
+
+        first = jnp.clip(start, 0, size - 1)
+        largest = math.ceil(self.scale_max * max(scene.bound))
+        return scene.crop(first, start + side - first).pad(
+            (side, side), start=jnp.maximum(first - start, 0), bound=(largest, largest)
+        )

@@ -1,0 +1,39 @@
+import colorsys
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import small_pipeline, take
+
+from jaxdet_input import Example, ops
+from jaxdet_input._src.ops.color import turn_hue
+
+NOISE = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
+
+
+@pytest.mark.parametrize("turn", [-0.9, -0.02, 0.0, 0.4])
+def test_turning_the_hue_agrees_with_colorsys(turn):
+    colours = np.concatenate(
+        [NOISE[0], [[0, 0, 0], [7, 7, 7], [255, 255, 0], [0, 9, 9], [9, 0, 9]]]
+    )
+    hsv = [colorsys.rgb_to_hsv(*colour) for colour in colours.tolist()]
+    expected = [colorsys.hsv_to_rgb((h + turn) % 1, s, v) for h, s, v in hsv]
+    found = turn_hue(jnp.asarray(colours[None], jnp.float32), jnp.float32(turn))
+    np.testing.assert_allclose(found[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("canvas", "tolerance"), [((32, 64), 1e-3), ((15, 20), 2)])
+def test_the_mean_is_that_of_the_picture_as_it_is_now(canvas, tolerance):
+    class Frame(ops.GeometricOp):
+        def apply(self, key, scene):
+            scene = scene.crop((4, 6), (20, 30)).pad((28, 36), start=(2, 2), fill=(200, 0, 50))
+            return scene.flip(axis=1).crop((0, 0), (24, 20))
+
+    def image(*augment):
+        resize = ops.FixedShapeResizer(24, 20)
+        pipeline = small_pipeline([Example(NOISE)], augment=augment, resize=resize, canvas=canvas)
+        return take(pipeline, 1)[0].image[0]
+
+    flattened = image(Frame(), ops.RandomAdjustContrast(0, 0))
+    expected = np.broadcast_to(image(Frame()).mean((0, 1), float), flattened.shape)
+    np.testing.assert_allclose(flattened, expected, atol=tolerance)
