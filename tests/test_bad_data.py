@@ -100,6 +100,19 @@ def test_a_file_that_went_missing_is_never_skipped(tmp_path):
 def test_wholly_broken_data_fails_even_when_skipping():
     with pytest.raises(jdi.DataError, match="not a valid JPEG"):
         host_batch([with_image(b"junk")] * 8, on_error="skip")
+    with pytest.raises(jdi.DataError, match="looks like pixels"):
+        host_batch([with_box([10, 20, 30, 40])] * 8, on_error="skip")
+
+
+def test_data_without_any_object_is_remarked_on(caplog):
+    host_batch([jdi.Example(GOOD.image)] * 8)
+    assert "None of 8 sampled records has an object" in caplog.text
+
+
+def test_an_image_that_the_sample_missed_keeps_the_outputs_resolution():
+    source = [GOOD, painted(0, (600, 400)), *[GOOD] * 998]
+    raw, _ = host_batch(source, resize=jdi.ops.FixedShapeResizer(300, 300))
+    assert raw.true_shape[1].tolist() == [320, 213]
 
 
 def test_small_faults_are_repaired_and_counted():

@@ -129,3 +129,11 @@ def test_apply_gives_what_eval_gives_without_reading_the_data():
     assert_close(pipeline.apply(jnp.stack([source[1].image] * 2)).image, expected.image[1:4:2])
     with pytest.raises(jdi.DataError, match=r"Image 1: .*uint8.*float32"):
         pipeline.apply([source[0].image, np.zeros((4, 4, 3), np.float32)])
+
+
+def test_apply_keeps_as_much_of_a_large_photo_as_training_does():
+    photo = np.random.default_rng(0).integers(0, 256, (600, 1280, 3), np.uint8)
+    never = ops.RandomCropImage(random_coef=1.0)
+    resize = ops.FixedShapeResizer(8, 400)
+    pipeline = small_pipeline([jdi.Example(photo)], augment=[never], resize=resize)
+    assert_close(pipeline.apply(photo).image[0], take(pipeline, 1)[0].image[0])

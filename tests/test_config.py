@@ -175,6 +175,7 @@ def test_other_spellings_of_the_text_format():
         ),
         ("train_config {", "train_confg {", "line 8: .*mean 'train_config'"),
         ("batch_size: 16", "batch_size: 16 batch_size: 8", "line 9: batch_size is given more"),
+        ("options { ssd", "option { ssd", "line 13: .*mean 'data_augmentation_options'"),
         ("batch_size: 16", "batch_size: many", "line 9: batch_size must be an integer"),
         ("batch_size: 16", "batch_size = 16", "line 9: expected ':'"),
         ("ssd_random_crop {}", "ssd_random_crop {} rgb_to_gray {}", "line 13: .*exactly one"),
@@ -221,6 +222,12 @@ def test_an_override_gets_past_what_the_file_says():
 def test_mistakes_in_yaml_are_named(old, new, message):
     with pytest.raises(jdi.ConfigError, match=message):
         load(YAML.replace(old, new))
+
+
+def test_another_input_is_not_filtered_by_the_files_split():
+    text = YAML.replace('{path: ["val.*"]}', "{path: ., split: val, format: null}")
+    assert len(load(text, "eval").source) == 11
+    assert len(load(text, "eval", input="train.record").source) == 4
 
 
 def test_yaml_knows_a_users_op_and_extras():

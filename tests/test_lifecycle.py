@@ -127,6 +127,32 @@ def test_python_exits_with_an_open_iterator(ending, status):
     assert done.stderr.count("Traceback") == status
 
 
+_SLOW_SOURCE = """
+import atexit, threading, time
+from helpers import examples, small_pipeline
+
+class Slow(list):
+    reads = None
+    def __getitem__(self, index):
+        if self.reads is not None:
+            self.reads += 1
+            begun.set()
+            time.sleep(1)
+        return super().__getitem__(index)
+
+begun, source = threading.Event(), Slow(examples(20))
+batches = small_pipeline(source, num_threads=1).host_batches()
+source.reads = 0
+atexit.register(lambda: print(source.reads))
+batches.start_prefetch()
+begun.wait()
+"""
+
+
+def test_exit_does_not_work_through_the_queue():
+    assert python("-c", _SLOW_SOURCE).stdout == "1\n"
+
+
 def test_ctrl_c_ends_the_trainer():
     command = [sys.executable, "-c", _TRAINER + "for batch in batches: pass"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -146,6 +146,7 @@ def test_64_bit_mode_changes_nothing():
 
 
 def test_a_users_op_moves_pixels_and_boxes_together():
+    @dataclasses.dataclass(frozen=True)
     class FrameAndTurnOver(ops.GeometricOp):
         margin: int = 8
 
@@ -158,6 +159,15 @@ def test_a_users_op_moves_pixels_and_boxes_together():
     assert_paint_fills_its_box(batch)
     assert (batch.labels == [0, 2, -1, -1]).all()
     np.testing.assert_allclose(batch.image[:, 0, -1], 20, atol=1e-3)
+
+
+def test_a_size_that_varies_needs_a_bound():
+    class Expand(ops.GeometricOp):
+        def apply(self, key, scene):
+            return scene.pad(scene.size * 4)
+
+    with pytest.raises(jdi.ConfigError, match="pass bound="):
+        pipeline_with(Expand()).batch_at(0)
 
 
 @pytest.mark.parametrize(

@@ -76,11 +76,20 @@ def test_a_list_keeps_its_order_and_may_mix_formats(tmp_path):
 def test_splits_in_one_folder(tmp_path):
     shards(tmp_path)
     write_tfrecord(tmp_path / "val.record", [record(9)])
+    write_tfrecord(tmp_path / "trainval.record", [record(8)])
     assert numbers(jdi.open_source(tmp_path, split="val")) == [9]
+    assert numbers(jdi.open_source(tmp_path, split="train")) == list(range(6))
     with pytest.warns(UserWarning, match="train, val"):
         jdi.open_source(tmp_path)
     with pytest.raises(jdi.DataError, match="split 'test'"):
         jdi.open_source(tmp_path, split="test")
+
+
+def test_a_folder_says_which_likely_files_it_leaves_out(tmp_path):
+    for index, name in enumerate(["a.tfrecord", "a.tfrecord.bak", "b.tfrecord_1"]):
+        write_tfrecord(tmp_path / name, [record(index)])
+    with pytest.warns(UserWarning, match=r"Not read .*: a.tfrecord.bak"):
+        assert numbers(jdi.open_source(tmp_path)) == [0, 2]
 
 
 def test_missing_files_are_named(tmp_path):
@@ -89,8 +98,10 @@ def test_missing_files_are_named(tmp_path):
     for pattern in ("train@3", "train-?????-of-00003"):
         with pytest.raises(jdi.DataError, match=r"missing.*train-00001-of-00003"):
             jdi.open_source(tmp_path / pattern)
-    with pytest.warns(UserWarning, match="train-00001-of-00003"):
-        assert numbers(jdi.open_source(tmp_path / "train-*")) == [0, 1, 4, 5]
+    for rest in (tmp_path / "train-*", tmp_path / "train-0000?-*", sorted(tmp_path.iterdir())):
+        with pytest.warns(UserWarning, match="train-00001-of-00003"):
+            assert numbers(jdi.open_source(rest)) == [0, 1, 4, 5]
+    assert numbers(jdi.open_source(tmp_path / "train-00002-of-00003")) == [4, 5]
     with pytest.raises(jdi.DataError, match=r"No file matches .*trian.*holds: train-00000"):
         jdi.open_source(tmp_path / "trian-*")
 

@@ -155,6 +155,8 @@ def test_a_changed_recipe_warns_and_an_equal_one_does_not():
     resumed(dataclasses.replace(pipeline(0.5), num_threads=3, on_error="skip"), state)
     with pytest.warns(UserWarning, match="recipe has changed"):
         assert resumed(pipeline(0.6), state).get_state()["position"] == 8
+    with pytest.warns(UserWarning, match="recipe has changed"):
+        resumed(dataclasses.replace(pipeline(0.5), normalize=lambda x: x / 255), state)
 
 
 def test_a_grain_sampler_resumes_with_more_epochs_but_not_another_seed():
@@ -170,12 +172,12 @@ def test_a_grain_sampler_resumes_with_more_epochs_but_not_another_seed():
 
 @pytest.mark.parametrize("write", [write_tfrecord, write_array_record])
 def test_files_may_move_but_not_change(write, tmp_path):
-    records = [record(index) for index in range(100)]
+    records = [record(index) for index in range(250)]
     state = state_after(small_pipeline(jdi.open_source(write(tmp_path / "a", records))), 1)
     assert tmp_path.name not in json.dumps(state)
     moved = shutil.copy(tmp_path / "a", tmp_path / "b")
     assert resumed(small_pipeline(jdi.open_source(moved)), state).get_state() == state
-    records[41] = record(41, source_id=[b"image-14"])
+    records[141] = record(141, source_id=[b"image-114"])
     with pytest.raises(jdi.StateError, match="fingerprint of the data"):
         resumed(small_pipeline(jdi.open_source(write(tmp_path / "c", records))), state)
 

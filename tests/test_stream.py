@@ -124,6 +124,8 @@ def test_a_finite_stream_pads_or_drops_its_last_batch():
     assert not last.image[4:].any()
     dropping = small_pipeline(num_epochs=1, remainder="drop")
     assert_same(take(dropping, 99), padded[:2])
+    with pytest.warns(UserWarning, match="no batch"):
+        assert not list(dataclasses.replace(dropping, batch_size=24))
     assert (dropping.steps_per_epoch, PIPELINE.steps_per_epoch) == (2, 3)
 
 
@@ -138,7 +140,7 @@ def test_an_epoch_alone_has_that_epochs_order_and_draws():
 
 def test_batch_at_rebuilds_any_step():
     for step, batch in enumerate(take(PIPELINE, 4)):
-        assert_same(PIPELINE.batch_at(step), batch)
+        assert_same(PIPELINE.batch_at(jax.numpy.array(step) if step else step), batch)
     with pytest.raises(jdi.ConfigError, match="3 steps"):
         small_pipeline(num_epochs=1).batch_at(3)
     with pytest.raises(jdi.ConfigError, match="either"):

@@ -8,8 +8,6 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-import numpy as np
-
 from jaxdet_input._src.errors import ConfigError, located, unknown
 
 T = TypeVar("T")
@@ -31,6 +29,11 @@ Share = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <
 Fraction = Annotated[float, Rule("from 0 to 1", lambda value: 0 <= value <= 1)]
 
 
+def plain(value: Any) -> Any:
+    """A NumPy or JAX array as Python numbers; anything else as it is."""
+    return value.tolist() if hasattr(value, "dtype") and hasattr(value, "tolist") else value
+
+
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """Returns `value` as the annotated type. Types that configs cannot spell pass unchecked.
 
@@ -38,8 +41,8 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     (1.0, 2.0)
     """
     origin, parameters = get_origin(annotation), get_args(annotation)
-    if isinstance(value, np.ndarray | np.generic) and (origin or annotation in (bool, int, float)):
-        value = value.tolist()
+    if origin or annotation in (bool, int, float):
+        value = plain(value)
 
     def require(condition: bool, expected: str) -> None:
         if not condition:

@@ -1,7 +1,7 @@
 """One stored example, as a source returns it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -89,3 +89,11 @@ class Source(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Example: ...
+
+
+def spread(size: int, count: int) -> Iterator[int]:
+    """A fixed sample of a source: one index in each equal stretch, in step with no period."""
+    count = min(size, count)
+    for k in range(count):
+        start, stop = k * size // count, (k + 1) * size // count
+        yield start + k * k * 2654435761 // 7 % (stop - start)

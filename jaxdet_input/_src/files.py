@@ -12,6 +12,7 @@ from typing import TypeVar
 from jaxdet_input._src.errors import ConfigError, reading
 from jaxdet_input._src.remote import SCHEME, RemotePath
 
+S = TypeVar("S")
 T = TypeVar("T")
 File = Path | RemotePath
 Stamp = tuple[int, int, int]
@@ -93,17 +94,21 @@ def write_atomically(file: File, content: bytes) -> None:
 
 
 def for_each(
-    work: Callable[[File], T], files: Sequence[File], stop: threading.Event | None = None
+    work: Callable[[S], T],
+    items: Sequence[S],
+    stop: threading.Event | None = None,
+    *,
+    at_once: bool = False,
 ) -> list[T]:
-    """Maps over files, several at a time where each has a request to wait for.
+    """Maps over items, several at a time if they are remote files or with `at_once`.
 
     Sets `stop` on the way out, so that long work can end early after an error or Ctrl-C.
     """
-    if all(isinstance(file, Path) for file in files):
-        return [work(file) for file in files]
+    if not at_once and not any(isinstance(item, RemotePath) for item in items):
+        return [work(item) for item in items]
     pool = ThreadPoolExecutor(_FILES_AT_ONCE, "jaxdet-input-open")
     try:
-        return list(pool.map(work, files))
+        return list(pool.map(work, items))
     finally:
         if stop:
             stop.set()

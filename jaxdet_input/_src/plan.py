@@ -1,9 +1,11 @@
 """What follows from a pipeline's arguments and its data. Each part is worked out on first use."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,7 @@ from jaxdet_input._src.errors import DataError
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.host.agreement import check_agreement, computation_of
 from jaxdet_input._src.host.annotations import Screen
+from jaxdet_input._src.host.decode import stored_size
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.placement import Placement
 from jaxdet_input._src.host.prefetch import Prefetcher
@@ -32,7 +35,8 @@ from jaxdet_input._src.state import Identity, changed_fields, recipe_fingerprint
 if TYPE_CHECKING:
     from jaxdet_input._src.pipeline import Pipeline
 
-# Images up to this side are never shrunk by default, so that their pixels match TFOD's.
+# The default canvas grows with the data up to this side, even where the recipe could do with less,
+# so that ordinary images keep TFOD's pixels.
 _ALWAYS_KEPT_SIDE = 1024
 _REMOTE_READERS = 64
 # The settings that a resume may change without a warning, or that the state holds by themselves.
@@ -81,6 +85,13 @@ class Plan:
     ) -> BatchIterator[Any]:
         """An iterator that stops after decoding, after the transfer, or after the program."""
 
+        if not span.steps and span.start < span.stop:
+            warnings.warn(
+                f"There is no batch: remainder='drop' leaves out all {span.stop - span.start} "
+                f"examples, which do not fill a batch of {span.batch_size}.",
+                stacklevel=3,
+            )
+
         def agree(position: int) -> None:
             if placement.mesh.is_multi_process:
                 check_agreement(placement.mesh, self._shared_settings(span, placement), position)
@@ -104,7 +115,10 @@ class Plan:
 
     def infer(self, images: Sequence[Any]) -> Batch:
         """Runs images through the recipe without its augmentation, and without reading the data."""
-        side = self._useful_side(())
+        side = self._useful_side(self._pipeline.augment)
+        with contextlib.suppress(DataError):  # It comes again below, with the image's number.
+            longest = max(_ALWAYS_KEPT_SIDE, *(max(stored_size(image)) for image in images))
+            side = min(side, 2 ** math.ceil(math.log2(longest)))  # Few sizes, few compilations.
         canvas = self._pipeline.canvas or (side, side)
         row_format = RowFormat(canvas, self._pipeline.max_boxes, self._screen)
         raw = row_format.blank(np.empty((len(images), *canvas, 3), np.uint8))
@@ -123,7 +137,8 @@ class Plan:
         """The host half."""
         pipeline, survey = self._pipeline, self._survey
         row_format = RowFormat(
-            pipeline.canvas or survey.canvas(self._useful_side(pipeline.augment)),
+            pipeline.canvas
+            or survey.canvas(self._useful_side(pipeline.augment), pipeline.resize.output_shape),
             pipeline.max_input_boxes or 2 * max(128, pipeline.max_boxes, survey.most_objects),
             self._screen,
             *survey.split_extras(pipeline.extras),
@@ -159,7 +174,7 @@ class Plan:
 
     @functools.cached_property
     def _survey(self) -> Survey:
-        survey = Survey.of(self._pipeline.source, self._num_readers)
+        survey = Survey.of(self._pipeline.source, self._screen, self._num_readers)
         survey.check_classes_match(self._pipeline.source, self._screen, self._num_readers)
         return survey
 

@@ -5,13 +5,16 @@ import functools
 import hashlib
 import numbers
 import sys
+import types
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from jaxdet_input._src.arguments import plain
 from jaxdet_input._src.errors import StateError
 
 VERSION = 1
+_NUMBERS = (int, float, tuple)
 
 _MEANINGS = {
     "num_records": "the number of records",
@@ -47,7 +50,7 @@ class Identity:
         current = self.state_at(0)
         if missing := [key for key in current if key not in state]:
             raise StateError(f"The state lacks {', '.join(missing)}: {state!r:.200}.")
-        position = state["position"]
+        position = plain(state["position"])
         is_integer = isinstance(position, numbers.Integral) and not isinstance(position, bool)
         if not is_integer or not 0 <= position <= sys.maxsize:
             raise StateError(f"The state's position must be an integer from 0, not {position!r}.")
@@ -86,6 +89,11 @@ def _spelled(value: Any) -> str:
         return f"{type(value).__name__}({_spelled(changed_fields(value))})"
     if isinstance(value, functools.partial):
         return _spelled([value.func, value.args, value.keywords])
+    if isinstance(value, types.FunctionType):
+        # What lambdas differ in. Bytecode would do better, but changes with Python's version.
+        captured = [cell.cell_contents for cell in value.__closure__ or ()]
+        constants = [c for c in (*value.__code__.co_consts, *captured) if isinstance(c, _NUMBERS)]
+        return _spelled([value.__name__, value.__code__.co_names, constants])
     if callable(value) or type(value).__repr__ is object.__repr__:
         return getattr(value, "__name__", type(value).__name__)
     return str(value)

@@ -39,7 +39,8 @@ class Config:
     def source_arguments(self, path: Any, label_map: Any) -> dict[str, Any]:
         """Those of `open_source`."""
         given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
-        found = {name: read() for name, read in self.source.items() if name not in given}
+        replaced = {*given, *(("split", "format") if path is not None else ())}
+        found = {name: read() for name, read in self.source.items() if name not in replaced}
         if left := [name for name in _FLAGS if "PATH_TO_BE_CONFIGURED" in str(found.get(name))]:
             flags = " and ".join(f"{_FLAGS[name]} on the command line)" for name in left)
             raise ConfigError(

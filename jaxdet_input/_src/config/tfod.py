@@ -1,6 +1,7 @@
 """Translates a TFOD `pipeline.config`."""
 
 import dataclasses
+import difflib
 from typing import Any
 
 from jaxdet_input._src.arguments import Count, Natural, build
@@ -22,6 +23,7 @@ def read_tfod(path: File, split: Split) -> Config:
     settings = root.block(f"{split}_config")
     reader = _reader(root, split)
     _refuse(settings, fields.UNSUPPORTED_SETTINGS[split])
+    _refuse_typos(settings, [*fields.SETTINGS[split], *fields.UNSUPPORTED_SETTINGS[split]])
     records = reader.block("tf_record_input_reader")
     records.check_names(["input_path"])
 
@@ -93,6 +95,13 @@ def _refuse(block: Field, harmless_values: dict[str, Any]) -> None:
         if field.name in harmless_values and field.value() != harmless_values[field.name]:
             shown = " ".join([field.name + ":" * bool(field.tokens), *field.tokens])
             raise field.error(f"`{shown}` is not supported, and ignoring it would change the data.")
+
+
+def _refuse_typos(block: Field, names: list[str]) -> None:
+    """Other fields of the block are the trainer's, but one that is nearly ours is a mistake."""
+    for field in block.children:
+        if field.name not in names and difflib.get_close_matches(field.name, names, cutoff=0.85):
+            raise field.error(str(unknown(f"{block.name} field", field.name, names)))
 
 
 def _op(holder: Field, *, resizer: bool = False) -> Op:

@@ -9,6 +9,11 @@ SECTIONS = [
     "graph_rewriter",
 ]
 
+SETTINGS = {
+    "train": ["batch_size", "data_augmentation_options", "use_bfloat16"],
+    "eval": ["batch_size"],
+}
+
 READER_FIELDS = [
     # Translated.
     *("tf_record_input_reader", "label_map_path", "shuffle", "num_epochs", "drop_remainder"),

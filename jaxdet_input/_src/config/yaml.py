@@ -150,7 +150,8 @@ def _source(level: _Mapping, folder: File) -> dict[str, Callable[[], Any]]:
     source.check_keys("source key", _SOURCE_KEYS)
     as_path = functools.partial(resolved, is_pattern=False)
     parsers = {"path": as_pattern, "label_map": as_path, "images": as_path}
-    return {key: functools.partial(_parsed, source, key, parsers.get(key, str)) for key in source}
+    as_text = functools.partial(checked, "The value", annotation=str | None)
+    return {k: functools.partial(_parsed, source, k, parsers.get(k, as_text)) for k in source}
 
 
 def _op(entry: Any) -> Op:

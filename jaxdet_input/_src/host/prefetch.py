@@ -5,6 +5,7 @@ import functools
 import math
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 
 import grain
@@ -43,6 +44,7 @@ class Prefetcher:
         ahead = depth * self._tasks.per_batch
         options = grain.ReadOptions(min(loader.num_threads, ahead), prefetch_buffer_size=ahead)
         self._results = iter(dataset.map(self._tasks.run).to_iter_dataset(options))
+        _RUNNING.add(self)
         self._results.start_prefetch()
 
     def take(self) -> tuple[RawBatch, Tally]:
@@ -66,6 +68,19 @@ class Prefetcher:
             self._tasks.read_ahead.close(wait=wait)
         if executor := getattr(self._results, "_executor", None):  # Grain's `close` never waits.
             executor.shutdown(wait=wait)
+
+
+_RUNNING: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
+
+
+def _close_all() -> None:
+    for prefetcher in list(_RUNNING):
+        prefetcher.close()
+
+
+# Before `atexit` handlers run, `concurrent.futures` finishes all queued work from a hook of this
+# kind. Ours is registered later, so it runs first.
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]
 
 
 @dataclasses.dataclass

@@ -1,10 +1,12 @@
 """Looks at a fixed sample of a source, so that every host settles on the same static shapes."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import hashlib
 import itertools
+import logging
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,14 +14,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from jaxdet_input._src.errors import ConfigError, DataError, FileAccessError, listing
-from jaxdet_input._src.example import Example, Source
+from jaxdet_input._src.example import Example, Source, spread
 from jaxdet_input._src.host.annotations import Screen
 from jaxdet_input._src.host.decode import Size, fitted_size, stored_size
 from jaxdet_input._src.host.rows import Extras
 
+_LOG = logging.getLogger("jaxdet_input")
+
 _SAMPLE_SIZE = 64  # Saved states of users' own sources depend on it.
 _CLASS_SEARCH_SIZE = 4096
 _CANVAS_MULTIPLE = 32
+_ROOM_FOR_THE_UNSEEN = 512
 
 
 def fetch(source: Source, index: int) -> Example:
@@ -52,6 +57,7 @@ class Survey:
     """What the sample showed. Bad records are passed over: they fail when their turn comes."""
 
     sizes: list[Size]
+    is_complete: bool
     most_objects: int
     object_extras: frozenset[str]
     image_extras: frozenset[str]
@@ -60,7 +66,7 @@ class Survey:
     fingerprint: str
 
     @classmethod
-    def of(cls, source: Source, num_readers: int) -> "Survey":
+    def of(cls, source: Source, screen: Screen, num_readers: int) -> "Survey":
         """Reads the sample, and keeps none of its images."""
         sizes, examples, failures = [], [], []
         digest = hashlib.sha256()
@@ -78,10 +84,21 @@ class Survey:
                 for part in (example.image, example.boxes, example.labels):
                     digest.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())
             examples.append(dataclasses.replace(example, image=b"", masks=None))
-        if not examples:
+            try:
+                screen(example, collections.Counter())
+            except DataError as error:
+                failures.append(DataError(f"{locate(source, index, example)}: {error}"))
+        if len(failures) == min(len(source), _SAMPLE_SIZE):
             raise failures[0]
+        if examples and not any(len(example.boxes) for example in examples):
+            _LOG.warning(
+                "None of %d sampled records has an object. Records need TFOD's keys, such as "
+                "image/object/bbox/xmin.",
+                len(examples),
+            )
         return cls(
             sizes=sizes,
+            is_complete=len(source) <= _SAMPLE_SIZE,
             most_objects=max(len(example.boxes) for example in examples),
             object_extras=frozenset(name for e in examples for name in e.object_extras),
             image_extras=frozenset(name for e in examples for name in e.image_extras),
@@ -90,10 +107,12 @@ class Survey:
             fingerprint=str(own_fingerprint or digest.hexdigest()[:16]),
         )
 
-    def canvas(self, longest_side: int) -> Size:
+    def canvas(self, longest_side: int, output: Size) -> Size:
         """A canvas that holds each sampled image, once that is no longer than `longest_side`."""
-        fitted = np.array([fitted_size(size, (longest_side, longest_side)) for size in self.sizes])
-        height, width = (math.ceil(n / _CANVAS_MULTIPLE) * _CANVAS_MULTIPLE for n in fitted.max(0))
+        needed = np.max([fitted_size(size, (longest_side, longest_side)) for size in self.sizes], 0)
+        if not self.is_complete:  # A large image among thumbnails must not become one.
+            needed = np.maximum(needed, np.minimum(output, _ROOM_FOR_THE_UNSEEN))
+        height, width = (math.ceil(n / _CANVAS_MULTIPLE) * _CANVAS_MULTIPLE for n in needed)
         return height, width
 
     def split_extras(self, extras: Extras) -> tuple[Extras, Extras]:
@@ -122,21 +141,13 @@ def _reads(
     source: Source, count: int, num_readers: int
 ) -> Iterator[tuple[int, Callable[[], Example]]]:
     """Each index of a sample with a function that returns its example, or raises its error."""
-    indices = _spread(len(source), count)
+    indices = spread(len(source), count)
     if not num_readers:
         yield from ((index, functools.partial(fetch, source, index)) for index in indices)
         return
     with ThreadPoolExecutor(num_readers) as pool:
         while chunk := list(itertools.islice(indices, num_readers)):
             yield from [(index, pool.submit(fetch, source, index).result) for index in chunk]
-
-
-def _spread(size: int, count: int) -> Iterator[int]:
-    """Up to `count` indices, one in each equal stretch, and in step with no period of the data."""
-    count = min(size, count)
-    for k in range(count):
-        start, stop = k * size // count, (k + 1) * size // count
-        yield start + k * k * 2654435761 // 7 % (stop - start)
 
 
 def _size_of(source: Source, index: int, example: Example) -> Size:

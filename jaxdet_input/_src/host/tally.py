@@ -12,7 +12,7 @@ KINDS = {
     "unknown_class_objects": "Dropped an object whose class is not in the label map",
     "degenerate_boxes": "Dropped a box that has no area or is NaN",
     "clipped_boxes": "Clipped a box that reaches a little outside its image",
-    "shrunk_images": "Shrank an image that is larger than the canvas",
+    "shrunk_images": "Shrank an image that is larger than the canvas, which `canvas=` sets",
 }
 
 

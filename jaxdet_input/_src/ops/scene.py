@@ -120,7 +120,7 @@ class Scene:
             size: The new height and width, which must hold the picture.
             start: Where the picture's top left pixel goes.
             fill: The colour around it, from 0 to 255: one value, or one per channel.
-            bound: The largest `size`, if that is traced.
+            bound: The largest `size`; needed if that is traced.
         """
         scene = self._rendered() if self._view.padded else self
         old, first = _floats(self.size), _floats(start)
@@ -142,7 +142,7 @@ class Scene:
 
         Args:
             size: The new height and width.
-            bound: The largest `size`, if that is traced.
+            bound: The largest `size`; needed if that is traced.
             half_pixel_centers: False aligns the first pixels' centres instead, as TFOD does.
             antialias: Whether to average over all the pixels that a shrunk pixel covers.
         """
@@ -184,7 +184,12 @@ class Scene:
 
     def _sized(self, size: Pixels, bound: tuple[int, int] | None) -> dict[str, Any]:
         if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(size)):
-            return {"size": jnp.asarray(size).astype(jnp.int32), "bound": bound or self.bound}
+            if bound is None:
+                raise ConfigError(
+                    "The size differs between examples, so pass bound=(height, width): the most "
+                    "that it can be, given that the picture is at most scene.bound."
+                )
+            return {"size": jnp.asarray(size).astype(jnp.int32), "bound": bound}
         static = np.asarray(size, np.int32)
         return {"size": static, "bound": tuple(static.tolist())}
 

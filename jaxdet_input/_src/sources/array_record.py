@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import resource
 import threading
 from collections.abc import Callable, Sequence
@@ -16,7 +15,6 @@ from jaxdet_input._src.errors import DataError, FileAccessError
 from jaxdet_input._src.files import File, for_each, read_range, stamp_of
 
 _OPTIONS = "readahead_buffer_size:0,max_parallelism:0"  # For random access.
-_MOST_PROBED_SHARDS = 32
 _REMOTE_SECONDS = 120.0
 
 SIGNATURE = bytes.fromhex("83af70d10d884a3f")
@@ -72,7 +70,7 @@ def _open(path: File) -> Any:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ArrayRecordShard:
-    """One file."""
+    """One file. Its digest is only its size, since ArrayRecord does not expose its hashes."""
 
     path: File
     num_records: int
@@ -101,23 +99,9 @@ class ArrayRecordShard:
 def open_array_records(paths: Sequence[File]) -> list[ArrayRecordShard]:
     """Opens shards, which share a bounded number of descriptors."""
     readers = _Readers()
-    probed = set(paths[:: len(paths) // _MOST_PROBED_SHARDS + 1])
 
     def open_one(path: File) -> ArrayRecordShard:
         count = readers.get(path).num_records()
-        return ArrayRecordShard(path, count, _digest(path, probe=path in probed), readers)
+        return ArrayRecordShard(path, count, f"{count}:{stamp_of(path)[0]};".encode(), readers)
 
     return for_each(open_one, paths)
-
-
-def _digest(path: File, *, probe: bool) -> bytes:
-    """Identifies the content by the file's size and, with `probe`, by its two ends.
-
-    The last 64 KiB block is a postscript. Before it comes the index, with every record's size.
-    """
-    size = stamp_of(path)[0]
-    digest = hashlib.sha256(str(size).encode())
-    if probe:
-        digest.update(read_range(path, 0, 2**16))
-        digest.update(read_range(path, max(size - 3 * 2**16, 0), size))
-    return digest.digest()

@@ -18,7 +18,9 @@ Paths = PathLike | Sequence[PathLike]
 
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)\D*)")
 _AT_N = re.compile(r"(.*)@(\d+)(\.\w+)?")
-_RECORD_NAME = re.compile(r"\.(tf|array_?)?rec(ords?)?\b|-\d+-of-\d+", re.IGNORECASE)
+_RECORD_NAME = re.compile(
+    r"(\.(tf|array_?)?rec(ords?)?([-_.]\d+)?|-\d+-of-\d+)(\.gz)?$", re.IGNORECASE
+)
 _COMPANION_SUFFIXES = {".config", ".csv", ".idx", ".index", ".json", ".pbtxt", ".txt", ".yaml"}
 
 
@@ -29,13 +31,19 @@ def expand(paths: Paths, split: str | None = None) -> list[File]:
         raise ConfigError(f"The input must be a path or a list of paths, but is {paths!r}.")
     files = [file for pattern in patterns for file in _expand_one(str(pattern))]
     if split is not None:
-        chosen = [file for file in files if re.search(rf"(?<![a-z]){re.escape(split)}", file.name)]
+        word = re.compile(rf"(?<![a-z]){re.escape(split)}(?![a-z])")
+        chosen = [file for file in files if word.search(file.name)]
         if not chosen:
             names = listing(file.name for file in files)
             raise DataError(f"No file has the split {split!r} in its name. Found: {names}.")
         files = chosen
     elif len(files) > 1 and any(_kind(_absolute(str(p))) == "directory" for p in patterns):
         _warn_of_mixed_splits(files)
+    # One numbered shard, named in full, is a deliberate choice.
+    if (len(files) > 1 or files[0].name != Path(patterns[0]).name) and (
+        missing := _missing_shards(files)
+    ):
+        warnings.warn(f"Shards are missing: {listing(missing, 5)}.", stacklevel=3)
     repeated = [file for file, count in collections.Counter(files).items() if count > 1]
     if repeated:
         message = f"Listed more than once, so repeated in each epoch: {listing(repeated)}."
@@ -50,7 +58,7 @@ def _expand_one(pattern: str) -> list[File]:
         if kind == "file":
             return [path.stamped() if isinstance(path, RemotePath) else path]
         if kind == "directory":
-            files = [file for file in _files_in(path) if _is_record_name(file)]
+            files = _records_in(path)
             if not files:
                 raise DataError(
                     f"The folder {path} has no file named like *.tfrecord, *.record, "
@@ -62,18 +70,22 @@ def _expand_one(pattern: str) -> list[File]:
             if not (files := _matches(as_file(pattern))):
                 raise DataError(f"No file matches {path}.{_neighbours(path)}")
     files.sort(key=str)
-    if missing := _missing_shards(files):
-        message = f"Shards are missing from {path}: {listing(missing, 5)}."
-        if "-?????-of-" in pattern:
-            raise DataError(f"{message} To read the rest, name them with a * pattern.")
-        if "*" in pattern or kind == "directory":
-            warnings.warn(message, stacklevel=4)
+    if "-?????-of-" in pattern and (missing := _missing_shards(files)):
+        raise DataError(
+            f"Shards are missing from {path}: {listing(missing, 5)}. To read the rest, name them "
+            "with a * pattern."
+        )
     return files
 
 
-def _is_record_name(file: File) -> bool:
-    is_companion = file.name.startswith(".") or file.suffix in _COMPANION_SUFFIXES
-    return not is_companion and bool(_RECORD_NAME.search(file.name))
+def _records_in(folder: File) -> list[File]:
+    files = [file for file in _files_in(folder) if not file.name.startswith(".")]
+    files = [file for file in files if file.suffix not in _COMPANION_SUFFIXES]
+    unsure = [f.name for f in files if "record" in f.name and not _RECORD_NAME.search(f.name)]
+    if unsure:
+        message = f"Not read from {folder}, because of their names: {listing(sorted(unsure), 5)}."
+        warnings.warn(message, stacklevel=5)
+    return [file for file in files if _RECORD_NAME.search(file.name)]
 
 
 def _absolute(pattern: str) -> File:

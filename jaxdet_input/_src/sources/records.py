@@ -12,7 +12,8 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxdet_input._src.errors import DataError, FileAccessError
-from jaxdet_input._src.example import Example
+from jaxdet_input._src.example import Example, spread
+from jaxdet_input._src.files import for_each
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.remote import RemotePath
 from jaxdet_input._src.sources import tf_example
@@ -21,6 +22,8 @@ from jaxdet_input._src.sources.tfrecord import TFRecordShard
 
 T = TypeVar("T")
 Shard = TFRecordShard | ArrayRecordShard
+
+_FINGERPRINT_RECORDS = 256  # Saved states of ArrayRecord data depend on it.
 
 
 class RecordSource:
@@ -65,7 +68,11 @@ class RecordSource:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Identifies the content, wherever the files lie and whatever they are called."""
-        return hashlib.sha256(b"".join(shard.digest for shard in self._shards)).hexdigest()[:16]
+        digest = hashlib.sha256(b"".join(shard.digest for shard in self._shards))
+        places = (self._find(index) for index in spread(len(self), _FINGERPRINT_RECORDS))
+        sample = [place for place in places if isinstance(place[0], ArrayRecordShard)]
+        digest.update(b"".join(for_each(_hash_of, sample, at_once=self.is_remote)))
+        return digest.hexdigest()[:16]
 
     def _find(self, index: SupportsIndex) -> tuple[Shard, int]:
         index = operator.index(index)
@@ -83,3 +90,12 @@ class RecordSource:
             raise
         except DataError as error:
             raise DataError(f"{shard.locate(within)}: {error}") from None
+
+
+def _hash_of(place: tuple[Shard, int]) -> bytes:
+    try:
+        return hashlib.sha256(place[0].read(place[1])).digest()
+    except FileAccessError:
+        raise
+    except DataError:
+        return b"corrupt"  # It is named or skipped when its turn comes.
