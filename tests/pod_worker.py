@@ -55,7 +55,7 @@ def indexing(folder, host):
     found["broken"] = outcome(lambda: jdi.open_source(folder / "broken"))
     if host == 1:
         shared_scan.ARRIVAL_SECONDS = 0
-        found["alone"] = len(jdi.open_source(folder / "data/*[01].record"))
+        found["alone"] = len(jdi.open_source(folder / "data/*[45].record"))
     return found
 
 

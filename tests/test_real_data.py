@@ -23,6 +23,16 @@ def test_an_unedited_config_trains_on_coco():
     assert sorted(np.concatenate([b.record_index for b in batches])[:50]) == list(range(50))
 
 
+def test_the_published_configs_load_or_say_why_not():
+    source, refused = jdi.open_source(COCO["input"]), []
+    for path in sorted((DATA / "configs").iterdir()):
+        try:
+            jdi.Pipeline.from_config(path, source=source, masks=False, keypoints=False)
+        except jdi.ConfigError as error:
+            refused.append(str(error).split("`")[1])
+    assert refused == ["load_context_features: true"] * 2 + ["merge_multiple_label_boxes: true"]
+
+
 def test_eval_matches_what_tfod_gave_for_its_published_configs():
     batches = {}
     for name, rows in json.loads((SHARED / "tfod/expected.json").read_text()).items():

@@ -51,8 +51,9 @@ def open_tfrecords(paths: Sequence[File]) -> list[TFRecordShard]:
         shards = _index({path: stamps[path] for path in pod.own}, pod)
     finally:
         pod.withdraw()  # After a fault, the others find it for themselves.
-    for path in stamps:
-        if path not in shards and (shard := decode(pod.receive(path), path, _NO_STAMP)):
+    others = [path for path in stamps if path not in shards]
+    for path, cached in zip(others, for_each(lambda p: _load(p, stamps[p]), others), strict=True):
+        if shard := cached or decode(pod.receive(path), path, _NO_STAMP):
             shards[path] = shard
     shards |= _index({path: stamps[path] for path in stamps if path not in shards}, pod)
     return [shards[path] for path in paths]
