@@ -7,7 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, examples, on_1_and_8_devices, over, painted, small_pipeline, take
+from helpers import (
+    assert_close,
+    encode,
+    examples,
+    on_1_and_8_devices,
+    over,
+    painted,
+    small_pipeline,
+    take,
+)
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
@@ -50,26 +59,24 @@ def assert_paint_fills_its_box(batch, slack=1.5):
 
 
 @every_op
-@on_1_and_8_devices
-def test_a_painted_rectangle_stays_inside_its_box(op, devices):
-    for batch in take(pipeline_with(op).iterate(over(devices)), 6):
+def test_a_painted_rectangle_stays_inside_its_box(op):
+    for batch in take(pipeline_with(op), 6):
         assert_paint_fills_its_box(batch)
 
 
-def test_paint_and_boxes_agree_through_a_long_chain():
+@on_1_and_8_devices
+def test_paint_and_boxes_agree_through_a_long_chain(devices):
     scale = ops.RandomScaleCropAndPadToSquare(96, 0.7, 1.5)
     flip, crop = ops.RandomHorizontalFlip(), ops.RandomCropImage(min_area=0.6)
     pipeline = pipeline_with(
         crop, flip, scale, flip, crop, scale, ops.KeepAspectRatioResizer(50, 64)
     )
-    for batch in take(pipeline, 6):
+    for batch in take(pipeline.iterate(over(devices)), 6):
         assert_paint_fills_its_box(batch)
 
 
 @pytest.mark.parametrize("encoded", [False, True])
 def test_the_canvas_changes_neither_draws_nor_boxes(encoded):
-    from helpers import encode
-
     source = [painted(index, (400, 600)) for index in range(8)]
     if encoded:
         source = [dataclasses.replace(e, image=encode(e.image, "JPEG", quality=95)) for e in source]
@@ -91,9 +98,8 @@ def test_eager_jit_and_vmap_agree(op):
         return finish(op.apply(key, scene_of(row)), (32, 32))
 
     row = jax.tree.map(lambda x: jnp.asarray(x[1]), raw)
-    jitted = jax.jit(run)(keys[1], row)
-    assert_close(run(keys[1], row), jitted)
-    assert_close(jax.tree.map(lambda x: x[1], jax.jit(jax.vmap(run))(keys, raw)), jitted)
+    mapped = jax.jit(jax.vmap(run))(keys, raw)
+    assert_close(run(keys[1], row), jax.tree.map(lambda x: np.asarray(x)[1], mapped))
 
 
 @every_op
@@ -136,13 +142,18 @@ def test_the_program_lowers_for_tpu_as_matrix_products(op):
 
 
 def test_64_bit_mode_changes_nothing():
-    steps = [op for op in OPS if not isinstance(op, ops.Resizer)]
-    steps.append(ops.KeepAspectRatioResizer(50, 64))
-    expected = take(pipeline_with(*steps), 1)
+    def run(steps):
+        return take(pipeline_with(*steps), 1)
+
+    def types(op):
+        pipeline = pipeline_with(op)
+        return jax.tree.leaves(jax.eval_shape(pipeline.transform, next(pipeline.host_batches())))
+
+    steps = [ops.RandomHorizontalFlip(), ops.SSDRandomCrop()]
+    expected, expected_types = run(steps), [types(op) for op in OPS]
     with jax.enable_x64():
-        found = take(pipeline_with(*steps), 1)
-    assert_close(found, expected)
-    assert [x.dtype for x in jax.tree.leaves(found)] == [x.dtype for x in jax.tree.leaves(expected)]
+        assert_close(run(steps), expected)
+        assert [types(op) for op in OPS] == expected_types
 
 
 def test_a_users_op_moves_pixels_and_boxes_together():

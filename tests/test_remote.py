@@ -66,7 +66,7 @@ def test_remote_data_gives_the_batches_and_the_state_of_a_local_copy(name, gcs):
         "gs://bucket/data/",
         "gs://bucket/data/train@2",
         Path("gs://bucket/data/train-?????-of-00002"),
-        ["gs://bucket/data/train-00000-of-00002", "gs://bucket/other/array-00001-of-00002"],
+        [f"gs://bucket/other/array-0000{shard}-of-00002" for shard in range(2)],
     ],
     ids=str,
 )
