@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import AUGMENT, assert_close, over, small_pipeline, take
-from jax.sharding import AxisType, Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
@@ -48,7 +48,7 @@ def test_every_field_has_the_sharding_asked_for(spec, axis_type, expected):
 
 
 def test_a_single_device_and_a_reordered_mesh(expected):
-    batch = next(PIPELINE.iterate(SingleDeviceSharding(jax.devices()[3])))
+    batch = next(PIPELINE.iterate(jax.device_put(0, jax.devices()[3]).sharding))
     assert batch.image.devices() == {jax.devices()[3]}
     reverse = NamedSharding(Mesh(np.array(jax.devices()[::-1]), "x"), P("x"))
     assert_close([batch, next(PIPELINE.iterate(reverse))], [expected] * 2)

@@ -8,7 +8,8 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 from PIL import Image, ImageDraw, ImageFont
 
 from jaxdet_input._src.batch import Batch
@@ -32,7 +33,7 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int) -> int:
         box_format="xyxy",
         box_units="pixels",
     )
-    one_device = SingleDeviceSharding(jax.local_devices()[0])
+    one_device = NamedSharding(Mesh(np.array(jax.local_devices()[:1]), "batch"), P("batch"))
     batch = jax.device_get(visible.batch_at(None, one_device, position=step * pipeline.batch_size))
     tiles = [_tile(pipeline, batch, row) for row in range(np.sum(batch.record_index >= 0))]
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, Sharding
 from jax.sharding import PartitionSpec as P
 
 from jaxdet_input._src.errors import ConfigError
@@ -123,7 +123,7 @@ def _named(sharding: Sharding | None) -> NamedSharding:
     if sharding is None:
         mesh = jax.sharding.get_mesh()
         return _over(jax.devices()) if mesh.empty else NamedSharding(mesh, P(mesh.axis_names))
-    if isinstance(sharding, SingleDeviceSharding):
+    if not isinstance(sharding, NamedSharding) and len(getattr(sharding, "device_set", ())) == 1:
         return _over(list(sharding.device_set))
     if not isinstance(sharding, NamedSharding):
         raise ConfigError(
