@@ -128,7 +128,7 @@ def test_python_exits_with_an_open_iterator(ending, status):
 
 
 _SLOW_SOURCE = """
-import atexit, threading, time
+import atexit, threading
 from helpers import examples, small_pipeline
 
 class Slow(list):
@@ -137,14 +137,16 @@ class Slow(list):
         if self.reads is not None:
             self.reads += 1
             begun.set()
-            time.sleep(1)
+            started.wait()
+            batches._prefetcher._tasks.cancelled.wait(10)
         return super().__getitem__(index)
 
-begun, source = threading.Event(), Slow(examples(20))
+begun, started, source = threading.Event(), threading.Event(), Slow(examples(20))
 batches = small_pipeline(source, num_threads=1).host_batches()
 source.reads = 0
 atexit.register(lambda: print(source.reads))
 batches.start_prefetch()
+started.set()
 begun.wait()
 """
 
