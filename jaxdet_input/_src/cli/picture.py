@@ -8,12 +8,11 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
 from PIL import Image, ImageDraw, ImageFont
 
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.host.placement import split_over
 from jaxdet_input._src.host.survey import fetch
 from jaxdet_input._src.pipeline import Pipeline
 
@@ -33,7 +32,7 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int) -> int:
         box_format="xyxy",
         box_units="pixels",
     )
-    one_device = NamedSharding(Mesh(np.array(jax.local_devices()[:1]), "batch"), P("batch"))
+    one_device = split_over(jax.local_devices()[:1])
     batch = jax.device_get(visible.batch_at(None, one_device, position=step * pipeline.batch_size))
     tiles = [_tile(pipeline, batch, row) for row in range(np.sum(batch.record_index >= 0))]
 

@@ -74,7 +74,7 @@ class Program:
         )(raw)
 
     def _on_rows(self, raw: RawBatch, *, in_turn: bool) -> Batch:
-        """A CPU is twice as fast on one row at a time, which stays in its cache."""
+        """A CPU renders faster when it takes one row at a time."""
         mapped: Callable[[RawBatch], Batch] = self._on_row
         for _ in raw.example_mask.shape:
             mapped = functools.partial(jax.lax.map, mapped) if in_turn else jax.vmap(mapped)

@@ -33,7 +33,7 @@ class Loader:
     ) -> Tally:
         """Reads and decodes the records that the rows name, of which `reads` are begun."""
         jobs = [_Job(row, int(raw.record_index[row]), reads.pop(row, None)) for row in rows]
-        # Stage by stage, because Python runs at half its speed in the cache that a decode leaves.
+        # Stage by stage, so that a decode does not flush the CPU's cache between the Python parts.
         for stage in (self._read, self._annotate, self._decode):
             for job in jobs:
                 if job.index >= 0 and job.error is None and not cancelled.is_set():

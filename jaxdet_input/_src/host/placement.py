@@ -94,7 +94,7 @@ def place(
     # pmap runs on the local devices in JAX's order, whatever the order of the mesh.
     devices = [device for device in jax.local_devices() if device in starts]
     return Placement(
-        _over(devices),
+        split_over(devices),
         (len(devices), *accumulated, per_step // parts),
         rows,
         {i: i for i in range(len(devices))},
@@ -122,9 +122,9 @@ def _first_row(index: tuple[slice, ...] | None) -> int:
 def _named(sharding: Sharding | None) -> NamedSharding:
     if sharding is None:
         mesh = jax.sharding.get_mesh()
-        return _over(jax.devices()) if mesh.empty else NamedSharding(mesh, P(mesh.axis_names))
+        return split_over(jax.devices()) if mesh.empty else NamedSharding(mesh, P(mesh.axis_names))
     if not isinstance(sharding, NamedSharding) and len(getattr(sharding, "device_set", ())) == 1:
-        return _over(list(sharding.device_set))
+        return split_over(list(sharding.device_set))
     if not isinstance(sharding, NamedSharding):
         raise ConfigError(
             f"sharding must be like NamedSharding(mesh, P('data')), but is {sharding!r}."
@@ -137,7 +137,8 @@ def _named(sharding: Sharding | None) -> NamedSharding:
     return NamedSharding(sharding.mesh, P(*tuple(sharding.spec)[:1]))
 
 
-def _over(devices: Sequence[Any]) -> NamedSharding:
+def split_over(devices: Sequence[Any]) -> NamedSharding:
+    """The sharding that gives each of these devices rows of its own."""
     return NamedSharding(Mesh(np.array(devices), "batch"), P("batch"))
 
 

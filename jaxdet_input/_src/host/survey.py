@@ -90,7 +90,7 @@ class Survey:
                 failures.append(DataError(f"{locate(source, index, example)}: {error}"))
         if len(failures) == min(len(source), _SAMPLE_SIZE):
             raise failures[0]
-        if examples and not any(len(example.boxes) for example in examples):
+        if not any(len(example.boxes) for example in examples):
             _LOG.warning(
                 "None of %d sampled records has an object. Records need TFOD's keys, such as "
                 "image/object/bbox/xmin.",

@@ -36,7 +36,17 @@ class RandomAdjustBrightness(ColorOp):
         return scene.recolor(lambda pixels: (pixels + delta).clip(0, 255))
 
 
-class RandomAdjustContrast(ColorOp):
+class _ByRandomFactor(ColorOp):
+    """The arguments that contrast and saturation share."""
+
+    min_delta: NonNegative = 0.8
+    max_delta: NonNegative = 1.25
+
+    def validate(self) -> None:
+        check_order(self, "min_delta", "max_delta")
+
+
+class RandomAdjustContrast(_ByRandomFactor):
     """Multiplies each channel's distance from its mean over the picture by a random factor.
 
     >>> RandomAdjustContrast()
@@ -45,12 +55,6 @@ class RandomAdjustContrast(ColorOp):
     Attributes:
         min_delta: With `max_delta`, the range of the factor.
     """
-
-    min_delta: NonNegative = 0.8
-    max_delta: NonNegative = 1.25
-
-    def validate(self) -> None:
-        check_order(self, "min_delta", "max_delta")
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         factor, mean = _uniform(key, self.min_delta, self.max_delta), scene.mean_color()[None, None]
@@ -74,7 +78,7 @@ class RandomAdjustHue(ColorOp):
         return scene.recolor(lambda pixels: turn_hue(pixels, turn).clip(0, 255))
 
 
-class RandomAdjustSaturation(ColorOp):
+class RandomAdjustSaturation(_ByRandomFactor):
     """Multiplies the saturation, as HSV defines it, by a random factor.
 
     >>> RandomAdjustSaturation()
@@ -83,12 +87,6 @@ class RandomAdjustSaturation(ColorOp):
     Attributes:
         min_delta: With `max_delta`, the range of the factor.
     """
-
-    min_delta: NonNegative = 0.8
-    max_delta: NonNegative = 1.25
-
-    def validate(self) -> None:
-        check_order(self, "min_delta", "max_delta")
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         factor = _uniform(key, self.min_delta, self.max_delta)
