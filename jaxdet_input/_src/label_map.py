@@ -7,6 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 import numpy.typing as npt
 
+Relatives = Mapping[int, tuple[int, ...]]
+
 
 @dataclasses.dataclass(frozen=True)
 class LabelMap:
@@ -21,10 +23,16 @@ class LabelMap:
     Attributes:
         names: The name of each label.
         aliases: Labels by other texts that records may use, such as `/m/01g317` for `person`.
+        keypoint_names: The name of each keypoint, by its id. Classes share one numbering.
+        ancestors: For a label, those of the classes that it is a kind of.
+        descendants: For a label, those of its kinds.
     """
 
     names: tuple[str, ...]
     aliases: Mapping[str, int] = dataclasses.field(default_factory=dict, repr=False, hash=False)
+    keypoint_names: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    ancestors: Relatives = dataclasses.field(default_factory=dict, repr=False, hash=False)
+    descendants: Relatives = dataclasses.field(default_factory=dict, repr=False, hash=False)
 
     @property
     def num_classes(self) -> int:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxdet_input._src.batch import Batch
+from jaxdet_input._src.decode import stored_size
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.errors import DataError
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.host.agreement import check_agreement, computation_of
 from jaxdet_input._src.host.annotations import Screen
-from jaxdet_input._src.host.decode import stored_size
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.placement import Placement
 from jaxdet_input._src.host.prefetch import Prefetcher

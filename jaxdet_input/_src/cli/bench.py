@@ -21,8 +21,8 @@ import jax
 import numpy as np
 
 from jaxdet_input._src.cli.options import add_config_arguments, count, pipeline_of
+from jaxdet_input._src.decode import decode_bytes
 from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.host.decode import decode_bytes
 from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.pipeline import Pipeline
 

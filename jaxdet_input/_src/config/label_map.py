@@ -55,7 +55,29 @@ def read_label_map(path: File) -> LabelMap:
             aliases[text] = max(aliases.get(text, 0), id_ - 1)
     if not names:
         raise ConfigError(f"{path} has no classes. Expected: item {{ id: 1 name: 'cat' }}")
-    return LabelMap(tuple(names.get(id_, "") for id_ in range(1, max(names) + 1)), aliases)
+    return LabelMap(
+        _by_id(names, first=1),
+        aliases,
+        _keypoint_names(root),
+        _relatives(items, "ancestor_ids"),
+        _relatives(items, "descendant_ids"),
+    )
+
+
+def _by_id(names: dict[int, str], first: int) -> tuple[str, ...]:
+    return tuple(names.get(id_, "") for id_ in range(first, max(names, default=-1) + 1))
+
+
+def _keypoint_names(root: Field) -> tuple[str, ...]:
+    """There are none if classes number their keypoints apart, giving one id several names."""
+    points = [point for item in root.all("item") for point in item.all("keypoints")]
+    named = {(point.get("id", _Id, 0), point.get("label", str, "")) for point in points}
+    return _by_id(dict(named), first=0) if len(dict(named)) == len(named) else ()
+
+
+def _relatives(items: dict[int, Field], name: str) -> dict[int, tuple[int, ...]]:
+    found = {id_: item.repeated(name, _Id) for id_, item in items.items()}
+    return {id_ - 1: tuple(other - 1 for other in ids) for id_, ids in found.items() if ids}
 
 
 def _read_item(item: Field) -> tuple[int, str, str]:

@@ -59,11 +59,16 @@ class Field:
     def get(self, name: str, annotation: Any, default: Any = None) -> Any:
         """The checked value of the child of this name."""
         found = self.one(name)
-        if found is None:
-            return default
-        value = found.value()
-        with located(found.where):
-            return checked(name, value, annotation)
+        return default if found is None else found._checked(annotation)
+
+    def repeated(self, name: str, annotation: Any) -> tuple[Any, ...]:
+        """The checked values of the children of this name."""
+        return tuple(child._checked(annotation) for child in self.all(name))
+
+    def _checked(self, annotation: Any) -> Any:
+        value = self.value()
+        with located(self.where):
+            return checked(self.name, value, annotation)
 
     def check_names(self, known: Iterable[str]) -> None:
         """Refuses children of any other name."""

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxdet_input._src.decode import Size, decode_into, stored_size
 from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.host.annotations import Screen
-from jaxdet_input._src.host.decode import Size, decode_into, stored_size
 from jaxdet_input._src.raw_batch import Objects, RawBatch
 
 Extras = Mapping[str, jax.ShapeDtypeStruct]

@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from jaxdet_input._src.decode import Size, fitted_size, stored_size
 from jaxdet_input._src.errors import ConfigError, DataError, FileAccessError, listing
 from jaxdet_input._src.example import Example, Source, spread
 from jaxdet_input._src.host.annotations import Screen
-from jaxdet_input._src.host.decode import Size, fitted_size, stored_size
 from jaxdet_input._src.host.rows import Extras
 
 _LOG = logging.getLogger("jaxdet_input")

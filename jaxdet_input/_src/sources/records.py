@@ -1,18 +1,19 @@
 """A source over shards of `tf.Example` records."""
 
 import bisect
+import copy
 import functools
 import hashlib
 import itertools
 import operator
-from collections.abc import Callable, Sequence
-from typing import SupportsIndex, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Self, SupportsIndex, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from jaxdet_input._src.errors import DataError, FileAccessError
-from jaxdet_input._src.example import Example, spread
+from jaxdet_input._src.example import OPTIONAL_FIELDS, Example, spread
 from jaxdet_input._src.files import for_each
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.remote import RemotePath
@@ -36,13 +37,16 @@ class RecordSource:
     def __init__(self, shards: Sequence[Shard], label_map: LabelMap | None) -> None:
         self.label_map = label_map
         self._shards = tuple(shards)
+        self._fields: Collection[str] = OPTIONAL_FIELDS
         self._starts = [0, *itertools.accumulate(map(len, shards))]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __getitem__(self, index: SupportsIndex) -> Example:
-        return self._parse(index, lambda record: tf_example.parse(record, self.label_map))
+        return self._parse(
+            index, lambda record: tf_example.parse(record, self.label_map, self._fields)
+        )
 
     def __repr__(self) -> str:
         # A stock Grain DataLoader compares this text when it restores, so it holds no path.
@@ -73,6 +77,11 @@ class RecordSource:
         sample = [place for place in places if isinstance(place[0], ArrayRecordShard)]
         digest.update(b"".join(for_each(_hash_of, sample, at_once=self.is_remote)))
         return digest.hexdigest()[:16]
+
+    def _narrowed(self, fields: Collection[str]) -> Self:
+        narrow = copy.copy(self)
+        narrow._fields = fields
+        return narrow
 
     def _find(self, index: SupportsIndex) -> tuple[Shard, int]:
         index = operator.index(index)

@@ -1,50 +1,15 @@
 """`tf.Example` messages with TFOD's keys, to and from `Example`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
 
 from jaxdet_input._src.errors import DataError, listing
-from jaxdet_input._src.example import Example
+from jaxdet_input._src.example import OPTIONAL_FIELDS, Example
 from jaxdet_input._src.label_map import LabelMap
-
-# The wire format of tf.Example. Field 2 of the top message exists only in tf.SequenceExample.
-_SCHEMA = """
-name: "example.proto" syntax: "proto3"
-message_type { name: "Bytes" field { name: "value" number: 1 label: LABEL_REPEATED
-                                     type: TYPE_BYTES } }
-message_type { name: "Floats" field { name: "value" number: 1 label: LABEL_REPEATED
-                                      type: TYPE_FLOAT } }
-message_type { name: "Ints" field { name: "value" number: 1 label: LABEL_REPEATED
-                                    type: TYPE_INT64 } }
-message_type {
-  name: "Feature" oneof_decl { name: "kind" }
-  field { name: "bytes_list" number: 1 type: TYPE_MESSAGE type_name: ".Bytes" oneof_index: 0 }
-  field { name: "float_list" number: 2 type: TYPE_MESSAGE type_name: ".Floats" oneof_index: 0 }
-  field { name: "int64_list" number: 3 type: TYPE_MESSAGE type_name: ".Ints" oneof_index: 0 }
-}
-message_type {
-  name: "Features"
-  nested_type {
-    name: "FeatureEntry" options { map_entry: true }
-    field { name: "key" number: 1 type: TYPE_STRING }
-    field { name: "value" number: 2 type: TYPE_MESSAGE type_name: ".Feature" }
-  }
-  field { name: "feature" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE
-          type_name: ".Features.FeatureEntry" }
-}
-message_type {
-  name: "Example"
-  field { name: "features" number: 1 type: TYPE_MESSAGE type_name: ".Features" }
-  field { name: "feature_lists" number: 2 type: TYPE_BYTES }
-}
-"""
-# A pool of our own, so that nothing clashes if the user also imports TensorFlow.
-_POOL = descriptor_pool.DescriptorPool()
-_POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
-TFExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+from jaxdet_input._src.sources.tf_features import Features, TFExample
+from jaxdet_input._src.sources.tf_optional import parse_optional
 
 _IMAGE, _SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filename"
 _OBJECT = "image/object/"
@@ -63,58 +28,22 @@ _NOT_EXTRAS = (
     *(_IMAGE, _SOURCE_ID, _FILENAME, _TEXT, "image/format", "image/key/"),
     *(_ID, "image/height", "image/width", f"{_OBJECT}mask", f"{_OBJECT}keypoint/"),
 )
-_DTYPES = {"float_list": np.float32, "int64_list": np.int64}
-
-
-class _Features:
-    """The features of one record."""
-
-    def __init__(self, record: bytes) -> None:
-        try:
-            parsed = TFExample.FromString(record)
-        except message.DecodeError:
-            raise DataError("the record is not a tf.Example.") from None
-        if parsed.feature_lists:
-            raise DataError("the record is a tf.SequenceExample. Only tf.Example is supported.")
-        self.by_key = parsed.features.feature
-
-    def _values(self, key: str, *kinds: str) -> Sequence[Any]:
-        feature = self.by_key.get(key)
-        kind = None if feature is None else feature.WhichOneof("kind")
-        values = () if kind is None else getattr(feature, kind).value
-        if values and kind not in kinds:
-            raise DataError(f"{key} is stored as {kind}, but should be {kinds[0]}.")
-        return values[:]
-
-    def texts(self, key: str) -> Sequence[bytes]:
-        return self._values(key, "bytes_list")
-
-    def numbers(self, key: str) -> Sequence[float]:
-        return self._values(key, "float_list", "int64_list")
-
-    def source_id(self) -> str:
-        ids = self._values(_SOURCE_ID, "bytes_list", "int64_list")
-        found = next(filter(lambda id_: id_ != b"", [*ids, *self.texts(_FILENAME)]), b"")
-        return found.decode(errors="replace") if isinstance(found, bytes) else str(found)
-
-    def extras(self) -> dict[str, np.ndarray]:
-        """The numeric features that have no field in `Example`, flat as they are stored."""
-        others = {key: self.by_key[key] for key in self.by_key if not key.startswith(_NOT_EXTRAS)}
-        return {
-            key: np.array(getattr(feature, kind).value, _DTYPES[kind])
-            for key, feature in others.items()
-            if (kind := feature.WhichOneof("kind")) in _DTYPES
-        }
 
 
 def parse_source_id(record: bytes) -> str:
     """The image's id, or else its file name."""
-    return _Features(record).source_id()
+    return _source_id(Features(record))
 
 
-def parse(record: bytes, label_map: LabelMap | None) -> Example:
-    """Reads a record. With a label map, class text wins over class numbers, as in TFOD."""
-    features = _Features(record)
+def parse(
+    record: bytes, label_map: LabelMap | None, fields: Collection[str] = OPTIONAL_FIELDS
+) -> Example:
+    """Reads a record. With a label map, class text wins over class numbers, as in TFOD.
+
+    Args:
+        fields: Which of the optional fields to read.
+    """
+    features = Features(record)
     images = features.texts(_IMAGE)
     if len(images) != 1:
         raise DataError(
@@ -122,7 +51,9 @@ def parse(record: bytes, label_map: LabelMap | None) -> Example:
             f"TFOD's keys, and has: {listing(sorted(features.by_key)) or 'none'}."
         )
     corners = [features.numbers(key) for key in _CORNERS]
-    optional = {key: values for key in _OPTIONAL.values() if (values := features.numbers(key))}
+    optional: dict[str, Any] = {
+        key: values for key in _OPTIONAL.values() if (values := features.numbers(key))
+    }
     texts = features.texts(_TEXT)
     by_text = label_map is not None and any(texts)
     classes: dict[str, Any] = {_TEXT: texts} if by_text else {_ID: features.numbers(_ID)}
@@ -152,17 +83,24 @@ def parse(record: bytes, label_map: LabelMap | None) -> Example:
                 "0 is the background."
             )
 
-    extras = features.extras()
+    extras = features.numeric(_NOT_EXTRAS)
     return Example(
         images[0],
         np.array(corners, np.float32).T,
         labels,
-        source_id=features.source_id(),
+        source_id=_source_id(features),
         object_extras={key: value for key, value in extras.items() if key.startswith(_OBJECT)},
         image_extras={key: value for key, value in extras.items() if not key.startswith(_OBJECT)},
         unknown_names=tuple(unknown),
         **{name: optional.get(key) for name, key in _OPTIONAL.items()},
+        **parse_optional(features, images[0], len(labels), label_map, fields),
     )
+
+
+def _source_id(features: Features) -> str:
+    ids = features.values(_SOURCE_ID, "bytes_list", "int64_list")
+    found = next(filter(lambda id_: id_ != b"", [*ids, *features.texts(_FILENAME)]), b"")
+    return found.decode(errors="replace") if isinstance(found, bytes) else str(found)
 
 
 def serialize(example: Example, label_map: LabelMap) -> bytes:

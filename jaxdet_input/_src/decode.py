@@ -79,6 +79,22 @@ def decode_bytes(
         return np.asarray(opened.convert("RGB"))
 
 
+def decode_channel(stored: Stored) -> np.ndarray:
+    """One channel `[height, width]`, such as a mask, in the type that it is stored in."""
+    if isinstance(stored, bytes):
+        with _opened(stored) as opened:
+            opened.info.pop("transparency", None)
+            is_grey = len(opened.getbands()) == 1 and opened.mode not in ("P", "1")
+            return np.asarray(opened if is_grey else opened.convert("L"))
+    values = np.asarray(stored)
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
+        raise DataError(
+            "it must be an encoded image or numbers [height, width], but is "
+            f"{values.dtype} {list(values.shape)}."
+        )
+    return values
+
+
 @contextlib.contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
     try:

@@ -1,0 +1,97 @@
+"""The wire format of `tf.Example`, without TensorFlow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
+
+from jaxdet_input._src.errors import DataError
+
+# The wire format of tf.Example. Field 2 of the top message exists only in tf.SequenceExample.
+_SCHEMA = """
+name: "example.proto" syntax: "proto3"
+message_type { name: "Bytes" field { name: "value" number: 1 label: LABEL_REPEATED
+                                     type: TYPE_BYTES } }
+message_type { name: "Floats" field { name: "value" number: 1 label: LABEL_REPEATED
+                                      type: TYPE_FLOAT } }
+message_type { name: "Ints" field { name: "value" number: 1 label: LABEL_REPEATED
+                                    type: TYPE_INT64 } }
+message_type {
+  name: "Feature" oneof_decl { name: "kind" }
+  field { name: "bytes_list" number: 1 type: TYPE_MESSAGE type_name: ".Bytes" oneof_index: 0 }
+  field { name: "float_list" number: 2 type: TYPE_MESSAGE type_name: ".Floats" oneof_index: 0 }
+  field { name: "int64_list" number: 3 type: TYPE_MESSAGE type_name: ".Ints" oneof_index: 0 }
+}
+message_type {
+  name: "Features"
+  nested_type {
+    name: "FeatureEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type: TYPE_MESSAGE type_name: ".Feature" }
+  }
+  field { name: "feature" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE
+          type_name: ".Features.FeatureEntry" }
+}
+message_type {
+  name: "Example"
+  field { name: "features" number: 1 type: TYPE_MESSAGE type_name: ".Features" }
+  field { name: "feature_lists" number: 2 type: TYPE_BYTES }
+}
+"""
+# A pool of our own, so that nothing clashes if the user also imports TensorFlow.
+_POOL = descriptor_pool.DescriptorPool()
+_POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
+TFExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+
+_DTYPES = {"float_list": np.float32, "int64_list": np.int64}
+
+
+class Features:
+    """The features of one record. An absent key has no values."""
+
+    def __init__(self, record: bytes) -> None:
+        try:
+            parsed = TFExample.FromString(record)
+        except message.DecodeError:
+            raise DataError("the record is not a tf.Example.") from None
+        if parsed.feature_lists:
+            raise DataError("the record is a tf.SequenceExample. Only tf.Example is supported.")
+        self.by_key = parsed.features.feature
+
+    def kind(self, key: str) -> str | None:
+        """`"bytes_list"`, `"float_list"` or `"int64_list"`."""
+        feature = self.by_key.get(key)
+        return None if feature is None else feature.WhichOneof("kind")
+
+    def values(self, key: str, *kinds: str) -> Sequence[Any]:
+        """The values, which must be of one of these kinds."""
+        kind = self.kind(key)
+        values = () if kind is None else getattr(self.by_key[key], kind).value
+        if values and kind not in kinds:
+            raise DataError(f"{key} is stored as {kind}, but should be {kinds[0]}.")
+        return values[:]
+
+    def texts(self, key: str) -> Sequence[bytes]:
+        """Byte strings."""
+        return self.values(key, "bytes_list")
+
+    def numbers(self, key: str) -> Sequence[float]:
+        """Floats or integers."""
+        return self.values(key, "float_list", "int64_list")
+
+    def floats(self, key: str) -> np.ndarray:
+        """A `float_list` as an array, with no Python object for each value."""
+        floats = self.by_key[key].float_list
+        floats.DiscardUnknownFields()
+        packed = floats.SerializeToString()  # A short header, then the values as they are.
+        return np.frombuffer(packed, "<f4", offset=len(packed) - 4 * len(floats.value))
+
+    def numeric(self, except_prefixes: tuple[str, ...]) -> dict[str, np.ndarray]:
+        """The numeric features, flat as they are stored."""
+        kinds = {key: self.kind(key) for key in self.by_key if not key.startswith(except_prefixes)}
+        return {
+            key: np.array(getattr(self.by_key[key], kind).value, _DTYPES[kind])
+            for key, kind in kinds.items()
+            if kind in _DTYPES
+        }
