@@ -92,8 +92,8 @@ def parse(
         object_extras={key: value for key, value in extras.items() if key.startswith(_OBJECT)},
         image_extras={key: value for key, value in extras.items() if not key.startswith(_OBJECT)},
         unknown_names=tuple(unknown),
-        **{name: optional.get(key) for name, key in _OPTIONAL.items()},
-        **parse_optional(features, images[0], len(labels), label_map, fields),
+        **{name: optional.get(key) for name, key in _OPTIONAL.items()}
+        | parse_optional(features, images[0], len(labels), label_map, fields),
     )
 
 
