@@ -13,6 +13,7 @@ from jaxdet_input._src.pipeline import Pipeline
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.targets import Keypoints, Masks
 
 __version__ = "0.1.0"
 
@@ -23,7 +24,9 @@ __all__ = [
     "DataError",
     "EpochSampler",
     "Example",
+    "Keypoints",
     "LabelMap",
+    "Masks",
     "Pipeline",
     "RawBatch",
     "StateError",

@@ -6,7 +6,16 @@ import math
 import numbers
 import types
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 from jaxdet_input._src.errors import ConfigError, located, unknown
 
@@ -56,10 +65,15 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     elif origin in (Union, types.UnionType):
         if value is None and types.NoneType in parameters:
             return None
+        if parameters[0] is bool and dataclasses.is_dataclass(parameters[1]):
+            is_flag = not isinstance(value, Mapping) and not dataclasses.is_dataclass(value)
+            return checked(name, value, parameters[0 if is_flag else 1])
         # Either `X | None`, or `tuple[X, ...] | X`, where the tuple takes a single value too.
         if parameters[1:] == (types.NoneType,) or get_args(parameters[0])[1:] == (Ellipsis,):
             return checked(name, value, parameters[0])
     elif origin is Literal:
+        if isinstance(value, str) and value.upper() in parameters:  # Enums, in any case.
+            return value.upper()
         require(value in parameters, " or ".join(map(repr, parameters)))
     elif origin is tuple:
         if parameters[-1] is Ellipsis:
@@ -113,3 +127,27 @@ def build(cls: type[T], arguments: Mapping[str, Any]) -> T:
             if name not in arguments and field.default is field.default_factory:
                 raise ConfigError(f"{name} is missing, and has no default.")
     return cls(**arguments)
+
+
+@dataclass_transform(frozen_default=True)
+class Arguments:
+    """Makes each subclass a frozen dataclass whose fields are checked against their annotations."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        # The ones below serve, and a subclass may then also carry the decorator itself.
+        del cls.__setattr__, cls.__delattr__
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __delattr__(self, name: str) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot delete field {name!r}")
+
+    def __post_init__(self) -> None:
+        with located(type(self).__name__):
+            check_fields(self)
+            self.validate()
+
+    def validate(self) -> None:
+        """Raises a `ConfigError` if the arguments do not go together."""

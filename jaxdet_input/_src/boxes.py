@@ -35,6 +35,11 @@ def from_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Arr
     return jnp.concatenate(halves[box_format], -1)
 
 
+def points_to_format(points: Float[Array, "*n 2"], box_format: BoxFormat) -> Float[Array, "*n 2"]:
+    """Orders `(y, x)` as boxes of this format are ordered, or the other way round."""
+    return points if box_format == "yxyx" else jnp.flip(points, -1)
+
+
 def unit_in_pixels(
     units: BoxUnits, padded_shape: tuple[int, ...], true_shape: Array
 ) -> Float[Array, "*batch 1 4"]:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -14,7 +16,7 @@ from jaxdet_input._src.arguments import Count, Natural, check_fields, checked
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.config.base import Split
-from jaxdet_input._src.config.read import read_config
+from jaxdet_input._src.config.read import eval_readers, read_config
 from jaxdet_input._src.errors import ConfigError, DataError, located, unknown
 from jaxdet_input._src.example import Source
 from jaxdet_input._src.host.placement import Layout, place
@@ -26,6 +28,7 @@ from jaxdet_input._src.plan import Plan
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.paths import PathLike, Paths
+from jaxdet_input._src.targets import Keypoints, Masks
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class Pipeline:
         batch_size: Global: over all devices of all hosts.
         resize: A resizer from `ops`, which fixes the size of the output.
         augment: Ops, applied in order before `resize`.
-        normalize: An `ops.Normalize`, or any JAX function of one float32 image `[H, W, 3]` from
+        normalize: An `ops.Normalize`, or any JAX function of one float32 image `[H, W, C]` from
             0 to 255. Without it, pixels stay in that range.
         pad_after_normalize: Whether the resizer's pad value is a normalised value, not a colour.
         seed: Picks the order and every random draw.
@@ -52,11 +55,23 @@ class Pipeline:
         remainder: What a finite stream does with its last, partial batch.
         max_boxes: The object slots of the output. It cuts last, after augmentation.
         max_input_boxes: The slots before augmentation. By default 256, or twice `max_boxes` or
-            twice the most in a sample of the data, whichever is largest.
+            twice the most in a sample of the data, whichever is largest. With masks,
+            where each slot costs a bit per pixel, only `max_boxes` or twice that most.
         num_classes: By default the label map's highest id.
         one_hot: Whether to deliver `Batch.classes`.
-        masks: Must be false: instance masks are not delivered yet.
-        keypoints: Likewise.
+        use_multiclass_scores: Whether `Batch.classes` holds the objects' stored scores.
+        merge_multiple_boxes: Whether equal boxes become one object, with k-hot `Batch.classes`
+            and the other fields of the first.
+        expand_labels_hierarchy: Whether each object is repeated for every ancestor that the label
+            map gives its class. The labels of the whole image are expanded too.
+        image_labels: Whether to deliver the classes of the whole image, as `Batch.image_classes`,
+            `verified_neg_classes` and `not_exhaustive_classes`.
+        no_image_labels_means_all: Whether an image without any counts as checked for all classes.
+        masks: True for instance masks at the output's size, or a `Masks`.
+        keypoints: True for keypoints as they are stored, or a `Keypoints`.
+        num_additional_channels: How many follow red, green and blue in `Batch.image`.
+        retain_original_image: Whether to deliver `Batch.original_image`.
+        max_size: For a resizer that takes one, such as the `IdentityResizer` of a TFOD config.
         extras: Your own fields of `Example`, each with the shape and type of one object's or one
             image's value.
         dtype: Of `Batch.image`.
@@ -89,8 +104,16 @@ class Pipeline:
     max_input_boxes: Count | None = None
     num_classes: Count | None = None
     one_hot: bool = False
-    masks: bool = False
-    keypoints: bool = False
+    use_multiclass_scores: bool = False
+    merge_multiple_boxes: bool = False
+    expand_labels_hierarchy: bool = False
+    image_labels: bool = False
+    no_image_labels_means_all: bool = True
+    masks: bool | Masks = False
+    keypoints: bool | Keypoints = False
+    num_additional_channels: Natural = 0
+    retain_original_image: bool = False
+    max_size: tuple[Count, ...] | Count | None = None
     extras: Mapping[str, jax.ShapeDtypeStruct] = dataclasses.field(default_factory=dict)
     dtype: Any = jnp.float32
     box_format: BoxFormat = "yxyx"
@@ -116,16 +139,30 @@ class Pipeline:
             raise ConfigError(
                 "A sampler takes the place of shuffle and num_epochs: set them on it."
             )
-        if self._plan.num_classes is None and self.one_hot:
-            raise ConfigError("one_hot needs num_classes, or a source with a label map.")
+        self._check_classes()
         if (self.max_input_boxes or self.max_boxes) < self.max_boxes:
             raise ConfigError(
                 f"max_input_boxes ({self.max_input_boxes}) must be at least max_boxes "
                 f"({self.max_boxes})."
             )
-        for name in ("masks", "keypoints"):
-            if getattr(self, name):
-                raise ConfigError(f"This release delivers no {name}. Pass {name}=False for boxes.")
+
+    def _check_classes(self) -> None:
+        num_classes, label_map = self._plan.num_classes, self._plan.label_map
+        for name in ("one_hot", "use_multiclass_scores", "merge_multiple_boxes", "image_labels"):
+            if getattr(self, name) and num_classes is None:
+                raise ConfigError(f"{name} needs num_classes, or a source with a label map.")
+        added = {label: type(op).__name__ for op in self.augment for label in op._added_labels}
+        if self.expand_labels_hierarchy:
+            if label_map is None:
+                raise ConfigError("expand_labels_hierarchy needs a source with a label map.")
+            ancestors = itertools.chain(*label_map.ancestors.values())
+            added |= dict.fromkeys(ancestors, "The label map's hierarchy")
+        for label in added.keys() - self._plan.screen.passing_labels:
+            if not 0 <= label < (num_classes or math.inf):
+                raise ConfigError(
+                    f"{added[label]} gives objects the class id {label + 1}, but num_classes is "
+                    f"{num_classes}."
+                )
 
     @classmethod
     def from_config(
@@ -135,6 +172,7 @@ class Pipeline:
         *,
         input: Paths | None = None,
         label_map: PathLike | LabelMap | Sequence[str] | None = None,
+        reader: str | int | None = None,
         **overrides: Any,
     ) -> "Pipeline":
         """Builds the pipeline of a TFOD `pipeline.config`, or of a `.yaml` file.
@@ -147,11 +185,12 @@ class Pipeline:
             split: Which of its two streams.
             input: The data, in place of the config's.
             label_map: Likewise.
+            reader: Which of several eval readers, by name or from 0. By default the first.
             **overrides: `Pipeline` arguments. The config's own value is then not even read.
         """
         for name in overrides.keys() - ARGUMENTS.keys():
             raise unknown("Pipeline argument", name, ARGUMENTS)
-        config = read_config(path, split, ARGUMENTS)
+        config = read_config(path, split, ARGUMENTS, reader)
         arguments = config.arguments(overrides)
         if "source" not in arguments:
             arguments["source"] = open_source(**config.source_arguments(input, label_map))
@@ -160,6 +199,11 @@ class Pipeline:
                 size = checked("batch_size", arguments["batch_size"], Count)
                 arguments["batch_size"] = size + -size % jax.device_count()
             return cls(**arguments)
+
+    @staticmethod
+    def eval_readers(path: PathLike) -> list[str | int]:
+        """Each eval reader's name, or else its number, for the `reader` of `from_config`."""
+        return eval_readers(path)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -237,18 +281,28 @@ class Pipeline:
             )
         return self._plan.program(raw)
 
-    def apply(self, images: Any) -> Batch:
+    def apply(self, images: Any, *, additional_channels: Sequence[Any] | None = None) -> Batch:
         """Resizes and normalises images for inference, without augmentation.
 
         Args:
             images: Encoded bytes or a uint8 array, a list of them in any sizes, or one array
                 `[B, height, width, 3]`. A single image gives a batch of one.
+            additional_channels: If the pipeline has any, those of each image, as in `Example`.
         """
         is_many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         images = list(images) if is_many else [images]
         if not images:
             raise DataError("apply needs at least one image.")
-        return self._plan.infer(images)
+        if additional_channels is None:
+            additional_channels = [()] * len(images)
+        elif not is_many:
+            additional_channels = [additional_channels]
+        if len(additional_channels) != len(images):
+            raise DataError(
+                f"There are {len(images)} images, but additional channels for "
+                f"{len(additional_channels)}."
+            )
+        return self._plan.infer(images, additional_channels)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ARGUMENTS}

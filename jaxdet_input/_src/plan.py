@@ -1,5 +1,6 @@
 """What follows from a pipeline's arguments and its data. Each part is worked out on first use."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -14,8 +15,9 @@ import numpy as np
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.decode import stored_size
 from jaxdet_input._src.device.program import Program
+from jaxdet_input._src.device.targets import Targets
 from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.example import Example
+from jaxdet_input._src.example import Example, narrowed
 from jaxdet_input._src.host.agreement import check_agreement, computation_of
 from jaxdet_input._src.host.annotations import Screen
 from jaxdet_input._src.host.loader import Loader
@@ -27,10 +29,13 @@ from jaxdet_input._src.host.tally import Reporter
 from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.color import RGBtoGray
+from jaxdet_input._src.ops.resize import OpenResizer
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.order import Order, Span
 from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.state import Identity, changed_fields, recipe_fingerprint
+from jaxdet_input._src.targets import Keypoints, Masks, mirror_permutation
 
 if TYPE_CHECKING:
     from jaxdet_input._src.pipeline import Pipeline
@@ -38,11 +43,14 @@ if TYPE_CHECKING:
 # The default canvas grows with the data up to this side, even where the recipe could do with less,
 # so that ordinary images keep TFOD's pixels.
 _ALWAYS_KEPT_SIDE = 1024
+# For a resizer that takes its size from the data.
+_MOST_OPEN_SIDE = 2048
 _REMOTE_READERS = 64
 # The settings that a resume may change without a warning, or that the state holds by themselves.
 _NOT_RECIPE = {
     *("source", "batch_size", "seed", "shuffle", "num_epochs", "sampler", "remainder"),
     *("sample_1_of_n_examples", "on_error", "num_threads", "num_readers", "prefetch"),
+    *("image_labels", "no_image_labels_means_all", "retain_original_image"),
 }
 
 
@@ -56,7 +64,13 @@ class Plan:
         self.num_classes = pipeline.num_classes
         if self.num_classes is None and self.label_map:
             self.num_classes = self.label_map.num_classes
-        self._screen = Screen(self.num_classes, self.label_map, pipeline.unknown_classes == "drop")
+        passing = frozenset(label for op in pipeline.augment for label in op._removed_labels)
+        self.screen = Screen(
+            self.num_classes, self.label_map, pipeline.unknown_classes == "drop", passing
+        )
+        self.resize = pipeline.resize
+        if isinstance(self.resize, OpenResizer) and pipeline.max_size is not None:
+            self.resize = dataclasses.replace(self.resize, max_size=pipeline.max_size)
         self._num_readers = pipeline.num_readers or 0
         if pipeline.num_readers is None and getattr(pipeline.source, "is_remote", False):
             self._num_readers = _REMOTE_READERS
@@ -113,21 +127,26 @@ class Plan:
             is_one_epoch=is_one_epoch,
         )
 
-    def infer(self, images: Sequence[Any]) -> Batch:
+    def infer(self, images: Sequence[Any], channels: Sequence[Any]) -> Batch:
         """Runs images through the recipe without its augmentation, and without reading the data."""
         side = self._useful_side(self._pipeline.augment)
         with contextlib.suppress(DataError):  # It comes again below, with the image's number.
             longest = max(_ALWAYS_KEPT_SIDE, *(max(stored_size(image)) for image in images))
             side = min(side, 2 ** math.ceil(math.log2(longest)))  # Few sizes, few compilations.
         canvas = self._pipeline.canvas or (side, side)
-        row_format = RowFormat(canvas, self._pipeline.max_boxes, self._screen)
+        row_format = RowFormat(
+            canvas,
+            self._pipeline.max_boxes,
+            self.screen,
+            num_additional_channels=self._pipeline.num_additional_channels,
+        )
         raw = row_format.blank(np.empty((len(images), *canvas, 3), np.uint8))
         raw.record_index[:] = np.arange(len(images))
         for row, image in enumerate(images):
             try:
-                example = Example(image)
-                row_format.write_objects(example, raw, row)
-                row_format.write_image(example, raw, row)
+                example = Example(image, additional_channels=channels[row])
+                kept = row_format.write_objects(example, raw, row, collections.Counter())
+                row_format.write_image(example, raw, row, kept)
             except DataError as error:
                 raise DataError(f"Image {row}: {error}") from None
         return self._inference_program(raw)
@@ -136,15 +155,25 @@ class Plan:
     def loader(self) -> Loader:
         """The host half."""
         pipeline, survey = self._pipeline, self._survey
+        slots = 2 * max(128, pipeline.max_boxes, survey.most_objects)
+        if pipeline.masks:
+            slots = 8 * math.ceil(max(pipeline.max_boxes, 2 * survey.most_objects) / 8)
         row_format = RowFormat(
             pipeline.canvas
-            or survey.canvas(self._useful_side(pipeline.augment), pipeline.resize.output_shape),
-            pipeline.max_input_boxes or 2 * max(128, pipeline.max_boxes, survey.most_objects),
-            self._screen,
+            or survey.canvas(self._useful_side(pipeline.augment), self._largest_output),
+            pipeline.max_input_boxes or slots,
+            self.screen,
             *survey.split_extras(pipeline.extras),
+            masks=bool(pipeline.masks),
+            keypoints=self._keypoints,
+            scores=pipeline.use_multiclass_scores,
+            num_additional_channels=pipeline.num_additional_channels,
+            image_labels=pipeline.image_labels,
+            no_image_labels_means_all=pipeline.no_image_labels_means_all,
+            hierarchy=self.label_map if pipeline.expand_labels_hierarchy else None,
         )
         return Loader(
-            pipeline.source,
+            narrowed(pipeline.source, row_format.optional_fields),
             self.order,
             pipeline.seed,
             row_format,
@@ -156,8 +185,13 @@ class Plan:
     @functools.cached_property
     def program(self) -> Program:
         """The device half."""
-        settings = {f.name: getattr(self._pipeline, f.name) for f in dataclasses.fields(Program)}
-        return dataclasses.replace(Program(**settings), num_classes=self.num_classes)
+        masks = Masks() if self._pipeline.masks is True else self._pipeline.masks or None
+        names: Sequence[str] = ()
+        if form := self._keypoints:
+            listed = self.label_map.keypoint_names if self.label_map else ()
+            known = form.names, self._survey.keypoint_names, listed
+            names = next((each for each in known if len(each) == form.count), ())
+        return self._program(self._pipeline.augment, masks, form, mirror_permutation(names))
 
     @functools.cached_property
     def identity(self) -> Identity:
@@ -174,19 +208,58 @@ class Plan:
 
     @functools.cached_property
     def _survey(self) -> Survey:
-        survey = Survey.of(self._pipeline.source, self._screen, self._num_readers)
-        survey.check_classes_match(self._pipeline.source, self._screen, self._num_readers)
+        survey = Survey.of(self._pipeline.source, self.screen, self._num_readers)
+        survey.check_classes_match(self._pipeline.source, self.screen, self._num_readers)
         return survey
 
     @functools.cached_property
+    def _keypoints(self) -> Keypoints | None:
+        form = self._pipeline.keypoints
+        if not form:
+            return None
+        return self._survey.keypoints(Keypoints() if form is True else form, self.label_map)
+
+    @functools.cached_property
     def _inference_program(self) -> Program:
-        return dataclasses.replace(self.program, augment=())
+        return self._program((), None, None, ())
+
+    def _program(
+        self,
+        augment: Sequence[Op],
+        masks: Masks | None,
+        keypoints: Keypoints | None,
+        mirrored_keypoints: tuple[int, ...],
+    ) -> Program:
+        pipeline = self._pipeline
+        targets = Targets(
+            pipeline.max_boxes,
+            self.num_classes,
+            pipeline.one_hot or pipeline.use_multiclass_scores,
+            pipeline.merge_multiple_boxes,
+            pipeline.box_format,
+            pipeline.box_units,
+            masks,
+            keypoints,
+        )
+        return Program(
+            tuple(augment),
+            self.resize,
+            pipeline.normalize,
+            pipeline.pad_after_normalize,
+            pipeline.dtype,
+            pipeline.retain_original_image,
+            targets,
+            mirrored_keypoints,
+        )
 
     def _shared_settings(self, span: Span, placement: Placement) -> dict[str, Any]:
         """What must be the same on every host."""
         pipeline, row_format = self._pipeline, self.loader.row_format
+        is_gray = any(isinstance(op, RGBtoGray) for op in pipeline.augment)
+        is_gray |= self.resize._is_gray and not pipeline.pad_after_normalize
+        channels = (1 if is_gray else 3) + pipeline.num_additional_channels
         return dataclasses.asdict(self.identity) | {
-            "normalize": computation_of(pipeline.normalize, (*pipeline.resize.output_shape, 3)),
+            "normalize": computation_of(pipeline.normalize, (*self._largest_output, channels)),
             "batch_size": span.batch_size,
             "the layout": placement.summary,
             "the last position": span.stop,
@@ -194,12 +267,19 @@ class Plan:
             "on_error": pipeline.on_error,
             "canvas": row_format.canvas,
             "max_input_boxes": row_format.slots,
+            "the optional fields": [*row_format.optional_fields, pipeline.retain_original_image],
         }
 
     def _useful_side(self, augment: Sequence[Op]) -> int:
         """The longest side of a stored image whose detail can still reach the output."""
+        if getattr(self.resize, "_is_open", False):
+            return _MOST_OPEN_SIDE
         zoom = math.prod(getattr(op, "zoom", 1.0) for op in augment)
-        return max(math.ceil(max(self._pipeline.resize.output_shape) * zoom), _ALWAYS_KEPT_SIDE)
+        return max(math.ceil(max(self._largest_output) * zoom), _ALWAYS_KEPT_SIDE)
+
+    @property
+    def _largest_output(self) -> tuple[int, int]:
+        return self.resize._shape_for((_MOST_OPEN_SIDE, _MOST_OPEN_SIDE))
 
 
 def _unchanged(raw: RawBatch) -> RawBatch:

@@ -18,6 +18,10 @@ class Objects:
     group_of: Any
     area: Any
     extras: dict[str, Any]
+    mask_weights: Any = None
+    keypoints: Any = None
+    keypoint_visibility: Any = None
+    scores: Any = None
 
 
 @struct.dataclass
@@ -43,3 +47,8 @@ class RawBatch:
     image_extras: dict[str, Any]
     num_truncated: Any
     key: Any
+    # [B, slots / 8, H, W] uint8, on the image's canvas. Slot k is bit k % 8 of plane k // 8.
+    masks: Any = None
+    additional_channels: Any = None
+    # K-hot, under the names of their fields in Batch.
+    image_classes: dict[str, Any] = struct.field(default_factory=dict)

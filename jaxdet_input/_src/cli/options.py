@@ -30,13 +30,18 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that `pipeline_of` reads."""
     parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
     add_data_arguments(parser)
+    parser.add_argument(
+        "--reader",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        help="which of several eval readers, by name or from 0",
+    )
     parser.add_argument("--batch-size", type=count, help="in place of the config's")
     parser.add_argument("--seed", type=int, help="in place of the config's")
 
 
 def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
     """The pipeline that the options describe."""
-    given = {name: getattr(args, name) for name in ("batch_size", "seed")}
+    given = {name: getattr(args, name) for name in ("batch_size", "seed", "reader")}
     overrides |= {name: value for name, value in given.items() if value is not None}
     return Pipeline.from_config(
         args.config, args.split, input=args.input, label_map=args.label_map, **overrides

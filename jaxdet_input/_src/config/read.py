@@ -5,21 +5,37 @@ from typing import Any
 
 from jaxdet_input._src.arguments import checked
 from jaxdet_input._src.config.base import Config, Split
-from jaxdet_input._src.config.tfod import read_tfod
+from jaxdet_input._src.config.textproto import read_textproto
+from jaxdet_input._src.config.tfod import read_tfod, reader_names
 from jaxdet_input._src.config.yaml import read_yaml
+from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.files import as_file
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
 
-def read_config(path: str | os.PathLike[str], split: Split, annotations: dict[str, Any]) -> Config:
+def read_config(
+    path: str | os.PathLike[str],
+    split: Split,
+    annotations: dict[str, Any],
+    reader: str | int | None = None,
+) -> Config:
     """Reads YAML by its suffix, and anything else as a TFOD pipeline config.
 
     Args:
         annotations: The type of each of `Pipeline`'s arguments, which are the YAML's keys.
+        reader: Which of several eval readers.
     """
     checked("split", split, Split)
     file = as_file(path)
     if file.suffix.lower() in YAML_SUFFIXES:
+        if reader not in (None, 0):
+            raise ConfigError(f"{file} has one eval reader, so `reader` cannot be {reader!r}.")
         return read_yaml(file, split, annotations)
-    return read_tfod(file, split)
+    return read_tfod(file, split, reader)
+
+
+def eval_readers(path: str | os.PathLike[str]) -> list[str | int]:
+    """What `reader` may be."""
+    file = as_file(path)
+    return [0] if file.suffix.lower() in YAML_SUFFIXES else reader_names(read_textproto(file))

@@ -2,9 +2,10 @@
 
 import dataclasses
 import difflib
+import logging
 from typing import Any
 
-from jaxdet_input._src.arguments import Count, Natural, build
+from jaxdet_input._src.arguments import Count, Natural, NonNegative, build
 from jaxdet_input._src.config import tfod_fields as fields
 from jaxdet_input._src.config.base import Config, Split
 from jaxdet_input._src.config.textproto import Field, read_textproto
@@ -12,24 +13,26 @@ from jaxdet_input._src.config.tfod_preprocess import preprocess_of
 from jaxdet_input._src.errors import located, unknown
 from jaxdet_input._src.files import File
 from jaxdet_input._src.ops.base import Op, registered
-from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.ops.resize import IdentityResizer, Resizer
+from jaxdet_input._src.targets import Keypoints
+
+_LOG = logging.getLogger("jaxdet_input")
 
 
-def read_tfod(path: File, split: Split) -> Config:
+def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Config:
     """The arguments that give what TFOD's `train_input` or `eval_input` gives."""
     root = read_textproto(path)
     model = _model(root)
     root.check_names(fields.SECTIONS)
     settings = root.block(f"{split}_config")
-    reader = _reader(root, split)
-    _refuse(settings, fields.UNSUPPORTED_SETTINGS[split])
-    _refuse_typos(settings, [*fields.SETTINGS[split], *fields.UNSUPPORTED_SETTINGS[split]])
+    reader = _reader(root, split, which_reader)
+    _refuse_typos(settings, fields.SETTINGS[split])
     records = reader.block("tf_record_input_reader")
     records.check_names(["input_path"])
 
     pipeline = {
-        "resize": lambda: _op(_required(model, "image_resizer"), resizer=True),
-        "normalize": lambda: preprocess_of(model),
+        "resize": lambda: _resizer(model, settings),
+        "normalize": lambda: preprocess_of(model, is_rgb=_normalizes_rgb(model, settings, reader)),
         "pad_after_normalize": lambda: model.name == "ssd",
         "num_classes": lambda: model.get("num_classes", Count),
         "one_hot": lambda: True,
@@ -38,7 +41,10 @@ def read_tfod(path: File, split: Split) -> Config:
         "max_boxes": lambda: reader.get("max_number_of_boxes", Count, 100),
         "sample_1_of_n_examples": lambda: reader.get("sample_1_of_n_examples", Natural, 1) or 1,
         "masks": lambda: reader.get("load_instance_masks", bool, False),
-        "keypoints": lambda: reader.get("num_keypoints", Natural, 0) > 0,
+        "keypoints": lambda: _keypoints(reader),
+        "num_additional_channels": lambda: reader.get("num_additional_channels", Natural, 0),
+        "expand_labels_hierarchy": lambda: reader.get("expand_labels_hierarchy", bool, False),
+        "image_labels": lambda: True,
     }
     if split == "train":
         pipeline |= {
@@ -48,12 +54,22 @@ def read_tfod(path: File, split: Split) -> Config:
             "num_epochs": lambda: reader.get("num_epochs", Natural, 0) or None,
             "remainder": lambda: "drop" if reader.get("drop_remainder", bool, True) else "pad",
             "dtype": lambda: "bfloat16" if settings.get("use_bfloat16", bool) else "float32",
+            "merge_multiple_boxes": lambda: settings.get("merge_multiple_label_boxes", bool, False),
+            "use_multiclass_scores": lambda: settings.get("use_multiclass_scores", bool, False),
+            "retain_original_image": lambda: settings.get("retain_original_images", bool, False),
         }
     else:
         pipeline |= {
             "batch_size": lambda: settings.get("batch_size", Count, 1),
             "shuffle": lambda: reader.get("shuffle", bool, False),
             "num_epochs": lambda: 1,
+            "retain_original_image": lambda: (
+                settings.get("retain_original_images", bool, True)
+                or settings.get("retain_original_image_additional_channels", bool, False)
+            ),
+            "no_image_labels_means_all": lambda: settings.get(
+                "image_classes_field_map_empty_to_ones", bool, True
+            ),
         }
     source = {
         "path": lambda: [field.path() for field in records.all("input_path")],
@@ -73,14 +89,58 @@ def _model(root: Field) -> Field:
     return block.children[0]
 
 
-def _reader(root: Field, split: Split) -> Field:
+def reader_names(root: Field) -> list[str | int]:
+    """For each eval reader its name, or its number if it has none of its own."""
+    names = [reader.get("name", str, "") for reader in root.all("eval_input_reader")]
+    return [name if name and names.count(name) == 1 else i for i, name in enumerate(names)] or [0]
+
+
+def _reader(root: Field, split: Split, which: str | int | None) -> Field:
     name = f"{split}_input_reader"
-    if split == "eval" and len(readers := root.all(name)) > 1:
-        raise readers[1].error("several eval readers are not supported yet. Keep one per config.")
+    if split == "eval":
+        names = reader_names(root)
+        if which not in (None, *names, *range(len(names))):
+            raise root.error(f"there is no eval reader {which!r}. There are: {names}.")
+        if which is None and len(names) > 1:
+            _LOG.warning(
+                "%s has the eval readers %s. Without `reader`, it is the first.", root.where, names
+            )
+        index = names.index(which) if isinstance(which, str) else which or 0
+        root = dataclasses.replace(root, children=tuple(root.all(name)[index : index + 1]))
+    elif which is not None:
+        raise root.error("`reader` picks one of several eval readers, so it needs split='eval'.")
     reader = root.block(name)
     reader.check_names([*fields.READER_FIELDS, *fields.UNSUPPORTED_READER_FIELDS])
     _refuse(reader, fields.UNSUPPORTED_READER_FIELDS)
     return reader
+
+
+def _resizer(model: Field, settings: Field) -> Op:
+    if settings.get("force_no_resize", bool, False):
+        return IdentityResizer()
+    return _op(_required(model, "image_resizer"), resizer=True)
+
+
+def _keypoints(reader: Field) -> Keypoints | bool:
+    if not (count := reader.get("num_keypoints", Natural, 0)):
+        return False
+    weights = reader.repeated("keypoint_type_weight", NonNegative)
+    by_name = reader.get("use_keypoint_label_map", bool, False)
+    with located(reader.where):
+        return Keypoints(count, weights=weights, from_label_map=by_name)
+
+
+def _normalizes_rgb(model: Field, settings: Field, reader: Field) -> bool:
+    """Whether the model's preprocess gets three channels. SSD's comes before the resizer."""
+    steps = settings.all("data_augmentation_options")
+    resizers = model.block("image_resizer").children
+    if model.name == "ssd" or settings.get("force_no_resize", bool, False):
+        resizers = ()
+    return not (
+        reader.get("num_additional_channels", Natural, 0)
+        or any(step.all("rgb_to_gray") for step in steps)
+        or any(resizer.get("convert_to_grayscale", bool, False) for resizer in resizers)
+    )
 
 
 def _required(parent: Field, name: str) -> Field:
@@ -112,18 +172,12 @@ def _op(holder: Field, *, resizer: bool = False) -> Op:
         )
     step = holder.block(holder.children[0].name)
     ours = {name: cls for name, cls in registered().items() if issubclass(cls, Resizer) == resizer}
-    theirs = fields.RESIZERS if resizer else fields.AUGMENTATIONS
     if step.name not in ours:
-        if step.name in theirs:
-            raise step.error(f"{step.name} is not supported yet. There are: {', '.join(ours)}.")
-        kind = "resizer" if resizer else "augmentation"
-        raise step.error(str(unknown(kind, step.name, {*ours, *theirs})))
+        raise step.error(str(unknown("resizer" if resizer else "augmentation", step.name, ours)))
     cls = ours[step.name]
     names = {field.name for field in dataclasses.fields(cls)}
-    unsupported = fields.UNSUPPORTED_RESIZER_FIELDS if resizer else {}
-    step.check_names([*names, *unsupported])
-    _refuse(step, unsupported)
-    arguments = {name: value for name, value in step.value().items() if name in names}
+    step.check_names(names)
+    arguments = step.value()
     if "half_pixel_centers" in names:
         arguments.setdefault("half_pixel_centers", False)
     with located(step.where):

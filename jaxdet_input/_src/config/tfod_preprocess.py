@@ -28,7 +28,7 @@ _BY_TYPE = {
 }
 
 
-def preprocess_of(model: Field) -> Normalize:
+def preprocess_of(model: Field, *, is_rgb: bool) -> Normalize:
     """What the model's `preprocess` does to pixel values."""
     extractor = model.block("feature_extractor")
     name = extractor.get("type", str, "")
@@ -39,14 +39,16 @@ def preprocess_of(model: Field) -> Normalize:
             "from_config(..., normalize=ops.Normalize(mean=127.5, std=127.5)), or normalize=None."
         )
     if model.name != "center_net":
-        return backbone
+        # Those that have a mean for each colour leave any other image as it is.
+        return backbone if is_rgb or backbone == _MINUS_ONE_TO_ONE else Normalize()
     means, stds = (
         tuple(field.value() for field in extractor.all(key))
         for key in ("channel_means", "channel_stds")
     )
     bgr = extractor.get("bgr_ordering", bool, False)
     with located(extractor.where):
-        stated = Normalize(mean=means or 0.0, std=stds or 1.0, bgr=bgr)
+        # It always has three means, so it makes three channels of a grey image.
+        stated = Normalize(mean=means or (0.0,) * (1 if is_rgb else 3), std=stds or 1.0, bgr=bgr)
     return stated if backbone == Normalize() else _composed(stated, backbone)
 
 

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import jax
@@ -14,29 +14,28 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdet_input._src.batch import Batch
-from jaxdet_input._src.boxes import BoxFormat, BoxUnits, to_format, unit_in_pixels
-from jaxdet_input._src.device.render import within
+from jaxdet_input._src.device.picture import Shape, floats, per_channel, to_gray
+from jaxdet_input._src.device.render import render, within
+from jaxdet_input._src.device.targets import Targets
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.ops.base import Op, name_of
 from jaxdet_input._src.ops.resize import Resizer
-from jaxdet_input._src.ops.scene import Scene, finish, scene_of
-from jaxdet_input._src.raw_batch import Objects, RawBatch
+from jaxdet_input._src.ops.scene import Scene, scene_of
+from jaxdet_input._src.raw_batch import RawBatch
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Program:
-    """Augments, resizes, normalises and encodes targets. The fields are `Pipeline`'s."""
+    """Augments, resizes, normalises and encodes targets. Most fields are `Pipeline`'s."""
 
     augment: tuple[Op, ...]
     resize: Resizer
     normalize: Callable[[Array], Array] | None
     pad_after_normalize: bool
-    max_boxes: int
-    num_classes: int | None
-    one_hot: bool
     dtype: Any
-    box_format: BoxFormat
-    box_units: BoxUnits
+    retain_original_image: bool
+    targets: Targets
+    mirrored_keypoints: tuple[int, ...]
 
     def __call__(self, raw: RawBatch) -> Batch:
         """Runs on arrays of any kind and with any leading axes, or on their tracers."""
@@ -81,83 +80,81 @@ class Program:
         return mapped(raw)
 
     def _on_row(self, row: RawBatch) -> Batch:
-        scene = self._run_ops(row.key, scene_of(row))
-        shape, true_shape = self.resize.output_shape, jnp.asarray(scene.size, jnp.int32)
+        stored = scene_of(row, self.mirrored_keypoints)
+        augmented = _run_ops(self.augment, row.key, stored)
+        shape = self.resize._shape_for(augmented.bound)
+        scene = _run_ops([self.resize], row.key, augmented)
         with jax.named_scope("render"):
-            image, objects, to_stored = finish(scene, shape)
-            image = self._pad_and_normalize(image, scene.size)
+            image = self._image(scene, shape, self.normalize).astype(self.dtype)
+            originals = self._originals(row.key, stored, shape)
         with jax.named_scope("targets"):
-            objects, num_cut = _first_live(objects, self.max_boxes)
-            to_units = unit_in_pixels("true", shape, true_shape)
-            to_units /= unit_in_pixels(self.box_units, shape, true_shape)
-            classes = None
-            if self.one_hot and self.num_classes is not None:
-                classes = jax.nn.one_hot(objects.labels, self.num_classes, dtype=jnp.float32)
+            fields, num_cut = self.targets(scene, shape)
+        per_pixel = jnp.append(1 / floats(scene.size), jnp.float32(1))
         return Batch(
             image=image,
-            boxes=to_format(objects.boxes * to_units, self.box_format),
-            labels=objects.labels,
-            valid=objects.valid,
-            classes=classes,
-            weights=objects.weights,
-            is_crowd=objects.is_crowd,
-            difficult=objects.difficult,
-            group_of=objects.group_of,
-            area=objects.area,
-            true_shape=true_shape,
+            true_shape=jnp.asarray(scene.size, jnp.int32),
             original_shape=row.original_shape,
             record_index=row.record_index,
             example_mask=row.example_mask,
             num_truncated=row.num_truncated + num_cut,
             key=jax.random.key_data(_named_key(row.key, "trainer")),
-            extras=objects.extras | row.image_extras,
-            _to_stored=to_stored,
-            box_format=self.box_format,
-            box_units=self.box_units,
-            num_classes=self.num_classes,
+            extras=fields.pop("extras") | row.image_extras,
+            _to_stored=scene._to_stored * per_pixel[None],
+            _box_scale=scene._box_scale,
+            box_format=self.targets.box_format,
+            box_units=self.targets.box_units,
+            num_classes=self.targets.num_classes,
+            _masks_in_boxes=getattr(self.targets.masks, "relative_to", None) == "box",
+            **fields | originals | row.image_classes,
         )
 
-    def _run_ops(self, key: Array, scene: Scene) -> Scene:
-        """Keys each op by its name and occurrence, so that adding one leaves the others' draws."""
-        seen: collections.Counter[str] = collections.Counter()
-        for op in (*self.augment, self.resize):
-            name = name_of(type(op))
-            with jax.named_scope(name):
-                scene = op.apply(_named_key(key, f"{name}:{seen[name]}"), scene)
-            if not isinstance(scene, Scene):
-                raise ConfigError(f"{type(op).__name__}.apply must return a Scene, not {scene!r}.")
-            seen[name] += 1
-        return scene
+    def _image(
+        self, scene: Scene, shape: Shape, normalize: Callable[[Array], Array] | None
+    ) -> Array:
+        """The picture, padded, grey if the resizer says so, and normalised before or after that."""
+        picture = scene._picture
 
-    def _pad_and_normalize(self, image: Array, true_shape: Any) -> Array:
-        shape = self.resize.output_shape
+        def finish(image: Array) -> Array:
+            if not isinstance(scene.size, np.ndarray) or tuple(scene.size) != shape:
+                inside = within(jnp.zeros(2, jnp.int32), jnp.asarray(scene.size), shape)
+                fill = per_channel(self.resize.pad_value, image.shape[-1], picture.colors)
+                image = jnp.where(inside, image, fill.astype(image.dtype)[None, None])
+            return to_gray(image, picture.colors) if self.resize._is_gray else image
 
-        def pad(image: Array) -> Array:
-            if isinstance(true_shape, np.ndarray) and tuple(true_shape) == shape:
-                return image
-            inside = within(jnp.zeros(2, jnp.int32), jnp.asarray(true_shape), shape)
-            return jnp.where(inside, image, np.array(self.resize.pad_value, image.dtype, ndmin=3))
+        image = render(picture.canvas, picture.view, shape)
+        if normalize is None:
+            return finish(image)
+        return finish(normalize(image)) if self.pad_after_normalize else normalize(finish(image))
 
-        normalize = self.normalize or (lambda image: image)
-        image = pad(normalize(image)) if self.pad_after_normalize else normalize(pad(image))
-        return image.astype(self.dtype)
+    def _originals(self, key: Array, stored: Scene, shape: Shape) -> dict[str, Array]:
+        """The stored image, through the resizer alone."""
+        if not self.retain_original_image:
+            return {}
+        image = self._image(_run_ops([self.resize], key, stored), shape, None)
+        # TFOD cuts off the fraction. The margin keeps 99.99999 from becoming 99.
+        image = (image + 1e-3).clip(0, 255).astype(jnp.uint8)
+        colors = 1 if self.resize._is_gray else 3
+        parts = {
+            "original_image": image[..., :colors],
+            "original_additional_channels": image[..., colors:],
+        }
+        return {name: part for name, part in parts.items() if part.size}
+
+
+def _run_ops(ops: Sequence[Op], key: Array, scene: Scene) -> Scene:
+    """Keys each op by its name and occurrence, so that adding one leaves the others' draws."""
+    seen: collections.Counter[str] = collections.Counter()
+    for op in ops:
+        name = name_of(type(op))
+        with jax.named_scope(name):
+            scene = op.apply(_named_key(key, f"{name}:{seen[name]}"), scene)
+        if not isinstance(scene, Scene):
+            raise ConfigError(f"{type(op).__name__}.apply must return a Scene, not {scene!r}.")
+        seen[name] += 1
+    return scene
 
 
 def _named_key(words: Array, name: str) -> PRNGKeyArray:
     """The host's words are well mixed already, so this needs no `fold_in`, which is a loop."""
     salt = np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u4", count=2)
     return jax.random.wrap_key_data(words ^ salt, impl="threefry2x32")
-
-
-def _first_live(objects: Objects, slots: int) -> tuple[Objects, Array]:
-    """Moves the live objects to the front of `slots` slots, and counts those that do not fit."""
-    order = jnp.argsort(~objects.valid, stable=True)[:slots]
-    valid = objects.valid[order]
-
-    def take(field: Array) -> Array:
-        live = jnp.expand_dims(valid, range(1, field.ndim))
-        return jnp.where(live, field[order], jnp.zeros((), field.dtype))
-
-    kept = jax.tree.map(take, objects)
-    kept = dataclasses.replace(kept, labels=jnp.where(valid, kept.labels, -1))
-    return kept, jnp.maximum(objects.valid.sum(dtype=jnp.int32) - slots, 0)

@@ -1,4 +1,4 @@
-"""Resamples a canvas through a view, bilinearly, in the form that suits the platform."""
+"""Resamples a canvas through a view, in the form that suits the platform."""
 
 import functools
 
@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Real
 
-from jaxdet_input._src.device.view import View
+from jaxdet_input._src.device.view import Sampling, View
 
 Canvas = Real[Array, "canvas_height canvas_width channels"]
-Picture = Float[Array, "height width channels"]
+Pixels = Float[Array, "height width channels"]
 
 
-def render(canvas: Canvas, view: View, shape: tuple[int, int]) -> Picture:
+def render(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
     """The top left `shape` of the picture, as float32."""
     by_matrices = functools.partial(resample_by_matrices, shape=shape)
-    if view.antialias:  # The number of taps follows the scale, so a gather has no static form.
+    if not _has_two_taps(view.sampling):
         picture = by_matrices(canvas, view)
     else:
         by_gather = functools.partial(resample_by_gather, shape=shape)
@@ -41,7 +41,7 @@ def mean_color(canvas: Canvas, view: View, size: Array) -> Float[Array, " channe
     return share * (columns * coverage(1)[:, None]).sum(0) + (1 - share) * view.fill
 
 
-def within(start: Array, stop: Array, shape: tuple[int, int]) -> Bool[Array, "height width 1"]:
+def within(start: Array, stop: Array, shape: tuple[int, ...]) -> Bool[Array, "height width 1"]:
     """Which pixels lie from `start` up to `stop`."""
     rows, columns = (jnp.arange(length, dtype=stop.dtype) for length in shape)
     in_rows = (start[0] <= rows) & (rows < stop[0])
@@ -49,7 +49,7 @@ def within(start: Array, stop: Array, shape: tuple[int, int]) -> Bool[Array, "he
     return in_rows[:, None, None] & in_columns[None, :, None]
 
 
-def resample_by_gather(canvas: Canvas, view: View, shape: tuple[int, int]) -> Picture:
+def resample_by_gather(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
     """Blends two rows, then two columns. For CPUs and GPUs."""
     picture = canvas
     for axis in (0, 1):
@@ -66,7 +66,7 @@ def resample_by_gather(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pi
     return picture
 
 
-def resample_by_matrices(canvas: Canvas, view: View, shape: tuple[int, int]) -> Picture:
+def resample_by_matrices(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
     """Multiplies by a matrix of row weights and one of column weights. For TPUs."""
     rows, columns = (_weights(view, axis, shape[axis], canvas.shape[axis]) for axis in (0, 1))
     # At a TPU's default precision, rounding to bfloat16 adds up to more than a grey level.
@@ -74,17 +74,56 @@ def resample_by_matrices(canvas: Canvas, view: View, shape: tuple[int, int]) -> 
     return product("xw,ywc->yxc", columns, product("yh,hwc->ywc", rows, canvas.astype(jnp.float32)))
 
 
+def _has_two_taps(sampling: Sampling) -> bool:
+    """Whether a pixel blends at most two neighbours. With more, a gather gains little."""
+    is_plain_bilinear = sampling.method == "BILINEAR" and not sampling.antialias
+    return is_plain_bilinear or sampling.method == "NEAREST_NEIGHBOR"
+
+
 def _positions(view: View, axis: int, length: int) -> Float[Array, " length"]:
-    positions = view.offset[axis] + view.scale[axis] * jnp.arange(length, dtype=jnp.float32)
+    positions = view.position(axis, jnp.arange(length, dtype=jnp.float32))
+    if view.sampling.method == "NEAREST_NEIGHBOR":
+        return view.nearest(axis, positions, rounding=view.sampling.align != "first")
     return jnp.clip(positions, view.low[axis], view.high[axis])
 
 
 def _weights(view: View, axis: int, length: int, canvas: int) -> Float[Array, "length canvas"]:
-    taps = jnp.arange(canvas, dtype=jnp.float32)[None, :]
-    distance = jnp.abs(taps - _positions(view, axis, length)[:, None])
-    if not view.antialias:
-        return jnp.maximum(1 - distance, 0)
-    radius = jnp.maximum(jnp.abs(view.scale[axis]), 1)
-    reachable = (view.low[axis] - 1 < taps) & (taps < view.high[axis] + 1)
-    weights = jnp.where(reachable, jnp.maximum(1 - distance / radius, 0), 0)
+    sampling, taps = view.sampling, jnp.arange(canvas, dtype=jnp.float32)[None, :]
+    clipped = _positions(view, axis, length)[:, None]
+    if _has_two_taps(sampling):
+        return _triangle(taps - clipped)
+    first, last = jnp.floor(view.low[axis]), jnp.ceil(view.high[axis])
+    centres = view.position(axis, jnp.arange(length, dtype=jnp.float32))[:, None]
+    step = jnp.abs(view.scale[axis])
+    radius = jnp.maximum(step, 1) if sampling.antialias else jnp.float32(1)
+    if sampling.method == "BILINEAR":
+        weights = _triangle((taps - clipped) / radius)
+    elif sampling.method == "AREA":
+        weights = _box(taps, centres + view.lag(axis), jnp.maximum(step, 0.01), first, last)
+    elif sampling.align == "edges" or sampling.antialias:
+        weights = _cubic((taps - centres.clip(first - 0.5, last + 0.5)) / radius, -0.5)
+    else:  # TensorFlow 1's, which is sharper and repeats the edge pixels.
+        centres = centres.clip(first, last + 1)
+        below = jnp.where(taps == first, _cubic(first - 1 - centres, -0.75), 0)
+        above = _cubic(last + 1 - centres, -0.75) + _cubic(last + 2 - centres, -0.75)
+        weights = _cubic(taps - centres, -0.75) + below + jnp.where(taps == last, above, 0)
+    weights = jnp.where((first <= taps) & (taps <= last), weights, 0)
     return weights / weights.sum(1, keepdims=True)
+
+
+def _triangle(distance: Array) -> Array:
+    return jnp.maximum(1 - jnp.abs(distance), 0)
+
+
+def _cubic(distance: Array, slope: float) -> Array:
+    """Keys' kernel, with this slope at a distance of 1."""
+    x = jnp.minimum(jnp.abs(distance), 2)
+    near = ((slope + 2) * x - (slope + 3)) * x * x + 1
+    return jnp.where(x <= 1, near, slope * (((x - 5) * x + 8) * x - 4))
+
+
+def _box(taps: Array, centres: Array, width: Array, first: Array, last: Array) -> Array:
+    """How much of each tap a window covers. The edge pixels reach outwards without end."""
+    starts = jnp.maximum(jnp.where(taps == first, -jnp.inf, taps - 0.5) - centres, -width / 2)
+    stops = jnp.minimum(jnp.where(taps == last, jnp.inf, taps + 0.5) - centres, width / 2)
+    return jnp.maximum(stops - starts, 0)

@@ -5,13 +5,31 @@ the centre of the first pixel.
 """
 
 import dataclasses
-from typing import Self
+from typing import Any, Literal, Self
 
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
 Pair = Float[Array, "2"]
+Method = Literal["BILINEAR", "NEAREST_NEIGHBOR", "BICUBIC", "AREA"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    """How a resize reads its source.
+
+    Attributes:
+        align: What coincides before and after: the picture's edges (half-pixel centres), the
+            centres of its first pixels (TensorFlow 1's default), or those of first and last.
+        round_masks: Whether masks take the pixel nearest to where the picture is read. Otherwise
+            they take that of `NEAREST_NEIGHBOR`, which with `"first"` is the one before.
+    """
+
+    method: Method = "BILINEAR"
+    align: Literal["edges", "first", "corners"] = "edges"
+    antialias: bool = False
+    round_masks: bool = False
 
 
 @struct.dataclass
@@ -21,7 +39,9 @@ class View:
     Attributes:
         low: With `high`, the part of the canvas that interpolation may reach.
         start: With `stop`, the part of the picture that is not `fill`, if `padded`.
-        resampled: Whether the map already holds a resize.
+        direction: 1 or -1: which way along the canvas the picture ran when it was resized.
+        moved: False as long as the picture is just the top left of the canvas.
+        resampled: Whether the map already holds a resize, which is by `sampling`.
     """
 
     scale: Pair
@@ -31,16 +51,20 @@ class View:
     start: Pair
     stop: Pair
     fill: Float[Array, " channels"]
+    direction: Pair
+    moved: bool = struct.field(pytree_node=False, default=False)
     resampled: bool = struct.field(pytree_node=False, default=False)
     padded: bool = struct.field(pytree_node=False, default=False)
-    antialias: bool = struct.field(pytree_node=False, default=False)
+    sampling: Sampling = struct.field(pytree_node=False, default=Sampling())
 
     @classmethod
     def of(cls, size: Pair, on_canvas: Pair, channels: int) -> Self:
         """A picture of `size` whose pixels cover the top left `on_canvas` of the canvas."""
         scale, zero = ratio(on_canvas, size), jnp.zeros_like(size)
         fill = jnp.zeros(channels, jnp.float32)
-        return cls(scale, (scale - 1) / 2, zero, on_canvas - 1, zero, size, fill)
+        return cls(
+            scale, (scale - 1) / 2, zero, on_canvas - 1, zero, size, fill, jnp.ones_like(size)
+        )
 
     def flipped(self, size: Pair, axes: Bool[Array, "2"]) -> Self:
         """Mirrors a picture of `size` along `axes`."""
@@ -50,6 +74,7 @@ class View:
             offset=jnp.where(axes, self.offset + self.scale * (size - 1), self.offset),
             start=jnp.where(axes, size - self.stop, self.start),
             stop=jnp.where(axes, size - self.start, self.stop),
+            moved=True,
         )
 
     def shifted(self, origin: Pair) -> Self:
@@ -59,6 +84,7 @@ class View:
             offset=self.offset + self.scale * origin,
             start=self.start - origin,
             stop=self.stop - origin,
+            moved=True,
         )
 
     def surrounded(self, size: Pair, fill: Float[Array, " channels"]) -> Self:
@@ -66,10 +92,18 @@ class View:
         start = jnp.zeros_like(size)
         return dataclasses.replace(self, start=start, stop=size, fill=fill, padded=True)
 
-    def resized(self, size: Pair, to: Pair, *, half_pixel_centers: bool, antialias: bool) -> Self:
+    def transposed(self, when: Array) -> Self:
+        """Swaps the axes, for a canvas that had its own swapped."""
+        names = ("scale", "offset", "low", "high", "start", "stop", "direction")
+        pairs: dict[str, Any] = {name: swapped(getattr(self, name), when) for name in names}
+        return dataclasses.replace(self, **pairs)
+
+    def resized(self, size: Pair, to: Pair, sampling: Sampling) -> Self:
         """Stretches a picture of `size`. Its edge pixels repeat, so nothing cropped shows."""
         step = ratio(size, to)
-        shift = (step - 1) / 2 if half_pixel_centers else jnp.zeros_like(step)
+        if sampling.align == "corners":
+            step = jnp.where(to > 1, ratio(size - 1, jnp.maximum(to - 1, 1)), step)
+        shift = (step - 1) / 2 if sampling.align == "edges" else jnp.zeros_like(step)
         first = jnp.clip(self.offset, self.low, self.high)
         last = jnp.clip(self.offset + self.scale * (size - 1), self.low, self.high)
         return dataclasses.replace(
@@ -78,11 +112,47 @@ class View:
             offset=self.offset + self.scale * shift,
             low=jnp.minimum(first, last),
             high=jnp.maximum(first, last),
+            start=jnp.zeros_like(to),
+            stop=to,
+            direction=jnp.sign(self.scale),
+            moved=True,
+            resampled=True,
+            sampling=sampling,
+        )
+
+    def thinned(self, size: Pair, to: Pair) -> Self:
+        """Reads the same picture at fewer points."""
+        step = ratio(size, to)
+        shift = (step - 1) / 2
+        return dataclasses.replace(
+            self,
+            scale=self.scale * step,
+            offset=self.offset + self.scale * shift,
             start=(self.start - shift - 0.5) / step + 0.5,
             stop=(self.stop - shift - 0.5) / step + 0.5,
-            resampled=True,
-            antialias=antialias or self.antialias,
         )
+
+    def position(self, axis: int, pixels: Array) -> Array:
+        """Where these pixels of the picture lie on the canvas, before clipping."""
+        return self.offset[axis] + self.scale[axis] * pixels
+
+    def lag(self, axis: int) -> Array:
+        """How far the centre of what a pixel covers lies beyond its `position`."""
+        if self.sampling.align == "edges":
+            return jnp.float32(0)
+        return self.direction[axis] * (jnp.abs(self.scale[axis]) - 1) / 2
+
+    def nearest(self, axis: int, positions: Array, *, rounding: bool) -> Array:
+        """Whole pixels of the canvas. Without `rounding`, they are those at or before."""
+        direction = self.direction[axis]
+        # The margin settles the ties that whole ratios give, alike on every platform.
+        whole = direction * jnp.floor(direction * positions + (0.5 * rounding + 2e-4))
+        return jnp.clip(whole, jnp.round(self.low[axis]), jnp.round(self.high[axis]))
+
+
+def swapped(pairs: Array, when: Array) -> Array:
+    """`(x, y)` for `(y, x)` on the last axis."""
+    return jnp.where(when, jnp.flip(pairs, -1), pairs)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

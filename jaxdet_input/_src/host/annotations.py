@@ -15,11 +15,16 @@ _TOLERANCE = 0.1
 
 @dataclasses.dataclass(frozen=True)
 class Screen:
-    """The rules that objects must pass."""
+    """The rules that objects must pass.
+
+    Attributes:
+        passing_labels: Those beyond `num_classes` that an op will remap or drop.
+    """
 
     num_classes: int | None
     label_map: LabelMap | None
     drop_unknown_classes: bool
+    passing_labels: frozenset[int] = frozenset()
 
     def __call__(
         self, example: Example, counts: collections.Counter[str]
@@ -54,7 +59,8 @@ class Screen:
             known = labels != -1
             labels = labels[known]
         limit = self.num_classes or np.iinfo(np.int32).max
-        if wrong := [label for label in labels.tolist() if not 0 <= label < limit]:
+        beyond = [label for label in labels.tolist() if not 0 <= label < limit]
+        if wrong := [label for label in beyond if label not in self.passing_labels]:
             raise DataError(
                 f"the label {wrong[0]} (class id {wrong[0] + 1}) is out of range: with "
                 f"num_classes={self.num_classes}, labels run from 0 to {limit - 1} and ids from 1 "

@@ -1,5 +1,6 @@
 """Turns positions into raw rows."""
 
+import collections
 import dataclasses
 import threading
 from concurrent.futures import Future
@@ -62,10 +63,11 @@ class Loader:
         job.where = locate(self.source, job.index, job.example)
 
     def _annotate(self, job: "_Job", raw: RawBatch) -> None:
-        job.counts = self.row_format.write_objects(job.example, raw, job.row)
+        job.kept = self.row_format.write_objects(job.example, raw, job.row, job.counts)
 
     def _decode(self, job: "_Job", raw: RawBatch) -> None:
-        job.counts["shrunk_images"] = self.row_format.write_image(job.example, raw, job.row)
+        shrunk = self.row_format.write_image(job.example, raw, job.row, job.kept)
+        job.counts["shrunk_images"] = shrunk
 
 
 @dataclasses.dataclass
@@ -74,6 +76,7 @@ class _Job:
     index: int
     read: Future[Example] | None
     example: Example = dataclasses.field(init=False)
-    counts: dict[str, int] = dataclasses.field(init=False)
+    kept: np.ndarray = dataclasses.field(init=False)
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     where: str = ""
     error: DataError | None = None

@@ -31,6 +31,12 @@ class CanvasPool:
         return owner.reshape(self._shape)
 
 
+def untouched_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """An uint8 array that takes memory only for the pages that are written to."""
+    memory = mmap.mmap(-1, math.prod(shape), mmap.MAP_PRIVATE)
+    return np.frombuffer(memory, np.uint8).reshape(shape)
+
+
 def _give_back(pool: weakref.ref[CanvasPool], memory: mmap.mmap) -> None:
     if (alive := pool()) is not None:
         alive._free.append(memory)

@@ -11,9 +11,15 @@ import numpy as np
 
 from jaxdet_input._src.decode import Size, decode_into, stored_size
 from jaxdet_input._src.errors import DataError, listing
-from jaxdet_input._src.example import Example
+from jaxdet_input._src.example import OPTIONAL_FIELDS, Example
 from jaxdet_input._src.host.annotations import Screen
+from jaxdet_input._src.host.classes import IMAGE_CLASSES, image_labels_of, scores_of, with_ancestors
+from jaxdet_input._src.host.keypoints import keypoints_of
+from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
+from jaxdet_input._src.host.memory import untouched_zeros
+from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.raw_batch import Objects, RawBatch
+from jaxdet_input._src.targets import Keypoints
 
 Extras = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -24,6 +30,8 @@ class RowFormat:
 
     Attributes:
         slots: How many objects a row holds before augmentation.
+        keypoints: With its count.
+        hierarchy: The label map, if labels are to be expanded by it.
     """
 
     canvas: Size
@@ -31,10 +39,24 @@ class RowFormat:
     screen: Screen
     object_extras: Extras = dataclasses.field(default_factory=dict)
     image_extras: Extras = dataclasses.field(default_factory=dict)
+    masks: bool = False
+    keypoints: Keypoints | None = None
+    scores: bool = False
+    num_additional_channels: int = 0
+    image_labels: bool = False
+    no_image_labels_means_all: bool = True
+    hierarchy: LabelMap | None = None
+
+    @property
+    def optional_fields(self) -> list[str]:
+        """Which of `Example`'s optional fields are needed."""
+        needs = vars(self) | {"additional_channels": self.num_additional_channels}
+        return [name for name in OPTIONAL_FIELDS if needs[name]]
 
     def blank(self, canvases: np.ndarray) -> RawBatch:
         """A batch of padding rows, one pixel large and without objects, on these canvases."""
-        rows = len(canvases)
+        rows, num_classes = len(canvases), self.screen.num_classes or 0
+        points, channels = self.keypoints and self.keypoints.count, self.num_additional_channels
 
         def per_object(dtype: Any, *shape: int) -> np.ndarray:
             return np.zeros((rows, self.slots, *shape), dtype)
@@ -55,46 +77,108 @@ class RowFormat:
                 group_of=per_object(bool),
                 area=per_object(np.float32),
                 extras={k: per_object(v.dtype, *v.shape) for k, v in self.object_extras.items()},
+                mask_weights=per_object(np.float32) if self.masks else None,
+                keypoints=per_object(np.float32, points, 2) if points else None,
+                keypoint_visibility=per_object(bool, points) if points else None,
+                scores=per_object(np.float32, num_classes) if self.scores else None,
             ),
             image_extras={
                 k: np.zeros((rows, *v.shape), v.dtype) for k, v in self.image_extras.items()
             },
             num_truncated=np.zeros(rows, np.int32),
             key=np.zeros((rows, 2), np.uint32),
+            masks=untouched_zeros((rows, math.ceil(self.slots / 8), *self.canvas))
+            if self.masks
+            else None,
+            additional_channels=untouched_zeros((rows, *self.canvas, channels))
+            if channels
+            else None,
+            image_classes={
+                name: np.zeros((rows, num_classes), np.float32)
+                for name in IMAGE_CLASSES
+                if self.image_labels
+            },
         )
 
-    def write_objects(self, example: Example, raw: RawBatch, row: int) -> collections.Counter[str]:
-        """Fills in a row's annotations, and returns what it had to change."""
-        counts: collections.Counter[str] = collections.Counter()
+    def write_objects(
+        self, example: Example, raw: RawBatch, row: int, counts: collections.Counter[str]
+    ) -> np.ndarray:
+        """Fills in a row's annotations, and counts what had to change. Returns the objects kept."""
         kept, boxes = self.screen(example, counts)
+        labels = example.labels[kept]
+        if self.hierarchy:
+            repeated, labels = with_ancestors(labels, self.hierarchy)
+            kept, boxes = kept[repeated], boxes[repeated]
         raw.num_truncated[row] = max(len(kept) - self.slots, 0)
         kept, boxes, objects = kept[: self.slots], boxes[: self.slots], raw.objects
         live = row, slice(len(kept))
         objects.boxes[live], objects.valid[live], objects.weights[live] = boxes, True, 1
+        objects.labels[live] = labels[: self.slots]
         raw.original_shape[row] = size = stored_size(example.image)
         if example.area is None:
             objects.area[live] = ((boxes[:, 2:] - boxes[:, :2]) * size).prod(1)
-        for name in ("labels", "weights", "is_crowd", "difficult", "group_of", "area"):
+        for name in ("weights", "is_crowd", "difficult", "group_of", "area"):
             if (values := getattr(example, name)) is not None:
                 getattr(objects, name)[live] = values[kept]
         for name, values in _extras(self.object_extras, example.object_extras, len(example.boxes)):
             objects.extras[name][live] = values[kept]
         for name, values in _extras(self.image_extras, example.image_extras):
             raw.image_extras[name][row] = values
-        return counts
+        self._write_optional(example, raw, row, kept, counts)
+        return kept
 
-    def write_image(self, example: Example, raw: RawBatch, row: int) -> bool:
+    def write_image(self, example: Example, raw: RawBatch, row: int, kept: np.ndarray) -> bool:
         """Completes a row that has its annotations. Returns whether the image had to shrink."""
         size = tuple(raw.original_shape[row].tolist())
         raw.true_shape[row] = fitted = decode_into(raw.image[row], example.image, size)
+        if self.masks:
+            write_masks(raw.masks[row], example, kept, fitted)
+        if self.num_additional_channels:
+            write_channels(raw.additional_channels[row], example, fitted)
         raw.example_mask[row] = True
         return fitted != size
+
+    def _write_optional(
+        self,
+        example: Example,
+        raw: RawBatch,
+        row: int,
+        kept: np.ndarray,
+        counts: collections.Counter[str],
+    ) -> None:
+        objects, live, num_classes = raw.objects, (row, slice(len(kept))), self.screen.num_classes
+        if self.masks:
+            masks = masks_of(example).items
+            present = np.array([masks[index] is not None for index in kept], bool)
+            weights = 1 if example.mask_weights is None else example.mask_weights[kept]
+            objects.mask_weights[live] = present * weights
+            counts["missing_masks"] += int((~present).sum())
+        if self.keypoints and self.keypoints.count:
+            points, labelled = keypoints_of(example, self.keypoints.count, self.keypoints.names)
+            objects.keypoints[live], objects.keypoint_visibility[live] = (
+                points[kept],
+                labelled[kept],
+            )
+        if self.scores and num_classes:
+            objects.scores[live] = scores_of(example, kept, objects.labels[live], num_classes)
+        if self.image_labels and num_classes:
+            for name, labels in image_labels_of(
+                example, num_classes, self.hierarchy, counts
+            ).items():
+                if labels:
+                    raw.image_classes[name][row, labels] = 1
+                elif name == "image_classes" and self.no_image_labels_means_all:
+                    raw.image_classes[name][row] = 1
 
 
 def mask_row(raw: RawBatch, row: int) -> None:
     """Makes a row one black pixel without objects, whatever was written to it."""
-    for array in jax.tree.leaves([raw.image, raw.objects, raw.image_extras, raw.num_truncated]):
+    written = [raw.image, raw.objects, raw.image_extras, raw.image_classes, raw.num_truncated]
+    for array in jax.tree.leaves(written):
         array[row] = 0
+    for array in jax.tree.leaves([raw.masks, raw.additional_channels]):
+        if array[row].any():  # Writing would take memory.
+            array[row] = 0
     raw.true_shape[row] = raw.original_shape[row] = 1
 
 

@@ -17,7 +17,10 @@ from jaxdet_input._src.decode import Size, fitted_size, stored_size
 from jaxdet_input._src.errors import ConfigError, DataError, FileAccessError, listing
 from jaxdet_input._src.example import Example, Source, spread
 from jaxdet_input._src.host.annotations import Screen
+from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.rows import Extras
+from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.targets import Keypoints
 
 _LOG = logging.getLogger("jaxdet_input")
 
@@ -64,6 +67,8 @@ class Survey:
     has_known_class: bool
     unknown_names: list[str]
     fingerprint: str
+    keypoint_counts: frozenset[int]
+    keypoint_names: tuple[str, ...]
 
     @classmethod
     def of(cls, source: Source, screen: Screen, num_readers: int) -> "Survey":
@@ -83,7 +88,9 @@ class Survey:
             if own_fingerprint is None:
                 for part in (example.image, example.boxes, example.labels):
                     digest.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())
-            examples.append(dataclasses.replace(example, image=b"", masks=None))
+            examples.append(
+                dataclasses.replace(example, image=b"", masks=None, additional_channels=())
+            )
             try:
                 screen(example, collections.Counter())
             except DataError as error:
@@ -105,6 +112,8 @@ class Survey:
             has_known_class=any(map(_has_known_class, examples)),
             unknown_names=[name for example in examples for name in example.unknown_names],
             fingerprint=str(own_fingerprint or digest.hexdigest()[:16]),
+            keypoint_counts=frozenset(filter(None, map(_count_keypoints, examples))),
+            keypoint_names=tuple(dict.fromkeys(n for e in examples for n in e.keypoint_names)),
         )
 
     def canvas(self, longest_side: int, output: Size) -> Size:
@@ -122,6 +131,28 @@ class Survey:
             raise DataError(f"No sampled example has the extra {name!r}. Found: {found}.")
         per_object = {name: spec for name, spec in extras.items() if name in self.object_extras}
         return per_object, {name: spec for name, spec in extras.items() if name not in per_object}
+
+    def keypoints(self, form: Keypoints, label_map: LabelMap | None) -> Keypoints:
+        """The form with its count, and with its names where keypoints go by name."""
+        listed = label_map.keypoint_names if label_map else ()
+        if form.from_label_map:
+            if not listed or len(listed) > (form.count or len(listed)):
+                raise ConfigError(
+                    f"Keypoints are to follow the label map, but it names {len(listed)} of them, "
+                    f"and {form.count or 'some'} are asked for."
+                )
+            names = listed + ("",) * ((form.count or 0) - len(listed))
+            return dataclasses.replace(form, names=names)
+        if form.count:
+            return form
+        if len(self.keypoint_names) >= max(self.keypoint_counts, default=1):
+            return dataclasses.replace(form, names=self.keypoint_names)
+        if not self.keypoint_counts and not listed:
+            raise DataError(
+                "No sampled example has keypoints. If other examples do, say how many each object "
+                "has, as in keypoints=Keypoints(count=17)."
+            )
+        return dataclasses.replace(form, count=max(self.keypoint_counts, default=len(listed)))
 
     def check_classes_match(self, source: Source, screen: Screen, num_readers: int) -> None:
         """Dropping unknown classes selects a subset. If it leaves nothing, the map is wrong."""
@@ -155,6 +186,13 @@ def _size_of(source: Source, index: int, example: Example) -> Size:
         return stored_size(example.image)
     except DataError as error:
         raise DataError(f"{locate(source, index, example)}: {error}") from None
+
+
+def _count_keypoints(example: Example) -> int:
+    with contextlib.suppress(DataError):
+        if stored := stored_keypoints(example):
+            return stored[0].shape[1]
+    return 0
 
 
 def _has_known_class(example: Example) -> bool:

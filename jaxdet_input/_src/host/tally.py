@@ -12,6 +12,8 @@ KINDS = {
     "unknown_class_objects": "Dropped an object whose class is not in the label map",
     "degenerate_boxes": "Dropped a box that has no area or is NaN",
     "clipped_boxes": "Clipped a box that reaches a little outside its image",
+    "missing_masks": "Gave an empty mask, of weight 0, to an object that has none",
+    "unknown_image_labels": "Dropped a class of a whole image that is out of range",
     "shrunk_images": "Shrank an image that is larger than the canvas, which `canvas=` sets",
 }
 

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, Fraction, Positive, Share, check_order
-from jaxdet_input._src.ops.base import Arguments, GeometricOp
+from jaxdet_input._src.arguments import Arguments, Count, Fraction, Positive, Share, check_order
+from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.crop import SSD_OPERATIONS, SSDRandomCrop, SSDRandomCropOperation
+from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.ops.scene import Scene
 
 __all__ = [
@@ -49,7 +50,7 @@ class RandomCropToAspectRatio(GeometricOp):
         height, width = size = jnp.asarray(scene.size, jnp.float32)
         fitting = jnp.round(jnp.stack([width / self.aspect_ratio, height * self.aspect_ratio]))
         window = jnp.clip(fitting, 1, size)
-        start = jnp.floor(jax.random.uniform(key, (2,), jnp.float32) * (size - window + 1))
+        start = jnp.floor(uniform(key, 2) * (size - window + 1))
         return scene.crop(
             start, window, min_overlap=self.overlap_thresh, clip_boxes=self.clip_boxes
         )
@@ -79,6 +80,9 @@ class SSDRandomCropFixedAspectRatio(GeometricOp):
     Attributes:
         operations: The choices; by default those of `SSDRandomCrop`.
         aspect_ratio: The window's width over its height.
+
+    Unlike TFOD:
+        `aspect_ratio` applies without `operations` too.
     """
 
     operations: tuple[SSDRandomCropFixedAspectRatioOperation, ...] = ()
@@ -111,6 +115,9 @@ class RandomSquareCropByScale(GeometricOp):
         max_border: How far the centre stays from the edges. It is halved until it fits.
         scale_min: With `scale_max`, the range of the square's side over the image's longer one.
         num_scales: How many evenly spaced scales there are to choose from.
+
+    Unlike TFOD:
+        The image's last row and column stay, where TFOD blacks them out.
     """
 
     max_border: Count = 128
@@ -126,7 +133,7 @@ class RandomSquareCropByScale(GeometricOp):
         return max(1 / self.scale_min, 1.0)
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        draws = jax.random.uniform(key, (3,), jnp.float32)
+        draws = uniform(key, 3)
         size = jnp.asarray(scene.size, jnp.float32)
         scales = np.linspace(self.scale_min, self.scale_max, self.num_scales, dtype=np.float32)
         scale = jnp.take(scales, (draws[0] * self.num_scales).astype(jnp.int32), mode="clip")

@@ -1,15 +1,13 @@
 """The classes that ops derive from, and the registry that configs look them up in."""
 
 import abc
-import dataclasses
 import inspect
 import re
-from typing import Any, dataclass_transform
+from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import check_fields
-from jaxdet_input._src.errors import located
+from jaxdet_input._src.arguments import Arguments
 from jaxdet_input._src.ops.scene import Scene
 
 __all__ = ["ColorOp", "GeometricOp", "Op"]
@@ -23,31 +21,8 @@ def name_of(cls: type) -> str:
     >>> name_of(type("SSDRandomCrop", (), {}))
     'ssd_random_crop'
     """
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
-
-
-@dataclass_transform(frozen_default=True)
-class Arguments:
-    """Makes each subclass a frozen dataclass whose fields are checked against their annotations."""
-
-    def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
-        # The ones below serve, and a subclass may then also carry the decorator itself.
-        del cls.__setattr__, cls.__delattr__
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-
-    def __delattr__(self, name: str) -> None:
-        raise dataclasses.FrozenInstanceError(f"cannot delete field {name!r}")
-
-    def __post_init__(self) -> None:
-        with located(type(self).__name__):
-            check_fields(self)
-            self.validate()
-
-    def validate(self) -> None:
-        """Raises a `ConfigError` if the arguments do not go together."""
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__)
+    return vars(cls).get("_name", words.lower())  # For the few that TFOD spells irregularly.
 
 
 class Op(Arguments, abc.ABC):
@@ -68,6 +43,16 @@ class Op(Arguments, abc.ABC):
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         """Returns the changed scene. Must be traceable, and draw only from `key`."""
 
+    @property
+    def _removed_labels(self) -> frozenset[int]:
+        """Labels that no object has afterwards, which the data may have beyond `num_classes`."""
+        return frozenset()
+
+    @property
+    def _added_labels(self) -> frozenset[int]:
+        """Labels that the op gives to objects."""
+        return frozenset()
+
 
 class GeometricOp(Op):
     """An op that moves the picture through the methods of `Scene`."""
@@ -87,4 +72,8 @@ class ColorOp(Op):
 
 def registered() -> dict[str, Any]:
     """Every op class that can be instantiated, by name."""
-    return {name: cls for name, cls in _REGISTRY.items() if not inspect.isabstract(cls)}
+    return {name: cls for name, cls in _REGISTRY.items() if _is_offered(cls)}
+
+
+def _is_offered(cls: type) -> bool:
+    return not inspect.isabstract(cls) and not vars(cls).get("_is_base")

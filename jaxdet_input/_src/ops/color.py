@@ -1,19 +1,27 @@
-"""Changes of colour. Each clips its result to 0 to 255."""
+"""Changes of colour. They leave additional channels alone, and clip to 0 to 255."""
 
-import jax
+import dataclasses
+from typing import Literal
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdet_input._src.arguments import Fraction, NonNegative, check_order
+from jaxdet_input._src.device.picture import to_gray
 from jaxdet_input._src.ops.base import ColorOp
+from jaxdet_input._src.ops.draws import between, chance, uniform
 from jaxdet_input._src.ops.scene import Scene
 
 __all__ = [
+    "AdjustGamma",
+    "RGBtoGray",
     "RandomAdjustBrightness",
     "RandomAdjustContrast",
     "RandomAdjustHue",
     "RandomAdjustSaturation",
+    "RandomDistortColor",
+    "RandomRGBtoGray",
 ]
 
 Pixels = Float[Array, "height width 3"]
@@ -32,8 +40,7 @@ class RandomAdjustBrightness(ColorOp):
     max_delta: NonNegative = 0.2
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        delta = 255 * _uniform(key, -self.max_delta, self.max_delta)
-        return scene.recolor(lambda pixels: (pixels + delta).clip(0, 255))
+        return _brightness(scene, uniform(key, low=-self.max_delta, high=self.max_delta))
 
 
 class _ByRandomFactor(ColorOp):
@@ -57,8 +64,7 @@ class RandomAdjustContrast(_ByRandomFactor):
     """
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        factor, mean = _uniform(key, self.min_delta, self.max_delta), scene.mean_color()[None, None]
-        return scene.recolor(lambda pixels: (mean + (pixels - mean) * factor).clip(0, 255))
+        return _contrast(scene, uniform(key, low=self.min_delta, high=self.max_delta))
 
 
 class RandomAdjustHue(ColorOp):
@@ -74,8 +80,7 @@ class RandomAdjustHue(ColorOp):
     max_delta: Fraction = 0.02
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        turn = _uniform(key, -self.max_delta, self.max_delta)
-        return scene.recolor(lambda pixels: turn_hue(pixels, turn).clip(0, 255))
+        return _hue(scene, uniform(key, low=-self.max_delta, high=self.max_delta))
 
 
 class RandomAdjustSaturation(_ByRandomFactor):
@@ -89,8 +94,97 @@ class RandomAdjustSaturation(_ByRandomFactor):
     """
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        factor = _uniform(key, self.min_delta, self.max_delta)
-        return scene.recolor(lambda pixels: scale_saturation(pixels, factor).clip(0, 255))
+        return _saturation(scene, uniform(key, low=self.min_delta, high=self.max_delta))
+
+
+class RandomDistortColor(ColorOp):
+    """Changes brightness by up to 32, hue by up to 0.2, and saturation and contrast by up to half.
+
+    >>> RandomDistortColor(color_ordering=1)
+    RandomDistortColor(color_ordering=1)
+
+    Attributes:
+        color_ordering: 0 is brightness, saturation, hue, contrast. 1 has contrast second.
+    """
+
+    color_ordering: Literal[0, 1] = 0
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        brightness, saturation, hue, contrast = uniform(key, 4)
+        scene = _brightness(scene, between(brightness, -32 / 255, 32 / 255))
+        if self.color_ordering == 1:
+            scene = _contrast(scene, 0.5 + contrast)
+        scene = _hue(_saturation(scene, 0.5 + saturation), between(hue, -0.2, 0.2))
+        return scene if self.color_ordering == 1 else _contrast(scene, 0.5 + contrast)
+
+
+class AdjustGamma(ColorOp):
+    """Computes `gain * pixel ** gamma`, on a scale from 0 to 1.
+
+    >>> AdjustGamma(gamma=2.2)
+    AdjustGamma(gamma=2.2, gain=1.0)
+
+    Unlike TFOD:
+        A value that earlier ops made negative counts as 0, and does not become NaN.
+    """
+
+    gamma: NonNegative = 1.0
+    gain: float = 1.0
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        def curve(pixels: Pixels) -> Pixels:
+            return (255 * self.gain * (pixels.clip(0) / 255) ** self.gamma).clip(0, 255)
+
+        return scene.recolor(curve)
+
+
+class RandomRGBtoGray(ColorOp):
+    """Sometimes makes the image grey, in three equal channels.
+
+    >>> RandomRGBtoGray()
+    RandomRGBtoGray(probability=0.1)
+    """
+
+    _name = "random_rgb_to_gray"
+
+    probability: Fraction = 0.1
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        chosen = chance(key, self.probability)
+        return scene.recolor(lambda pixels: jnp.where(chosen, to_gray(pixels), pixels))
+
+
+class RGBtoGray(ColorOp):
+    """Makes the image grey, with one channel in place of three.
+
+    >>> RGBtoGray()
+    RGBtoGray()
+
+    Unlike TFOD:
+        Any op may follow it, and additional channels stay.
+    """
+
+    _name = "rgb_to_gray"
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return dataclasses.replace(scene, _picture=scene._picture.grayed())
+
+
+def _brightness(scene: Scene, delta: Array) -> Scene:
+    return scene.recolor(lambda pixels: (pixels + 255 * delta).clip(0, 255))
+
+
+def _contrast(scene: Scene, factor: Array) -> Scene:
+    mean = scene.mean_color()[None, None]
+    return scene.recolor(lambda pixels: (mean + (pixels - mean) * factor).clip(0, 255))
+
+
+def _hue(scene: Scene, turn: Array) -> Scene:
+    return scene.recolor(lambda pixels: turn_hue(pixels, turn).clip(0, 255))
+
+
+def _saturation(scene: Scene, factor: Array) -> Scene:
+    return scene.recolor(lambda pixels: scale_saturation(pixels, factor).clip(0, 255))
 
 
 def turn_hue(pixels: Pixels, turn: Array) -> Pixels:
@@ -116,7 +210,3 @@ def _value_and_chroma(pixels: Pixels) -> tuple[Array, Array]:
     red, green, blue = jnp.split(pixels, 3, -1)
     value = jnp.maximum(jnp.maximum(red, green), blue)
     return value, jnp.maximum(value - jnp.minimum(jnp.minimum(red, green), blue), 1e-9)
-
-
-def _uniform(key: PRNGKeyArray, low: float, high: float) -> Array:
-    return jax.random.uniform(key, (), jnp.float32, low, high)

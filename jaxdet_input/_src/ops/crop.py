@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdet_input._src import boxes as box_math
-from jaxdet_input._src.arguments import Fraction, Positive, Share, check_order
-from jaxdet_input._src.ops.base import Arguments, GeometricOp
+from jaxdet_input._src.arguments import Arguments, Fraction, Positive, Share, check_order
+from jaxdet_input._src.ops.base import GeometricOp
+from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.ops.scene import Scene
 
 __all__ = ["RandomCropImage", "SSDRandomCrop", "SSDRandomCropOperation"]
@@ -55,7 +55,7 @@ class RandomCropImage(GeometricOp):
         return _zoom([self])
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        return _crop_by_one_of([self], key, scene)
+        return crop_by_one_of([self], key, scene)[0]
 
 
 class SSDRandomCropOperation(Arguments):
@@ -85,6 +85,10 @@ class SSDRandomCrop(GeometricOp):
         operations: The choices. None stands for TFOD's seven, which ask for 0, 0.1, 0.3, 0.5,
             0.7, 0.9 or all of an object, at aspect ratios from 0.5 to 2 and areas from 0.1 to 1,
             and leave 15% of the images whole.
+
+    Unlike TFOD:
+        Keypoints that are cut off become invisible, and the other fields of a dropped object go
+        with it. The same holds for all crops.
     """
 
     operations: tuple[SSDRandomCropOperation, ...] = ()
@@ -94,7 +98,7 @@ class SSDRandomCrop(GeometricOp):
         return _zoom(self.operations or SSD_OPERATIONS)
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        return _crop_by_one_of(self.operations or SSD_OPERATIONS, key, scene)
+        return crop_by_one_of(self.operations or SSD_OPERATIONS, key, scene)[0]
 
 
 _Constraints = RandomCropImage | SSDRandomCropOperation
@@ -126,24 +130,27 @@ def _zoom(choices: Sequence[_Constraints]) -> float:
     )
 
 
-def _crop_by_one_of(choices: Sequence[_Constraints], key: PRNGKeyArray, scene: Scene) -> Scene:
-    # One call for all the draws: each call is a loop that CPUs are slow to compile.
-    draws = jax.random.uniform(key, (1 + _ATTEMPTS, 4), jnp.float32)
+def crop_by_one_of(
+    choices: Sequence[_Constraints], key: PRNGKeyArray, scene: Scene
+) -> tuple[Scene, Array]:
+    """The cropped scene, and which choice it was."""
+    draws = uniform(key, 1 + _ATTEMPTS, 4)
     choice = (draws[0, 0] * len(choices)).astype(jnp.int32)
-    names = [field.name for field in dataclasses.fields(choices[0])]
-    table = np.array([dataclasses.astuple(each) for each in choices], np.float32)
+    names = [field.name for field in dataclasses.fields(RandomCropImage)]
+    table = np.array([[getattr(each, name) for name in names] for each in choices], np.float32)
     limits = dict(zip(names, jnp.take(table, choice, 0, mode="clip"), strict=True))
     size = jnp.asarray(scene.size, jnp.float32)
     windows, possible = _candidates(draws[1:], size, limits)
     accepted = possible & _covers_an_object(windows, scene, limits["min_object_covered"])
     window = jnp.where(accepted.any(), windows[accepted.argmax()], jnp.pad(size, (2, 0)))
-    return scene.crop(
+    cropped = scene.crop(
         window[:2],
         window[2:] - window[:2],
         min_overlap=limits["overlap_thresh"],
         clip_boxes=limits["clip_boxes"] > 0,
         when=draws[0, 1] >= limits["random_coef"],
     )
+    return cropped, choice
 
 
 def _candidates(

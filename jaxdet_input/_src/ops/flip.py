@@ -1,17 +1,25 @@
-"""Mirroring."""
+"""Mirroring and quarter turns."""
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from jaxdet_input._src.arguments import Fraction, Natural
 from jaxdet_input._src.ops.base import GeometricOp
+from jaxdet_input._src.ops.draws import chance
 from jaxdet_input._src.ops.scene import Scene
 
-__all__ = ["RandomHorizontalFlip"]
+__all__ = ["RandomHorizontalFlip", "RandomRotation90", "RandomVerticalFlip"]
 
 
-class RandomHorizontalFlip(GeometricOp):
+class _RandomFlip(GeometricOp):
+    probability: Fraction = 0.5
+    keypoint_flip_permutation: tuple[Natural, ...] = ()
+
+    def _flip(self, key: PRNGKeyArray, scene: Scene, axis: int) -> Scene:
+        when = chance(key, self.probability)
+        return scene.flip(axis, when=when, keypoint_permutation=self.keypoint_flip_permutation)
+
+
+class RandomHorizontalFlip(_RandomFlip):
     """Mirrors the image from left to right.
 
     >>> RandomHorizontalFlip(probability=0.2).probability
@@ -19,11 +27,49 @@ class RandomHorizontalFlip(GeometricOp):
 
     Attributes:
         probability: How often it does.
-        keypoint_flip_permutation: Each keypoint's mirror image; unused without keypoints.
+        keypoint_flip_permutation: Each keypoint's mirror image. By default it follows from left
+            and right in their names.
+
+    Unlike TFOD:
+        A `probability` of 0 works, and so do keypoints with names but no permutation.
+    """
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return self._flip(key, scene, axis=1)
+
+
+class RandomVerticalFlip(_RandomFlip):
+    """Mirrors the image from top to bottom. The arguments are those of `RandomHorizontalFlip`.
+
+    >>> RandomVerticalFlip(probability=0.2).probability
+    0.2
+
+    Unlike TFOD:
+        The keypoints' visibility is permuted with them.
+    """
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return self._flip(key, scene, axis=0)
+
+
+class RandomRotation90(GeometricOp):
+    """Turns the image a quarter counter-clockwise.
+
+    >>> RandomRotation90()
+    RandomRotation90(probability=0.5, keypoint_rot_permutation=())
+
+    Attributes:
+        probability: How often it does.
+        keypoint_rot_permutation: For each keypoint, the one whose place it takes, if they are
+            named after the image's sides.
+
+    Unlike TFOD:
+        The keypoints' visibility is permuted with them.
     """
 
     probability: Fraction = 0.5
-    keypoint_flip_permutation: tuple[Natural, ...] = ()
+    keypoint_rot_permutation: tuple[Natural, ...] = ()
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        return scene.flip(axis=1, when=jax.random.bernoulli(key, jnp.float32(self.probability)))
+        when = chance(key, self.probability)
+        return scene.rotate90(when=when, keypoint_permutation=self.keypoint_rot_permutation)

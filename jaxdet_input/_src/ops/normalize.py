@@ -1,14 +1,16 @@
-"""The model's preprocessing of pixel values."""
+"""Changes of the scale of pixel values: the model's preprocessing, and the ops that do the like."""
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Positive
+from jaxdet_input._src.arguments import Arguments, Positive
+from jaxdet_input._src.device.picture import per_channel
 from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.ops.base import Arguments
+from jaxdet_input._src.ops.base import ColorOp
+from jaxdet_input._src.ops.scene import Scene
 
-__all__ = ["Normalize"]
+__all__ = ["Normalize", "NormalizeImage", "SubtractChannelMean"]
 
 
 class Normalize(Arguments):
@@ -18,9 +20,10 @@ class Normalize(Arguments):
     [-1.0, 0.0, 1.0]
 
     Attributes:
-        mean: One value, or one per channel of the output.
+        mean: One value, or one for each colour of the output. Three leave additional channels
+            as they are, and make three of a grey one.
         std: Likewise.
-        bgr: Whether to reverse the channels first.
+        bgr: Whether to reverse the colours first.
     """
 
     mean: tuple[float, ...] | float = 0.0
@@ -32,6 +35,65 @@ class Normalize(Arguments):
             if np.size(getattr(self, name)) not in (1, 3):
                 raise ConfigError(f"{name} needs 1 or 3 values, but is {getattr(self, name)}.")
 
-    def __call__(self, image: Float[Array, "*pixels 3"]) -> Float[Array, "*pixels 3"]:
+    def __call__(self, image: Float[Array, "*pixels C"]) -> Float[Array, "*pixels C"]:
+        if self.bgr or np.size(self.mean) == 3 or np.size(self.std) == 3:
+            if image.shape[-1] == 2:
+                raise ConfigError(f"{self} is for colours, but the image is grey with one more.")
+            if image.shape[-1] > 3:
+                return jnp.concatenate([self(image[..., :3]), image[..., 3:]], -1)
         mean, std = (np.array(x, np.float32, ndmin=image.ndim) for x in (self.mean, self.std))
         return ((jnp.flip(image, -1) if self.bgr else image) - mean) / std
+
+
+class NormalizeImage(ColorOp):
+    """Maps one range of values linearly onto another, in every channel.
+
+    Most colour ops expect 0 to 255, and the pipeline's `normalize` still follows.
+
+    >>> NormalizeImage(target_minval=-1).original_maxval
+    255.0
+
+    Unlike TFOD:
+        Arguments may be left out.
+    """
+
+    original_minval: float = 0.0
+    original_maxval: float = 255.0
+    target_minval: float = 0.0
+    target_maxval: float = 1.0
+
+    def validate(self) -> None:
+        if self.original_minval == self.original_maxval:
+            raise ConfigError("original_minval and original_maxval must differ.")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        low, new_low = self.original_minval, self.target_minval
+        slope = (self.target_maxval - new_low) / (self.original_maxval - low)
+        return scene.recolor(lambda pixels: (pixels - low) * slope + new_low, all_channels=True)
+
+
+class SubtractChannelMean(ColorOp):
+    """Subtracts a value from each channel.
+
+    >>> SubtractChannelMean(means=[123.7, 116.3, 103.5]).means
+    (123.7, 116.3, 103.5)
+
+    Attributes:
+        means: Red, green and blue, or one for every channel.
+
+    Unlike TFOD:
+        It works in a pipeline config.
+    """
+
+    means: tuple[float, ...]
+
+    def validate(self) -> None:
+        if not self.means:
+            raise ConfigError("means needs a value for each channel.")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        def subtract(pixels: Array) -> Array:
+            means = per_channel(self.means, pixels.shape[-1], scene._picture.colors)
+            return pixels - means[None, None]
+
+        return scene.recolor(subtract, all_channels=True)

@@ -1,16 +1,53 @@
 """Padding."""
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import PRNGKeyArray
+import math
+from typing import Any
 
-from jaxdet_input._src.arguments import Natural
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdet_input._src.arguments import Count, Natural
+from jaxdet_input._src.device.picture import Shape, floats
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.ops.base import GeometricOp
+from jaxdet_input._src.ops.draws import uniform, whole_between
 from jaxdet_input._src.ops.scene import Scene
 
-__all__ = ["RandomAbsolutePadImage"]
+__all__ = ["RandomAbsolutePadImage", "RandomPadImage"]
+
+
+class RandomPadImage(GeometricOp):
+    """Places the image at random on a larger one of a random size.
+
+    >>> RandomPadImage(max_image_height=800, max_image_width=800).pad_color
+    ()
+
+    Attributes:
+        min_image_height: With `min_image_width`, the least size. By default the image's.
+        max_image_height: With `max_image_width`, what the size stays below. By default twice the
+            image's. An image is never cut.
+        pad_color: Red, green and blue from 0 to 255; by default the picture's mean.
+    """
+
+    min_image_height: Natural = 0
+    min_image_width: Natural = 0
+    max_image_height: Count | None = None
+    max_image_width: Count | None = None
+    pad_color: tuple[float, ...] = ()
+
+    def validate(self) -> None:
+        check_color(self, "pad_color")
+        if (self.max_image_height is None) != (self.max_image_width is None):
+            raise ConfigError("set both max_image_height and max_image_width, or neither.")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        most, bound = 2 * floats(scene.size), grown(scene.bound, (2, 2))
+        if self.max_image_height and self.max_image_width:
+            height, width = self.max_image_height, self.max_image_width
+            most = floats((height, width))
+            bound = max(scene.bound[0], height), max(scene.bound[1], width)
+        least = floats((self.min_image_height, self.min_image_width))
+        return pad_at_random(uniform(key, 2, 2), scene, least, most, bound, self.pad_color or None)
 
 
 class RandomAbsolutePadImage(GeometricOp):
@@ -30,16 +67,37 @@ class RandomAbsolutePadImage(GeometricOp):
     pad_color: tuple[float, ...] = ()
 
     def validate(self) -> None:
-        if len(self.pad_color) not in (0, 3):
-            raise ConfigError(f"pad_color needs 3 values, but is {self.pad_color}.")
+        check_color(self, "pad_color")
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        for_size, for_start = jax.random.uniform(key, (2, 2), jnp.float32)
-        most = self.max_height_padding, self.max_width_padding
-        added = jnp.floor(for_size * np.array(most, np.float32))
-        return scene.pad(
-            scene.size + added.astype(jnp.int32),
-            start=jnp.floor(for_start * added),
-            fill=self.pad_color or scene.mean_color(),
-            bound=(scene.bound[0] + most[0], scene.bound[1] + most[1]),
-        )
+        size, added = floats(scene.size), (self.max_height_padding, self.max_width_padding)
+        bound = scene.bound[0] + added[0], scene.bound[1] + added[1]
+        most = size + floats(added)
+        return pad_at_random(uniform(key, 2, 2), scene, size, most, bound, self.pad_color or None)
+
+
+def pad_at_random(
+    draws: Float[Array, "2 2"], scene: Scene, least: Array, most: Array, bound: Shape, fill: Any
+) -> Scene:
+    """Pads to a size from `least` and below `most`; without a `fill`, with the mean."""
+    size = floats(scene.size)
+    most = jnp.maximum(most, size)
+    padded = whole_between(draws[0], jnp.clip(least, size, most), most)
+    return scene.pad(
+        padded,
+        start=whole_between(draws[1], 0, padded - size),
+        fill=scene.mean_color(all_channels=True) if fill is None else fill,
+        bound=bound,
+    )
+
+
+def grown(bound: Shape, factors: tuple[float, ...]) -> Shape:
+    """A bound times factors for its height and width, and never smaller."""
+    height, width = (math.ceil(n * max(by, 1)) for n, by in zip(bound, factors, strict=True))
+    return height, width
+
+
+def check_color(op: Any, name: str) -> None:
+    """One value is for a grey image, and more than three are for additional channels."""
+    if len(color := getattr(op, name)) == 2:
+        raise ConfigError(f"{name} needs 3 values, but is {color}.")

@@ -1,17 +1,31 @@
 """Resizers: the last op of a recipe, which fixes the shape of the output."""
 
 import abc
-from typing import Any
+import dataclasses
+import math
+from typing import Any, Literal
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxdet_input._src.arguments import Count, check_order
+from jaxdet_input._src.device.picture import Shape, floats
+from jaxdet_input._src.device.view import Method, Sampling, ratio
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.pad import check_color
 from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.targets import as_shape
 
-__all__ = ["FixedShapeResizer", "KeepAspectRatioResizer", "Resizer"]
+__all__ = [
+    "ConditionalShapeResizer",
+    "FixedShapeResizer",
+    "IdentityResizer",
+    "KeepAspectRatioResizer",
+    "PadToMultipleResizer",
+    "Resizer",
+]
 
 
 class Resizer(Op):
@@ -24,8 +38,16 @@ class Resizer(Op):
 
     @property
     def pad_value(self) -> tuple[float, ...]:
-        """The padding: one value, or one per channel."""
+        """The padding: one value, RGB, or one per channel."""
         return (0.0,)
+
+    @property
+    def _is_gray(self) -> bool:
+        return getattr(self, "convert_to_grayscale", False)
+
+    def _shape_for(self, bound: Shape) -> Shape:
+        """The output's shape, for pictures of at most `bound`."""
+        return self.output_shape
 
 
 class FixedShapeResizer(Resizer):
@@ -37,12 +59,16 @@ class FixedShapeResizer(Resizer):
     Attributes:
         half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
+        resize_method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
+        convert_to_grayscale: Whether the output has one channel in place of three colours.
     """
 
     height: Count = 300
     width: Count = 300
     half_pixel_centers: bool = True
     antialias: bool = False
+    resize_method: Method = "BILINEAR"
+    convert_to_grayscale: bool = False
 
     @property
     def output_shape(self) -> tuple[int, int]:
@@ -50,7 +76,10 @@ class FixedShapeResizer(Resizer):
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         return scene.resize(
-            self.output_shape, half_pixel_centers=self.half_pixel_centers, antialias=self.antialias
+            self.output_shape,
+            half_pixel_centers=self.half_pixel_centers,
+            antialias=self.antialias,
+            method=self.resize_method,
         )
 
 
@@ -63,9 +92,14 @@ class KeepAspectRatioResizer(Resizer):
     Attributes:
         pad_to_max_dimension: Makes no difference. Shapes are static, so the output is always a
             square of `max_dimension`, and `Batch.true_shape` tells the image from the padding.
-        per_channel_pad_value: The padding's red, green and blue; zero by default.
+        per_channel_pad_value: The padding's red, green and blue, or every channel; zero by default.
         half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
+        resize_method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
+        convert_to_grayscale: Whether the output has one channel in place of three colours.
+
+    Unlike TFOD:
+        It pads without `pad_to_max_dimension` too, so boxes are fractions of the padded image.
     """
 
     min_dimension: Count = 600
@@ -74,13 +108,12 @@ class KeepAspectRatioResizer(Resizer):
     per_channel_pad_value: tuple[float, ...] = ()
     half_pixel_centers: bool = True
     antialias: bool = False
+    resize_method: Method = "BILINEAR"
+    convert_to_grayscale: bool = False
 
     def validate(self) -> None:
         check_order(self, "min_dimension", "max_dimension")
-        if len(self.per_channel_pad_value) not in (0, 3):
-            raise ConfigError(
-                f"per_channel_pad_value needs 3 values, but is {self.per_channel_pad_value}."
-            )
+        check_color(self, "per_channel_pad_value")
 
     @property
     def output_shape(self) -> tuple[int, int]:
@@ -100,4 +133,126 @@ class KeepAspectRatioResizer(Resizer):
             bound=self.output_shape,
             half_pixel_centers=self.half_pixel_centers,
             antialias=self.antialias,
+            method=self.resize_method,
+        )
+
+
+class OpenResizer(Resizer):
+    """A resizer whose result has no largest size of its own, so that `max_size` must give one."""
+
+    _is_base = True
+
+    _: dataclasses.KW_ONLY
+    max_size: tuple[Count, ...] | Count | None = None
+
+    def validate(self) -> None:
+        object.__setattr__(self, "max_size", as_shape("max_size", self.max_size))
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        if self._is_open:
+            raise ConfigError(f"The output of {self} follows from the data. Give it a max_size.")
+        return self._shape_for((1, 1))
+
+    @property
+    def _is_open(self) -> bool:
+        return self.max_size is None
+
+    def _shape_for(self, bound: Shape) -> Shape:
+        return as_shape("max_size", self.max_size) or bound
+
+    def _fitted(self, size: Array, scene: Scene) -> Array:
+        """`size`, shrunk in proportion if the output cannot hold it."""
+        room = floats(self._shape_for(scene.bound))
+        return jnp.clip(jnp.round(size * jnp.minimum(ratio(room, size).min(), 1)), 1, room)
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        size = self._fitted(floats(scene.size), scene)
+        return scene.resize(size, bound=self._shape_for(scene.bound))
+
+
+class IdentityResizer(OpenResizer):
+    """Leaves each image at its size, and pads it to `max_size`.
+
+    >>> IdentityResizer(max_size=(480, 640)).output_shape
+    (480, 640)
+
+    Attributes:
+        max_size: The output's height and width, or one number for both. A larger image is shrunk
+            to fit. By default it holds a sample of the data, up to a side of 2048.
+
+    Unlike TFOD:
+        It pads to one shape, so boxes are fractions of the padded image.
+    """
+
+
+class PadToMultipleResizer(OpenResizer):
+    """Leaves each image at its size, and pads it to `max_size`, rounded up to a multiple.
+
+    >>> PadToMultipleResizer(multiple=32, max_size=(500, 640)).output_shape
+    (512, 640)
+
+    Attributes:
+        multiple: What the output's height and width can be divided by.
+        convert_to_grayscale: Whether the output has one channel in place of three colours.
+        max_size: As for `IdentityResizer`.
+
+    Unlike TFOD:
+        It works in a pipeline config, and pads every image to the same shape.
+    """
+
+    multiple: Count = 1
+    convert_to_grayscale: bool = False
+
+    def _shape_for(self, bound: Shape) -> Shape:
+        height, width = (math.ceil(n / self.multiple) for n in super()._shape_for(bound))
+        return height * self.multiple, width * self.multiple
+
+
+class ConditionalShapeResizer(OpenResizer):
+    """Scales only the images that are too large, or only those that are too small.
+
+    >>> ConditionalShapeResizer("GREATER", size_threshold=640).output_shape
+    (640, 640)
+
+    Attributes:
+        condition: `"GREATER"` shrinks a longer side over `size_threshold` to that. `"SMALLER"`
+            enlarges a shorter side under it to that.
+        resize_method: With `convert_to_grayscale` and `antialias`, as for `FixedShapeResizer`.
+        half_pixel_centers: False aligns the corner pixels as TFOD does, and a TFOD config sets it.
+        max_size: As for `IdentityResizer`. By default `size_threshold` for `"GREATER"`, and at
+            least twice that for `"SMALLER"`.
+
+    Unlike TFOD:
+        It pads to one shape, so boxes are fractions of the padded image.
+    """
+
+    condition: Literal["GREATER", "SMALLER"] = "GREATER"
+    size_threshold: Count = 300
+    resize_method: Method = "BILINEAR"
+    convert_to_grayscale: bool = False
+    half_pixel_centers: bool = True
+    antialias: bool = False
+
+    @property
+    def _is_open(self) -> bool:
+        return super()._is_open and self.condition == "SMALLER"
+
+    def _shape_for(self, bound: Shape) -> Shape:
+        side = self.size_threshold
+        if self.condition == "GREATER":
+            return super()._shape_for((side, side))
+        return super()._shape_for((max(bound[0], 2 * side), max(bound[1], 2 * side)))
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        size, threshold = floats(scene.size), floats(self.size_threshold)
+        if self.condition == "GREATER":
+            scale = jnp.minimum(ratio(threshold, size.max()), 1)
+        else:
+            scale = jnp.maximum(ratio(threshold, size.min()), 1)
+        align: Any = "edges" if self.half_pixel_centers else "corners"
+        return scene._resized(
+            self._fitted(jnp.maximum(jnp.floor(size * scale), 1), scene),
+            self._shape_for(scene.bound),
+            Sampling(self.resize_method, align, self.antialias),
         )

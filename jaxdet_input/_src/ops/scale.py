@@ -1,17 +1,25 @@
-"""Scale jitter."""
+"""Changes of size during augmentation."""
 
 import math
+from typing import Any, get_args
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, Positive, check_order
-from jaxdet_input._src.device.view import ratio
+from jaxdet_input._src.arguments import Count, Fraction, Positive, check_order
+from jaxdet_input._src.device.picture import floats
+from jaxdet_input._src.device.view import Method, Sampling, ratio
 from jaxdet_input._src.ops.base import GeometricOp
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.ops.draws import between, uniform, whole_between
+from jaxdet_input._src.ops.scene import Scene, select
 
-__all__ = ["RandomScaleCropAndPadToSquare"]
+__all__ = [
+    "RandomDownscaleToTargetPixels",
+    "RandomImageScale",
+    "RandomResizeMethod",
+    "RandomScaleCropAndPadToSquare",
+    "ResizeImage",
+]
 
 
 class RandomScaleCropAndPadToSquare(GeometricOp):
@@ -27,6 +35,10 @@ class RandomScaleCropAndPadToSquare(GeometricOp):
         scale_min: With `scale_max`, the range of the image's longer side over `output_size`.
         half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
+
+    Unlike TFOD:
+        Masks stay boolean, where TFOD blurs their edges. Keypoints that are cut off become
+        invisible, and scores are dropped with their boxes.
     """
 
     output_size: Count = 512
@@ -43,17 +55,125 @@ class RandomScaleCropAndPadToSquare(GeometricOp):
         return max(self.scale_max, 1.0)
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        draws = jax.random.uniform(key, (3,), jnp.float32)
+        draws = uniform(key, 3)
         side = self.output_size
-        longer_side = (self.scale_min + draws[0] * (self.scale_max - self.scale_min)) * side
-        size = jnp.asarray(scene.size, jnp.float32)
+        longer_side = between(draws[0], self.scale_min, self.scale_max) * side
+        size = floats(scene.size)
         scaled = jnp.maximum(jnp.floor(longer_side * ratio(size, size.max())), 1)
         largest = math.ceil(self.scale_max * side)
-        scene = scene.resize(
-            scaled,
-            bound=(largest, largest),
-            half_pixel_centers=self.half_pixel_centers,
-            antialias=self.antialias,
-        )
+        align: Any = "edges" if self.half_pixel_centers else "first"
+        sampling = Sampling("BILINEAR", align, self.antialias, round_masks=True)
+        scene = scene._resized(scaled, (largest, largest), sampling)
         start = jnp.floor(draws[1:] * jnp.maximum(scaled - side, 0))
         return scene.crop(start, (side, side)).pad((side, side))
+
+
+class RandomImageScale(GeometricOp):
+    """Scales both sides by the same random factor.
+
+    >>> RandomImageScale().max_scale_ratio
+    2.0
+
+    Attributes:
+        min_scale_ratio: With `max_scale_ratio`, the range of the factor.
+        half_pixel_centers: False aligns the corner pixels as TFOD does, and a TFOD config sets it.
+
+    Unlike TFOD:
+        Masks are scaled along their height and width, not their number and height.
+    """
+
+    min_scale_ratio: Positive = 0.5
+    max_scale_ratio: Positive = 2.0
+    half_pixel_centers: bool = True
+
+    def validate(self) -> None:
+        check_order(self, "min_scale_ratio", "max_scale_ratio")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        factor = uniform(key, low=self.min_scale_ratio, high=self.max_scale_ratio)
+        height, width = (math.ceil(side * self.max_scale_ratio) for side in scene.bound)
+        return scene._resized(
+            jnp.maximum(jnp.floor(floats(scene.size) * factor), 1),
+            (height, width),
+            Sampling(align="edges" if self.half_pixel_centers else "corners"),
+        )
+
+
+class RandomDownscaleToTargetPixels(GeometricOp):
+    """Shrinks the image to a random number of pixels, if it has more.
+
+    >>> RandomDownscaleToTargetPixels().min_target_pixels
+    300000
+
+    Attributes:
+        min_target_pixels: With `max_target_pixels`, the range of that number. TFOD's message says
+            500,000 for the upper end, but TFOD uses the default given here.
+        random_coef: The probability of leaving the image as it is.
+        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+    """
+
+    min_target_pixels: Count = 300_000
+    max_target_pixels: Count = 800_000
+    random_coef: Fraction = 0.0
+    half_pixel_centers: bool = True
+
+    def validate(self) -> None:
+        check_order(self, "min_target_pixels", "max_target_pixels")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        for_skip, for_pixels = uniform(key, 2)
+        size = floats(scene.size)
+        pixels = whole_between(for_pixels, self.min_target_pixels, self.max_target_pixels)
+        shrunk = jnp.clip(jnp.floor(jnp.sqrt(ratio(pixels, size.prod())) * size), 1, size)
+        return scene.resize(
+            jnp.where(for_skip < self.random_coef, size, shrunk),
+            bound=scene.bound,
+            half_pixel_centers=self.half_pixel_centers,
+        )
+
+
+class ResizeImage(GeometricOp):
+    """Stretches the image to one size, for the ops that follow.
+
+    >>> ResizeImage(new_height=320, new_width=480, method="AREA").method
+    'AREA'
+
+    Attributes:
+        method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
+        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+    """
+
+    new_height: Count
+    new_width: Count
+    method: Method = "BILINEAR"
+    half_pixel_centers: bool = True
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        size = self.new_height, self.new_width
+        return scene.resize(size, half_pixel_centers=self.half_pixel_centers, method=self.method)
+
+
+class RandomResizeMethod(GeometricOp):
+    """Stretches the image to one size, by one of the four methods of `ResizeImage`.
+
+    >>> RandomResizeMethod(target_height=320, target_width=480).target_width
+    480
+
+    Attributes:
+        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+
+    Unlike TFOD:
+        Masks are resized too.
+    """
+
+    target_height: Count
+    target_width: Count
+    half_pixel_centers: bool = True
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        size, methods = (self.target_height, self.target_width), get_args(Method)
+        resized = [
+            scene.resize(size, half_pixel_centers=self.half_pixel_centers, method=method)
+            for method in methods
+        ]
+        return select((uniform(key) * len(methods)).astype(jnp.int32), resized)

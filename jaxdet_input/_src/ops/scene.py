@@ -6,14 +6,15 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdet_input._src import boxes as box_math
-from jaxdet_input._src.device.render import mean_color, render
-from jaxdet_input._src.device.view import View, ratio
+from jaxdet_input._src.arguments import checked
+from jaxdet_input._src.device.objects import clipped, joined, moved, permuted
+from jaxdet_input._src.device.picture import Picture, floats
+from jaxdet_input._src.device.view import Method, Sampling, View, ratio, swapped
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.raw_batch import Objects, RawBatch
 
@@ -26,22 +27,29 @@ Pixels = ArrayLike | Sequence[ArrayLike]
 class Scene:
     """A picture and its objects. Each method returns a new scene in which both moved together.
 
-    No method touches a pixel, except where it says so: the picture is resampled once, after the
-    last op. Sizes and offsets are `(y, x)` in whole pixels of the current picture, which starts
-    at the stored image's size however large the canvas is.
-
-    Attributes:
-        size: The picture's height and width. A NumPy array if it is the same for all examples.
-        bound: The static size at which the picture is rendered, should that be needed.
+    Boxes, masks and keypoints all follow. No method touches a pixel, except where it says so: the
+    picture is resampled once, after the last op. Sizes and offsets are `(y, x)` in whole pixels of
+    the current picture, which starts at the stored image's size however large the canvas is.
     """
 
-    size: Any
-    _canvas: Array
-    _view: View
+    _picture: Picture
     _objects: Objects
     # The affine map from (y, x, 1) as fractions of the picture to (y, x) in stored pixels.
     _to_stored: Float[Array, "2 3"]
-    bound: tuple[int, int] = struct.field(pytree_node=False)
+    # What the coordinates of the output are to be multiplied by.
+    _box_scale: Float[Array, "2"] | None = None
+    # Each keypoint's mirror image, where their names tell.
+    _mirrored: tuple[int, ...] = struct.field(pytree_node=False, default=())
+
+    @property
+    def size(self) -> Any:
+        """The picture's height and width. A NumPy array if it is the same for all examples."""
+        return self._picture.size
+
+    @property
+    def bound(self) -> tuple[int, int]:
+        """The static size at which the picture is rendered, should that be needed."""
+        return self._picture.bound
 
     @property
     def boxes(self) -> Float[Array, "slots 4"]:
@@ -62,15 +70,46 @@ class Scene:
         """Drops the objects for which `mask` is false, with all their fields."""
         return self._with_objects(valid=self.valid & mask)
 
-    def flip(self, axis: int, *, when: ArrayLike = True) -> Self:
-        """Mirrors the picture: top to bottom for axis 0, left to right for axis 1."""
+    def with_boxes(self, boxes: Float[Array, "slots 4"]) -> Self:
+        """Replaces the boxes and moves nothing else. An object without area is dropped."""
+        return self._with_objects(boxes=boxes).keep((boxes[:, 2:] > boxes[:, :2]).all(1))
+
+    def with_labels(self, labels: Int[Array, " slots"]) -> Self:
+        """Replaces the labels."""
+        return self._with_objects(labels=labels)
+
+    def flip(
+        self, axis: int, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()
+    ) -> Self:
+        """Mirrors the picture: top to bottom for axis 0, left to right for axis 1.
+
+        Args:
+            axis: Which way.
+            when: If false, nothing happens.
+            keypoint_permutation: Each keypoint's mirror image. By default their names must tell.
+        """
         if axis not in (0, 1):
             raise ConfigError(f"axis must be 0 or 1, but is {axis!r}.")
-        axes = (jnp.arange(2) == axis) & when
-        origin = axes.astype(jnp.float32)
-        return self._reframed(
-            origin, 1 - 2 * origin, _view=self._view.flipped(_floats(self.size), axes)
+        permutation = keypoint_permutation or self._mirrored
+        if not permutation and (points := self._objects.keypoints) is not None:
+            raise ConfigError(
+                "A mirror turns a left eye into a right one, and the keypoints' names do not tell "
+                "which are pairs. Give the flip a keypoint_flip_permutation; if there are no "
+                f"pairs, it is {list(range(points.shape[1]))}."
+            )
+        return self._flipped(axis, when)._permuted(permutation, when)
+
+    def rotate90(self, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()) -> Self:
+        """Turns the picture a quarter counter-clockwise, which copies the canvas."""
+        turn = jnp.asarray(when)
+        linear, shift = self._to_stored[:, :2], self._to_stored[:, 2]
+        scene = dataclasses.replace(
+            self,
+            _picture=self._picture.transposed(turn),
+            _objects=moved(self._objects, lambda points: swapped(points, turn)),
+            _to_stored=jnp.column_stack([swapped(linear, turn), shift]),
         )
+        return scene._flipped(0, when)._permuted(keypoint_permutation, when)
 
     def crop(
         self,
@@ -87,24 +126,21 @@ class Scene:
             start: The window's top left pixel.
             size: Its height and width.
             min_overlap: The share of its box that an object needs in the window to stay.
-            clip_boxes: Whether to cut the boxes that stay to the window.
+            clip_boxes: Whether to cut the boxes to the window, and hide the keypoints outside it.
             when: If false, nothing happens.
         """
-        full = _floats(self.size)
-        first = jnp.where(when, jnp.clip(_floats(start), 0, full - 1), 0)
-        extent = jnp.where(when, jnp.clip(_floats(size), 1, full - first), full)
+        full = floats(self.size)
+        first = jnp.where(when, jnp.clip(floats(start), 0, full - 1), 0)
+        extent = jnp.where(when, jnp.clip(floats(size), 1, full - first), full)
         window = jnp.concatenate([first / full, ratio(first + extent, full)])
         shared = box_math.overlap(window[None], self.boxes)[0]
         # The slack keeps rounding from dropping a box that lies wholly inside.
         stays = (shared > 0) & (shared * (1 + 1e-5) >= min_overlap * box_math.area(self.boxes))
         scene = self.keep(stays | jnp.logical_not(when))._reframed(
-            first / full,
-            ratio(extent, full),
-            size=extent.astype(jnp.int32),
-            _view=self._view.shifted(first),
+            self._picture.cropped(first, extent), first / full, ratio(extent, full)
         )
-        clip = jnp.logical_and(clip_boxes, when)
-        return scene._with_objects(boxes=jnp.where(clip, scene.boxes.clip(0, 1), scene.boxes))
+        objects = clipped(scene._objects, jnp.logical_and(clip_boxes, when))
+        return dataclasses.replace(scene, _objects=objects)
 
     def pad(
         self,
@@ -119,16 +155,12 @@ class Scene:
         Args:
             size: The new height and width, which must hold the picture.
             start: Where the picture's top left pixel goes.
-            fill: The colour around it, from 0 to 255: one value, or one per channel.
+            fill: The colour around it, from 0 to 255: one value, RGB, or one per channel.
             bound: The largest `size`; needed if that is traced.
         """
-        scene = self._rendered() if self._view.padded else self
-        old, first = _floats(self.size), _floats(start)
-        colour = jnp.broadcast_to(_floats(fill), self._view.fill.shape)
-        view = scene._view.surrounded(old, colour).shifted(-first)
-        return scene._reframed(
-            -first / old, ratio(_floats(size), old), _view=view, **self._sized(size, bound)
-        )
+        old, first = floats(self.size), floats(start)
+        picture = self._picture.padded(size, bound, first, floats(fill))
+        return self._reframed(picture, -first / old, ratio(floats(size), old))
 
     def resize(
         self,
@@ -137,105 +169,114 @@ class Scene:
         bound: tuple[int, int] | None = None,
         half_pixel_centers: bool = True,
         antialias: bool = False,
+        method: Method = "BILINEAR",
     ) -> Self:
-        """Stretches the picture, bilinearly. One already resized or padded is rendered first.
+        """Stretches the picture. One that is already resized or padded is rendered first.
 
         Args:
             size: The new height and width.
             bound: The largest `size`; needed if that is traced.
             half_pixel_centers: False aligns the first pixels' centres instead, as TFOD does.
             antialias: Whether to average over all the pixels that a shrunk pixel covers.
+            method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
         """
-        sized = self._sized(size, bound)
-        both_static = isinstance(self.size, np.ndarray) and isinstance(sized["size"], np.ndarray)
-        if both_static and np.array_equal(self.size, sized["size"]):
-            return self
-        scene = self._rendered() if self._view.resampled or self._view.padded else self
-        view = scene._view.resized(
-            _floats(self.size),
-            _floats(size),
-            half_pixel_centers=half_pixel_centers,
-            antialias=antialias,
-        )
-        return dataclasses.replace(scene, _view=view, **sized)
+        method = checked("method", method, Method)
+        sampling = Sampling(method, "edges" if half_pixel_centers else "first", antialias)
+        return self._resized(size, bound, sampling)
 
-    def recolor(self, function: Callable[[Array], Array]) -> Self:
+    def recolor(self, function: Callable[[Array], Array], *, all_channels: bool = False) -> Self:
         """Changes every pixel, padding included. A picture that was resized is rendered first.
 
         Args:
-            function: Maps float32 pixels `[height, width, channels]` of any height and width to
-                new ones, each pixel on its own.
+            function: Maps float32 pixels `[height, width, 3]` of any height and width to new ones,
+                each pixel on its own. A grey picture comes as three equal channels.
+            all_channels: Passes the channels as they are instead, additional ones too.
         """
-        scene = self._unresampled()
-        fill = function(scene._view.fill[None, None])[0, 0]
-        return dataclasses.replace(
-            scene,
-            _canvas=function(scene._canvas.astype(jnp.float32)),
-            _view=dataclasses.replace(scene._view, fill=fill),
-        )
+        picture = self._picture.recolored(function, all_channels=all_channels)
+        return dataclasses.replace(self, _picture=picture)
 
-    def mean_color(self) -> Float[Array, " channels"]:
+    def repaint(
+        self, function: Callable[[Array, Array], Array], *, all_channels: bool = False
+    ) -> Self:
+        """Changes pixels by their place or their neighbours. A moved picture is rendered first.
+
+        Args:
+            function: Takes a float32 canvas `[height, width, 3]` and the height and width of its
+                top left part that holds the picture, and returns the changed canvas. That part is
+                `size`, unless the picture was shrunk to fit.
+            all_channels: As in `recolor`.
+        """
+        picture = self._picture.flat()
+
+        def paint(canvas: Array) -> Array:
+            return function(canvas, picture.extent)
+
+        canvas = (paint if all_channels else picture.on_colors(paint))(floats(picture.canvas))
+        return dataclasses.replace(self, _picture=dataclasses.replace(picture, canvas=canvas))
+
+    def mean_color(self, *, all_channels: bool = False) -> Float[Array, " channels"]:
         """The mean over the picture as it is now: without what was cropped, with the padding."""
-        scene = self._unresampled()
-        return mean_color(scene._canvas, scene._view, _floats(self.size))
+        mean = self._picture.mean()
+        return mean if all_channels else jnp.broadcast_to(mean[: self._picture.colors], 3)
 
-    def _unresampled(self) -> Self:
-        return self._rendered() if self._view.resampled else self
+    def _resized(self, size: Pixels, bound: tuple[int, int] | None, sampling: Sampling) -> Self:
+        return dataclasses.replace(self, _picture=self._picture.resized(size, bound, sampling))
 
-    def _sized(self, size: Pixels, bound: tuple[int, int] | None) -> dict[str, Any]:
-        if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(size)):
-            if bound is None:
-                raise ConfigError(
-                    "The size differs between examples, so pass bound=(height, width): the most "
-                    "that it can be, given that the picture is at most scene.bound."
-                )
-            return {"size": jnp.asarray(size).astype(jnp.int32), "bound": bound}
-        static = np.asarray(size, np.int32)
-        return {"size": static, "bound": tuple(static.tolist())}
+    def _flipped(self, axis: int, when: ArrayLike) -> Self:
+        axes = (jnp.arange(2) == axis) & when
+        origin = floats(axes)
+        return self._reframed(self._picture.flipped(axes), origin, 1 - 2 * origin)
+
+    def _doubled(self, axis: int, when: Array) -> Self:
+        """Puts a copy of the picture and its objects below (axis 0) or beside (axis 1) it."""
+        along = floats((jnp.arange(2) == axis) & when)
+        scene = self._reframed(self._picture.doubled(axis, when), jnp.zeros_like(along), 1 + along)
+        copies = moved(scene.keep(when)._objects, lambda points: points + along[None, None] / 2)
+        return dataclasses.replace(scene, _objects=joined(scene._objects, copies))
+
+    def _permuted(self, permutation: Sequence[int], when: ArrayLike) -> Self:
+        if self._objects.keypoints is None or not permutation:
+            return self
+        return dataclasses.replace(self, _objects=permuted(self._objects, permutation, when))
 
     def _with_objects(self, **changes: Any) -> Self:
         return dataclasses.replace(self, _objects=dataclasses.replace(self._objects, **changes))
 
-    def _reframed(self, origin: Array, extent: Array, **changes: Any) -> Self:
-        """Moves everything that has coordinates into a new frame.
+    def _reframed(self, picture: Picture, origin: Array, extent: Array) -> Self:
+        """Moves everything that has coordinates into the frame of a new picture.
 
         The frame starts at `origin` and spans `extent`, both in fractions of the current picture.
         A negative extent mirrors.
         """
-        corners = (self.boxes.reshape(-1, 2, 2) - origin[None, None]) / extent[None, None]
-        boxes = jnp.concatenate([corners.min(1), corners.max(1)], -1)
+        objects = moved(self._objects, lambda p: (p - origin[None, None]) / extent[None, None])
         linear, shift = self._to_stored[:, :2], self._to_stored[:, 2]
         to_stored = jnp.column_stack(
             [linear * extent[None], shift + (linear * origin[None]).sum(1)]
         )
-        return dataclasses.replace(self._with_objects(boxes=boxes), _to_stored=to_stored, **changes)
-
-    def _rendered(self) -> Self:
-        """The same scene on a fresh canvas of size `bound`, shrunk to that if it must be."""
-        size = _floats(self.size)
-        fitted = jnp.minimum(size, _floats(self.bound))
-        view = self._view.resized(size, fitted, half_pixel_centers=True, antialias=False)
-        canvas = render(self._canvas, view, self.bound)
-        return dataclasses.replace(
-            self, _canvas=canvas, _view=View.of(size, fitted, canvas.shape[-1])
-        )
+        return dataclasses.replace(self, _picture=picture, _objects=objects, _to_stored=to_stored)
 
 
-def scene_of(row: RawBatch) -> Scene:
+def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
     """The scene of one row of a raw batch."""
-    height, width, channels = row.image.shape
-    size = _floats(row.original_shape)
-    view = View.of(size, _floats(row.true_shape), channels)
+    canvas = row.image
+    if row.additional_channels is not None:
+        canvas = jnp.concatenate([canvas, row.additional_channels], -1)
+    height, width, channels = canvas.shape
+    size = floats(row.original_shape)
+    view = View.of(size, floats(row.true_shape), channels)
+    picture = Picture(canvas, row.masks, view, row.original_shape, (height, width))
     to_stored = jnp.eye(2, 3, dtype=jnp.float32) * size[:, None]
-    return Scene(row.original_shape, row.image, view, row.objects, to_stored, (height, width))
+    return Scene(picture, row.objects, to_stored, None, mirrored_keypoints)
 
 
-def finish(scene: Scene, shape: tuple[int, int]) -> tuple[Array, Objects, Array]:
-    """The rendered picture, its objects, and the map from its pixels to the stored image's."""
-    per_pixel = jnp.append(1 / _floats(scene.size), jnp.float32(1))
-    image = render(scene._canvas, scene._view, shape)
-    return image, scene._objects, scene._to_stored * per_pixel[None]
+def select(index: Array, scenes: Sequence[Scene]) -> Scene:
+    """One of several scenes of the same bound. Each is rendered."""
+    flat = [dataclasses.replace(scene, _picture=scene._picture.flat()) for scene in scenes]
 
+    def pick(*leaves: Any) -> Any:
+        if all(leaf is leaves[0] for leaf in leaves):
+            return leaves[0]
+        kind = jnp.float32 if len({leaf.dtype for leaf in leaves}) > 1 else leaves[0].dtype
+        return jax.lax.select_n(index, *(jnp.asarray(leaf, kind) for leaf in leaves))
 
-def _floats(values: Any) -> Array:
-    return jnp.asarray(values).astype(jnp.float32)
+    return jax.tree.map(pick, *flat)

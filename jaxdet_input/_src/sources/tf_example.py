@@ -84,6 +84,7 @@ def parse(
             )
 
     extras = features.numeric(_NOT_EXTRAS)
+    further: dict[str, Any] = {name: optional.get(key) for name, key in _OPTIONAL.items()}
     return Example(
         images[0],
         np.array(corners, np.float32).T,
@@ -92,8 +93,7 @@ def parse(
         object_extras={key: value for key, value in extras.items() if key.startswith(_OBJECT)},
         image_extras={key: value for key, value in extras.items() if not key.startswith(_OBJECT)},
         unknown_names=tuple(unknown),
-        **{name: optional.get(key) for name, key in _OPTIONAL.items()}
-        | parse_optional(features, images[0], len(labels), label_map, fields),
+        **further | parse_optional(features, images[0], len(labels), label_map, fields),
     )
 
 

@@ -136,14 +136,12 @@ def _image_labels(record: _Record) -> _Fields:
     labels, confidences = labels_of(IMAGE_ID), features.numbers(IMAGE_CONFIDENCE)
     if label_map is not None and any(texts := features.texts(IMAGE_TEXT)):
         labels = [label_map.label_of(text.decode(errors="replace")) for text in texts]
-    if confidences and len(confidences) != len(labels):
-        raise DataError(
-            f"{IMAGE_CONFIDENCE} has {len(confidences)} values for {len(labels)} classes."
-        )
     known = [index for index, label in enumerate(labels) if label is not None]
+    if len(confidences) == len(labels):
+        confidences = [confidences[index] for index in known]
     return {
         "image_labels": [labels[index] for index in known],
-        "image_confidences": [confidences[index] for index in known] if confidences else [],
+        "image_confidences": confidences,
         "negative_labels": labels_of(NEGATIVE),
         "not_exhaustive_labels": labels_of(NOT_EXHAUSTIVE),
     }

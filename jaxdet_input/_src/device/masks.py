@@ -1,0 +1,84 @@
+"""Reads bit-packed masks through the picture's view."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from jaxdet_input._src.device.view import View
+
+# Slot k is bit k % 8 of plane k // 8, so one lookup moves eight masks.
+Planes = UInt8[Array, "planes height width"]
+# For one axis, pixels of the canvas; -1 where there is no picture.
+Lookup = Int[Array, "n length"]
+
+
+def render_planes(planes: Planes, view: View, size: Array, rows: Array, columns: Array) -> Planes:
+    """The planes at these rows and columns of a picture of `size`."""
+    rounding = view.sampling.align != "first" or view.sampling.round_masks
+
+    def lookup(axis: int, pixels: Array) -> Lookup:
+        found = view.nearest(axis, view.position(axis, pixels), rounding=rounding)
+        return _where_shown(found, pixels, view, size, axis)[None]
+
+    return _pick(planes, None, lookup(0, rows), lookup(1, columns))
+
+
+def crop_planes(
+    planes: Planes,
+    view: View,
+    size: Array,
+    slots: Int[Array, " n"],
+    boxes: Float[Array, "n 4"],
+    shape: tuple[int, int],
+) -> UInt8[Array, "n height width"]:
+    """Each slot's plane on a grid over its box, read straight from the canvas."""
+
+    def lookup(axis: int) -> Lookup:
+        cells = (jnp.arange(shape[axis], dtype=jnp.float32)[None] + 0.5) / shape[axis]
+        start, stop = boxes[:, axis, None], boxes[:, axis + 2, None]
+        pixels = (start + cells * (stop - start)) * size[axis] - 0.5
+        positions = view.position(axis, pixels)
+        if view.sampling.align == "first":
+            positions += view.lag(axis)
+        found = view.nearest(axis, positions, rounding=True)
+        return _where_shown(found, jnp.floor(pixels + 0.5), view, size, axis)
+
+    return _pick(planes, slots // 8, lookup(0), lookup(1))
+
+
+def unpack(
+    planes: UInt8[Array, "n height width"], slots: Int[Array, " n"], valid: Bool[Array, " n"]
+) -> Bool[Array, "n height width"]:
+    """Each slot's mask, from its own plane."""
+    bits = jnp.where(valid, 1 << (slots % 8), 0).astype(jnp.uint8)
+    return (planes & bits[:, None, None]) != 0
+
+
+def pick_by_gather(planes: Array, columns: Lookup) -> Array:
+    """For CPUs and GPUs."""
+    if len(columns) == 1:
+        found = jnp.take(planes, columns[0], 2, mode="clip")
+    else:
+        found = jnp.take_along_axis(planes, columns[:, None].clip(0), 2, mode="promise_in_bounds")
+    return jnp.where(columns[:, None] >= 0, found, 0)
+
+
+def pick_by_matrix(planes: Array, columns: Lookup) -> Array:
+    """For TPUs, which gather single pixels slowly. A bfloat16 holds any byte exactly."""
+    chosen = jax.nn.one_hot(columns, planes.shape[2], dtype=jnp.bfloat16)
+    found = jnp.einsum("nyw,nxw->nyx", planes.astype(jnp.bfloat16), chosen)
+    return found.astype(jnp.uint8)
+
+
+def _pick(planes: Planes, which: Array | None, rows: Lookup, columns: Lookup) -> Array:
+    if which is None:
+        by_row = jnp.take(planes, rows[0], 1, mode="clip")
+    else:
+        by_row = planes.at[which[:, None], rows.clip(0)].get(mode="promise_in_bounds")
+    found = jax.lax.platform_dependent(by_row, columns, tpu=pick_by_matrix, default=pick_by_gather)
+    return jnp.where(rows[:, :, None] >= 0, found, 0)
+
+
+def _where_shown(found: Array, pixels: Array, view: View, size: Array, axis: int) -> Array:
+    start, stop = jnp.maximum(view.start[axis], 0), jnp.minimum(view.stop[axis], size[axis])
+    return jnp.where((start <= pixels) & (pixels < stop), found, -1).astype(jnp.int32)

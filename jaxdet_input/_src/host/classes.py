@@ -1,0 +1,60 @@
+"""Classes beyond one label for each box: scores, the hierarchy, and those of the whole image."""
+
+import collections
+
+import numpy as np
+
+from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.example import Example, as_array, needed
+from jaxdet_input._src.label_map import LabelMap
+
+IMAGE_CLASSES = ("image_classes", "verified_neg_classes", "not_exhaustive_classes")
+
+
+def with_ancestors(labels: np.ndarray, label_map: LabelMap) -> tuple[np.ndarray, np.ndarray]:
+    """Repeats each object for its class and that class's ancestors: its index, and the label."""
+    pairs = [
+        (index, relative)
+        for index, label in enumerate(labels.tolist())
+        for relative in sorted({label, *label_map.ancestors.get(label, ())})
+    ]
+    indices, expanded = np.array(pairs, np.int64).reshape(-1, 2).T
+    return indices, expanded
+
+
+def scores_of(example: Example, kept: np.ndarray, labels: np.ndarray, width: int) -> np.ndarray:
+    """The kept objects' scores. Without stored ones, their labels as one-hot."""
+    stored = needed(example, "scores")
+    if stored is None or not len(kept):
+        return labels[:, None] == np.arange(width)
+    scores = as_array("scores", stored, np.float32)
+    if scores.shape != (len(example.boxes), width):
+        raise DataError(
+            f"the scores have shape {list(scores.shape)}, but there are {len(example.boxes)} "
+            f"objects and num_classes is {width}."
+        )
+    if not np.isfinite(scores).all():
+        raise DataError("the scores hold NaN or infinity.")
+    return scores[kept]
+
+
+def image_labels_of(
+    example: Example, num_classes: int, hierarchy: LabelMap | None, counts: collections.Counter[str]
+) -> dict[str, list[int]]:
+    """The labels for each of the `IMAGE_CLASSES`."""
+    checked = needed(example, "image_labels")
+    columns = checked, example.negative_labels, example.not_exhaustive_labels
+    found = [as_array("image labels", column, np.int64).ravel().tolist() for column in columns]
+    if hierarchy:
+        confidences = list(example.image_confidences) or [1] * len(found[0])
+        if len(confidences) != len(found[0]):
+            raise DataError(
+                f"there are {len(confidences)} confidences for {len(found[0])} classes."
+            )
+        # Where there is a cat, there is an animal. Where there is no animal, there is no cat.
+        relatives = {1: hierarchy.ancestors, 0: hierarchy.descendants}
+        for label, confidence in list(zip(found[0], confidences, strict=True)):
+            found[0] += relatives.get(confidence, {}).get(label, ())
+    known = [[label for label in labels if 0 <= label < num_classes] for labels in found]
+    counts["unknown_image_labels"] += sum(map(len, found)) - sum(map(len, known))
+    return dict(zip(IMAGE_CLASSES, known, strict=True))

@@ -1,0 +1,56 @@
+"""Brings an example's keypoints into the pipeline's form."""
+
+import numpy as np
+
+from jaxdet_input._src.errors import DataError, listing
+from jaxdet_input._src.example import Example, as_array, needed
+
+
+def stored_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
+    """The points `[n, K, 2]`, with zeros where not labelled, and which are labelled."""
+    stored, rows = needed(example, "keypoints"), len(example.boxes)
+    points = as_array("keypoints", () if stored is None else stored, np.float32)
+    if not points.size:
+        return None
+    if points.ndim != 3 or points.shape[::2] != (rows, 2):
+        raise DataError(f"keypoints must have shape [{rows}, K, 2], but has {list(points.shape)}.")
+    labelled = ~np.isnan(points).any(-1)
+    if example.keypoint_visibility is not None:
+        visibility = as_array("keypoint_visibility", example.keypoint_visibility, np.float32)
+        if visibility.shape != labelled.shape:
+            raise DataError(
+                f"keypoint_visibility has shape {list(visibility.shape)}, but keypoints has "
+                f"{list(points.shape)}."
+            )
+        labelled &= visibility > 0
+    points = np.where(labelled[..., None], points, 0)
+    for row, column in np.argwhere((np.abs(points) > 2).any(-1))[:1]:
+        y, x = points[row, column]
+        raise DataError(
+            f"keypoint {column} of object {row}, (y, x) = ({y:g}, {x:g}), looks like pixels. "
+            "Divide by the image's height and width to get fractions."
+        )
+    return points, labelled
+
+
+def keypoints_of(
+    example: Example, count: int, names: tuple[str, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """`count` for each object: by name if both sides have names, and otherwise as stored."""
+    stored = stored_keypoints(example)
+    points = np.zeros((len(example.boxes), count, 2), np.float32)
+    labelled = np.zeros(points.shape[:2], bool)
+    if stored is None:
+        return points, labelled
+    own_names, own_count = list(example.keypoint_names), stored[0].shape[1]
+    if names and len(own_names) == own_count and tuple(own_names) != names:
+        for column, name in enumerate(names):
+            if name in own_names:
+                points[:, column], labelled[:, column] = (
+                    field[:, own_names.index(name)] for field in stored
+                )
+        return points, labelled
+    if own_count != count:
+        which = f" ({listing(own_names, 4)})" if own_names else ""
+        raise DataError(f"each object has {own_count} keypoints{which}, but {count} are expected.")
+    return stored

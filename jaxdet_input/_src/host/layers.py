@@ -1,0 +1,70 @@
+"""Writes what lies over the image pixel for pixel: masks and additional channels."""
+
+import numpy as np
+from PIL import Image
+
+from jaxdet_input._src.decode import Size, decode_channel
+from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.example import Example, needed
+from jaxdet_input._src.stored_masks import StoredMasks
+
+
+def masks_of(example: Example) -> StoredMasks:
+    """One for each box, none of them decoded yet."""
+    stored = needed(example, "masks")
+    masks = StoredMasks.of([None] * len(example.boxes) if stored is None else stored, example.image)
+    if len(masks) != len(example.boxes):
+        raise DataError(f"there are {len(masks)} masks, but {len(example.boxes)} boxes.")
+    return masks
+
+
+def write_masks(planes: np.ndarray, example: Example, kept: np.ndarray, size: Size) -> None:
+    """Sets the bits of the kept objects, in the top left `size` of planes that are zero.
+
+    One mask is decoded at a time, and a plane without objects is never touched.
+    """
+    masks = masks_of(example)
+    for slot, index in enumerate(kept.tolist()):
+        if masks.items[index] is not None:
+            mask = _fitted(f"mask {index}", masks[index].view(np.uint8), size, smooth=False)
+            planes[slot // 8, : size[0], : size[1]] |= mask * np.uint8(1 << slot % 8)
+
+
+def write_channels(canvas: np.ndarray, example: Example, size: Size) -> None:
+    """Fills the top left `size` of a canvas with the additional channels."""
+    stored = needed(example, "additional_channels")
+    if getattr(stored, "ndim", 0) in (2, 3):
+        stored = np.moveaxis(np.atleast_3d(stored), -1, 0)
+    if isinstance(stored, bytes):
+        stored = [stored]
+    if len(stored) != canvas.shape[-1]:
+        raise DataError(
+            f"there are {len(stored)} additional channels, but num_additional_channels is "
+            f"{canvas.shape[-1]}."
+        )
+    for index, channel in enumerate(stored):
+        name = f"additional channel {index}"
+        try:
+            values = decode_channel(channel)
+        except DataError as error:
+            raise DataError(f"{name}: {error}") from None
+        if isinstance(channel, bytes) and values.dtype == np.uint16:  # As for the image itself.
+            values = (values >> 8).astype(np.uint8)
+        if values.dtype != np.uint8:
+            raise DataError(f"{name} must be uint8, but is {values.dtype}.")
+        canvas[: size[0], : size[1], index] = _fitted(name, values, size, smooth=True)
+
+
+def _fitted(name: str, values: np.ndarray, size: Size, *, smooth: bool) -> np.ndarray:
+    """At the image's size on the canvas. Another resolution will do, but not another shape."""
+    if values.shape == size:
+        return values
+    (height, width), (image_height, image_width) = values.shape, size
+    rounding = height + width + image_height + image_width
+    if abs(height * image_width - width * image_height) > rounding:
+        raise DataError(
+            f"{name} has {width} x {height} pixels, which is not in proportion to the image's "
+            f"{image_width} x {image_height}. Was one of them rotated or cropped?"
+        )
+    resampling = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
+    return np.asarray(Image.fromarray(values).resize(size[::-1], resampling))

@@ -1,0 +1,34 @@
+"""Repeating the image."""
+
+from jaxtyping import PRNGKeyArray
+
+from jaxdet_input._src.arguments import Fraction
+from jaxdet_input._src.ops.base import GeometricOp
+from jaxdet_input._src.ops.draws import uniform
+from jaxdet_input._src.ops.scene import Scene
+
+__all__ = ["RandomSelfConcatImage"]
+
+
+class RandomSelfConcatImage(GeometricOp):
+    """Sometimes puts a copy of the image, with its objects, below it, beside it, or both.
+
+    `Batch.to_original` then maps the top left copy to the stored image.
+
+    >>> RandomSelfConcatImage(concat_vertical_probability=0.5).concat_horizontal_probability
+    0.1
+
+    Unlike TFOD:
+        Masks, keypoints and every other field of an object are repeated with its box.
+    """
+
+    concat_vertical_probability: Fraction = 0.1
+    concat_horizontal_probability: Fraction = 0.1
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        draws = uniform(key, 2)
+        probabilities = self.concat_vertical_probability, self.concat_horizontal_probability
+        for axis, probability in enumerate(probabilities):
+            if probability:
+                scene = scene._doubled(axis, draws[axis] < probability)
+        return scene

@@ -1,0 +1,85 @@
+"""Changes of classes. As in TFOD, these ops take class ids, which count from 1."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxdet_input._src.arguments import Count, Fraction, Positive
+from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.draws import uniform
+from jaxdet_input._src.ops.scene import Scene
+
+__all__ = ["ConvertClassLogitsToSoftmax", "DropLabelProbabilistically", "RemapLabels"]
+
+
+class DropLabelProbabilistically(Op):
+    """Drops objects of one class, each at random.
+
+    >>> DropLabelProbabilistically(label=3)
+    DropLabelProbabilistically(label=3, drop_probability=1.0)
+
+    Attributes:
+        label: The class id, which is one more than its value in `Batch.labels`.
+    """
+
+    label: Count
+    drop_probability: Fraction = 1.0
+
+    @property
+    def _removed_labels(self) -> frozenset[int]:
+        return frozenset([self.label - 1] if self.drop_probability == 1 else [])
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        spared = uniform(key, len(scene.labels)) >= self.drop_probability
+        return scene.keep(spared | (scene.labels != self.label - 1))
+
+
+class RemapLabels(Op):
+    """Puts the objects of some classes into another.
+
+    >>> RemapLabels(original_labels=[2, 3], new_label=1)
+    RemapLabels(original_labels=(2, 3), new_label=1)
+
+    Attributes:
+        original_labels: Class ids, each one more than its value in `Batch.labels`. They may exceed
+            `num_classes`.
+        new_label: The id that they get.
+    """
+
+    original_labels: tuple[Count, ...]
+    new_label: Count
+
+    @property
+    def _removed_labels(self) -> frozenset[int]:
+        return frozenset(id_ - 1 for id_ in self.original_labels if id_ != self.new_label)
+
+    @property
+    def _added_labels(self) -> frozenset[int]:
+        return frozenset([self.new_label - 1])
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        chosen = jnp.isin(scene.labels + 1, np.array(self.original_labels, np.int32))
+        return scene.with_labels(jnp.where(chosen, self.new_label - 1, scene.labels))
+
+
+class ConvertClassLogitsToSoftmax(Op):
+    """Takes the objects' scores for logits, and makes probabilities of them.
+
+    >>> ConvertClassLogitsToSoftmax(temperature=2)
+    ConvertClassLogitsToSoftmax(temperature=2.0)
+
+    Attributes:
+        temperature: What the logits are divided by.
+
+    Unlike TFOD:
+        Without `use_multiclass_scores`, when no scores are delivered, it does nothing.
+    """
+
+    temperature: Positive = 1.0
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        logits = scene._objects.scores
+        if logits is None:
+            return scene
+        return scene._with_objects(scores=jax.nn.softmax(logits / self.temperature))

@@ -1,0 +1,110 @@
+"""Noise and patches. As in TFOD, they affect additional channels too."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxdet_input._src.arguments import Count, Fraction, Natural, NonNegative, check_order
+from jaxdet_input._src.device.picture import floats
+from jaxdet_input._src.device.render import within
+from jaxdet_input._src.device.view import ratio
+from jaxdet_input._src.ops.base import ColorOp
+from jaxdet_input._src.ops.draws import between, uniform, whole_between
+from jaxdet_input._src.ops.scene import Scene
+
+__all__ = ["RandomBlackPatches", "RandomPatchGaussian", "RandomPixelValueScale"]
+
+
+class RandomPixelValueScale(ColorOp):
+    """Multiplies every value of every pixel by a random factor of its own.
+
+    >>> RandomPixelValueScale()
+    RandomPixelValueScale(minval=0.9, maxval=1.1)
+
+    Attributes:
+        minval: With `maxval`, the range of the factors.
+    """
+
+    minval: float = 0.9
+    maxval: float = 1.1
+
+    def validate(self) -> None:
+        check_order(self, "minval", "maxval")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        def paint(canvas: Array, extent: Array) -> Array:
+            factors = uniform(key, *canvas.shape, low=self.minval, high=self.maxval)
+            return (canvas * factors).clip(0, 255)
+
+        return scene.repaint(paint, all_channels=True)
+
+
+class RandomBlackPatches(ColorOp):
+    """Blacks out squares in random places. The objects under them stay.
+
+    >>> RandomBlackPatches().max_black_patches
+    10
+
+    Attributes:
+        max_black_patches: How many squares there may be.
+        probability: Of each one.
+        size_to_image_ratio: Their side over the image's shorter side.
+    """
+
+    max_black_patches: Natural = 10
+    probability: Fraction = 0.5
+    size_to_image_ratio: Fraction = 0.1
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        draws, size = uniform(key, self.max_black_patches, 3), floats(scene.size)
+        side = jnp.floor(size.min() * self.size_to_image_ratio)
+        starts = jnp.floor(draws[:, 1:] * (1 - self.size_to_image_ratio) * size[None])
+        stops = starts + jnp.where(draws[:, :1] < self.probability, side, 0)
+
+        def paint(canvas: Array, extent: Array) -> Array:
+            scale = ratio(extent, size)[None]
+            squares = jax.vmap(within, (0, 0, None))(
+                starts * scale, stops * scale, canvas.shape[:2]
+            )
+            return jnp.where(squares.any(0), 0, canvas)
+
+        return scene.repaint(paint, all_channels=True)
+
+
+class RandomPatchGaussian(ColorOp):
+    """Adds Gaussian noise in a square around a random pixel (Lopes et al., 2019).
+
+    >>> RandomPatchGaussian().max_patch_size
+    250
+
+    Attributes:
+        min_patch_size: With `max_patch_size`, which it stays below, the range of the side.
+        min_gaussian_stddev: With `max_gaussian_stddev`, the range of the noise, as a share of 255.
+        random_coef: The probability of leaving the image as it is.
+    """
+
+    min_patch_size: Count = 1
+    max_patch_size: Count = 250
+    min_gaussian_stddev: NonNegative = 0.0
+    max_gaussian_stddev: NonNegative = 1.0
+    random_coef: Fraction = 0.0
+
+    def validate(self) -> None:
+        check_order(self, "min_patch_size", "max_patch_size")
+        check_order(self, "min_gaussian_stddev", "max_gaussian_stddev")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        for_patch, for_noise = jax.random.split(key)
+        draws, size = uniform(for_patch, 5), floats(scene.size)
+        side = whole_between(draws[0], self.min_patch_size, self.max_patch_size)
+        side = jnp.where(draws[1] < self.random_coef, 0, side)
+        spread = 255 * between(draws[2], self.min_gaussian_stddev, self.max_gaussian_stddev)
+        start = jnp.floor(draws[3:] * size) - jnp.floor(side / 2)
+
+        def paint(canvas: Array, extent: Array) -> Array:
+            scale = ratio(extent, size)
+            patch = within(start * scale, (start + side) * scale, canvas.shape[:2])
+            noise = spread * jax.random.normal(for_noise, canvas.shape, jnp.float32)
+            return jnp.where(patch, (canvas + noise).clip(0, 255), canvas)
+
+        return scene.repaint(paint, all_channels=True)
