@@ -14,6 +14,14 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
 import jax
 
+# Compiling takes most of the time, and unoptimised code compiles several times faster.
+# `XLA_FLAGS= pytest` compiles everything as users get it.
+QUICK_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if jax.__version_info__ < (0, 11):  # XLA has since dropped this flag, and aborts on it.
+    QUICK_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+if os.environ["JAX_PLATFORMS"] == "cpu":
+    os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
+
 jax.config.update("jax_num_cpu_devices", 8)
 # Users who turn these on must not trip over our code.
 jax.config.update("jax_numpy_rank_promotion", "raise")
