@@ -7,8 +7,8 @@ import pytest
 from helpers import small_pipeline
 
 from jaxdet_input import Example, ops
-from jaxdet_input._src.device import render
-from jaxdet_input._src.device.view import View
+from jaxdet_input._src.device import masks, render
+from jaxdet_input._src.device.view import Sampling, View
 
 NOISE = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
 
@@ -17,12 +17,14 @@ def pair(*values):
     return jnp.array(values, jnp.float32)
 
 
-@pytest.mark.parametrize("half_pixel_centers", [False, True])
-def test_the_two_renderers_agree(half_pixel_centers):
+@pytest.mark.parametrize(
+    "sampling", [Sampling(), Sampling(align="first"), Sampling("NEAREST_NEIGHBOR", "corners")]
+)
+def test_the_two_renderers_agree(sampling):
     @jax.jit
     def both(size, flip, start, window, output):
         view = View.of(size, jnp.minimum(size, pair(50, 70)), 3).flipped(size, flip).shifted(start)
-        view = view.resized(window, output, half_pixel_centers=half_pixel_centers, antialias=False)
+        view = view.resized(window, output, sampling)
         renderers = render.resample_by_gather, render.resample_by_matrices
         return [each(jnp.asarray(NOISE), view, (64, 48)) for each in renderers]
 
@@ -47,24 +49,53 @@ def test_a_whole_recipe_gives_the_same_with_either(monkeypatch):
     np.testing.assert_allclose(run().batch_at(0).image, gathered, atol=1)
 
 
-@pytest.mark.parametrize("antialias", [False, True])
-@pytest.mark.parametrize("shape", [(50, 70), (13, 20), (90, 31)])
-def test_the_default_sampling_is_that_of_jax_image_resize(shape, antialias):
-    resize = ops.FixedShapeResizer(*shape, antialias=antialias)
+@pytest.mark.parametrize(
+    ("method", "antialias", "shape"),
+    [
+        ("linear", False, (50, 70)),
+        ("linear", False, (90, 31)),
+        ("linear", True, (13, 99)),
+        ("cubic", False, (90, 31)),
+        ("cubic", True, (13, 99)),
+        ("nearest", False, (90, 31)),
+    ],
+)
+def test_the_default_sampling_is_that_of_jax_image_resize(method, antialias, shape):
+    ours = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest_neighbor"}[method]
+    resize = ops.FixedShapeResizer(*shape, antialias=antialias, resize_method=ours)
     image = small_pipeline([Example(NOISE)], resize=resize).batch_at(0).image[0]
-    expected = jax.image.resize(NOISE.astype(np.float32), (*shape, 3), "linear", antialias)
+    expected = jax.image.resize(NOISE.astype(np.float32), (*shape, 3), method, antialias)
     np.testing.assert_allclose(image, expected, atol=0.01 if jax.default_backend() == "cpu" else 1)
 
 
-@pytest.mark.parametrize("antialias", [False, True])
-@pytest.mark.parametrize("side", [3, 40])
-def test_nothing_from_outside_a_crop_shows(side, antialias):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"antialias": True},
+        {"resize_method": "AREA"},
+        {"resize_method": "BICUBIC"},
+        {"resize_method": "BICUBIC", "half_pixel_centers": False},
+    ],
+    ids=str,
+)
+def test_nothing_from_outside_a_crop_shows(options):
     class CropToBlack(ops.GeometricOp):
         def apply(self, key, scene):
             return scene.crop((10, 20), (9, 9))
 
     pixels = np.full((30, 40, 3), 255, np.uint8)
     pixels[10:19, 20:29] = 0
-    resize = ops.FixedShapeResizer(side, side, antialias=antialias)
+    resize = ops.FixedShapeResizer(3, 40, **options)
     pipeline = small_pipeline([Example(pixels)], augment=[CropToBlack()], resize=resize)
     assert not pipeline.batch_at(0).image.any()
+
+
+@pytest.mark.parametrize("tables", [1, 5])
+def test_masks_are_the_same_by_gather_and_by_matrix(tables):
+    rng = np.random.default_rng(2)
+    planes = rng.integers(0, 256, (5, 9, 40), np.uint8)
+    columns = rng.integers(-1, 40, (tables, 33), np.int32)
+    expected = np.take_along_axis(planes, columns[:, None], 2) * (columns[:, None] >= 0)
+    for pick in (masks.pick_by_gather, masks.pick_by_matrix):
+        np.testing.assert_array_equal(jax.jit(pick)(planes, columns), expected)

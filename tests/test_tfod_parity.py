@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import over
@@ -19,26 +21,56 @@ def pipeline_of(text, tmp_path, **overrides):
     return jdi.Pipeline.from_config(tmp_path / "pipeline.config", **overrides)
 
 
+# What TFOD forgets to drop with the boxes, so that it belongs to other objects afterwards.
+MISPLACED = {
+    "labels": ["instance_mask_weights", "keypoint_visibilities", "keypoint_weights"],
+    "merged_boxes": ["weights"],
+}
+OVERRIDES = {"smaller_nearest": {"max_size": (90, 50)}, "smaller": {"max_size": 70}}
+# In grey levels. TensorFlow looks bicubic weights up in a table of 1,024 steps.
+TOLERANCE = {"bicubic": 0.3, "smaller": 0.3}
+
+
+def padded_like(ours, theirs):
+    """TFOD's output as it would be at our static shape. Returns which pixels it had."""
+    shapes, static = theirs.pop("image_shape"), np.array(ours["image"].shape[1:3])
+    for key in {"image", "groundtruth_instance_masks"} & theirs.keys():
+        room = np.subtract(ours[key].shape, theirs[key].shape)
+        theirs[key] = np.pad(theirs[key], [(0, length) for length in room])
+    theirs["groundtruth_boxes"] = theirs["groundtruth_boxes"] * np.tile(shapes / static, 2)[:, None]
+    if "groundtruth_keypoints" in theirs:
+        theirs["groundtruth_keypoints"] *= (shapes / static)[:, None, None]
+    return (np.indices(static)[None] < shapes[..., None, None]).all(1)
+
+
 @pytest.mark.filterwarnings("ignore:.*max_boxes is 2")
 @pytest.mark.parametrize("name", cases.EXACT)
 def test_deterministic_cases_match(name, tmp_path):
-    pipeline = pipeline_of(cases.EXACT[name], tmp_path, batch_size=4)
+    pipeline = pipeline_of(cases.EXACT[name], tmp_path, batch_size=4, **OVERRIDES.get(name, {}))
     features, labels = pipeline.batch_at(0, over(1)).as_tfod()
-    ours, theirs = features | labels, cases.load_exact(name)
-    for kind in ("image", "verified_neg", "not_exhaustive"):  # Image-level labels.
-        del theirs[f"groundtruth_{kind}_classes"]
-    assert theirs.keys() <= ours.keys()
+    ours, theirs = jax.device_get(features | labels), cases.load_exact(name)
+    theirs.pop("image_additional_channels", None)  # Unless asked for, TFOD's are not resized.
+    compared = padded_like(ours, theirs)
+    assert theirs.keys() == ours.keys() - {"hash"}
+    assert (ours["image"].dtype == jnp.bfloat16) == ("bfloat16" in cases.EXACT[name])
 
-    grey_levels = np.abs(np.asarray(ours["image"]) - theirs.pop("image")) * pipeline.normalize.std
-    assert grey_levels.max() < 0.02
-    # TFOD drops the zebra but not its weight, which shifts the weight of the object after it.
-    theirs["groundtruth_weights"][1, 1:3] = [1 / 3, 0][: pipeline.max_boxes - 1]
-    del theirs["groundtruth_area"]  # Zero in TFOD if the record has none; the box's area here.
+    difference = np.abs(ours["image"].astype(float) - theirs.pop("image"))[compared]
+    tolerance = 1 if ours["image"].dtype == jnp.bfloat16 else TOLERANCE.get(name, 0.02)
+    assert (difference * pipeline.normalize.std).max() < tolerance
+    if "original_image" in theirs:
+        assert np.abs(ours["original_image"] - theirs.pop("original_image").astype(int)).max() <= 1
+    if "pictures" in cases.EXACT[name]:
+        # TFOD drops the zebra but not its weight, which shifts the weight of the object after it.
+        theirs["groundtruth_weights"][1, 1:3] = [1 / 3, 0][: pipeline.max_boxes - 1]
+    # TFOD's area is zero if the record has none; ours is the box's.
+    for key in ("area", *MISPLACED.get(name, ())):
+        del theirs[f"groundtruth_{key}"]
     # TFOD counts the boxes before it cuts them to max_number_of_boxes.
     theirs["num_groundtruth_boxes"] = theirs["num_groundtruth_boxes"].clip(max=pipeline.max_boxes)
     for key, expected in theirs.items():
         assert ours[key].shape == expected.shape, key
-        np.testing.assert_allclose(np.asarray(ours[key], float), expected, atol=1e-6, err_msg=key)
+        found = np.asarray(ours[key], float)
+        np.testing.assert_allclose(found, expected, atol=1e-6, rtol=1e-6, err_msg=key)
 
 
 def largest_cdf_gap(name, steps, tmp_path):

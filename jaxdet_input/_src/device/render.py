@@ -103,10 +103,11 @@ def _weights(view: View, axis: int, length: int, canvas: int) -> Float[Array, "l
     elif sampling.align == "edges" or sampling.antialias:
         weights = _cubic((taps - centres.clip(first - 0.5, last + 0.5)) / radius, -0.5)
     else:  # TensorFlow 1's, which is sharper and repeats the edge pixels.
-        centres = centres.clip(first, last + 1)
-        below = jnp.where(taps == first, _cubic(first - 1 - centres, -0.75), 0)
-        above = _cubic(last + 1 - centres, -0.75) + _cubic(last + 2 - centres, -0.75)
-        weights = _cubic(taps - centres, -0.75) + below + jnp.where(taps == last, above, 0)
+        centres = centres.clip(first - 1, last + 1)
+        weights = _cubic(taps - centres, -0.75)
+        for edge, outwards in ((first, -1), (last, 1)):
+            beyond = sum(_cubic(edge + outwards * n - centres, -0.75) for n in (1, 2))
+            weights += jnp.where(taps == edge, beyond, 0)
     weights = jnp.where((first <= taps) & (taps <= last), weights, 0)
     return weights / weights.sum(1, keepdims=True)
 
