@@ -1,6 +1,8 @@
 """Settings for all tests, doctests included. By default they run on eight CPU devices."""
 
+import gc
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -11,21 +13,36 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", GCSFS_NO_TELEMETRY="1")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parent / ".jax_cache")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+# Compiling takes most of the time, so tests run unoptimised code, and lightly optimised code with
+# the `optimised` fixture. `XLA_FLAGS= pytest` compiles everything as users get it.
+if os.environ["JAX_PLATFORMS"] == "cpu" and "XLA_FLAGS" not in os.environ:
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    os.environ["XLA_FLAGS"] = (
+        "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+        " --xla_cpu_parallel_codegen_split_count=1"
+    )
+    if version("jaxlib").startswith("0.10."):  # XLA has since dropped this flag, and aborts on it.
+        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 import jax
-
-# Compiling takes most of the time, and unoptimised code compiles several times faster.
-# `XLA_FLAGS= pytest` compiles everything as users get it.
-QUICK_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-if jax.__version_info__ < (0, 11):  # XLA has since dropped this flag, and aborts on it.
-    QUICK_FLAGS += " --xla_cpu_use_fusion_emitters=false"
-if os.environ["JAX_PLATFORMS"] == "cpu":
-    os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
 
 jax.config.update("jax_num_cpu_devices", 8)
 # Users who turn these on must not trip over our code.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection spends a third of a second on the imported modules.
+
+
+@pytest.fixture
+def optimised():
+    """For tests that render millions of pixels: it compiles slower, and runs ten times faster."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(autouse=True, scope="session")
