@@ -1,9 +1,8 @@
-"""One host of the pods in `test_pod.py`: pod_worker.py FOLDER TASK PORT HOSTS HOST DEVICES."""
+"""One host of the pods in `test_pod.py`."""
 
-import dataclasses
+import multiprocessing
+import os
 import pickle
-import sys
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -20,6 +19,11 @@ SAVED_STEP, LAST_STEP = 3, 8  # An epoch has 36 records, which is four and a hal
 
 def pipeline_on(source):
     return small_pipeline(source, augment=AUGMENT)
+
+
+def flipping(source, **arguments):
+    """Compiles several times faster. For where only the layout varies, which no op can see."""
+    return small_pipeline(source, augment=AUGMENT[:1], **arguments)
 
 
 def local_parts(batch):
@@ -66,7 +70,7 @@ def layouts(source):
     recording = Recording(source)
     # The stream is one batch long, so nothing is prefetched.
     sampler = [jdi.EpochSampler(len(source))[position] for position in range(8)]
-    pipeline = dataclasses.replace(pipeline_on(recording), sampler=sampler)
+    pipeline = flipping(recording, sampler=sampler)
     found = {}
     for name, arguments in {
         "default": {},
@@ -128,7 +132,7 @@ def model_at(step):
     return {"weights": jax.make_array_from_callback((4,), sharding, lambda _: np.full(1, step))}
 
 
-def train(folder, source):
+def train(folder, source, test):
     """Checkpoints, runs on, and waits to be killed."""
     manager = ocp.CheckpointManager(folder / "manager")  # Saves in the background.
     batches = pipeline_on(source).iterate()
@@ -140,8 +144,8 @@ def train(folder, source):
     next(batches)  # Neither checkpoint may count this.
     manager.wait_until_finished()
     saving.result()
-    print("kill me", flush=True)
-    sys.stdin.read()
+    test.send("kill me")
+    multiprocessing.parent_process().join()
 
 
 def resume(folder, source):
@@ -157,9 +161,9 @@ def resume(folder, source):
     return found
 
 
-def main(folder, task, port, hosts, host, devices):
-    folder, hosts, host = Path(folder), int(hosts), int(host)
-    jax.config.update("jax_num_cpu_devices", int(devices))
+def main(folder, task, port, hosts, host, devices, test=None):
+    os.environ["JAXDET_INPUT_CACHE"] = str(folder / f"cache{host}")
+    jax.config.update("jax_num_cpu_devices", devices)
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     if hosts > 1:
         address = f"127.0.0.1:{port}"
@@ -179,8 +183,5 @@ def main(folder, task, port, hosts, host, devices):
         found = resume(folder, source)
     (folder / f"{task}-{host}-of-{hosts}.pickle").write_bytes(pickle.dumps(found))
     if task == "train":
-        train(folder, source)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        train(folder, source, test)
+    jax.distributed.shutdown()

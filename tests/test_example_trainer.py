@@ -1,6 +1,7 @@
 """The trainer in `examples/`. Set JAXDET_INPUT_SLOW_TESTS=1 for the run that learns the shapes."""
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+from forks import AS_USERS, run_script
 from helpers import ROOT, assert_same, painted, python, small_pipeline
 
 import jaxdet_input as jdi
@@ -25,23 +27,23 @@ sys.path.insert(0, str(ROOT / "examples"))
 import detector
 from evaluate import evaluate
 
+pytestmark = pytest.mark.xdist_group("trainer")
+
 EXAMPLES = ROOT / "examples"
 ENV = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(EXAMPLES)])}
-# Runs of a few steps spend their time compiling.
-BRIEF = ENV | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 STEPS = 9
-# The trainer, which sends itself a signal as it takes the batch of a step.
-INTERRUPTED = """
-import os, sys, jaxdet_input, train
-number, step = int(sys.argv.pop(1)), int(sys.argv.pop(1))
-take = jaxdet_input.BatchIterator.__next__
-def take_and_signal(self):
-    if self.get_state()["position"] == (step - 1) * 8:
-        os.kill(os.getpid(), number)
-    return take(self)
-jaxdet_input.BatchIterator.__next__ = take_and_signal
-sys.exit(train.main())
-"""
+
+
+def signal_at(step, number):
+    """Makes the process send itself a signal as it takes the batch of a step."""
+    take = jdi.BatchIterator.__next__
+
+    def take_and_signal(self):
+        if self.get_state()["position"] == (step - 1) * 8:
+            os.kill(os.getpid(), number)
+        return take(self)
+
+    jdi.BatchIterator.__next__ = take_and_signal
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +55,13 @@ def config(tmp_path_factory):
     return path
 
 
-def train(config, workdir, *interruption):
-    program = ["-c", INTERRUPTED, *interruption] if interruption else [EXAMPLES / "train.py"]
+def train(config, workdir):
     options = ["--workdir", workdir, "--steps", STEPS, "--checkpoint-every", 2]
-    return python(*program, config, *options, env=BRIEF)
+    return EXAMPLES / "train.py", config, *options
+
+
+def interrupted(config, workdir, step, number):
+    return run_script(*train(config, workdir), before=functools.partial(signal_at, step, number))
 
 
 def metrics_of(done):
@@ -77,7 +82,7 @@ def checkpoint(workdir, step):
 @pytest.fixture(scope="module")
 def uninterrupted(config):
     workdir = config.parent / "uninterrupted"
-    metrics = metrics_of(train(config, workdir))
+    metrics = metrics_of(run_script(*train(config, workdir)))
     before, last = (checkpoint(workdir, step) for step in (STEPS - 1, STEPS))
     assert (metrics["images"], last["data"]["position"]) == (10, STEPS * 8)
     changed = jax.tree.map(np.not_equal, before["state"]["params"], last["state"]["params"])
@@ -86,23 +91,27 @@ def uninterrupted(config):
 
 
 def test_sigterm_and_sigkill_change_nothing_in_the_weights(config, uninterrupted, tmp_path):
-    stopped = train(config, tmp_path, signal.SIGTERM.value, 3)
+    stopped = interrupted(config, tmp_path, 3, signal.SIGTERM)
     assert stopped.returncode == 143, stopped.stderr
     assert checkpoint(tmp_path, 3)["data"]["position"] == 3 * 8
 
-    killed = train(config, tmp_path, signal.SIGKILL.value, 8)
+    killed = interrupted(config, tmp_path, 8, signal.SIGKILL)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert "resumed from step 3" in killed.stdout
 
     # Step 6 was being saved in the background, so the kill may or may not have cut that short.
-    finished = train(config, tmp_path)
+    finished = python(*train(config, tmp_path), env=ENV)  # No fork: it has its own hash seed.
     assert {"resumed from step 4", "resumed from step 6"} & set(finished.stdout.splitlines())
     assert_same((metrics_of(finished), checkpoint(tmp_path, STEPS)), uninterrupted)
 
 
+def two_devices():
+    jax.config.update("jax_num_cpu_devices", 2)
+
+
 def test_the_pmap_version_trains_and_evaluates(config):
-    env = BRIEF | {"JAX_NUM_CPU_DEVICES": "2"}
-    done = python(EXAMPLES / "train_pmap.py", config, "--steps", 3, env=env)
+
+    done = run_script(EXAMPLES / "train_pmap.py", config, "--steps", 3, before=two_devices)
     assert metrics_of(done)["images"] == 10
     assert 0 < float(done.stdout.splitlines()[0].removeprefix("step 3: loss ")) < 10
 
@@ -190,7 +199,7 @@ def test_it_learns_the_shapes_with_flips_and_crops_on(tmp_path):
     kinds = {type(op) for op in jdi.Pipeline.from_config(config).augment}
     assert kinds == {ops.RandomHorizontalFlip, ops.RandomCropImage}
     command = [sys.executable, EXAMPLES / "train.py", config, "--workdir", tmp_path / "run"]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | ENV)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | ENV | AS_USERS)
     assert metrics_of(done)["mAP@0.5"] >= 0.8
     # The score survives wrong boxes in half of the images, but the loss then stays above 2.
     assert float(re.findall(r"loss (.*)", done.stdout)[-1]) < 1

@@ -1,19 +1,17 @@
 """Several hosts: real processes on loopback, and a simulation at the size of a real pod."""
 
 import contextlib
-import os
 import pickle
 import signal
 import socket
-import subprocess
-import sys
-import threading
 import tracemalloc
+from multiprocessing.connection import wait
 
 import jax
 import numpy as np
 import pod_worker
 import pytest
+from forks import CONTEXT, exit_status, forked
 from helpers import (
     assert_close,
     assert_same,
@@ -36,38 +34,17 @@ pytestmark = [
 
 
 @contextlib.contextmanager
-def pod(folder, task, hosts, devices):
+def pod(folder, task, hosts, devices, *more):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    workers = [
-        subprocess.Popen(
-            [
-                sys.executable,
-                pod_worker.__file__,
-                *map(str, [folder, task, port, hosts, host, devices]),
-            ],
-            env=os.environ | {"JAXDET_INPUT_CACHE": str(folder / f"cache{host}")},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for host in range(hosts)
-    ]
-
-    def kill():
-        for worker in workers:
-            worker.kill()
-
-    watchdog = threading.Timer(400, kill)
-    watchdog.start()
-    try:
-        yield workers
-    finally:
-        watchdog.cancel()
-        kill()
-        for worker in workers:
-            worker.communicate()
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(
+                forked(pod_worker.main, folder, task, port, hosts, host, devices, *more)
+            )
+            for host in range(hosts)
+        ]
 
 
 def results(folder, task, hosts):
@@ -106,10 +83,13 @@ def folder(tmp_path_factory):
     for host in range(2):
         write_tfrecord(folder / f"copy{host}/0.record", map(record, range(1 + host)))
     (folder / "broken/0.record").write_bytes((folder / "data/0.record").read_bytes()[:-1])
-    with pod(folder, "train", hosts=2, devices=2) as workers:
-        assert all("kill me\n" in worker.stdout for worker in workers)
-        workers[1].send_signal(signal.SIGKILL)
-        assert workers[1].wait() == -signal.SIGKILL
+    listening, telling = CONTEXT.Pipe(duplex=False)
+    with pod(folder, "train", 2, 2, telling) as workers:
+        for _ in workers:
+            assert wait([listening, *(worker.sentinel for worker in workers)], 300) == [listening]
+            assert listening.recv() == "kill me"
+        workers[1].kill()
+        assert exit_status(workers[1]) == -signal.SIGKILL
     return folder
 
 
@@ -125,10 +105,15 @@ def uninterrupted(folder):
     )
 
 
+@pytest.fixture(scope="module")
+def flipped(folder):
+    return take(pod_worker.flipping(jdi.open_source(folder / "data")).iterate(over(4)), 1)[0]
+
+
 @pytest.mark.parametrize(("count", "devices"), [(1, 4), (4, 1)])
 def test_a_killed_run_resumes_on_another_pod_shape(count, devices, folder, uninterrupted):
     with pod(folder, "resume", count, devices) as workers:
-        assert [worker.wait() for worker in workers] == [0] * count
+        assert [exit_status(worker) for worker in workers] == [0] * count
     found = results(folder, "resume", count)
     assert [host["step"] for host in found] == [SAVED_STEP] * count
     batches = [joined(parts) for parts in zip(*(host["batches"] for host in found), strict=True)]
@@ -147,10 +132,8 @@ def test_a_killed_run_resumes_on_another_pod_shape(count, devices, folder, unint
         ("pmap", [[0, 1, 2, 3], [4, 5, 6, 7]]),
     ],
 )
-def test_each_host_reads_its_own_rows_once_and_they_make_the_batch(
-    layout, rows, hosts, uninterrupted
-):
-    found, expected = [host["layouts"][layout] for host in hosts], uninterrupted[0]
+def test_each_host_reads_its_own_rows_once_and_they_make_the_batch(layout, rows, hosts, flipped):
+    found, expected = [host["layouts"][layout] for host in hosts], flipped
     assert [each["read"] for each in found] == [sorted(expected.record_index[r]) for r in rows]
     if layout == "pmap":
         assert [each["objects"] for each in found] == [expected.valid.sum()] * 2
