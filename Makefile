@@ -12,6 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
 
+# Tests that share a fixture or a compiled pipeline are in one xdist_group, and so in one worker.
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 

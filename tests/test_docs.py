@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,12 +17,17 @@ _BLOCK = re.compile(r"^```(python|yaml|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL
 _COMMAND = re.compile(r"^\S*jaxdet-input (.*)", re.MULTILINE)
 
 
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    return write_demo(tmp_path_factory.mktemp("demo")).parent
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if _BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, demo, optimised, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_demo(Path("demo"))
+    shutil.copytree(demo, "demo")
     Path("configs").symlink_to(ROOT / "configs")
     names = {"__name__": "example"}
     for language, code in _BLOCK.findall(page.read_text()):

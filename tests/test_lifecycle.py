@@ -7,6 +7,7 @@ import sys
 import threading
 
 import pytest
+from forks import AS_USERS
 from helpers import ROOT, assert_same, examples, python, small_pipeline, take
 
 import jaxdet_input as jdi
@@ -122,7 +123,7 @@ print("running", flush=True)
 
 @pytest.mark.parametrize(("ending", "status"), [("", 0), ("1 / 0", 1)])
 def test_python_exits_with_an_open_iterator(ending, status):
-    done = python("-c", _TRAINER + ending)
+    done = python("-c", _TRAINER + ending, env=AS_USERS)
     assert done.returncode == status
     assert done.stderr.count("Traceback") == status
 

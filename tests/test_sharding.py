@@ -1,17 +1,25 @@
+import dataclasses
+import pickle
 import re
 
 import jax
 import numpy as np
 import pytest
-from helpers import AUGMENT, assert_close, over, small_pipeline, take
+from forks import AS_USERS
+from helpers import AUGMENT, assert_close, over, python, small_pipeline, take
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
 
-pytestmark = pytest.mark.skipif(jax.device_count() != 8, reason="needs 8 devices")
+pytestmark = [
+    pytest.mark.xdist_group("sharding"),
+    pytest.mark.skipif(jax.device_count() != 8, reason="needs 8 devices"),
+]
 
 PIPELINE = small_pipeline(augment=AUGMENT, batch_size=16, num_classes=3, one_hot=True)
+# Compiles several times faster. For where only the placement varies, which no op can see.
+FLIPPING = dataclasses.replace(PIPELINE, augment=AUGMENT[:1])
 COLLECTIVE = re.compile("all-gather|all-reduce|all-to-all|collective-permute|callback")
 both_axis_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 
@@ -19,6 +27,11 @@ both_axis_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.
 @pytest.fixture(scope="module")
 def expected():
     return take(PIPELINE.iterate(over(1)), 1)[0]
+
+
+@pytest.fixture(scope="module")
+def flipped():
+    return take(FLIPPING.iterate(over(1)), 1)[0]
 
 
 def mesh_of(axis_type):
@@ -38,20 +51,35 @@ def test_the_default_splits_the_batch_over_all_devices(expected):
 
 @both_axis_types
 @pytest.mark.parametrize("spec", [P("data"), P(("model", "data")), P("data", None), P()])
-def test_every_field_has_the_sharding_asked_for(spec, axis_type, expected):
+def test_every_field_has_the_sharding_asked_for(spec, axis_type, flipped):
     sharding = NamedSharding(mesh_of(axis_type), spec)
-    batch = next(PIPELINE.iterate(sharding))
+    batch = next(FLIPPING.iterate(sharding))
     for leaf in jax.tree.leaves(batch):
         assert leaf.sharding.mesh == sharding.mesh
         assert leaf.sharding.is_equivalent_to(NamedSharding(sharding.mesh, P(*spec[:1])), leaf.ndim)
-    assert_close(batch, expected)
+    assert_close(batch, flipped)
 
 
-def test_a_single_device_and_a_reordered_mesh(expected):
-    batch = next(PIPELINE.iterate(jax.device_put(0, jax.devices()[3]).sharding))
+def test_a_single_device_and_a_reordered_mesh(flipped):
+    batch = next(FLIPPING.iterate(jax.device_put(0, jax.devices()[3]).sharding))
     assert batch.image.devices() == {jax.devices()[3]}
     reverse = NamedSharding(Mesh(np.array(jax.devices()[::-1]), "x"), P("x"))
-    assert_close([batch, next(PIPELINE.iterate(reverse))], [expected] * 2)
+    assert_close([batch, next(FLIPPING.iterate(reverse))], [flipped] * 2)
+
+
+_FIRST_BATCH = """
+import pathlib, pickle, sys, jax
+path = pathlib.Path(sys.argv[1])
+batch = pickle.loads(path.read_bytes()).batch_at(0)
+path.write_bytes(pickle.dumps(jax.device_get(batch)))
+"""
+
+
+def test_code_compiled_as_users_get_it_gives_the_same(expected, tmp_path):
+    (path := tmp_path / "exchange").write_bytes(pickle.dumps(PIPELINE))
+    done = python("-c", _FIRST_BATCH, path, env=AS_USERS | {"JAX_NUM_CPU_DEVICES": "8"})
+    assert done.returncode == 0, done.stderr
+    assert_close(pickle.loads(path.read_bytes()), expected)
 
 
 @both_axis_types

@@ -5,6 +5,7 @@ import json
 import shutil
 
 import grain
+import jax
 import pytest
 from helpers import (
     AUGMENT,
@@ -24,6 +25,8 @@ from helpers import (
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+
+pytestmark = pytest.mark.xdist_group("state")
 
 PIPELINE = small_pipeline(augment=AUGMENT, num_epochs=3)
 
@@ -45,7 +48,7 @@ def test_restoring_at_every_step_gives_the_remaining_batches(devices):
     with PIPELINE.iterate(over(devices)) as batches:
         states, expected = [batches.get_state()], []
         for batch in batches:
-            expected.append(batch)
+            expected.append(jax.device_get(batch))
             states.append(json.loads(json.dumps(batches.get_state())))
         assert [state["position"] for state in states] == [0, 8, 16, 24, 32, 40, 48, 56, 60]
         for step, state in enumerate(states):

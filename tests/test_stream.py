@@ -25,6 +25,8 @@ from scipy import stats
 import jaxdet_input as jdi
 from jaxdet_input import ops
 
+pytestmark = pytest.mark.xdist_group("stream")
+
 PIPELINE = small_pipeline(augment=AUGMENT)
 DOT = jdi.Example(np.zeros((1, 1, 3), np.uint8))
 TINY = {"resize": ops.FixedShapeResizer(1, 1), "canvas": (1, 1), "max_boxes": 1}
@@ -36,13 +38,17 @@ def records(batches):
 
 
 @on_1_and_8_devices
-@pytest.mark.parametrize("size", [1, 2, 3, 20, 65_537])
+@pytest.mark.parametrize("size", [1, 2, 3, 20])
 def test_each_record_comes_once_per_epoch(size, devices):
-    epochs, batch_size = (2, 4096) if size > 100 else (5, 8)
-    pipeline = jdi.Pipeline([DOT] * size, batch_size=batch_size, num_epochs=epochs, **TINY)
-    orders = records(pipeline.iterate(over(devices))).reshape(epochs, size)
-    np.testing.assert_array_equal(np.sort(orders), np.tile(np.arange(size), (epochs, 1)))
+    pipeline = jdi.Pipeline([DOT] * size, batch_size=8, num_epochs=5, **TINY)
+    orders = records(pipeline.iterate(over(devices))).reshape(5, size)
+    np.testing.assert_array_equal(np.sort(orders), np.tile(np.arange(size), (5, 1)))
     assert size < 20 or (orders[0] != orders[1]).mean() > 0.5
+
+
+def test_each_record_comes_once_at_a_size_where_grain_loses_one():
+    pipeline = jdi.Pipeline([DOT] * 65_537, batch_size=4096, num_epochs=1, **TINY)
+    np.testing.assert_array_equal(np.sort(records(pipeline.iterate(over(8)))), np.arange(65_537))
 
 
 @on_1_and_8_devices

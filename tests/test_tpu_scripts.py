@@ -1,6 +1,7 @@
 """The Cloud TPU tooling, against a fake gcloud whose workers are local folders."""
 
 import importlib
+import os
 import re
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import sys
 import jax
 import pytest
 import yaml
+from forks import AS_USERS
 from helpers import ROOT, assert_same, examples, over, record, small_pipeline, write_tfrecord
 
 import jaxdet_input as jdi
@@ -307,7 +309,8 @@ def test_the_jobset_agrees_with_itself():
 
 def local_pod(*arguments):
     command = [sys.executable, SCRIPTS / "local_pod.py", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+    env = os.environ | AS_USERS
+    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=300)
 
 
 def test_a_crash_ends_the_local_pod():
