@@ -38,7 +38,7 @@ def pytest_collection_finish():
 
 @pytest.fixture
 def optimised():
-    """For tests that render millions of pixels: it compiles slower, and runs ten times faster."""
+    """For tests that render millions of pixels: slower to compile, several times faster to run."""
     before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", False)
     yield
