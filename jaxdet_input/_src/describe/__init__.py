@@ -1,0 +1,1 @@
+"""What a dataset does, stage by stage, found without iterating it."""
