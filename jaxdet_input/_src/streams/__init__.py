@@ -1,0 +1,1 @@
+"""Shuffles for streams that have no random access, as Grain datasets."""

@@ -1,0 +1,96 @@
+"""TensorFlow 1's shuffling queue."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+
+from jaxdet_input._src.arguments import Count, Natural, checked
+from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.streams.buffer import Policy
+from jaxdet_input._src.streams.rows import Shape, Splitter, flat_shapes
+from jaxdet_input._src.streams.stream import ShuffledStream
+
+
+def shuffle_batch(
+    dataset: grain.IterDataset[Any] | grain.MapDataset[Any] | Sequence[Any],
+    *,
+    batch_size: int,
+    capacity: int,
+    min_after_dequeue: int,
+    num_threads: int = 1,
+    seed: int = 0,
+    enqueue_many: bool = False,
+    shapes: Any = None,
+    allow_smaller_final_batch: bool = False,
+) -> grain.IterDataset[Any]:
+    """Draws batches from a queue as `tf.train.shuffle_batch` does, and restores exactly.
+
+    In TensorFlow, the timing of threads decides how full the queue is. Here it is full at the
+    start of every batch, so the order follows from the seed, and is the same in every pass.
+
+    >>> batches = shuffle_batch(range(7), batch_size=3, capacity=4, min_after_dequeue=2)
+    >>> [batch.tolist() for batch in batches]
+    [[2, 0, 1], [5, 4, 6]]
+
+    Args:
+        dataset: Yields arrays, or trees of them, of fixed shapes and types.
+        batch_size: The number of examples that a batch stacks. It may exceed `capacity`.
+        capacity: The most examples in the queue. Must exceed `min_after_dequeue`.
+        min_after_dequeue: The fewest examples left in the queue by a draw, until the input ends.
+        num_threads: Threads that read a dataset with random access. An `IterDataset` is read in
+            sequence, by whatever threads it has. Never changes the result.
+        seed: Picks the order.
+        enqueue_many: Whether an element holds many examples, along its first axis.
+        shapes: The shape of each array of one example: in a list, with a dict's keys sorted, or
+            in a tree like the example's. By default, those of the first example.
+        allow_smaller_final_batch: Whether the last examples form a short batch, or are dropped.
+    """
+    policy = Policy(
+        seed=checked("seed", seed, int),
+        capacity=checked("capacity", capacity, Count),
+        min_after_dequeue=checked("min_after_dequeue", min_after_dequeue, Natural),
+        batch_size=checked("batch_size", batch_size, Count),
+        enqueue_many=checked("enqueue_many", enqueue_many, bool),
+    )
+    if policy.capacity <= policy.min_after_dequeue:
+        raise ConfigError(
+            f"capacity ({capacity}) must be bigger than min_after_dequeue ({min_after_dequeue}), "
+            "or nothing could ever leave the queue."
+        )
+    return ShuffleBatch(
+        dataset,
+        policy,
+        checked("num_threads", num_threads, Count),
+        None if shapes is None else flat_shapes(shapes),
+        checked("allow_smaller_final_batch", allow_smaller_final_batch, bool),
+    )
+
+
+class ShuffleBatch(ShuffledStream):
+    """The dataset that `shuffle_batch` returns."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        policy: Policy,
+        num_threads: int,
+        shapes: list[Shape] | None,
+        allow_smaller_final_batch: bool,
+    ) -> None:
+        super().__init__(dataset, policy, num_threads)
+        self.num_threads, self.shapes = num_threads, shapes
+        self.allow_smaller_final_batch = allow_smaller_final_batch
+
+    def __str__(self) -> str:
+        return f"ShuffleBatch(batch_size={self.policy.batch_size}, capacity={self.policy.capacity})"
+
+    def splitter(self) -> Splitter:
+        return Splitter(self.policy.enqueue_many, self.shapes)
+
+    def join(self, rows: list[Any]) -> Any:
+        if len(rows) < (1 if self.allow_smaller_final_batch else self.policy.batch_size):
+            raise StopIteration
+        return jax.tree.map(lambda *arrays: np.stack(arrays), *rows)

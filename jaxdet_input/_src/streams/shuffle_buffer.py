@@ -1,0 +1,65 @@
+"""tf.data's shuffle."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import grain
+
+from jaxdet_input._src.arguments import Count, checked
+from jaxdet_input._src.streams.buffer import Policy
+from jaxdet_input._src.streams.stream import ShuffledStream
+
+T = TypeVar("T")
+
+
+def shuffle_buffer(
+    dataset: grain.IterDataset[T] | grain.MapDataset[T] | Sequence[T],
+    buffer_size: int,
+    *,
+    seed: int,
+    reshuffle_each_iteration: bool = True,
+) -> grain.IterDataset[T]:
+    """Shuffles a stream as `tf.data.Dataset.shuffle` does, with a state that restores exactly.
+
+    Each element is drawn uniformly from a buffer, and the next of the input takes its place. The
+    whole order is uniform only if the buffer holds all the data.
+
+    >>> list(shuffle_buffer(grain.MapDataset.range(8), 2, seed=0))
+    [0, 1, 3, 2, 4, 6, 7, 5]
+
+    Args:
+        dataset: Must yield the same elements again when it is restored.
+        buffer_size: The most elements held. Room that the data does not fill costs nothing.
+        seed: Picks the order of every pass.
+        reshuffle_each_iteration: Whether each pass has a new order. A pass is a new iterator, or
+            an epoch of Grain's `RepeatIterDataset`. The state holds the number of the pass.
+    """
+    policy = Policy(
+        seed=checked("seed", seed, int),
+        capacity=checked("buffer_size", buffer_size, Count),
+        reshuffle_each_iteration=checked(
+            "reshuffle_each_iteration", reshuffle_each_iteration, bool
+        ),
+    )
+    return ShuffleBuffer(dataset, policy)
+
+
+class ShuffleBuffer(ShuffledStream):
+    """The dataset that `shuffle_buffer` returns."""
+
+    _MUTATES_ELEMENT_SPEC = False
+
+    def __str__(self) -> str:
+        return f"ShuffleBuffer(buffer_size={self.policy.capacity})"
+
+    def splitter(self) -> Callable[[Any, int], Iterable[Any]]:
+        return lambda element, number: [element]
+
+    def join(self, rows: list[Any]) -> Any:
+        if not rows:
+            raise StopIteration
+        return rows[0]
+
+    @property
+    def _element_spec(self) -> Any:
+        return grain.experimental.get_element_spec(self._parent)

@@ -1,0 +1,53 @@
+"""The saved state of a shuffled stream. Its size does not depend on the buffer's."""
+
+import copy
+import dataclasses
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from jaxdet_input._src.arguments import plain
+from jaxdet_input._src.errors import StateError, listing
+from jaxdet_input._src.streams.buffer import Mark, Policy
+
+VERSION = 1
+_COUNTS = ("epoch", "position", "mark_read", "mark_drawn")
+
+
+def saved(policy: Policy, epoch: int, position: int, mark: Mark) -> dict[str, Any]:
+    """The state of a stream that has yielded `position` rows of `epoch`."""
+    return {
+        "version": VERSION,
+        **vars(policy),
+        **dict(zip(_COUNTS, (epoch, position, mark.read, mark.drawn), strict=True)),
+        "mark_input": copy.deepcopy(mark.input),
+    }
+
+
+def loaded(policy: Policy, state: Mapping[str, Any]) -> tuple[int, int, Mark]:
+    """The epoch, position and mark of a state, if it continues a stream with this policy."""
+    settings = dataclasses.asdict(policy)
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise StateError(f"Expected a state of a shuffled stream, but got {state!r:.200}.")
+    if state["version"] != VERSION:
+        raise StateError(
+            f"The stream's state has version {state['version']!r}, not {VERSION}. Upgrade "
+            "jaxdet_input if a later release wrote it."
+        )
+    if missing := [name for name in (*settings, *_COUNTS, "mark_input") if name not in state]:
+        raise StateError(f"The stream's state lacks {listing(missing)}: {state!r:.200}.")
+    if differences := [
+        f"{name} was {state[name]!r} and is now {value!r}"
+        for name, value in settings.items()
+        if state[name] != value
+    ]:
+        raise StateError(
+            f"The state belongs to another stream: {'; '.join(differences)}. Resume with the "
+            "arguments that it was saved with."
+        )
+    epoch, position, read, drawn = counts = [plain(state[name]) for name in _COUNTS]
+    are_counts = all(type(count) is int and 0 <= count < sys.maxsize for count in counts)
+    if not (are_counts and drawn <= position and 0 <= read - drawn <= policy.capacity):
+        found = ", ".join(f"{name} is {state[name]!r}" for name in _COUNTS)
+        raise StateError(f"The state is damaged: {found}. Restore it as get_state() gave it.")
+    return epoch, position, Mark(state["mark_input"], read, drawn)
