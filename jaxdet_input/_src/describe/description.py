@@ -137,7 +137,7 @@ def _stage_lines(stages: Sequence[Stage], indent: str) -> Iterator[str]:
             yield from _stage_lines(branch, indent + "     ")
         if stage.inputs[_PRINTED_INPUTS:]:
             yield f"{indent}   and {len(stage.inputs) - _PRINTED_INPUTS} more"
-        size, shapes = stage.size, stage.shapes
+        size, shapes = stage.size, stage.shapes or shapes
 
 
 def _fact(value: Any) -> str:

@@ -1,0 +1,45 @@
+"""Finds who can describe a dataset."""
+
+from typing import Any
+
+import grain
+
+from jaxdet_input._src.describe.description import Description
+from jaxdet_input._src.describe.grain_datasets import grain_stages
+from jaxdet_input._src.describe.grain_loader import loader_stages
+from jaxdet_input._src.describe.summary import summarised
+from jaxdet_input._src.describe.tf_data import is_tf_dataset, tf_stages
+from jaxdet_input._src.errors import ConfigError
+
+
+def describe(dataset: Any) -> Description:
+    """Tells whether and how a dataset is shuffled, repeated and batched, without iterating it.
+
+    >>> describe(grain.MapDataset.range(100).shuffle(seed=1).repeat().batch(8))
+    shuffled: yes
+    repeated: yes
+    batch size: 8
+    stages:
+      1. range(start=0, stop=100, step=1)  [100 elements]
+      2. shuffle(seed=1)
+      3. repeat(num_epochs=None, reseed_each_epoch=True)  [endless]
+      4. batch(batch_size=8, drop_remainder=False)
+
+    Args:
+        dataset: A Grain `MapDataset`, `IterDataset` or `DataLoader`, a `tf.data.Dataset`, or a
+            `Pipeline`, which describes itself.
+    """
+    if isinstance(dataset, grain.MapDataset | grain.IterDataset):
+        return summarised(grain_stages(dataset))
+    if isinstance(dataset, grain.DataLoader):
+        return summarised(loader_stages(dataset))
+    if is_tf_dataset(dataset):
+        return summarised(tf_stages(dataset))
+    method = getattr(dataset, "describe", None)
+    if callable(method) and isinstance(description := method(), Description):
+        return description
+    raise ConfigError(
+        f"Cannot describe an object of type {type(dataset).__name__}. Pass a Pipeline, a Grain "
+        "MapDataset, IterDataset or DataLoader, or a tf.data.Dataset: the dataset itself, not an "
+        "iterator over it."
+    )

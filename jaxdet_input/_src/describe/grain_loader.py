@@ -1,0 +1,78 @@
+"""The stages of a Grain `DataLoader`: its source, what its sampler does, and its operations."""
+
+from typing import Any
+
+import grain
+
+from jaxdet_input._src.describe.description import ENDLESS, Stage, unknown_stage
+from jaxdet_input._src.describe.grain_datasets import attribute, batched_size, grain_stages
+from jaxdet_input._src.sampling.sampler import EpochSampler
+
+_TRANSFORMS = {
+    grain.transforms.Map: "map",
+    grain.transforms.RandomMap: "random_map",
+    grain.transforms.TfRandomMap: "random_map",
+    grain.transforms.Filter: "filter",
+    grain.experimental.FlatMapTransform: "flat_map",
+}
+
+
+def loader_stages(loader: grain.DataLoader) -> list[Stage]:
+    """The stages of `loader`, in the order in which they take effect."""
+    stages = grain_stages(grain.MapDataset.source(attribute(loader, "data_source")))
+    stages += _sampler_stages(attribute(loader, "sampler"), attribute(loader, "shard_options"))
+    workers = loader.multiprocessing_options.num_workers
+    for operation in attribute(loader, "operations", ()):
+        # Each worker batches alone, so there may be a remainder for each.
+        stages.append(_operation_stage(operation, stages[-1].size, exact=workers <= 1))
+    if workers:
+        stages.append(Stage("mp_prefetch", {"num_workers": workers}, size=stages[-1].size))
+    return stages
+
+
+def _sampler_stages(sampler: Any, shards: grain.sharding.ShardOptions) -> list[Stage]:
+    kind = type(sampler)
+    if kind not in (EpochSampler, grain.samplers.IndexSampler, grain.samplers.SequentialSampler):
+        return [unknown_stage(kind.__name__), *_shard(shards, None)]
+    size = attribute(sampler, "num_records")
+    stages = []
+    # IndexSampler cuts out its shard before all else. Other samplers' output is dealt out in turn.
+    shards_first = kind is grain.samplers.IndexSampler and sampler._shard_options.shard_count > 1
+    if shards_first:
+        stages += _shard(sampler._shard_options, size)
+        size = stages[-1].size
+    if attribute(sampler, "shuffle"):
+        arguments = {"sampler": kind.__name__, "seed": attribute(sampler, "seed")}
+        stages.append(Stage("shuffle", arguments, size=size))
+    else:
+        stages.append(Stage("in_order", {"sampler": kind.__name__}, size=size))
+    if (epochs := attribute(sampler, "num_epochs", 1)) != 1:
+        size = _share(len(sampler), shards) if shards_first else len(sampler)
+        stages.append(Stage("repeat", {"num_epochs": epochs}, size=size))
+    return stages if shards_first else stages + _shard(shards, size)
+
+
+def _shard(shards: grain.sharding.ShardOptions, size: int | None) -> list[Stage]:
+    if shards.shard_count == 1:
+        return []
+    arguments = {"num_shards": shards.shard_count, "index": shards.shard_index}
+    return [Stage("shard", arguments, size=_share(size, shards))]
+
+
+def _share(size: int | None, shards: grain.sharding.ShardOptions) -> int | None:
+    if size is None or size == ENDLESS:
+        return size
+    each, rest = divmod(size, shards.shard_count)
+    return each + (shards.shard_index < rest and not shards.drop_remainder)
+
+
+def _operation_stage(operation: Any, size: int | None, exact: bool) -> Stage:
+    if isinstance(operation, grain.transforms.Batch):
+        rows, drop = operation.batch_size, operation.drop_remainder
+        size = batched_size(size, rows, drop) if exact or size == ENDLESS else None
+        return Stage("batch", {"batch_size": rows, "drop_remainder": drop}, size=size)
+    for base, name in _TRANSFORMS.items():
+        if isinstance(operation, base):
+            size = None if name in ("filter", "flat_map") else size
+            return Stage(name, {"transform": operation}, size=size)
+    return unknown_stage(getattr(operation, "__name__", type(operation).__name__))
