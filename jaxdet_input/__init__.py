@@ -5,6 +5,8 @@ The public interface is what this module, `ops` and `checkpoint` export. `_src` 
 
 from jaxdet_input import checkpoint, ops
 from jaxdet_input._src.batch import Batch
+from jaxdet_input._src.describe.describe import describe
+from jaxdet_input._src.describe.description import Description, Stage
 from jaxdet_input._src.errors import ConfigError, DataError, StateError
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.iterator import BatchIterator
@@ -13,6 +15,8 @@ from jaxdet_input._src.pipeline import Pipeline
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.streams.shuffle_batch import shuffle_batch
+from jaxdet_input._src.streams.shuffle_buffer import shuffle_buffer
 from jaxdet_input._src.targets import Keypoints, Masks
 
 __version__ = "0.1.0"
@@ -22,6 +26,7 @@ __all__ = [
     "BatchIterator",
     "ConfigError",
     "DataError",
+    "Description",
     "EpochSampler",
     "Example",
     "Keypoints",
@@ -29,8 +34,12 @@ __all__ = [
     "Masks",
     "Pipeline",
     "RawBatch",
+    "Stage",
     "StateError",
     "checkpoint",
+    "describe",
     "open_source",
     "ops",
+    "shuffle_batch",
+    "shuffle_buffer",
 ]
