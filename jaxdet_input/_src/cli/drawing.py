@@ -1,0 +1,136 @@
+"""Draws one image with its boxes, class names, masks and keypoints."""
+
+import colorsys
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw, ImageFont
+
+Colour = tuple[int, ...]
+
+_FONT_SIZE, _LINE, _LONGEST_NAME = 12, 15, 40
+_MASK_OPACITY, _POINT_RADIUS = 0.45, 2.5
+# The sides differ, so that a flip which fails to swap them shows.
+_POINT_COLOURS = {"left": (255, 70, 70), "right": (60, 160, 255)}
+
+
+def draw(
+    image: ArrayLike,
+    boxes: ArrayLike = (),
+    labels: ArrayLike = (),
+    *,
+    names: Sequence[str] = (),
+    masks: Sequence[np.ndarray | None] | np.ndarray | None = None,
+    keypoints: ArrayLike | None = None,
+    keypoint_names: Sequence[str] = (),
+    side: int = 320,
+    colours: Sequence[Colour] | None = None,
+) -> Image.Image:
+    """An RGB picture whose longer side is `side`.
+
+    >>> draw(np.zeros((30, 60)), [[0.2, 0.2, 0.8, 0.6]], [0], names=["cat"]).size
+    (320, 160)
+
+    Args:
+        image: As for `displayable`.
+        boxes: `[n, 4]`, `(ymin, xmin, ymax, xmax)` as fractions of the image.
+        labels: `[n]`, zero-based.
+        names: The name of each label.
+        masks: One for each box, over the whole image, in any resolution.
+        keypoints: `[n, K, 2]`, `(y, x)` as fractions of the image; NaN where not visible.
+        colours: One for each box, in place of its label's.
+    """
+    picture = Image.fromarray(displayable(image))
+    scale = side / max(picture.size)
+    picture = picture.resize([max(round(length * scale), 1) for length in picture.size])
+    classes = np.asarray(labels, np.int64).tolist()
+    colours = colours or [colour_of(label) for label in classes]
+    for mask, colour in zip(() if masks is None else masks, colours, strict=False):
+        if mask is not None:
+            opacity = Image.fromarray((np.asarray(mask) > 0) * np.uint8(255 * _MASK_OPACITY))
+            picture.paste(colour, mask=opacity.resize(picture.size, Image.Resampling.BILINEAR))
+
+    pen = ImageDraw.Draw(picture)
+    corners = _in_pixels(np.reshape(boxes, (-1, 2, 2)), picture)
+    shown = [k for k, box in enumerate(corners) if not np.isnan(box).any()]
+    for k in shown:
+        start, stop = corners[k].min(0), corners[k].max(0)
+        pen.rectangle([*start, *np.maximum(stop - 1, start)], outline=colours[k], width=2)
+    for k in shown:
+        _tag(picture, _class_text(classes[k], names), corners[k].min(0), colours[k])
+    for points in () if keypoints is None else _in_pixels(keypoints, picture):
+        for k in np.flatnonzero(~np.isnan(points).any(1)):
+            name = keypoint_names[k].lower() if k < len(keypoint_names) else ""
+            colour = next((c for word, c in _POINT_COLOURS.items() if word in name), (255,) * 3)
+            pen.circle(points[k].tolist(), _POINT_RADIUS, fill=colour, outline="black")
+    return picture
+
+
+def displayable(image: ArrayLike) -> np.ndarray:
+    """RGB as uint8, from values of 0 to 255 `[height, width]` or `[height, width, channels]`.
+
+    With one or two channels the first is grey. Further channels are left out.
+    """
+    pixels = np.atleast_3d(np.asarray(image))
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, 2)
+    if pixels.dtype == np.uint8:
+        return pixels
+    return np.nan_to_num(pixels.astype(np.float32)).round().clip(0, 255).astype(np.uint8)
+
+
+def captioned(picture: Image.Image, text: str, width: int = 0) -> Image.Image:
+    """The picture above a line of text, on white that is at least `width` wide."""
+    tile = Image.new("RGB", (max(picture.width, width), picture.height + _LINE + 3), "white")
+    tile.paste(picture)
+    ImageDraw.Draw(tile).text((0, picture.height + 2), _one_line(text, 200), "black", _font())
+    return tile
+
+
+def sheet(tiles: Sequence[Image.Image], columns: int, gap: int = 8) -> Image.Image:
+    """The tiles in rows, each row as high and each column as wide as its largest."""
+    rows = range(math.ceil(len(tiles) / columns))
+    widths = [max(t.width for t in tiles[c::columns]) for c in range(min(columns, len(tiles)))]
+    heights = [max(t.height for t in tiles[r * columns :][:columns]) for r in rows]
+    lefts, tops = (np.cumsum([gap, *np.add(sides, gap)]).tolist() for sides in (widths, heights))
+    result = Image.new("RGB", (lefts[-1], tops[-1]), "white")
+    for index, tile in enumerate(tiles):
+        result.paste(tile, (lefts[index % columns], tops[index // columns]))
+    return result
+
+
+def colour_of(label: int) -> Colour:
+    """A light colour, on which black text can be read."""
+    hue = (0.15 + label * 0.618) % 1  # Steps of the golden ratio keep neighbours apart.
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.65, 1))
+
+
+def _in_pixels(points: ArrayLike, picture: Image.Image) -> np.ndarray:
+    """From `(y, x)` fractions to `(x, y)`. What lies outside comes to the edge."""
+    return np.asarray(points, float)[..., ::-1].clip(0, 1) * picture.size
+
+
+def _class_text(label: int, names: Sequence[str]) -> str:
+    name = _one_line(names[label], _LONGEST_NAME) if 0 <= label < len(names) else ""
+    if name and name.isascii():
+        return name
+    return f"label {label} {name}".strip()  # Pillow's own font has few other letters.
+
+
+def _tag(picture: Image.Image, text: str, corner: np.ndarray, colour: Colour) -> None:
+    pen = ImageDraw.Draw(picture)
+    width = pen.textlength(text, _font()) + 4
+    left, top = max(min(corner[0], picture.width - width), 0), max(corner[1] - _LINE, 0)
+    pen.rectangle((left, top, left + width, top + _LINE - 1), fill=colour)
+    pen.text((left + 2, top), text, "black", _font())
+
+
+def _one_line(text: str, longest: int) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text[:longest])
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(_FONT_SIZE)
