@@ -1,5 +1,6 @@
 """Runs the examples in the README and the manual, on the demo's data."""
 
+import importlib
 import re
 import shlex
 import shutil
@@ -50,3 +51,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_generated_pages_are_up_to_date(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    for path, text in importlib.import_module("generate").pages().items():
+        assert path.read_text() == text, "Run: python docs/generate.py --gallery"

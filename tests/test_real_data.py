@@ -1,6 +1,7 @@
 """TFOD's published configs and real records, where `../shared` has them."""
 
 import json
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -23,21 +24,42 @@ def test_an_unedited_config_trains_on_coco():
     assert sorted(np.concatenate([b.record_index for b in batches])[:50]) == list(range(50))
 
 
-def test_the_published_configs_load_or_say_why_not():
-    source, refused = jdi.open_source(COCO["input"]), []
+def published(split):
+    """The pipeline of each published config, or why there is none."""
+    source = jdi.open_source(COCO["input"], label_map=COCO["label_map"])
     for path in sorted((DATA / "configs").iterdir()):
         try:
-            jdi.Pipeline.from_config(path, source=source, masks=False, keypoints=False)
+            yield path.name, jdi.Pipeline.from_config(path, split, source=source, num_classes=90)
         except jdi.ConfigError as error:
-            refused.append(str(error).split("`")[1])
-    assert refused == ["load_context_features: true"] * 2 + ["merge_multiple_label_boxes: true"]
+            yield path.name, error
 
 
-def test_eval_matches_what_tfod_gave_for_its_published_configs():
+@pytest.mark.parametrize("split", ["train", "eval"])
+def test_all_published_configs_load_but_context_rcnn(split):
+    found = dict(published(split))
+    refused = {name: str(each) for name, each in found.items() if isinstance(each, Exception)}
+    assert (len(found), len(refused)) == (104, 2)
+    for name, message in refused.items():
+        assert name.startswith("context_rcnn")
+        assert "`load_context_features: true` is not supported" in message
+
+
+@pytest.mark.skipif(not os.environ.get("JAXDET_INPUT_SLOW_TESTS"), reason="takes minutes")
+@pytest.mark.parametrize("split", ["train", "eval"])
+def test_each_distinct_published_recipe_yields_a_batch(split, optimised):
+    pipelines = [each for _, each in published(split) if isinstance(each, jdi.Pipeline)]
+    for pipeline in {each._plan.identity.recipe: each for each in pipelines}.values():
+        batch = replace(pipeline, batch_size=1).batch_at(0, over(1))
+        assert np.isfinite(batch.image.astype(np.float32)).all()
+        assert (batch.masks is not None and batch.masks.any()) == pipeline.masks
+        assert (batch.keypoints is not None) == bool(pipeline.keypoints)
+
+
+def test_eval_matches_what_tfod_gave_for_its_published_configs(optimised):
     batches = {}
     for name, rows in json.loads((SHARED / "tfod/expected.json").read_text()).items():
         overrides = {"sample_1_of_n_examples": 1, "num_classes": 90, "shuffle": False}
-        overrides |= {"masks": False, "keypoints": False}
+        overrides |= {"masks": False, "keypoints": False, "retain_original_image": False}
         pipeline = jdi.Pipeline.from_config(DATA / "configs" / name, "eval", **COCO, **overrides)
         recipe = pipeline.resize, pipeline.normalize, pipeline.pad_after_normalize
         if recipe not in batches:

@@ -19,6 +19,7 @@ import jaxdet_input as jdi
 from jaxdet_input._src.config.base import Split
 
 CONFIGS = Path(__file__).parent.parent / "configs"
+EVERY_OP = Path(__file__).parent / "every_op.yaml"
 TOPOLOGIES = ("v5e:4x4", "v6e:2x4")
 SPLITS: tuple[Split, ...] = ("train", "eval")
 CANVAS = (640, 640)
@@ -29,8 +30,9 @@ MAX_TEMPORARY_BYTES = 10**9
 def main() -> int:
     """Prints a row for each program, and returns the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", type=Path, help="by default, all in configs/")
-    configs = parser.parse_args().configs or sorted(filter(Path.is_file, CONFIGS.iterdir()))
+    parser.add_argument("configs", nargs="*", type=Path, help="by default, all of the project's")
+    own = [*sorted(filter(Path.is_file, CONFIGS.iterdir())), EVERY_OP]
+    configs = parser.parse_args().configs or own
     if has_routes(Path("/proc/net")):
         sys.exit("Refusing to load libtpu with a network in reach. Run `make tpu-check`.")
 
@@ -66,11 +68,17 @@ def has_routes(tables: Path) -> bool:
 
 def pipeline_of(config: Path, split: Split) -> jdi.Pipeline:
     """A config's pipeline on one generated image."""
-    example = jdi.Example(np.zeros((*CANVAS, 3), np.uint8), [[0.2, 0.2, 0.8, 0.8]], [0])
+    image = np.zeros((*CANVAS, 3), np.uint8)
+    example = jdi.Example(image, [[0.2, 0.2, 0.8, 0.8]], [0], masks=[image[..., 0]])
     overrides: dict[str, Any] = {"source": [example], "canvas": CANVAS}
     if config.suffix in (".yaml", ".yml"):  # These count the classes in the data's label map.
         overrides["num_classes"] = 90
-    return jdi.Pipeline.from_config(config, split, batch_size=jax.device_count(), **overrides)
+    pipeline = jdi.Pipeline.from_config(config, split, batch_size=jax.device_count(), **overrides)
+    example = dataclasses.replace(
+        example, additional_channels=[image[..., 0]] * pipeline.num_additional_channels
+    )
+    keypoints = jdi.Keypoints(17) if pipeline.keypoints is True else pipeline.keypoints
+    return dataclasses.replace(pipeline, source=[example], keypoints=keypoints)
 
 
 def lower(pipeline: jdi.Pipeline, sharding: NamedSharding) -> jax.stages.Lowered:

@@ -265,7 +265,10 @@ RANDOM = {
            max_padded_size_ratio: [1.1, 1.4] pad_color: [0, 9, 250] }""",
         ("1.4", "1.6"),
     ),
-    "ssd_pad_default": ("ssd_random_crop_pad { }", ("ssd_random_crop_pad", "random_crop_pad_image")),
+    "ssd_pad_default": (
+        "ssd_random_crop_pad { }",
+        ("ssd_random_crop_pad", "random_crop_pad_image"),
+    ),
     "ssd_pad": (
         _OPERATIONS.replace("crop", "crop_pad")
         .replace("0.4 }", f"0.4 {_RATIOS} pad_color_r: 200 }}")

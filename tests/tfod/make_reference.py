@@ -112,9 +112,13 @@ def mend_tfod():
     keypoint_ops.keypoint_weights_from_visibilities = lambda visible, weights: weights_of(
         visible, weights and list(weights)
     )
-    arguments_of, size_of = preprocessor_builder._get_dict_from_proto, config_util.get_spatial_image_size
+    arguments_of, size_of = (
+        preprocessor_builder._get_dict_from_proto,
+        config_util.get_spatial_image_size,
+    )
     preprocessor_builder._get_dict_from_proto = lambda step: {
-        name: list(value) if name == "means" else value for name, value in arguments_of(step).items()
+        name: list(value) if name == "means" else value
+        for name, value in arguments_of(step).items()
     }
     config_util.get_spatial_image_size = lambda resizer: (
         [-1, -1] if resizer.HasField("pad_to_multiple_resizer") else size_of(resizer)
@@ -134,7 +138,9 @@ def stacked(rows):
     rows = [{**features, **labels} for features, labels in rows]
     result = {"image_shape": np.array([row["image"].shape[1:3] for row in rows])}
     for key in rows[0].keys() - {"hash"}:
-        parts = [row[key].astype("float32") if row[key].dtype.kind == "V" else row[key] for row in rows]
+        parts = [
+            row[key].astype("float32") if row[key].dtype.kind == "V" else row[key] for row in rows
+        ]
         shape = np.max([part.shape for part in parts], 0)
         padded = [np.pad(part, [(0, n) for n in shape - part.shape]) for part in parts]
         result[key] = np.concatenate(padded)

@@ -1,0 +1,132 @@
+"""Draws what each op does to one generated picture. `generate.py --gallery` runs it."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image, ImageDraw
+
+import jaxdet_input as jdi
+from jaxdet_input import ops
+from jaxdet_input._src.cli.drawing import draw
+
+HEIGHT, WIDTH = 180, 240
+NAMES = ("kite", "house", "tree")
+KEYPOINT_NAMES = ("top", "left", "right")
+# Where an op needs arguments, or its defaults would show little.
+ARGUMENTS: dict[str, dict[str, Any]] = {
+    "adjust_gamma": {"gamma": 2.2},
+    "conditional_shape_resizer": {"size_threshold": 120},
+    "drop_label_probabilistically": {"label": 1, "drop_probability": 0.5},
+    "fixed_shape_resizer": {"height": 60, "width": 60, "resize_method": "NEAREST_NEIGHBOR"},
+    "identity_resizer": {"max_size": 300},
+    "keep_aspect_ratio_resizer": {"min_dimension": 200, "max_dimension": 200},
+    "normalize_image": {"target_minval": 100, "target_maxval": 200},
+    "pad_to_multiple_resizer": {"multiple": 100, "convert_to_grayscale": True},
+    "random_absolute_pad_image": {"max_height_padding": 100, "max_width_padding": 100},
+    "random_adjust_contrast": {"min_delta": 0.3, "max_delta": 2},
+    "random_adjust_hue": {"max_delta": 0.3},
+    "random_adjust_saturation": {"min_delta": 0.1, "max_delta": 2},
+    "random_downscale_to_target_pixels": {"min_target_pixels": 1000, "max_target_pixels": 20000},
+    "random_jitter_boxes": {"ratio": 0.4},
+    "random_jpeg_quality": {"max_jpeg_quality": 20},
+    "random_patch_gaussian": {"min_patch_size": 50, "max_patch_size": 120},
+    "random_pixel_value_scale": {"minval": 0.5, "maxval": 1.5},
+    "random_resize_method": {"target_height": 30, "target_width": 40},
+    "random_rgb_to_gray": {"probability": 0.5},
+    "random_scale_crop_and_pad_to_square": {"output_size": 240},
+    "random_self_concat_image": {
+        "concat_vertical_probability": 0.5,
+        "concat_horizontal_probability": 0.5,
+    },
+    "remap_labels": {"original_labels": (1,), "new_label": 3},
+    "resize_image": {"new_height": 100, "new_width": 240},
+    "subtract_channel_mean": {"means": (120, 60, 0)},
+}
+_OUTLINES = [
+    [(55, 15), (30, 40), (80, 32), (62, 80)],
+    [(150, 60), (105, 100), (200, 100), (190, 100), (190, 160), (115, 160), (115, 100)],
+    [(45, 95), (20, 150), (72, 150), (50, 150), (50, 170), (41, 170), (41, 150)],
+]
+_COLOURS = [(235, 70, 60), (240, 200, 120), (20, 95, 45)]
+_DRAWS, _SIDE, _GAP = 5, 170, 6
+
+
+def example() -> jdi.Example:
+    """A kite, a house and a tree in a landscape. Each outline starts with its keypoints."""
+    rows, columns = np.mgrid[:HEIGHT, :WIDTH]
+    sky = np.dstack([90 + rows, 150 + rows / 2, 250 - columns / 8])
+    field = np.dstack([110 + columns / 3, 190 - (columns + rows) // 8 % 2 * 30, 60 + 0 * rows])
+    pixels = np.where((rows < 125 + 10 * np.sin(columns / 40))[..., None], sky, field)
+    masks = []
+    for (top, left, right, *rest), colour in zip(_OUTLINES, _COLOURS, strict=True):
+        mask = Image.new("1", (WIDTH, HEIGHT))
+        ImageDraw.Draw(mask).polygon([left, top, right, *rest], fill=1)
+        masks.append(np.array(mask))
+        pixels[masks[-1]] = colour
+    corners = [np.array(outline)[:, ::-1] / (HEIGHT, WIDTH) for outline in _OUTLINES]
+    return jdi.Example(
+        pixels.clip(0, 255).astype(np.uint8),
+        [[*points.min(0), *points.max(0)] for points in corners],
+        [0, 1, 2],
+        masks=masks,
+        keypoints=[points[:3] for points in corners],
+        keypoint_names=KEYPOINT_NAMES,
+    )
+
+
+def write(folder: Path, classes: dict[str, Any]) -> None:
+    """Writes a strip of several draws for each op, and the picture before any."""
+    folder.mkdir(exist_ok=True)
+    _strip(ops.IdentityResizer(max_size=(HEIGHT, WIDTH))).save(folder / "before.jpg", quality=85)
+    for name, cls in classes.items():
+        _strip(cls(**ARGUMENTS.get(name, {}))).save(folder / f"{name}.jpg", quality=85)
+
+
+def _strip(op: ops.Op) -> Image.Image:
+    resize = op if isinstance(op, ops.Resizer) else ops.IdentityResizer()
+    pipeline = jdi.Pipeline(
+        [example()],
+        batch_size=_DRAWS,
+        augment=[] if op is resize else [op],
+        resize=resize,
+        canvas=(HEIGHT, WIDTH),
+        max_boxes=12,
+        masks=True,
+        keypoints=True,
+        seed=1,
+    )
+    batch = jax.device_get(pipeline.batch_at(0))
+    tiles = [_tile(batch, row, op, whole=op is resize) for row in range(_DRAWS)]
+    if all(tile == tiles[0] for tile in tiles):
+        tiles = tiles[:1]
+    strip = Image.new("RGB", (len(tiles) * (_SIDE + _GAP), max(t.height for t in tiles)), "white")
+    for index, tile in enumerate(tiles):
+        strip.paste(tile, (index * (_SIDE + _GAP), 0))
+    return strip
+
+
+def _tile(batch: Any, row: int, op: ops.Op, *, whole: bool) -> Image.Image:
+    """Masks are tinted, except where that would hide a change of colour."""
+    height, width = shape = batch.image.shape[1:3] if whole else batch.true_shape[row]
+    live, scale = batch.valid[row], np.divide(batch.image.shape[1:3], shape)
+    if isinstance(op, ops.ScaleBoxesToPixelCoordinates):
+        scale /= shape
+    points = np.where(
+        batch.keypoint_visibility[row, live, :, None], batch.keypoints[row, live], np.nan
+    )
+    tile = draw(
+        batch.image[row, :height, :width].clip(0, 255),
+        batch.boxes[row, live] * np.tile(scale, 2),
+        batch.labels[row, live],
+        names=NAMES,
+        masks=None if isinstance(op, ops.ColorOp) else batch.masks[row, live, :height, :width],
+        keypoints=points * scale,
+        keypoint_names=KEYPOINT_NAMES,
+        side=_SIDE,
+    )
+    captioned = Image.new("RGB", (_SIDE, tile.height + 14), "white")
+    captioned.paste(tile, (0, 14))
+    ImageDraw.Draw(captioned).text((0, 1), "{} x {}".format(*batch.true_shape[row]), "black")
+    return captioned
