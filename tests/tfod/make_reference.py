@@ -159,7 +159,8 @@ def main(only):
             np.savez_compressed(folder / f"exact_{name}.npz", **dict(sorted(found.items())))
     for name, (steps, _) in cases.RANDOM.items():
         if name in only or not only:
-            figures = cases.summarize(*run(cases.random_config(steps), 2 * cases.DRAWS)[0])
+            batches = run(cases.random_config(steps), 100, steps=2 * cases.DRAWS // 100)
+            figures = np.concatenate([cases.summarize(*batch) for batch in batches])
             np.savez_compressed(folder / f"random_{name}.npz", quantiles=cases.quantiles(figures))
 
 

@@ -79,6 +79,12 @@ class Picture:
         view = picture.view.resized(floats(self.size), floats(size), sampling)
         return dataclasses.replace(picture, view=view, **sized)
 
+    def thinned(self, size: Pair, bound: Shape) -> Self:
+        """Read at no more points than it has, which needs no rendering whatever came before."""
+        view = self.view.thinned(floats(self.size), size)
+        view = dataclasses.replace(view, moved=True, resampled=True)
+        return dataclasses.replace(self, view=view, size=size.astype(jnp.int32), bound=bound)
+
     def transposed(self, when: Array) -> Self:
         """With rows for columns. The canvas becomes square, to hold either."""
 

@@ -168,7 +168,8 @@ class OpenResizer(Resizer):
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         size = self._fitted(floats(scene.size), scene)
-        return scene.resize(size, bound=self._shape_for(scene.bound))
+        picture = scene._picture.thinned(size, self._shape_for(scene.bound))
+        return dataclasses.replace(scene, _picture=picture)
 
 
 class IdentityResizer(OpenResizer):
