@@ -18,6 +18,7 @@ class Objects:
     group_of: Any
     area: Any
     extras: dict[str, Any]
+    has_mask: Any = None
     mask_weights: Any = None
     keypoints: Any = None
     keypoint_visibility: Any = None

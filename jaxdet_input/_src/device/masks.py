@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from jaxdet_input._src.device.view import View
+from jaxdet_input._src.device.view import MARGIN, View
 
 # Slot k is bit k % 8 of plane k // 8, so one lookup moves eight masks.
 Planes = UInt8[Array, "planes height width"]
@@ -16,11 +17,10 @@ def render_planes(planes: Planes, view: View, size: Array, rows: Array, columns:
     """The planes at these rows and columns of a picture of `size`."""
     rounding = view.sampling.align != "first" or view.sampling.round_masks
 
-    def lookup(axis: int, pixels: Array) -> Lookup:
-        found = view.nearest(axis, view.position(axis, pixels), rounding=rounding)
-        return _where_shown(found, pixels, view, size, axis)[None]
-
-    return _pick(planes, None, lookup(0, rows), lookup(1, columns))
+    found = (
+        _lookup(view, size, *pair, rounding=rounding)[None] for pair in enumerate((rows, columns))
+    )
+    return _pick(planes, None, *found)
 
 
 def crop_planes(
@@ -37,11 +37,9 @@ def crop_planes(
         cells = (jnp.arange(shape[axis], dtype=jnp.float32)[None] + 0.5) / shape[axis]
         start, stop = boxes[:, axis, None], boxes[:, axis + 2, None]
         pixels = (start + cells * (stop - start)) * size[axis] - 0.5
-        positions = view.position(axis, pixels)
-        if view.sampling.align == "first":
-            positions += view.lag(axis)
-        found = view.nearest(axis, positions, rounding=True)
-        return _where_shown(found, jnp.floor(pixels + 0.5), view, size, axis)
+        # TFOD's sampling shifts the picture against its boxes, which a crop must not show.
+        lag = view.lag(axis) / view.scale[axis] if view.sampling.align == "first" else 0.0
+        return _lookup(view, size, axis, pixels, rounding=True, lag=lag)
 
     return _pick(planes, slots // 8, lookup(0), lookup(1))
 
@@ -52,6 +50,21 @@ def unpack(
     """Each slot's mask, from its own plane."""
     bits = jnp.where(valid, 1 << (slots % 8), 0).astype(jnp.uint8)
     return (planes & bits[:, None, None]) != 0
+
+
+def bounds(planes: Planes) -> Float[Array, "slots 4"]:
+    """The box around each slot's mask, in pixels; zeros if it is empty."""
+    edges = []
+    for axis in (2, 1):
+        touched = bits_of(jnp.bitwise_or.reduce(planes, axis))
+        first, stop = touched.argmax(1), touched.shape[1] - touched[:, ::-1].argmax(1)
+        edges.append(jnp.where(touched.any(1)[:, None], jnp.stack([first, stop], 1), 0))
+    return jnp.stack(edges, -1).reshape(-1, 4).astype(jnp.float32)
+
+
+def bits_of(planes: UInt8[Array, "planes *shape"]) -> Bool[Array, "slots *shape"]:
+    """Unpacks the first axis."""
+    return jnp.unpackbits(planes, 0, bitorder="little").astype(bool)
 
 
 def pick_by_gather(planes: Array, columns: Lookup) -> Array:
@@ -79,6 +92,15 @@ def _pick(planes: Planes, which: Array | None, rows: Lookup, columns: Lookup) ->
     return jnp.where(rows[:, :, None] >= 0, found, 0)
 
 
-def _where_shown(found: Array, pixels: Array, view: View, size: Array, axis: int) -> Array:
-    start, stop = jnp.maximum(view.start[axis], 0), jnp.minimum(view.stop[axis], size[axis])
-    return jnp.where((start <= pixels) & (pixels < stop), found, -1).astype(jnp.int32)
+def _lookup(
+    view: View, size: Array, axis: int, pixels: Array, *, rounding: bool, lag: ArrayLike = 0.0
+) -> Array:
+    """The canvas's nearest pixels, and -1 in the padding and beyond the picture."""
+    found = view.nearest(axis, view.position(axis, pixels + lag), rounding=rounding)
+    depths = jnp.stack(view.depths(axis, pixels + lag))
+    before, after = jnp.where(view.scale[axis] * view.direction[axis] < 0, depths[::-1], depths)
+    reach = 0.5 * rounding + MARGIN
+    shown = (before + reach >= 0) & (after + 1 - reach > 0) if view.padded else True
+    return jnp.where(shown & (pixels >= -0.5) & (pixels < size[axis] - 0.5), found, -1).astype(
+        jnp.int32
+    )

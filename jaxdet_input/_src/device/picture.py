@@ -10,8 +10,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
-from jaxdet_input._src.device.masks import Planes, render_planes
-from jaxdet_input._src.device.render import Canvas, mean_color, render
+from jaxdet_input._src.device.masks import Planes, bounds, render_planes
+from jaxdet_input._src.device.render import Canvas, mean_color, render, within
 from jaxdet_input._src.device.view import Pair, Sampling, View, swapped
 from jaxdet_input._src.errors import ConfigError
 
@@ -58,9 +58,13 @@ class Picture:
         """Mirrored along the axes that are true."""
         return dataclasses.replace(self, view=self.view.flipped(floats(self.size), axes))
 
-    def cropped(self, start: Pair, size: Pair) -> Self:
-        """A window that lies inside."""
-        return dataclasses.replace(self, view=self.view.shifted(start), size=size.astype(jnp.int32))
+    def cropped(self, start: Pair, size: Pair, bound: Shape | None) -> Self:
+        """A window that lies inside, and is at most `bound`."""
+        height, width = map(min, self.bound, bound or self.bound)
+        view = self.view.shifted(start)
+        return dataclasses.replace(
+            self, view=view, size=size.astype(jnp.int32), bound=(height, width)
+        )
 
     def padded(self, size: Any, bound: Shape | None, start: Pair, fill: Array) -> Self:
         """At `start` on a picture of `size`. A view holds one fill, so a second one renders."""
@@ -70,19 +74,19 @@ class Picture:
         return dataclasses.replace(picture, view=view, **_sized(size, bound))
 
     def resized(self, size: Any, bound: Shape | None, sampling: Sampling) -> Self:
-        """Stretched. A view holds one resize, before any fill; otherwise it renders."""
+        """Stretched. A view holds one resize, and blends with its fill only bilinearly."""
         sized = _sized(size, bound)
         both_static = isinstance(self.size, np.ndarray) and isinstance(sized["size"], np.ndarray)
         if both_static and np.array_equal(self.size, sized["size"]):
             return self
-        picture = self.flat() if self.view.resampled or self.view.padded else self
+        is_full = self.view.resampled or (self.view.padded and not sampling.is_plain_bilinear)
+        picture = self.flat() if is_full else self
         view = picture.view.resized(floats(self.size), floats(size), sampling)
         return dataclasses.replace(picture, view=view, **sized)
 
     def thinned(self, size: Pair, bound: Shape) -> Self:
         """Read at no more points than it has, which needs no rendering whatever came before."""
         view = self.view.thinned(floats(self.size), size)
-        view = dataclasses.replace(view, moved=True, resampled=True)
         return dataclasses.replace(self, view=view, size=size.astype(jnp.int32), bound=bound)
 
     def transposed(self, when: Array) -> Self:
@@ -148,6 +152,16 @@ class Picture:
         """Without what was cropped, with the padding."""
         picture = self._unresampled()
         return mean_color(picture.canvas, picture.view, floats(self.size))
+
+    def mask_bounds(self) -> Float[Array, "slots 4"]:
+        """The box around each mask of a `flat` picture, in fractions; zeros if it is empty."""
+        return bounds(self.shown_masks()) / jnp.tile(self.extent, 2)[None]
+
+    def shown_masks(self) -> Planes:
+        """Those of a `flat` picture, with zeros on the rest of the canvas."""
+        assert self.masks is not None
+        inside = within(jnp.zeros_like(self.extent), self.extent, self.masks.shape[1:])
+        return jnp.where(inside[None, :, :, 0], self.masks, 0)
 
     def _unresampled(self) -> Self:
         return self.flat() if self.view.resampled else self

@@ -21,7 +21,9 @@ def render(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
         by_gather = functools.partial(resample_by_gather, shape=shape)
         picture = jax.lax.platform_dependent(canvas, view, tpu=by_matrices, default=by_gather)
     if view.padded:
-        picture = jnp.where(within(view.start, view.stop, shape), picture, view.fill[None, None])
+        rows, columns = (_not_fill(view, axis, shape[axis]) for axis in (0, 1))
+        share = rows[:, None, None] * columns[None, :, None]
+        picture = picture * share + view.fill[None, None] * (1 - share)
     return picture
 
 
@@ -74,10 +76,14 @@ def resample_by_matrices(canvas: Canvas, view: View, shape: tuple[int, int]) -> 
     return product("xw,ywc->yxc", columns, product("yh,hwc->ywc", rows, canvas.astype(jnp.float32)))
 
 
+def _not_fill(view: View, axis: int, length: int) -> Float[Array, " length"]:
+    depths = view.depths(axis, jnp.arange(length, dtype=jnp.float32))
+    return (jnp.minimum(*depths) + 1).clip(0, 1)
+
+
 def _has_two_taps(sampling: Sampling) -> bool:
     """Whether a pixel blends at most two neighbours. With more, a gather gains little."""
-    is_plain_bilinear = sampling.method == "BILINEAR" and not sampling.antialias
-    return is_plain_bilinear or sampling.method == "NEAREST_NEIGHBOR"
+    return sampling.is_plain_bilinear or sampling.method == "NEAREST_NEIGHBOR"
 
 
 def _positions(view: View, axis: int, length: int) -> Float[Array, " length"]:

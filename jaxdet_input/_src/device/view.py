@@ -14,6 +14,10 @@ from jaxtyping import Array, Bool, Float
 Pair = Float[Array, "2"]
 Method = Literal["BILINEAR", "NEAREST_NEIGHBOR", "BICUBIC", "AREA"]
 
+_FAR = 1e7
+# Settles the ties that whole ratios give, alike on every platform.
+MARGIN = 2e-4
+
 
 @dataclasses.dataclass(frozen=True)
 class Sampling:
@@ -31,6 +35,11 @@ class Sampling:
     antialias: bool = False
     round_masks: bool = False
 
+    @property
+    def is_plain_bilinear(self) -> bool:
+        """Whether each pixel blends its two neighbours, and nothing else."""
+        return self.method == "BILINEAR" and not self.antialias
+
 
 @struct.dataclass
 class View:
@@ -38,7 +47,8 @@ class View:
 
     Attributes:
         low: With `high`, the part of the canvas that interpolation may reach.
-        start: With `stop`, the part of the picture that is not `fill`, if `padded`.
+        start: With `stop`, the part of the picture that holds no `fill`, if `padded`.
+        ramp: Outside that part, by how much each pixel has more of `fill` than the one before.
         direction: 1 or -1: which way along the canvas the picture ran when it was resized.
         moved: False as long as the picture is just the top left of the canvas.
         resampled: Whether the map already holds a resize, which is by `sampling`.
@@ -50,6 +60,7 @@ class View:
     high: Pair
     start: Pair
     stop: Pair
+    ramp: Pair
     fill: Float[Array, " channels"]
     direction: Pair
     moved: bool = struct.field(pytree_node=False, default=False)
@@ -60,11 +71,9 @@ class View:
     @classmethod
     def of(cls, size: Pair, on_canvas: Pair, channels: int) -> Self:
         """A picture of `size` whose pixels cover the top left `on_canvas` of the canvas."""
-        scale, zero = ratio(on_canvas, size), jnp.zeros_like(size)
+        scale, zero, one = ratio(on_canvas, size), jnp.zeros_like(size), jnp.ones_like(size)
         fill = jnp.zeros(channels, jnp.float32)
-        return cls(
-            scale, (scale - 1) / 2, zero, on_canvas - 1, zero, size, fill, jnp.ones_like(size)
-        )
+        return cls(scale, (scale - 1) / 2, zero, on_canvas - 1, zero, size, one, fill, one)
 
     def flipped(self, size: Pair, axes: Bool[Array, "2"]) -> Self:
         """Mirrors a picture of `size` along `axes`."""
@@ -89,12 +98,14 @@ class View:
 
     def surrounded(self, size: Pair, fill: Float[Array, " channels"]) -> Self:
         """Puts `fill` all round a picture of `size`."""
-        start = jnp.zeros_like(size)
-        return dataclasses.replace(self, start=start, stop=size, fill=fill, padded=True)
+        start, ramp = jnp.zeros_like(size), jnp.ones_like(size)
+        return dataclasses.replace(
+            self, start=start, stop=size, ramp=ramp, fill=fill, moved=True, padded=True
+        )
 
     def transposed(self, when: Array) -> Self:
         """Swaps the axes, for a canvas that had its own swapped."""
-        names = ("scale", "offset", "low", "high", "start", "stop", "direction")
+        names = ("scale", "offset", "low", "high", "start", "stop", "ramp", "direction")
         pairs: dict[str, Any] = {name: swapped(getattr(self, name), when) for name in names}
         return dataclasses.replace(self, **pairs)
 
@@ -104,33 +115,44 @@ class View:
         if sampling.align == "corners":
             step = jnp.where(to > 1, ratio(size - 1, jnp.maximum(to - 1, 1)), step)
         shift = (step - 1) / 2 if sampling.align == "edges" else jnp.zeros_like(step)
-        first = jnp.clip(self.offset, self.low, self.high)
-        last = jnp.clip(self.offset + self.scale * (size - 1), self.low, self.high)
+        start, stop = self.start.clip(0, size), self.stop.clip(0, size)
+        first = jnp.clip(self.offset + self.scale * start, self.low, self.high)
+        last = jnp.clip(self.offset + self.scale * (stop - 1), self.low, self.high)
+        # Where the picture's edge is not padding, nothing blends with the fill.
+        start = jnp.where(start < stop, jnp.where(start > 0, start, -_FAR), _FAR)
         return dataclasses.replace(
             self,
-            scale=self.scale * step,
-            offset=self.offset + self.scale * shift,
             low=jnp.minimum(first, last),
             high=jnp.maximum(first, last),
-            start=jnp.zeros_like(to),
-            stop=to,
+            start=start,
+            stop=jnp.where(stop < size, stop, _FAR),
             direction=jnp.sign(self.scale),
-            moved=True,
-            resampled=True,
             sampling=sampling,
-        )
+        )._read_at(step, shift)
 
     def thinned(self, size: Pair, to: Pair) -> Self:
         """Reads the same picture at fewer points."""
         step = ratio(size, to)
-        shift = (step - 1) / 2
+        return self._read_at(step, (step - 1) / 2)
+
+    def _read_at(self, step: Pair, shift: Pair) -> Self:
+        """Makes `shift + step * i` pixel `i`."""
+        nonzero = jnp.maximum(step, 1e-6)
         return dataclasses.replace(
             self,
             scale=self.scale * step,
             offset=self.offset + self.scale * shift,
-            start=(self.start - shift - 0.5) / step + 0.5,
-            stop=(self.stop - shift - 0.5) / step + 0.5,
+            start=(self.start - shift) / nonzero,
+            stop=(self.stop - 1 - shift) / nonzero + 1,
+            ramp=self.ramp * nonzero,
+            moved=True,
+            resampled=True,
         )
+
+    def depths(self, axis: int, pixels: Array) -> tuple[Array, Array]:
+        """How far these pixels lie inside the padding's two edges: -1 is all fill, 0 none."""
+        ramp = self.ramp[axis]
+        return (pixels - self.start[axis]) * ramp, (self.stop[axis] - 1 - pixels) * ramp
 
     def position(self, axis: int, pixels: Array) -> Array:
         """Where these pixels of the picture lie on the canvas, before clipping."""
@@ -145,8 +167,7 @@ class View:
     def nearest(self, axis: int, positions: Array, *, rounding: bool) -> Array:
         """Whole pixels of the canvas. Without `rounding`, they are those at or before."""
         direction = self.direction[axis]
-        # The margin settles the ties that whole ratios give, alike on every platform.
-        whole = direction * jnp.floor(direction * positions + (0.5 * rounding + 2e-4))
+        whole = direction * jnp.floor(direction * positions + (0.5 * rounding + MARGIN))
         return jnp.clip(whole, jnp.round(self.low[axis]), jnp.round(self.high[axis]))
 
 

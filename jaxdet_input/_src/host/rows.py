@@ -77,6 +77,7 @@ class RowFormat:
                 group_of=per_object(bool),
                 area=per_object(np.float32),
                 extras={k: per_object(v.dtype, *v.shape) for k, v in self.object_extras.items()},
+                has_mask=per_object(bool) if self.masks else None,
                 mask_weights=per_object(np.float32) if self.masks else None,
                 keypoints=per_object(np.float32, points, 2) if points else None,
                 keypoint_visibility=per_object(bool, points) if points else None,
@@ -151,7 +152,7 @@ class RowFormat:
             masks = masks_of(example).items
             present = np.array([masks[index] is not None for index in kept], bool)
             weights = 1 if example.mask_weights is None else example.mask_weights[kept]
-            objects.mask_weights[live] = present * weights
+            objects.has_mask[live], objects.mask_weights[live] = present, present * weights
             counts["missing_masks"] += int((~present).sum())
         if self.keypoints and self.keypoints.count:
             points, labelled = keypoints_of(example, self.keypoints.count, self.keypoints.names)

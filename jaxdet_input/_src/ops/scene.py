@@ -74,6 +74,18 @@ class Scene:
         """Replaces the boxes and moves nothing else. An object without area is dropped."""
         return self._with_objects(boxes=boxes).keep((boxes[:, 2:] > boxes[:, :2]).all(1))
 
+    def fit_boxes_to_masks(self) -> Self:
+        """Makes each box the bounds of its mask, if it has one. A moved picture is rendered first.
+
+        An object whose mask has left the picture is dropped.
+        """
+        if self._picture.masks is None:
+            return self
+        picture = self._picture.flat()
+        tight = picture.mask_bounds()[: len(self.boxes)]
+        boxes = jnp.where(self._objects.has_mask[:, None], tight, self.boxes)
+        return dataclasses.replace(self, _picture=picture).with_boxes(boxes)
+
     def with_labels(self, labels: Int[Array, " slots"]) -> Self:
         """Replaces the labels."""
         return self._with_objects(labels=labels)
@@ -119,6 +131,7 @@ class Scene:
         min_overlap: ArrayLike = 0.0,
         clip_boxes: ArrayLike = True,
         when: ArrayLike = True,
+        bound: tuple[int, int] | None = None,
     ) -> Self:
         """Cuts out a window, limited to the picture, and drops the objects outside it.
 
@@ -128,6 +141,7 @@ class Scene:
             min_overlap: The share of its box that an object needs in the window to stay.
             clip_boxes: Whether to cut the boxes to the window, and hide the keypoints outside it.
             when: If false, nothing happens.
+            bound: The largest result, if that is known. It makes later renderings cheaper.
         """
         full = floats(self.size)
         first = jnp.where(when, jnp.clip(floats(start), 0, full - 1), 0)
@@ -137,7 +151,7 @@ class Scene:
         # The slack keeps rounding from dropping a box that lies wholly inside.
         stays = (shared > 0) & (shared * (1 + 1e-5) >= min_overlap * box_math.area(self.boxes))
         scene = self.keep(stays | jnp.logical_not(when))._reframed(
-            self._picture.cropped(first, extent), first / full, ratio(extent, full)
+            self._picture.cropped(first, extent, bound), first / full, ratio(extent, full)
         )
         objects = clipped(scene._objects, jnp.logical_and(clip_boxes, when))
         return dataclasses.replace(scene, _objects=objects)
@@ -171,7 +185,7 @@ class Scene:
         antialias: bool = False,
         method: Method = "BILINEAR",
     ) -> Self:
-        """Stretches the picture. One that is already resized or padded is rendered first.
+        """Stretches the picture. One that is already resized is rendered first.
 
         Args:
             size: The new height and width.
