@@ -6,11 +6,13 @@ from jaxdet_input._src.ops.aspect import *
 from jaxdet_input._src.ops.base import *
 from jaxdet_input._src.ops.boxes import *
 from jaxdet_input._src.ops.color import *
+from jaxdet_input._src.ops.combinators import *
 from jaxdet_input._src.ops.concat import *
 from jaxdet_input._src.ops.crop import *
 from jaxdet_input._src.ops.crop_pad import *
 from jaxdet_input._src.ops.flip import *
 from jaxdet_input._src.ops.labels import *
+from jaxdet_input._src.ops.mixing import *
 from jaxdet_input._src.ops.noise import *
 from jaxdet_input._src.ops.normalize import *
 from jaxdet_input._src.ops.pad import *

@@ -26,7 +26,7 @@ MISPLACED = {
     "labels": ["instance_mask_weights", "keypoint_visibilities", "keypoint_weights"],
     "merged_boxes": ["weights"],
 }
-OVERRIDES = {"smaller_nearest": {"max_size": (90, 50)}, "smaller": {"max_size": 70}}
+OVERRIDES = {"smaller_nearest": {"max_size": (90, 70)}, "smaller": {"max_size": 70}}
 # In grey levels. TensorFlow looks bicubic weights up in a table of 1,024 steps.
 TOLERANCE = {"bicubic": 0.3, "smaller": 0.3}
 
@@ -62,6 +62,8 @@ def test_deterministic_cases_match(name, tmp_path):
     if "pictures" in cases.EXACT[name]:
         # TFOD drops the zebra but not its weight, which shifts the weight of the object after it.
         theirs["groundtruth_weights"][1, 1:3] = [1 / 3, 0][: pipeline.max_boxes - 1]
+    if name == "grey_center_net":  # Its means make three channels, and TFOD goes on saying one.
+        theirs["true_image_shape"][:, 2] = 3
     # TFOD's area is zero if the record has none; ours is the box's.
     for key in ("area", *MISPLACED.get(name, ())):
         del theirs[f"groundtruth_{key}"]

@@ -94,6 +94,15 @@ class Batch:
     _box_scale: Float[Array, "*B 2"] | None = None
     _masks_in_boxes: bool = struct.field(pytree_node=False, default=False)
 
+    @property
+    def pixel_mask(self) -> Bool[Array, "*B H W"]:
+        """True for the image, and false for the resizer's padding. DETR's own is the opposite."""
+        rows, columns = (jnp.arange(n, dtype=jnp.int32) for n in self.image.shape[-3:-1])
+        leading = tuple(range(self.example_mask.ndim))
+        in_rows = jnp.expand_dims(rows, leading) < self.true_shape[..., :1]
+        in_columns = jnp.expand_dims(columns, leading) < self.true_shape[..., 1:]
+        return in_rows[..., :, None] & in_columns[..., None, :]
+
     def to_original(self, boxes: ArrayLike, *, format: BoxFormat = "xyxy") -> Array:
         """Maps boxes back to pixels of the stored image, undoing every op. It does not clip.
 

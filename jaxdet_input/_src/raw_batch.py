@@ -53,3 +53,5 @@ class RawBatch:
     additional_channels: Any = None
     # K-hot, under the names of their fields in Batch.
     image_classes: dict[str, Any] = struct.field(default_factory=dict)
+    # For each need of the ops: a batch of partners, or whether each row is in a window.
+    inputs: tuple[Any, ...] = ()

@@ -14,9 +14,9 @@ import tensorflow as tf
 from google.protobuf import text_format
 from object_detection import inputs
 from object_detection.builders import preprocessor_builder
-from object_detection.utils import config_util
 from object_detection.core import keypoint_ops
 from object_detection.protos import pipeline_pb2
+from object_detection.utils import config_util
 from PIL import Image
 
 NAMES = ["cat", "dog", "bird"]

@@ -56,13 +56,13 @@ def bounds(planes: Planes) -> Float[Array, "slots 4"]:
     """The box around each slot's mask, in pixels; zeros if it is empty."""
     edges = []
     for axis in (2, 1):
-        touched = bits_of(jnp.bitwise_or.reduce(planes, axis))
+        touched = bits_of(jnp.bitwise_or.reduce(planes, axis=axis))
         first, stop = touched.argmax(1), touched.shape[1] - touched[:, ::-1].argmax(1)
         edges.append(jnp.where(touched.any(1)[:, None], jnp.stack([first, stop], 1), 0))
     return jnp.stack(edges, -1).reshape(-1, 4).astype(jnp.float32)
 
 
-def bits_of(planes: UInt8[Array, "planes *shape"]) -> Bool[Array, "slots *shape"]:
+def bits_of(planes: UInt8[Array, "planes ..."]) -> Bool[Array, "slots ..."]:
     """Unpacks the first axis."""
     return jnp.unpackbits(planes, 0, bitorder="little").astype(bool)
 

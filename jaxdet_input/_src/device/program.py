@@ -1,25 +1,23 @@
 """The device half as one pure function."""
 
-import collections
 import dataclasses
 import functools
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.device.picture import Shape, floats, per_channel, to_gray
 from jaxdet_input._src.device.render import render, within
 from jaxdet_input._src.device.targets import Targets
-from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.ops.base import Op, name_of
+from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.ops.run import named_key, run_ops
 from jaxdet_input._src.ops.scene import Scene, scene_of
 from jaxdet_input._src.raw_batch import RawBatch
 
@@ -81,14 +79,15 @@ class Program:
 
     def _on_row(self, row: RawBatch) -> Batch:
         stored = scene_of(row, self.mirrored_keypoints)
-        augmented = _run_ops(self.augment, row.key, stored)
+        augmented = run_ops(self.augment, row.key, stored)
         shape = self.resize._shape_for(augmented.bound)
-        scene = _run_ops([self.resize], row.key, augmented)
+        scene = run_ops([self.resize], row.key, augmented)
         with jax.named_scope("render"):
             image = self._image(scene, shape, self.normalize).astype(self.dtype)
             originals = self._originals(row.key, stored, shape)
         with jax.named_scope("targets"):
             fields, num_cut = self.targets(scene, shape)
+        num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
         per_pixel = jnp.append(1 / floats(scene.size), jnp.float32(1))
         return Batch(
             image=image,
@@ -97,7 +96,7 @@ class Program:
             record_index=row.record_index,
             example_mask=row.example_mask,
             num_truncated=row.num_truncated + num_cut,
-            key=jax.random.key_data(_named_key(row.key, "trainer")),
+            key=jax.random.key_data(named_key(row.key, "trainer")),
             extras=fields.pop("extras") | row.image_extras,
             _to_stored=scene._to_stored * per_pixel[None],
             _box_scale=scene._box_scale,
@@ -130,7 +129,7 @@ class Program:
         """The stored image, through the resizer alone."""
         if not self.retain_original_image:
             return {}
-        image = self._image(_run_ops([self.resize], key, stored), shape, None)
+        image = self._image(run_ops([self.resize], key, stored), shape, None)
         # TFOD cuts off the fraction. The margin keeps 99.99999 from becoming 99.
         image = (image + 1e-3).clip(0, 255).astype(jnp.uint8)
         colors = 1 if self.resize._is_gray else 3
@@ -139,22 +138,3 @@ class Program:
             "original_additional_channels": image[..., colors:],
         }
         return {name: part for name, part in parts.items() if part.size}
-
-
-def _run_ops(ops: Sequence[Op], key: Array, scene: Scene) -> Scene:
-    """Keys each op by its name and occurrence, so that adding one leaves the others' draws."""
-    seen: collections.Counter[str] = collections.Counter()
-    for op in ops:
-        name = name_of(type(op))
-        with jax.named_scope(name):
-            scene = op.apply(_named_key(key, f"{name}:{seen[name]}"), scene)
-        if not isinstance(scene, Scene):
-            raise ConfigError(f"{type(op).__name__}.apply must return a Scene, not {scene!r}.")
-        seen[name] += 1
-    return scene
-
-
-def _named_key(words: Array, name: str) -> PRNGKeyArray:
-    """The host's words are well mixed already, so this needs no `fold_in`, which is a loop."""
-    salt = np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u4", count=2)
-    return jax.random.wrap_key_data(words ^ salt, impl="threefry2x32")

@@ -2,12 +2,15 @@
 
 import abc
 import inspect
+import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
 from jaxdet_input._src.arguments import Arguments
+from jaxdet_input._src.needs import Need
 from jaxdet_input._src.ops.scene import Scene
 
 __all__ = ["ColorOp", "GeometricOp", "Op"]
@@ -44,6 +47,11 @@ class Op(Arguments, abc.ABC):
         """Returns the changed scene. Must be traceable, and draw only from `key`."""
 
     @property
+    def _needs(self) -> tuple[Need, ...]:
+        """What the host must give besides the example. It arrives as the scene's `_inputs`."""
+        return ()
+
+    @property
     def _removed_labels(self) -> frozenset[int]:
         """Labels that no object has afterwards, which the data may have beyond `num_classes`."""
         return frozenset()
@@ -68,6 +76,11 @@ class GeometricOp(Op):
 
 class ColorOp(Op):
     """An op that changes the pixels' values through `Scene.recolor`, and moves nothing."""
+
+
+def zoom_of(ops: Sequence[Op]) -> float:
+    """That of the ops in a row."""
+    return math.prod(getattr(op, "zoom", 1.0) for op in ops)
 
 
 def registered() -> dict[str, Any]:

@@ -12,7 +12,24 @@ from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.ops.scene import Scene
 
-__all__ = ["RandomJitterBoxes", "ScaleBoxesToPixelCoordinates"]
+__all__ = ["DropSmallBoxes", "RandomJitterBoxes", "ScaleBoxesToPixelCoordinates"]
+
+
+class DropSmallBoxes(Op):
+    """Drops the objects whose box is too low or too narrow, such as the slivers that crops leave.
+
+    >>> DropSmallBoxes()
+    DropSmallBoxes(min_size=1.0)
+
+    Attributes:
+        min_size: Both sides must be longer, in pixels of the picture at this point.
+    """
+
+    min_size: NonNegative = 1.0
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        sides = (scene.boxes[:, 2:] - scene.boxes[:, :2]) * floats(scene.size)[None]
+        return scene.keep((sides > self.min_size).all(1))
 
 
 class RandomJitterBoxes(Op):

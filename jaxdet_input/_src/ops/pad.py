@@ -13,7 +13,7 @@ from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import uniform, whole_between
 from jaxdet_input._src.ops.scene import Scene
 
-__all__ = ["RandomAbsolutePadImage", "RandomPadImage"]
+__all__ = ["PadToSize", "RandomAbsolutePadImage", "RandomPadImage"]
 
 
 class RandomPadImage(GeometricOp):
@@ -74,6 +74,28 @@ class RandomAbsolutePadImage(GeometricOp):
         bound = scene.bound[0] + added[0], scene.bound[1] + added[1]
         most = size + floats(added)
         return pad_at_random(uniform(key, 2, 2), scene, size, most, bound, self.pad_color or None)
+
+
+class PadToSize(GeometricOp):
+    """Pads the bottom and the right to one size, for the ops that follow. It cuts what is beyond.
+
+    >>> PadToSize(640, 640, pad_color=114).pad_color
+    (114.0,)
+
+    Attributes:
+        pad_color: Red, green and blue from 0 to 255; by default black.
+    """
+
+    height: Count
+    width: Count
+    pad_color: tuple[float, ...] = ()
+
+    def validate(self) -> None:
+        check_color(self, "pad_color")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        size = self.height, self.width
+        return scene.crop((0, 0), size, bound=size).pad(size, fill=self.pad_color or 0.0)
 
 
 def pad_at_random(

@@ -11,23 +11,25 @@ from jaxdet_input._src.device.picture import floats
 from jaxdet_input._src.device.view import Method, Sampling, ratio
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import between, uniform, whole_between
-from jaxdet_input._src.ops.scene import Scene, select
+from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.ops.select import select
 
 __all__ = [
     "RandomDownscaleToTargetPixels",
     "RandomImageScale",
     "RandomResizeMethod",
+    "RandomScaleCrop",
     "RandomScaleCropAndPadToSquare",
     "ResizeImage",
 ]
 
 
-class RandomScaleCropAndPadToSquare(GeometricOp):
-    """Scales the image at random, then crops and pads it to a square, as EfficientDet does.
+class RandomScaleCrop(GeometricOp):
+    """Scales the image at random, and crops it to at most a square: large-scale jitter.
 
-    The crop's place is uniform. Padding is black, at the bottom and the right.
+    The crop's place is uniform. It does not pad, so `Batch.true_shape` can tell the image's size.
 
-    >>> RandomScaleCropAndPadToSquare(output_size=640).scale_max
+    >>> RandomScaleCrop(output_size=1024).scale_max
     2.0
 
     Attributes:
@@ -35,10 +37,6 @@ class RandomScaleCropAndPadToSquare(GeometricOp):
         scale_min: With `scale_max`, the range of the image's longer side over `output_size`.
         half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
-
-    Unlike TFOD:
-        Masks stay boolean, where TFOD blurs their edges. Keypoints that are cut off become
-        invisible, and scores are dropped with their boxes.
     """
 
     output_size: Count = 512
@@ -65,7 +63,22 @@ class RandomScaleCropAndPadToSquare(GeometricOp):
         sampling = Sampling("BILINEAR", align, self.antialias, round_masks=True)
         scene = scene._resized(scaled, (largest, largest), sampling)
         start = jnp.floor(draws[1:] * jnp.maximum(scaled - side, 0))
-        return scene.crop(start, (side, side)).pad((side, side))
+        return scene.crop(start, (side, side), bound=(side, side))
+
+
+class RandomScaleCropAndPadToSquare(RandomScaleCrop):
+    """`RandomScaleCrop`, with its arguments, then black padding to the square, as in EfficientDet.
+
+    >>> RandomScaleCropAndPadToSquare(output_size=640).scale_max
+    2.0
+
+    Unlike TFOD:
+        Masks stay boolean, where TFOD blurs their edges. Keypoints that are cut off become
+        invisible, and scores are dropped with their boxes.
+    """
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return super().apply(key, scene).pad((self.output_size, self.output_size))
 
 
 class RandomImageScale(GeometricOp):

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
@@ -40,6 +39,8 @@ class Scene:
     _box_scale: Float[Array, "2"] | None = None
     # Each keypoint's mirror image, where their names tell.
     _mirrored: tuple[int, ...] = struct.field(pytree_node=False, default=())
+    # What the host gave for the needs of the op that is running.
+    _inputs: tuple[Any, ...] = ()
 
     @property
     def size(self) -> Any:
@@ -280,17 +281,4 @@ def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
     view = View.of(size, floats(row.true_shape), channels)
     picture = Picture(canvas, row.masks, view, row.original_shape, (height, width))
     to_stored = jnp.eye(2, 3, dtype=jnp.float32) * size[:, None]
-    return Scene(picture, row.objects, to_stored, None, mirrored_keypoints)
-
-
-def select(index: Array, scenes: Sequence[Scene]) -> Scene:
-    """One of several scenes of the same bound. Each is rendered."""
-    flat = [dataclasses.replace(scene, _picture=scene._picture.flat()) for scene in scenes]
-
-    def pick(*leaves: Any) -> Any:
-        if all(leaf is leaves[0] for leaf in leaves):
-            return leaves[0]
-        kind = jnp.float32 if len({leaf.dtype for leaf in leaves}) > 1 else leaves[0].dtype
-        return jax.lax.select_n(index, *(jnp.asarray(leaf, kind) for leaf in leaves))
-
-    return jax.tree.map(pick, *flat)
+    return Scene(picture, row.objects, to_stored, None, mirrored_keypoints, row.inputs)

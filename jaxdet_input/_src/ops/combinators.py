@@ -1,0 +1,201 @@
+"""Ops that run other ops: sometimes, one of several, or for a part of the training."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxdet_input._src.arguments import Fraction, Natural, NonNegative
+from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.needs import Need, Partner, Window
+from jaxdet_input._src.ops.base import Op, zoom_of
+from jaxdet_input._src.ops.draws import uniform
+from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.ops.run import inner_words, inputs_of, needs_of, run_ops
+from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.ops.select import select
+
+__all__ = ["Chain", "Maybe", "OneOf", "Schedule"]
+
+
+class _Branching(Op):
+    """Runs every branch, since shapes are static, and keeps the result of one."""
+
+    @property
+    @abc.abstractmethod
+    def _branches(self) -> Sequence[Sequence[Op]]: ...
+
+    @property
+    def zoom(self) -> float:
+        return max(map(zoom_of, self._branches))
+
+    @property
+    def _needs(self) -> tuple[Need, ...]:
+        return sum((needs_of(ops, f"{i}/") for i, ops in enumerate(self._branches)), ())
+
+    @property
+    def _removed_labels(self) -> frozenset[int]:
+        by_branch = ({n for op in ops for n in op._removed_labels} for ops in self._branches)
+        return frozenset(set.intersection(*by_branch))
+
+    @property
+    def _added_labels(self) -> frozenset[int]:
+        return frozenset(n for ops in self._branches for op in ops for n in op._added_labels)
+
+    def validate(self) -> None:
+        check_no_resizer([op for ops in self._branches for op in ops])
+
+    def _run(self, index: Array | int, key: PRNGKeyArray, scene: Scene) -> Scene:
+        inputs, results = scene._inputs, []
+        for number, ops in enumerate(self._branches):
+            words = inner_words(key, str(number))
+            result = run_ops(ops, words, dataclasses.replace(scene, _inputs=inputs))
+            inputs = result._inputs
+            results.append(dataclasses.replace(result, _inputs=()))
+        return select(jnp.asarray(index, jnp.int32), results)
+
+
+class Chain(_Branching):
+    """Runs ops in order, as one op, such as one choice of `OneOf`.
+
+    >>> Chain([])
+    Chain(ops=())
+    """
+
+    ops: tuple[Op, ...]
+
+    @property
+    def _branches(self) -> Sequence[Sequence[Op]]:
+        return [self.ops]
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return self._run(0, key, scene)
+
+
+class Maybe(_Branching):
+    """Runs ops on some of the examples.
+
+    >>> Maybe([], probability=0.2).otherwise
+    ()
+
+    Attributes:
+        ops: One op, or several in order.
+        probability: How often they run.
+        otherwise: The ops for the other examples.
+    """
+
+    ops: tuple[Op, ...]
+    probability: Fraction = 0.5
+    otherwise: tuple[Op, ...] = ()
+
+    @property
+    def _branches(self) -> Sequence[Sequence[Op]]:
+        return self.ops, self.otherwise
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return self._run(uniform(key) >= self.probability, key, scene)
+
+
+class OneOf(_Branching):
+    """Runs one of several ops, picked for each example.
+
+    >>> OneOf([Chain([]), Chain([])], weights=[3, 1]).weights
+    (3.0, 1.0)
+
+    Attributes:
+        ops: The choices. A `Chain` makes one of several ops, or of none.
+        weights: Their relative probabilities; by default equal.
+    """
+
+    ops: tuple[Op, ...]
+    weights: tuple[NonNegative, ...] = ()
+
+    @property
+    def _branches(self) -> Sequence[Sequence[Op]]:
+        return [[op] for op in self.ops]
+
+    def validate(self) -> None:
+        super().validate()
+        if not self.ops:
+            raise ConfigError("ops needs at least one op.")
+        if self.weights and (len(self.weights) != len(self.ops) or not any(self.weights)):
+            raise ConfigError(
+                f"weights needs a value for each of the {len(self.ops)} ops, and one above 0, but "
+                f"is {self.weights}."
+            )
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        totals = np.cumsum(self.weights or [1] * len(self.ops))
+        limits = np.array(totals[:-1] / totals[-1], np.float32)
+        return self._run((uniform(key) >= limits).sum(), key, scene)
+
+
+class Schedule(_Branching):
+    """Runs ops for a part of the training, given in epochs or in positions, both counted from 0.
+
+    The example's position decides, so the switch holds after any resume, and may fall within a
+    batch. Outside that part, the partners of `Mosaic` and the like are neither read nor decoded.
+
+    >>> Schedule([], stop_epoch=285).start_epoch
+    0.0
+
+    Attributes:
+        ops: One op, or several in order.
+        start_epoch: With `stop_epoch`, the first epoch with them and the first without. Fractions
+            will do.
+        start_position: With `stop_position`, the same in examples: the step times the batch size.
+        otherwise: The ops for the rest of the training.
+    """
+
+    ops: tuple[Op, ...]
+    _: dataclasses.KW_ONLY
+    start_epoch: NonNegative = 0.0
+    stop_epoch: NonNegative | None = None
+    start_position: Natural = 0
+    stop_position: Natural | None = None
+    otherwise: tuple[Op, ...] = ()
+
+    @property
+    def _branches(self) -> Sequence[Sequence[Op]]:
+        return self.ops, self.otherwise
+
+    @property
+    def _window(self) -> Window:
+        if self.start_position or self.stop_position is not None:
+            return Window(self.start_position, self.stop_position, in_epochs=False)
+        return Window(self.start_epoch, self.stop_epoch, in_epochs=True)
+
+    @property
+    def _needs(self) -> tuple[Need, ...]:
+        def within(need: Need, inside: bool) -> Need:
+            if not isinstance(need, Partner):
+                return need
+            window = dataclasses.replace(self._window, inside=inside)
+            return dataclasses.replace(need, windows=(*need.windows, window))
+
+        split = len(needs_of(self.ops))
+        return self._window, *(within(need, i < split) for i, need in enumerate(super()._needs))
+
+    def validate(self) -> None:
+        super().validate()
+        window = self._window
+        if not window.in_epochs and (self.start_epoch or self.stop_epoch is not None):
+            raise ConfigError("give the part in epochs or in positions, not in both.")
+        if window.start > (math.inf if window.stop is None else window.stop):
+            raise ConfigError(
+                f"it would stop at {window.stop}, before it starts at {window.start}."
+            )
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        is_on, *inputs = inputs_of(self, scene)
+        return self._run(~is_on, key, dataclasses.replace(scene, _inputs=tuple(inputs)))
+
+
+def check_no_resizer(ops: Sequence[Op]) -> None:
+    """For ops within an op."""
+    if any(isinstance(op, Resizer) for op in ops):
+        raise ConfigError("a resizer goes in the pipeline's `resize`. Here, use ResizeImage.")

@@ -1,0 +1,244 @@
+"""Ops that make one example of several.
+
+The others are *partners*: records drawn uniformly, by the example's position alone, which its own
+host reads. So they are the same on any pod, and no device needs another's rows.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, PRNGKeyArray
+
+from jaxdet_input._src.arguments import Count, Fraction, NonNegative, check_order
+from jaxdet_input._src.device.masks import bits_of
+from jaxdet_input._src.device.objects import joined
+from jaxdet_input._src.device.picture import Picture, floats
+from jaxdet_input._src.device.view import ratio
+from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.needs import Need, Partner
+from jaxdet_input._src.ops.base import GeometricOp, Op
+from jaxdet_input._src.ops.combinators import check_no_resizer
+from jaxdet_input._src.ops.draws import between, uniform
+from jaxdet_input._src.ops.pad import check_color
+from jaxdet_input._src.ops.run import inner_words, inputs_of, needs_of, run_ops
+from jaxdet_input._src.ops.scene import Scene, scene_of
+
+__all__ = ["CopyPaste", "MixUp", "Mosaic"]
+
+
+class _Mixing(GeometricOp):
+    _count: ClassVar[int] = 1
+    _with_objects: ClassVar[bool] = True
+
+    _: dataclasses.KW_ONLY
+    partner_ops: tuple[Op, ...] = ()
+
+    @property
+    def _needs(self) -> tuple[Need, ...]:
+        return tuple(
+            need
+            for number in range(self._count)
+            for need in (
+                Partner(str(number), self._with_objects),
+                *needs_of(self.partner_ops, f"{number}/"),
+            )
+        )
+
+    @property
+    def _added_labels(self) -> frozenset[int]:
+        return frozenset(label for op in self.partner_ops for label in op._added_labels)
+
+    def validate(self) -> None:
+        check_no_resizer(self.partner_ops)
+
+    def _partners(self, key: PRNGKeyArray, scene: Scene) -> list[Scene]:
+        inputs, partners = inputs_of(self, scene), []
+        for number in range(self._count):
+            partner = dataclasses.replace(scene_of(inputs[0], scene._mirrored), _inputs=inputs[1:])
+            partner = run_ops(self.partner_ops, inner_words(key, str(number)), partner)
+            if partner._picture.colors != scene._picture.colors:
+                raise ConfigError(f"RGBtoGray must come after {type(self).__name__}.")
+            inputs = partner._inputs
+            partners.append(partner)
+        return partners
+
+
+class Mosaic(_Mixing):
+    """Puts the image and three partners around a random point, as YOLOX does.
+
+    Each is scaled to fit a square of `size`, and the result is a square of twice that. The image
+    itself is the top left one, and the one that `Batch.to_original` maps to.
+
+    >>> Mosaic(size=416).pad_color
+    (114.0, 114.0, 114.0)
+
+    Attributes:
+        size: The longer side of each of the four.
+        min_center: With `max_center`, the range of the point on each axis, as a multiple of `size`.
+        pad_color: Red, green and blue of what they leave free.
+        partner_ops: Run on each partner first. The ops before this one see only the image itself.
+    """
+
+    _count: ClassVar[int] = 3
+    _with_objects: ClassVar[bool] = False
+
+    size: Count = 640
+    min_center: NonNegative = 0.5
+    max_center: NonNegative = 1.5
+    pad_color: tuple[float, ...] = (114.0, 114.0, 114.0)
+
+    def validate(self) -> None:
+        super().validate()
+        check_order(self, "min_center", "max_center")
+        check_color(self, "pad_color")
+        if self.max_center > 2:
+            raise ConfigError(f"max_center must be at most 2, but is {self.max_center}.")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        side, fill = self.size, self.pad_color or 0.0
+        corners = [(0, 0), (0, 1), (1, 0), (1, 1)]
+        tiles = list(map(self._tile, [scene, *self._partners(key, scene)], corners))
+        canvases = [tile._picture.canvas for tile in tiles]
+        canvas = jnp.vstack([jnp.hstack(canvases[:2]), jnp.hstack(canvases[2:])])
+        whole = np.array([2 * side, 2 * side], np.int32)
+        placed = [
+            tile.pad(whole, start=side * np.array(corner))
+            for tile, corner in zip(tiles, corners, strict=True)
+        ]
+        masks = None
+        if scene._picture.masks is not None:
+            masks = jnp.concatenate(
+                [
+                    jnp.pad(
+                        t._picture.shown_masks(), [(0, 0), *((side * n, side * (1 - n)) for n in c)]
+                    )
+                    for t, c in zip(tiles, corners, strict=True)
+                ]
+            )
+        centred = _joined(placed, scene._picture._on(canvas, masks, whole, floats(whole)))
+        shift = jnp.floor(side * uniform(key, 2, low=self.min_center, high=self.max_center)) - side
+        shown = centred.crop(jnp.maximum(-shift, 0), 2 * side - jnp.abs(shift))
+        return shown.pad(whole, start=jnp.maximum(shift, 0), fill=fill)
+
+    def _tile(self, scene: Scene, corner: tuple[int, int]) -> Scene:
+        """Rendered on a square, against the corner that is the mosaic's centre."""
+        square, size = (self.size, self.size), floats(scene.size)
+        fitted = jnp.maximum(jnp.floor(self.size * ratio(size, size.max()) + 1e-3), 1)
+        start = (self.size - fitted) * (1 - floats(corner))
+        scene = scene.resize(fitted, bound=square).pad(
+            square, start=start, fill=self.pad_color or 0
+        )
+        return dataclasses.replace(scene, _picture=scene._picture.flat())
+
+
+class MixUp(_Mixing):
+    """Blends the image with a partner that has objects, and keeps the objects of both.
+
+    The partner is cut to the image's size in a random place, or padded with black at the bottom
+    and the right. An image without objects stays as it is, as in YOLOX.
+
+    >>> MixUp().max_weight
+    0.5
+
+    Attributes:
+        min_weight: With `max_weight`, the range of the partner's share of each pixel.
+        partner_ops: Run on the partner first, such as to bring it to the image's scale.
+    """
+
+    min_weight: Fraction = 0.5
+    max_weight: Fraction = 0.5
+
+    def validate(self) -> None:
+        super().validate()
+        check_order(self, "min_weight", "max_weight")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        draws, (partner,) = uniform(key, 3), self._partners(key, scene)
+        is_mixed = scene.valid.any() & partner.valid.any()
+        scene, partner = _on_one_grid(scene, partner, draws[:2])
+        weight = jnp.where(is_mixed, between(draws[2], self.min_weight, self.max_weight), 0)
+        own, other = scene._picture, partner._picture
+        canvas = between(weight, floats(own.canvas), other.canvas)
+        masks = None if own.masks is None else jnp.concatenate([own.masks, other.shown_masks()])
+        picture = dataclasses.replace(own, canvas=canvas, masks=masks)
+        return _joined([scene, partner.keep(is_mixed)], picture)
+
+
+class CopyPaste(_Mixing):
+    """Pastes some of a partner's objects through their masks (Ghiasi et al., 2021).
+
+    Of its `n` objects, crowds aside, from 0 to `n` are chosen. Each object that they cover loses
+    those pixels and keypoints, and gets the box of what is left. The partner is brought to the
+    image's size as in `MixUp`. It needs `Pipeline(masks=...)`.
+
+    >>> CopyPaste().min_area
+    300.0
+
+    Attributes:
+        max_shift: An object counts as occluded if a side of its box moves by more pixels.
+        min_area: An occluded object stays only if it has more pixels left.
+        partner_ops: Run on the partner first; usually the same as come before this op.
+    """
+
+    max_shift: NonNegative = 10.0
+    min_area: NonNegative = 300.0
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        if scene._picture.masks is None:
+            raise ConfigError("CopyPaste pastes through masks: give the pipeline masks=True.")
+        (partner,) = self._partners(key, scene)
+        draws = uniform(key, 3 + len(partner.valid))
+        scene, partner = _on_one_grid(scene, partner, draws[:2])
+        bounds = partner._picture.mask_bounds()[: len(partner.valid)]
+        partner = partner.keep(bounds.any(1) & ~partner._objects.is_crowd)
+        ranks = jnp.where(partner.valid, draws[3:], 2).argsort().argsort()
+        partner = partner.keep(
+            floats(ranks) < jnp.floor(draws[2] * (floats(partner.valid.sum()) + 1))
+        )
+
+        planes = partner._picture.shown_masks()
+        chosen = jnp.packbits(partner.valid, bitorder="little")[:, None, None]
+        pasted = (planes & chosen).any(0)
+        scene = self._covered(scene, pasted)
+        own = scene._picture
+        canvas = jnp.where(pasted[..., None], partner._picture.canvas, floats(own.canvas))
+        masks = jnp.concatenate([own.shown_masks(), planes])
+        return _joined([scene, partner], dataclasses.replace(own, canvas=canvas, masks=masks))
+
+    def _covered(self, scene: Scene, pasted: Bool[Array, "height width"]) -> Scene:
+        before, slots, size = scene._picture, len(scene.valid), floats(scene.size)
+        planes = before.shown_masks()
+        after = dataclasses.replace(before, masks=jnp.where(pasted[None], 0, planes))
+        lost = jnp.where(pasted[None], planes, 0).reshape(len(planes), -1)
+        is_covered = bits_of(jnp.bitwise_or.reduce(lost, axis=1))
+        boxes = after.mask_bounds()
+        shifts = jnp.abs(boxes - before.mask_bounds()) * jnp.tile(size, 2)[None]
+        area = floats(bits_of(after.shown_masks()).sum((1, 2))) * ratio(size, before.extent).prod()
+        stays = (shifts.max(1) <= self.max_shift + 1e-3) | (area > self.min_area)
+        scene = dataclasses.replace(scene, _picture=after).keep(stays[:slots])
+        if (points := scene._objects.keypoints) is not None:
+            pixels = (points * before.extent[None, None]).astype(jnp.int32)
+            is_hidden = pasted.at[pixels[..., 0], pixels[..., 1]].get(mode="clip")
+            visibility = scene._objects.keypoint_visibility & ~is_hidden
+            scene = scene._with_objects(keypoint_visibility=visibility)
+        return scene.with_boxes(jnp.where(is_covered[:slots, None], boxes[:slots], scene.boxes))
+
+
+def _on_one_grid(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, Scene]:
+    """Both rendered, with the partner at the scene's size and on a canvas like the scene's."""
+    own, size = scene._picture.flat(), floats(scene.size)
+    start = jnp.floor(draws * jnp.maximum(floats(partner.size) - size, 0))
+    partner = partner.crop(start, size)
+    partner = partner.pad(size, bound=own.bound)
+    rendered = partner._picture.thinned(own.extent, own.bound).flat()
+    other = dataclasses.replace(own, canvas=rendered.canvas, masks=rendered.masks)
+    return dataclasses.replace(scene, _picture=own), dataclasses.replace(partner, _picture=other)
+
+
+def _joined(scenes: Sequence[Scene], picture: Picture) -> Scene:
+    """The objects of all on one picture, whose planes of masks are in the same order."""
+    objects = joined(*(scene._objects for scene in scenes))
+    return dataclasses.replace(scenes[0], _picture=picture, _objects=objects)

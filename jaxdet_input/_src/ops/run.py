@@ -1,0 +1,69 @@
+"""Runs a list of ops, each with its own key and its own inputs from the host."""
+
+import collections
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.needs import Need, Partner
+from jaxdet_input._src.ops.base import Op, name_of
+from jaxdet_input._src.ops.scene import Scene
+
+
+def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
+    """Takes the inputs that `needs_of(ops)` lists off the front of the scene's."""
+    inputs = scene._inputs
+    for name, op in _named(ops):
+        own, inputs = inputs[: len(op._needs)], inputs[len(op._needs) :]
+        with jax.named_scope(name_of(type(op))):
+            scene = op.apply(named_key(words, name), dataclasses.replace(scene, _inputs=own))
+        if not isinstance(scene, Scene):
+            raise ConfigError(f"{type(op).__name__}.apply must return a Scene, not {scene!r}.")
+    return dataclasses.replace(scene, _inputs=inputs)
+
+
+def inputs_of(op: Op, scene: Scene) -> tuple[Any, ...]:
+    """What the host gave for the op's needs."""
+    if len(scene._inputs) != len(op._needs):
+        raise ConfigError(
+            f"{type(op).__name__} needs more than its own example. Put it in `augment`, or in "
+            "Maybe, OneOf, Chain or Schedule there, and transform that pipeline's raw batches."
+        )
+    return scene._inputs
+
+
+def needs_of(ops: Sequence[Op], prefix: str = "") -> tuple[Need, ...]:
+    """Those of all the ops, with a name for each partner that tells it from the others."""
+    return tuple(
+        dataclasses.replace(need, name=f"{prefix}{name}/{need.name}")
+        if isinstance(need, Partner)
+        else need
+        for name, op in _named(ops)
+        for need in op._needs
+    )
+
+
+def named_key(words: Array, name: str) -> PRNGKeyArray:
+    """The host's words are well mixed already, so this needs no `fold_in`, which is a loop."""
+    salt = np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u4", count=2)
+    return jax.random.wrap_key_data(words ^ salt, impl="threefry2x32")
+
+
+def inner_words(key: PRNGKeyArray, name: str) -> Array:
+    """For ops within an op. The product keeps the names of two levels from cancelling out."""
+    return jax.random.key_data(named_key(jax.random.key_data(key), name)) * np.uint32(0x9E3779B1)
+
+
+def _named(ops: Sequence[Op]) -> Iterator[tuple[str, Op]]:
+    """Each op's name and occurrence, so that adding one leaves the others' draws."""
+    seen: collections.Counter[str] = collections.Counter()
+    for op in ops:
+        name = name_of(type(op))
+        yield f"{name}:{seen[name]}", op
+        seen[name] += 1
