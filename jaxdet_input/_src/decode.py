@@ -2,20 +2,88 @@
 
 import contextlib
 import io
+import struct
 from collections.abc import Iterator
+from typing import Literal, Self
 
 import numpy as np
 import simplejpeg
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from jaxdet_input._src.errors import DataError
 
 Size = tuple[int, int]
 Stored = bytes | np.ndarray
+Exif = Literal["auto", "apply", "ignore"]
 
 MAX_PIXELS = 175_000_000
 _JPEG_START = b"\xff\xd8"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
+# By EXIF orientation, what turns the stored pixels upright. From 5 on, the sides change places.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Oriented(bytes):
+    """An encoded image that is measured and decoded as its EXIF `orientation`, 2 to 8, turns it."""
+
+    orientation: int
+
+    def __new__(cls, data: bytes, orientation: int) -> Self:
+        image = super().__new__(cls, data)
+        image.orientation = orientation
+        return image
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, int]]:
+        return Oriented, (bytes(self), self.orientation)
+
+
+def exif_orientation(data: bytes) -> int:
+    """From 1, upright, to 8. It is 1 if the tag is absent or unreadable.
+
+    It is also 1 for a TIFF, which the decoder always turns upright.
+    """
+    with contextlib.suppress(OSError, SyntaxError, ValueError, TypeError, struct.error):
+        if block := _exif_block(data):
+            tags = Image.Exif()
+            tags.load(block)
+            if (orientation := tags.get(ExifTags.Base.Orientation, 1)) in _TURNS:
+                return int(orientation)
+    return 1
+
+
+def oriented(data: bytes, exif: Exif, declared: Size | None = None, usual: bool = False) -> bytes:
+    """The image as it was annotated: `data` itself, or an `Oriented`.
+
+    Args:
+        declared: The size that the annotation states. With `"auto"`, it decides where it can.
+        usual: Whether the format's own tool applies the orientation.
+    """
+    if exif == "ignore" or (orientation := exif_orientation(data)) == 1:
+        return data
+    applies = usual or exif == "apply"
+    if exif == "auto" and orientation >= 5 and declared and min(declared) > 0:
+        with contextlib.suppress(DataError):  # It comes again when the image is decoded.
+            size = stored_size(data)
+            if is_scaled(declared, size) != is_scaled(declared, size[::-1]):
+                applies = is_scaled(declared, size[::-1])
+    return Oriented(data, orientation) if applies else data
+
+
+def is_scaled(size: Size, other: Size) -> bool:
+    """Whether two sizes have the same proportions, up to a pixel of the smaller.
+
+    >>> is_scaled((3000, 4000), (375, 499)), is_scaled((3000, 4000), (500, 375))
+    (True, False)
+    """
+    return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
 
 
 def stored_size(image: Stored) -> Size:
@@ -32,7 +100,7 @@ def stored_size(image: Stored) -> Size:
         raise DataError(
             f"the image has {width} x {height} pixels, over the limit of {MAX_PIXELS:,} in all."
         )
-    return height, width
+    return (width, height) if _is_sideways(image) else (height, width)
 
 
 def fitted_size(size: Size, canvas: Size) -> Size:
@@ -65,6 +133,13 @@ def decode_bytes(
     data: bytes, at_least: Size = (0, 0), buffer: np.ndarray | None = None
 ) -> np.ndarray:
     """Decodes by content. A JPEG is scaled down in the decoder as far as `at_least` allows."""
+    if isinstance(data, Oriented):
+        pixels = _decode_as_stored(data, at_least[::-1] if _is_sideways(data) else at_least, None)
+        return np.asarray(Image.fromarray(pixels).transpose(_TURNS[data.orientation]))
+    return _decode_as_stored(data, at_least, buffer)
+
+
+def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) -> np.ndarray:
     if data.startswith(_JPEG_START):
         # The fast DCT with smooth upsampling gives TensorFlow's pixels, bit for bit. What
         # libjpeg-turbo refuses, such as stray bytes between segments, Pillow reads or diagnoses.
@@ -85,7 +160,10 @@ def decode_channel(stored: Stored) -> np.ndarray:
         with _opened(stored) as opened:
             opened.info.pop("transparency", None)
             is_grey = len(opened.getbands()) == 1 and opened.mode not in ("P", "1")
-            return np.asarray(opened if is_grey else opened.convert("L"))
+            grey = opened if is_grey else opened.convert("L")
+            if isinstance(stored, Oriented):
+                grey = grey.transpose(_TURNS[stored.orientation])
+            return np.asarray(grey)
     values = np.asarray(stored)
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
         raise DataError(
@@ -93,6 +171,24 @@ def decode_channel(stored: Stored) -> np.ndarray:
             f"{values.dtype} {list(values.shape)}."
         )
     return values
+
+
+def _is_sideways(image: Stored) -> bool:
+    return isinstance(image, Oriented) and image.orientation >= 5
+
+
+def _exif_block(data: bytes) -> bytes | None:
+    if not data.startswith(_JPEG_START):
+        with _opened(data) as opened:
+            return None if opened.format == "TIFF" else opened.info.get("exif")
+    # This runs for every record, and Pillow would parse all the segments, in Python.
+    start = 2
+    while b"\xff\xe0" <= data[start : start + 2] <= b"\xff\xfe":  # Metadata and comments.
+        stop = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        if data.startswith(b"Exif\0\0", start + 4):
+            return data[start + 4 : stop]
+        start = stop
+    return None
 
 
 @contextlib.contextmanager
