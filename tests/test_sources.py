@@ -161,7 +161,11 @@ def test_a_truncated_array_record_is_named(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [(gzip.compress, "gzip.*gunzip"), (zlib.compress, "zlib"), (lambda _: b"a,b\n", "neither")],
+    [
+        (gzip.compress, "gzip.*jaxdet-input convert"),
+        (zlib.compress, "zlib"),
+        (lambda _: b"a,b\n", "neither"),
+    ],
 )
 def test_other_files_are_called_what_they_are(change, message, tmp_path):
     path = write_tfrecord(tmp_path / "data", [record()])

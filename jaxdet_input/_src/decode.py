@@ -3,7 +3,7 @@
 import contextlib
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, Self
 
 import numpy as np
@@ -59,21 +59,23 @@ def exif_orientation(data: bytes) -> int:
     return 1
 
 
-def oriented(data: bytes, exif: Exif, declared: Size | None = None, usual: bool = False) -> bytes:
+def oriented(
+    data: bytes, exif: Exif, declared: Callable[[], Size | None] = lambda: None, usual: bool = False
+) -> bytes:
     """The image as it was annotated: `data` itself, or an `Oriented`.
 
     Args:
-        declared: The size that the annotation states. With `"auto"`, it decides where it can.
+        declared: Gives the size that the annotation states. With `"auto"`, it decides where it can.
         usual: Whether the format's own tool applies the orientation.
     """
     if exif == "ignore" or (orientation := exif_orientation(data)) == 1:
         return data
     applies = usual or exif == "apply"
-    if exif == "auto" and orientation >= 5 and declared and min(declared) > 0:
+    if exif == "auto" and orientation >= 5 and (stated := declared()) and min(stated) > 0:
         with contextlib.suppress(DataError):  # It comes again when the image is decoded.
             size = stored_size(data)
-            if is_scaled(declared, size) != is_scaled(declared, size[::-1]):
-                applies = is_scaled(declared, size[::-1])
+            if is_scaled(stated, size) != is_scaled(stated, size[::-1]):
+                applies = is_scaled(stated, size[::-1])
     return Oriented(data, orientation) if applies else data
 
 

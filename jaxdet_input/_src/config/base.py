@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.files import File
+from jaxdet_input._src.sources.detect import dataset_format
+from jaxdet_input._src.sources.splits import SplitIfAny
 
 Split = Literal["train", "eval"]
 Deferred = Mapping[str, Callable[[], Any]]
@@ -40,7 +42,12 @@ class Config:
         """Those of `open_source`."""
         given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
         replaced = {*given, *(("split", "format") if path is not None else ())}
+        if path is not None and "path" in self.source:
+            replaced.add("images")  # They are those of the data that is replaced.
         found = {name: read() for name, read in self.source.items() if name not in replaced}
+        found["split"] = found.get("split") or SplitIfAny(self.split)
+        if path and "PATH_TO_BE_CONFIGURED" in str(found.get("label_map")) and dataset_format(path):
+            del found["label_map"]  # Such a dataset names its own classes.
         if left := [name for name in _FLAGS if "PATH_TO_BE_CONFIGURED" in str(found.get(name))]:
             flags = " and ".join(f"{_FLAGS[name]} on the command line)" for name in left)
             raise ConfigError(

@@ -21,7 +21,7 @@ from jaxdet_input._src.ops.normalize import Normalize
 
 VERSION = 1
 
-_SOURCE_KEYS = ("path", "label_map", "format", "images", "split")
+_SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif")
 # What only training takes from the top level, and what eval has in its place.
 _EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
 _HINTS = {
@@ -132,7 +132,7 @@ def _source(level: _Mapping, folder: File) -> dict[str, Callable[[], Any]]:
     def resolved(value: Any, *, is_pattern: bool) -> Any:
         if is_pattern and isinstance(value, list):
             return [resolved(item, is_pattern=True) for item in value]
-        if not isinstance(value, str) or "://" in value:
+        if not isinstance(value, str) or "://" in value or value.startswith("tfds:"):
             return value
         if re.search(r"[\\\x00-\x1f]", value):
             raise ConfigError(f"the path {value!r} has backslashes. Use forward slashes.")

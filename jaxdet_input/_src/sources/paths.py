@@ -12,6 +12,8 @@ from typing import Any
 from jaxdet_input._src.errors import ConfigError, DataError, listing, reading
 from jaxdet_input._src.files import File, as_file
 from jaxdet_input._src.remote import RemotePath
+from jaxdet_input._src.sources.folders import absolute
+from jaxdet_input._src.sources.splits import SplitIfAny, has_word, warn_if_mixed
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -24,21 +26,39 @@ _RECORD_NAME = re.compile(
 _COMPANION_SUFFIXES = {".config", ".csv", ".idx", ".index", ".json", ".pbtxt", ".txt", ".yaml"}
 
 
-def expand(paths: Paths, split: str | None = None) -> list[File]:
-    """The files that `paths` names: lists in their own order, patterns and folders sorted."""
+def patterns_of(paths: Paths) -> list[str]:
+    """One path or several, as a list."""
     patterns: Sequence[Any] = paths if isinstance(paths, list | tuple) else [paths]
     if not patterns or not all(isinstance(p, str | os.PathLike) and p for p in patterns):
         raise ConfigError(f"The input must be a path or a list of paths, but is {paths!r}.")
-    files = [file for pattern in patterns for file in _expand_one(str(pattern))]
-    if split is not None:
-        word = re.compile(rf"(?<![a-z]){re.escape(split)}(?![a-z])")
-        chosen = [file for file in files if word.search(file.name)]
+    return [*map(str, patterns)]
+
+
+def is_record_name(path: str) -> bool:
+    """Whether a path ends like the name of a file of records."""
+    return bool(_RECORD_NAME.search(path))
+
+
+def locations(pattern: str) -> list[str]:
+    """A file or a folder, or the files that a pattern matches."""
+    path = _absolute(pattern)
+    with reading(path):
+        found = [path] if _kind(path) else _expand_one(pattern)
+    return [absolute(str(each)) for each in found]
+
+
+def expand(paths: Paths, split: str | None = None) -> list[File]:
+    """The files that `paths` names: lists in their own order, patterns and folders sorted."""
+    patterns = patterns_of(paths)
+    files = [file for pattern in patterns for file in _expand_one(pattern)]
+    if split is not None and not isinstance(split, SplitIfAny):
+        chosen = [file for file in files if has_word(file.name, split)]
         if not chosen:
             names = listing(file.name for file in files)
             raise DataError(f"No file has the split {split!r} in its name. Found: {names}.")
         files = chosen
-    elif len(files) > 1 and any(_kind(_absolute(str(p))) == "directory" for p in patterns):
-        _warn_of_mixed_splits(files)
+    elif len(files) > 1 and any(_kind(_absolute(p)) == "directory" for p in patterns):
+        warn_if_mixed([file.name for file in files], "The folder")
     # One numbered shard, named in full, is a deliberate choice.
     if (len(files) > 1 or files[0].name != Path(patterns[0]).name) and (
         missing := _missing_shards(files)
@@ -62,7 +82,8 @@ def _expand_one(pattern: str) -> list[File]:
             if not files:
                 raise DataError(
                     f"The folder {path} has no file named like *.tfrecord, *.record, "
-                    "*.array_record or *-00000-of-00010. Name the files with a pattern instead."
+                    "*.array_record or *-00000-of-00010, and no COCO, VOC, YOLO, CSV or TFDS "
+                    "dataset. Name the files with a pattern instead, or pass format=."
                 )
         else:
             if at_n := _AT_N.fullmatch(pattern):
@@ -132,13 +153,3 @@ def _missing_shards(files: list[File]) -> list[str]:
         for number in (range(1, total + 1) if total in found else range(total))
         if number not in found
     ]
-
-
-def _warn_of_mixed_splits(files: list[File]) -> None:
-    splits = {s for file in files for s in re.findall(r"(?<![a-z])(train|e?val|test)", file.name)}
-    if len(splits) > 1:
-        warnings.warn(
-            f"The folder holds several splits ({listing(sorted(splits))}), and all are read as "
-            "one dataset. Pass split=, or a pattern, to choose one.",
-            stacklevel=4,
-        )

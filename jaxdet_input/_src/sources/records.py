@@ -1,24 +1,20 @@
 """A source over shards of `tf.Example` records."""
 
 import bisect
-import copy
 import functools
 import hashlib
 import itertools
-import operator
 from collections.abc import Callable, Collection, Sequence
-from typing import Self, SupportsIndex, TypeVar
-
-import numpy as np
-import numpy.typing as npt
+from typing import Protocol, SupportsIndex, TypeVar
 
 from jaxdet_input._src.errors import DataError, FileAccessError
-from jaxdet_input._src.example import OPTIONAL_FIELDS, Example, spread
+from jaxdet_input._src.example import Example, spread
 from jaxdet_input._src.files import for_each
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.remote import RemotePath
 from jaxdet_input._src.sources import tf_example
 from jaxdet_input._src.sources.array_record import ArrayRecordShard
+from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.tfrecord import TFRecordShard
 
 T = TypeVar("T")
@@ -27,37 +23,30 @@ Shard = TFRecordShard | ArrayRecordShard
 _FINGERPRINT_RECORDS = 256  # Saved states of ArrayRecord data depend on it.
 
 
-class RecordSource:
-    """A Grain random-access source of `Example`s. Thread-safe and picklable.
+class Parser(Protocol):
+    """Knows the keys of the records."""
 
-    Attributes:
-        label_map: The class names, or None.
-    """
+    def source_id(self, record: bytes) -> str: ...
 
-    def __init__(self, shards: Sequence[Shard], label_map: LabelMap | None) -> None:
-        self.label_map = label_map
+    def example(self, record: bytes, fields: Collection[str]) -> Example: ...
+
+
+class RecordSource(FileSource):
+    """Reads a record when its example is asked for. By default it has TFOD's keys."""
+
+    def __init__(
+        self, shards: Sequence[Shard], label_map: LabelMap | None, parser: Parser | None = None
+    ) -> None:
+        super().__init__(label_map)
+        self._parser = parser or tf_example.TfodParser(label_map)
         self._shards = tuple(shards)
-        self._fields: Collection[str] = OPTIONAL_FIELDS
         self._starts = [0, *itertools.accumulate(map(len, shards))]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __getitem__(self, index: SupportsIndex) -> Example:
-        return self._parse(
-            index, lambda record: tf_example.parse(record, self.label_map, self._fields)
-        )
-
-    def __repr__(self) -> str:
-        # A stock Grain DataLoader compares this text when it restores, so it holds no path.
-        return f"RecordSource(num_records={len(self)}, fingerprint={self.fingerprint!r})"
-
-    def source_ids(self, indices: npt.ArrayLike) -> list[str]:
-        """The image ids of `batch.record_index`, as a flat list. Padding rows give `""`."""
-        return [
-            "" if index == -1 else self._parse(index, tf_example.parse_source_id)
-            for index in np.ravel(indices).tolist()
-        ]
+        return self._parse(index, lambda record: self._parser.example(record, self._fields))
 
     @property
     def is_remote(self) -> bool:
@@ -78,16 +67,11 @@ class RecordSource:
         digest.update(b"".join(for_each(_hash_of, sample, at_once=self.is_remote)))
         return digest.hexdigest()[:16]
 
-    def _narrowed(self, fields: Collection[str]) -> Self:
-        narrow = copy.copy(self)
-        narrow._fields = fields
-        return narrow
+    def _source_id(self, index: int) -> str:
+        return self._parse(index, self._parser.source_id)
 
     def _find(self, index: SupportsIndex) -> tuple[Shard, int]:
-        index = operator.index(index)
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"There is no record {index} among {len(self)}.")
-        index %= len(self)
+        index = self._in_range(index)
         shard = bisect.bisect_right(self._starts, index) - 1
         return self._shards[shard], index - self._starts[shard]
 

@@ -1,10 +1,12 @@
 """`tf.Example` messages with TFOD's keys, to and from `Example`."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxdet_input._src.decode import Exif, Size, oriented
 from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.example import OPTIONAL_FIELDS, Example
 from jaxdet_input._src.label_map import LabelMap
@@ -30,13 +32,27 @@ _NOT_EXTRAS = (
 )
 
 
-def parse_source_id(record: bytes) -> str:
-    """The image's id, or else its file name."""
-    return _source_id(Features(record))
+@dataclasses.dataclass(frozen=True)
+class TfodParser:
+    """Reads records for a source."""
+
+    label_map: LabelMap | None
+    exif: Exif = "auto"
+
+    def source_id(self, record: bytes) -> str:
+        """The image's id, or else its file name."""
+        return _source_id(Features(record))
+
+    def example(self, record: bytes, fields: Collection[str]) -> Example:
+        """Reads a record, with these of the optional fields."""
+        return parse(record, self.label_map, fields, self.exif)
 
 
 def parse(
-    record: bytes, label_map: LabelMap | None, fields: Collection[str] = OPTIONAL_FIELDS
+    record: bytes,
+    label_map: LabelMap | None,
+    fields: Collection[str] = OPTIONAL_FIELDS,
+    exif: Exif = "auto",
 ) -> Example:
     """Reads a record. With a label map, class text wins over class numbers, as in TFOD.
 
@@ -84,22 +100,34 @@ def parse(
             )
 
     extras = features.numeric(_NOT_EXTRAS)
+    image = oriented(images[0], exif, lambda: _declared_size(features))
     further: dict[str, Any] = {name: optional.get(key) for name, key in _OPTIONAL.items()}
     return Example(
-        images[0],
+        image,
         np.array(corners, np.float32).T,
         labels,
         source_id=_source_id(features),
         object_extras={key: value for key, value in extras.items() if key.startswith(_OBJECT)},
         image_extras={key: value for key, value in extras.items() if not key.startswith(_OBJECT)},
         unknown_names=tuple(unknown),
-        **further | parse_optional(features, images[0], len(labels), label_map, fields),
+        **further | parse_optional(features, image, len(labels), label_map, fields),
     )
 
 
+def _declared_size(features: Features) -> Size | None:
+    keys = [key for key in ("image/height", "image/width") if features.kind(key) == "int64_list"]
+    sides = [int(side) for key in keys for side in features.numbers(key)]
+    return (sides[0], sides[1]) if len(sides) == 2 else None
+
+
 def _source_id(features: Features) -> str:
-    ids = features.values(_SOURCE_ID, "bytes_list", "int64_list")
-    found = next(filter(lambda id_: id_ != b"", [*ids, *features.texts(_FILENAME)]), b"")
+    return first_id(features, _SOURCE_ID, _FILENAME)
+
+
+def first_id(features: Features, *keys: str) -> str:
+    """The first text or integer under these keys."""
+    ids = [id_ for key in keys for id_ in features.values(key, "bytes_list", "int64_list")]
+    found = next(filter(lambda id_: id_ != b"", ids), b"")
     return found.decode(errors="replace") if isinstance(found, bytes) else str(found)
 
 

@@ -1,0 +1,197 @@
+"""A source over image files and a table of their annotations."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any, SupportsIndex
+
+import msgspec
+import numpy as np
+
+from jaxdet_input._src.decode import Exif, Size, exif_orientation, is_scaled, oriented, stored_size
+from jaxdet_input._src.errors import DataError, FileAccessError, reading
+from jaxdet_input._src.example import Example
+from jaxdet_input._src.files import as_file
+from jaxdet_input._src.label_map import Relabeling
+from jaxdet_input._src.remote import SCHEME
+from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.segmentation import parse_mask
+from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations
+from jaxdet_input._src.stored_masks import StoredMasks
+
+_NUMBERS = msgspec.json.Decoder(list[float | None], strict=False)
+
+
+class AnnotatedSource(FileSource):
+    """Reads an image's file when its example is asked for."""
+
+    def __init__(
+        self, annotations: Annotations, relabeling: Relabeling, exif: Exif, *, usually_turned: bool
+    ) -> None:
+        self._table = table = annotations.table
+        super().__init__(relabeling.label_map, table.faults)
+        self._relabeling = relabeling
+        self._keypoint_names = annotations.label_map.keypoint_names
+        self._keypoint_columns = annotations.keypoint_columns
+        self._exif, self._usually_turned = exif, usually_turned
+        self._order = np.argsort(table.records, kind="stable").astype(np.int32)
+        self._starts = np.searchsorted(np.asarray(table.records)[self._order], range(len(self) + 1))
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, index: SupportsIndex) -> Example:
+        try:
+            return self._example(self._in_range(index))
+        except DataError as error:
+            raise type(error)(f"{self.locate(index)}: {error}") from None
+
+    def locate(self, index: SupportsIndex) -> str:
+        """The file that annotates a record, and its line or id there."""
+        return self._table.places[self._in_range(index)]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Identifies the image ids, the class numbers and the boxes, wherever the files lie."""
+        table, order = self._table, self._order
+        texts = self.source_ids(range(len(self)))
+        digest = hashlib.sha256(ascii(texts).encode())
+        boxes = np.asarray(table.boxes).reshape(-1, 4)[order]
+        for values in (self._starts, np.asarray(table.classes)[order], boxes):
+            digest.update(np.nan_to_num(values).astype("<f8").tobytes())
+        return digest.hexdigest()[:16]
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether reads go over the network."""
+        return self._table.files[0].startswith(SCHEME)
+
+    def _source_id(self, index: int) -> str:
+        return self._table.source_ids[self._in_range(index)]
+
+    def _example(self, record: int) -> Example:
+        table = self._table
+        if record in table.errors:
+            raise DataError(table.errors[record])
+        rows = self._order[self._starts[record] : self._starts[record + 1]]
+        image, size, frame = self._image(record)
+        boxes = np.asarray(table.boxes).reshape(-1, 4)[rows]
+        if table.in_pixels and boxes.size and 0 < boxes.max() < 1.1 and (boxes % 1).any():
+            raise DataError("the boxes look like fractions of the image, but should be pixels.")
+        with np.errstate(over="ignore", invalid="ignore"):  # The pipeline refuses what overflows.
+            boxes = (boxes / (frame * 2)).astype(np.float32)
+            areas = np.asarray(table.areas)[rows] * (size[0] * size[1] / (frame[0] * frame[1]))
+            if (unstated := np.isnan(areas)).any():
+                inside = boxes[unstated].clip(0, 1)
+                areas[unstated] = ((inside[:, 2:] - inside[:, :2]) * size).prod(1)
+        labels, unknown = self._relabeling.objects(np.asarray(table.classes)[rows])
+        flags = np.asarray(table.flags)[rows]
+
+        optional: dict[str, Any] = {"faults": {}}
+        readers: dict[str, Callable[[], dict[str, Any]]] = {
+            "masks": lambda: self._masks(rows, image, size, frame),
+            "keypoints": lambda: self._keypoints(rows, frame),
+            "image_labels": lambda: self._image_labels(record),
+        }
+        for name in readers.keys() & self._fields:
+            try:
+                optional |= readers[name]()
+            except DataError as error:
+                optional["faults"][name] = str(error)
+        return Example(
+            image,
+            boxes,
+            labels,
+            source_id=table.source_ids[record],
+            is_crowd=flags & CROWD,
+            difficult=flags & DIFFICULT,
+            area=None if len(rows) and unstated.all() else areas,
+            unknown_names=unknown,
+            **optional,
+        )
+
+    def _image(self, record: int) -> tuple[bytes, Size, Size]:
+        """The image, its size, and the size that its coordinates refer to."""
+        name, declared = self._table.files[record], self._table.declared_size(record)
+        try:
+            image = oriented(_read_image(name), self._exif, lambda: declared, self._usually_turned)
+            size = stored_size(image)
+        except FileAccessError:
+            raise
+        except DataError as error:
+            raise DataError(f"{name}: {error}") from None
+        if not self._table.in_pixels:
+            return image, size, (1, 1)
+        if declared is None or is_scaled(declared, size):
+            return image, size, declared or size
+        if is_scaled(declared[::-1], size) and exif_orientation(image) >= 5:
+            return image, size, declared[::-1]  # The `exif` option overrules the declared size.
+        raise DataError(
+            f"the annotation is for {declared[1]} x {declared[0]} pixels, but {name} has "
+            f"{size[1]} x {size[0]}. If the image was cut, stretched or turned, use the original. "
+            "If the boxes fit it, correct the declared size or set it to 0."
+        )
+
+    def _masks(self, rows: np.ndarray, image: bytes, size: Size, frame: Size) -> dict[str, Any]:
+        if not self._table.masks.has_content:
+            return {}
+        items = []
+        for number, row in enumerate(rows.tolist()):
+            try:
+                items.append(parse_mask(self._table.masks[row], size, frame))
+            except DataError as error:
+                raise DataError(f"mask {number}: {error}") from None
+        return {"masks": StoredMasks(items, image)}
+
+    def _keypoints(self, rows: np.ndarray, frame: Size) -> dict[str, Any]:
+        table, names = self._table, self._keypoint_names
+        if not names and not table.keypoints.has_content:
+            return {}
+        stored = [_triples(table.keypoints[row]) for row in rows.tolist()]
+        values = np.zeros((len(rows), len(names) or max(map(len, stored), default=0), 3))
+        for number, (row, triples) in enumerate(zip(rows.tolist(), stored, strict=True)):
+            columns = self._keypoint_columns.get(table.classes[row], range(values.shape[1]))
+            if len(triples) == len(columns):
+                values[number, columns] = triples
+            elif len(triples):
+                raise DataError(
+                    f"object {number} has {len(triples)} keypoints, not {len(columns)}."
+                )
+        if not values.shape[1]:
+            return {}
+        is_labelled = np.isin(values[..., 2], (1, 2)) & ~np.isnan(values).any(-1)
+        points = np.where(is_labelled[..., None], values[..., 1::-1] / frame, np.nan)
+        return {
+            "keypoints": points.astype(np.float32),
+            "keypoint_visibility": np.where(is_labelled, values[..., 2], 0).astype(np.uint8),
+            "keypoint_names": names,
+        }
+
+    def _image_labels(self, record: int) -> dict[str, Any]:
+        table = self._table
+        columns = {"negative_labels": table.negative, "not_exhaustive_labels": table.not_exhaustive}
+        return {
+            name: self._relabeling.known(np.frombuffer(stored, np.intc))
+            for name, column in columns.items()
+            if (stored := column[record])
+        }
+
+
+def _triples(text: bytes) -> np.ndarray:
+    try:
+        return np.array(_NUMBERS.decode(text) if text else (), float).reshape(-1, 3)
+    except ValueError:
+        raise DataError(
+            f"keypoints must be numbers [x, y, visibility, ...], but are {text.decode():.80}."
+        ) from None
+
+
+def _read_image(name: str) -> bytes:
+    file = as_file(name)
+    with reading(file):
+        try:
+            return file.read_bytes()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+            raise DataError(
+                "there is no such image file. If the images lie elsewhere, pass images=FOLDER."
+            ) from None

@@ -1,0 +1,206 @@
+"""Finds a dataset's files through listings of its folders, each of which is read once.
+
+Paths are plain text here, local or `gs://`, since a dataset may have millions of them.
+"""
+
+import contextlib
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from jaxdet_input._src.config.text import read_text
+from jaxdet_input._src.errors import ConfigError, DataError, reading
+from jaxdet_input._src.example import spread
+from jaxdet_input._src.files import File, as_file, for_each
+from jaxdet_input._src.remote import SCHEME, _client
+
+_IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img", "data")
+_SAMPLE_SIZE = 32
+_DEEPEST = 8  # Links may form a loop.
+
+
+def absolute(path: "str | os.PathLike[str]") -> str:
+    """A user's path as text."""
+    text = str(as_file(path))
+    return text if text.startswith(SCHEME) else os.path.abspath(text)  # noqa: PTH100
+
+
+def join(folder: str, name: str) -> str:
+    """`name` may be absolute, may climb, and may have Windows' backslashes."""
+    path = name if name.startswith(("/", SCHEME)) else f"{folder.rstrip('/')}/{name}"
+    scheme = SCHEME if path.startswith(SCHEME) else ""
+    return scheme + posixpath.normpath(path.removeprefix(scheme).replace("\\", "/"))
+
+
+def parent(path: str) -> str:
+    """The folder. That of a root or a bucket is itself."""
+    folder = path.rpartition("/")[0]
+    return path if folder == "gs:/" else folder or "/"
+
+
+def name_of(path: str) -> str:
+    """The last part."""
+    return path.rpartition("/")[2]
+
+
+def stem(path: str) -> str:
+    """The last part, without its extension."""
+    return name_of(path).rsplit(".", 1)[0]
+
+
+def suffix(path: str) -> str:
+    """The extension in lower case, with its dot."""
+    _, dot, extension = name_of(path).rpartition(".")
+    return dot + extension.lower() if dot else ""
+
+
+def is_image(path: str) -> bool:
+    """By name."""
+    return suffix(path) in _IMAGE_SUFFIXES
+
+
+def text_of(path: str) -> str:
+    """The text of an annotation file."""
+    try:
+        return read_text(as_file(path))
+    except ConfigError as error:
+        raise DataError(str(error)) from None
+
+
+def read_all(paths: Sequence[str]) -> Iterator[bytes]:
+    """The content of many small files, several at a time if they are remote."""
+    for start in range(0, len(paths), 1024):
+        yield from for_each(_read, [as_file(path) for path in paths[start : start + 1024]])
+
+
+def _read(file: File) -> bytes:
+    with reading(file):
+        return file.read_bytes()
+
+
+class _Listing(NamedTuple):
+    files: list[str]
+    folders: list[str]
+
+
+class Folders:
+    """Sorted listings, without hidden files. A folder that is not there is empty."""
+
+    def __init__(self) -> None:
+        self._listings: dict[str, _Listing] = {}
+        self._names: dict[str, dict[str, str]] = {}
+
+    def files(self, folder: str, *suffixes: str) -> list[str]:
+        """The files in a folder, or those with these extensions."""
+        names = self._listing(folder).files
+        return [f"{folder}/{name}" for name in names if not suffixes or suffix(name) in suffixes]
+
+    def subfolders(self, folder: str) -> list[str]:
+        """The folders in a folder."""
+        return [f"{folder}/{name}" for name in self._listing(folder).folders]
+
+    def walk(self, folder: str, depth: int = _DEEPEST) -> Iterator[str]:
+        """A folder, and those below it."""
+        yield folder
+        for below in self.subfolders(folder) if depth else ():
+            yield from self.walk(below, depth - 1)
+
+    def has_content(self, folder: str) -> bool:
+        """Whether it is a folder with something in it."""
+        return any(self._listing(folder))
+
+    def exists(self, path: str) -> bool:
+        """Whether it is a file, or a folder with something in it."""
+        return self.has_content(path) or name_of(path) in self._listing(parent(path)).files
+
+    def find(self, path: str) -> str | None:
+        """The file, whose name may differ in case. An image is also found by its stem."""
+        folder, name = parent(path), name_of(path)
+        if (names := self._names.get(folder)) is None:
+            files = self._listing(folder).files[::-1]
+            images = [file for file in files if is_image(file)]
+            names = {_folded(stem(file)): file for file in images}
+            names |= {_folded(file): file for file in files} | {stem(f): f for f in images}
+            self._names[folder] = names = names | {file: file for file in files}
+        found = names.get(name) or names.get(_folded(name))
+        return found and f"{folder}/{found}"
+
+    def image_finder(
+        self, annotated_in: str, names: Sequence[str], images: str | None
+    ) -> Callable[[str], str]:
+        """Chooses the folder, and how much of a name's own path to keep, by a sample of names.
+
+        Args:
+            annotated_in: The file or folder of annotations, near which the images are sought.
+            images: The folder that the user named.
+
+        Returns:
+            A function from a name to its file, or to where that should be.
+        """
+        sample = [names[index] for index in spread(len(names), _SAMPLE_SIZE)]
+        folders = [images] if images else self._image_folders(annotated_in)
+        # Names that are absolute paths come last, so that a copy of a dataset uses its own images.
+        choices = [(folder, parts) for parts in (0, 2, 1) for folder in folders] + [("", 0)]
+        best, most = choices[0], 0
+        for choice in choices:
+            found = sum(bool(self.find(_placed(name, *choice))) for name in sample)
+            if found > most:
+                best, most = choice, found
+            if most == len(sample):
+                break
+        if not most and not images:
+            best = parent(annotated_in), 0
+        return lambda name: self.find(path := _placed(name, *best)) or path
+
+    def _image_folders(self, annotated_in: str) -> list[str]:
+        """Those named after the annotations come first, since splits may share file names."""
+        here = parent(annotated_in)
+        title = stem(annotated_in)
+        words = [title, *re.split(r"[-_. ]", title)[::-1], title.partition("_")[2], name_of(here)]
+        found = []
+        for base in (here, parent(here), parent(parent(here))):
+            general = [*(f"{base}/{name}" for name in _IMAGE_FOLDERS), base]
+            for word in filter(None, words):
+                found += [f"{base}/{word}/images", *(f"{folder}/{word}" for folder in general)]
+            found += [base, *general]
+        return [folder for folder in dict.fromkeys(found) if self._is_folder(folder)]
+
+    def _is_folder(self, folder: str) -> bool:
+        if folder.startswith(SCHEME):
+            return self.has_content(folder)
+        return os.path.isdir(folder) and os.access(folder, os.R_OK)  # noqa: PTH112
+
+    def _listing(self, folder: str) -> _Listing:
+        if (listing := self._listings.get(folder)) is None:
+            self._listings[folder] = listing = _Listing([], [])
+            absent = (FileNotFoundError, NotADirectoryError, ValueError)
+            with reading(folder), contextlib.suppress(*absent):
+                for name, is_folder in sorted(_entries(folder)):
+                    if name and not name.startswith(".") and name != "__MACOSX":
+                        listing[is_folder].append(name)
+        return listing
+
+
+def _entries(folder: str) -> list[tuple[str, bool]]:
+    if not folder.startswith(SCHEME):
+        with os.scandir(folder) as entries:
+            return [(entry.name, entry.is_dir()) for entry in entries]
+    with _client() as gcs:
+        kinds = {SCHEME + i["name"].rstrip("/"): i["type"] for i in gcs.ls(folder, True)}
+    return [(name_of(url), kind != "file") for url, kind in kinds.items() if url != folder]
+
+
+def _placed(name: str, folder: str, parts: int) -> str:
+    """A name in a folder, cut down to its last parts unless these are 0."""
+    name = name.replace("\\", "/")
+    if not folder:
+        return join("/", name)
+    return join(folder, "/".join(name.removeprefix(SCHEME).split("/")[-parts:]).lstrip("/"))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,95 @@
+"""COCO's polygons and run-length encodings, drawn by pycocotools as its evaluation draws them."""
+
+import functools
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+from PIL import Image
+from pycocotools import mask as coco_mask
+
+from jaxdet_input._src.decode import MAX_PIXELS, Size
+from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.stored_masks import StoredMask
+
+_COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
+# pycocotools allocates by the length of an outline, so this is checked first. In image sizes.
+_FARTHEST = 10
+
+
+def parse_mask(text: bytes, size: Size, frame: Size) -> StoredMask:
+    """A function that draws a `segmentation`, or None if it holds no shape.
+
+    Args:
+        size: The image's.
+        frame: The size that the coordinates refer to.
+    """
+    stored = msgspec.json.decode(text) if text else None
+    if isinstance(stored, list) and len(stored) == 1 and isinstance(stored[0], dict):
+        stored = stored[0]
+    if not stored:
+        return None
+    if isinstance(stored, dict):
+        return functools.partial(_from_runs, stored, size, frame) if stored.get("counts") else None
+    try:
+        polygons = _polygons(stored)
+    except (TypeError, ValueError, KeyError):
+        raise DataError(
+            f"expected polygons [[x, y, x, y, ...], ...] or RLE, but found {text.decode():.80}."
+        ) from None
+    return functools.partial(_from_polygons, polygons, size, frame) if polygons else None
+
+
+def _polygons(stored: Any) -> list[np.ndarray]:
+    """Arrays `[points, 2]`. A point or a line is left out: pycocotools would take it for a box."""
+    is_one = not isinstance(stored[0], list) or all(np.shape(part) == (2,) for part in stored)
+    polygons = [np.array(part, float).reshape(-1, 2) for part in ([stored] if is_one else stored)]
+    return [polygon for polygon in polygons if len(polygon) >= 3]
+
+
+def _from_polygons(polygons: list[np.ndarray], size: Size, frame: Size) -> np.ndarray:
+    if not all((np.abs(polygon) <= _FARTHEST * max(frame)).all() for polygon in polygons):
+        raise DataError("a point of the polygon is not a number, or lies far outside the image.")
+    scale = size[1] / frame[1], size[0] / frame[0]
+    parts = coco_mask.frPyObjects([(p * scale).ravel().tolist() for p in polygons], *size)
+    return coco_mask.decode(coco_mask.merge(parts)).view(bool)
+
+
+def _from_runs(stored: dict[str, Any], size: Size, frame: Size) -> np.ndarray:
+    height, width = frame
+    if stored.get("size", [height, width]) != [height, width] or height * width > MAX_PIXELS:
+        raise DataError(
+            f"the RLE has the size {stored.get('size')}, but the image has {[height, width]}."
+        )
+    counts = stored["counts"]
+    runs = _runs(counts)
+    # pycocotools does not check this, and would return memory that it never wrote.
+    if runs is None or runs.min() < 0 or runs.max() > MAX_PIXELS or runs.sum() != height * width:
+        raise DataError(
+            f"the RLE's counts, {counts!r:.60}, do not cover {width} x {height} pixels."
+        )
+    encoded = {"size": frame, "counts": counts}
+    if isinstance(counts, list):
+        encoded = coco_mask.frPyObjects(encoded, height, width)
+    mask = coco_mask.decode(encoded)
+    if size != frame:
+        mask = np.asarray(Image.fromarray(mask).resize(size[::-1], Image.Resampling.NEAREST))
+    return mask.view(bool)
+
+
+def _runs(counts: Any) -> np.ndarray | None:
+    """The run lengths, which pycocotools does not expose. None if they are unreadable."""
+    if isinstance(counts, list) and all(isinstance(count, int | float) for count in counts):
+        return np.array(counts, float)
+    if not isinstance(counts, str) or not _COMPRESSED.fullmatch(counts):
+        return None
+    # Signed numbers in groups of five bits. From the fourth on, each adds to the last but one.
+    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - ord("0")
+    ends = np.flatnonzero(codes < 32)
+    lengths = np.diff(ends, prepend=-1)
+    starts = ends - lengths + 1
+    shifts = 5 * (np.arange(len(codes)) - starts.repeat(lengths))
+    runs = np.add.reduceat((codes & 31) << shifts, starts) - ((codes[ends] >> 4) << 5 * lengths)
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs

@@ -1,0 +1,165 @@
+"""A dataset's annotations in compact arrays, whatever format they came in."""
+
+import array
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdet_input._src.decode import Size
+from jaxdet_input._src.label_map import LabelMap
+
+CROWD, DIFFICULT = 1, 2
+
+
+class Ragged:
+    """A list of byte strings in one buffer."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._ends = array.array("q", [0])
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: int) -> bytes:
+        return bytes(self._data[self._ends[index] : self._ends[index + 1]])
+
+    @property
+    def has_content(self) -> bool:
+        """Whether any entry has a byte."""
+        return bool(self._data)
+
+    def append(self, entry: bytes) -> None:
+        """Adds an entry, which may be any buffer."""
+        self._data += entry
+        self._ends.append(len(self._data))
+
+
+class Texts:
+    """A list of strings in one buffer. File names that are not UTF-8 survive."""
+
+    def __init__(self) -> None:
+        self._encoded = Ragged()
+
+    def __getitem__(self, index: int) -> str:
+        return self._encoded[index].decode(errors="surrogatepass")
+
+    def append(self, text: str) -> None:
+        """Adds an entry."""
+        self._encoded.append(text.encode(errors="surrogatepass"))
+
+
+class Table:
+    """Images and their objects, which a reader adds in any order.
+
+    Attributes:
+        in_pixels: Whether coordinates are pixels, or else fractions of the image.
+        errors: By record, why it cannot be read.
+        faults: What is wrong but belongs to no record.
+        masks: For each object, its `segmentation` as COCO's JSON spells it, or nothing. Parsing
+            it would take most of the time of opening, and its numbers no less room.
+        keypoints: Likewise `[x, y, visibility, ...]`.
+    """
+
+    def __init__(self, *, in_pixels: bool = True) -> None:
+        self.in_pixels = in_pixels
+        self.errors: dict[int, str] = {}
+        self.faults: list[str] = []
+        self.source_ids, self.files, self.places = Texts(), Texts(), Texts()
+        self.sizes = array.array("q")
+        self.negative, self.not_exhaustive = Ragged(), Ragged()
+        self.records, self.classes = array.array("i"), array.array("i")
+        self.boxes, self.areas = array.array("d"), array.array("f")
+        self.flags = array.array("B")
+        self.masks, self.keypoints = Ragged(), Ragged()
+
+    def __len__(self) -> int:
+        return len(self.negative)
+
+    def add_image(
+        self,
+        source_id: str,
+        file: str,
+        place: str,
+        size: Sequence[float] = (0, 0),
+        negative: Sequence[int] = (),
+        not_exhaustive: Sequence[int] = (),
+    ) -> int:
+        """Returns the number of the new record.
+
+        Args:
+            place: Where it is annotated, for messages.
+            size: The declared height and width. What cannot be a size counts as not declared.
+        """
+        self.source_ids.append(source_id)
+        self.files.append(file)
+        self.places.append(place)
+        self.sizes.extend(map(round, size) if all(1 <= side < 2**31 for side in size) else (0, 0))
+        self.negative.append(array.array("i", negative).tobytes())
+        self.not_exhaustive.append(array.array("i", not_exhaustive).tobytes())
+        return len(self) - 1
+
+    def add_object(
+        self,
+        record: int,
+        class_: int,
+        yxyx: Sequence[float],
+        flags: int = 0,
+        area: float = math.nan,
+        mask: bytes = b"",
+        keypoints: bytes = b"",
+    ) -> None:
+        """`class_` is a label of the dataset's own label map."""
+        self.records.append(record)
+        self.classes.append(class_)
+        self.boxes.extend(yxyx)
+        self.flags.append(flags)
+        self.areas.append(area)
+        self.masks.append(mask)
+        self.keypoints.append(keypoints)
+
+    def refuse(self, record: int, cause: str) -> None:
+        """Makes reading a record an error. The first cause is kept."""
+        self.errors.setdefault(record, cause)
+
+    def declared_size(self, record: int) -> Size | None:
+        """The height and width that the annotation states."""
+        height, width = self.sizes[2 * record : 2 * record + 2]
+        return (height, width) if height else None
+
+
+class Annotations(NamedTuple):
+    """What a reader returns.
+
+    Attributes:
+        label_map: The dataset's own.
+        keypoint_columns: For a class that names its keypoints, their places in the label map's.
+        is_named: Whether the dataset names its classes, and does not only number them.
+    """
+
+    table: Table
+    label_map: LabelMap
+    keypoint_columns: Mapping[int, Sequence[int]] = {}
+    is_named: bool = True
+
+
+@dataclasses.dataclass
+class NamedClasses:
+    """Numbers the classes of a format that has only their names."""
+
+    seen: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def number(self, name: str) -> int:
+        """A provisional number."""
+        return self.seen.setdefault(name, len(self.seen))
+
+    def finish(self, table: Table) -> Annotations:
+        """Renumbers the classes in the order of their names, which no order of files changes."""
+        names = sorted(self.seen, key=lambda n: (not n.isdecimal(), n.isdecimal() and len(n), n))
+        labels = np.argsort([self.seen[name] for name in names])
+        classes = np.asarray(table.classes)
+        classes[:] = labels[classes]
+        return Annotations(table, LabelMap(tuple(names)))
