@@ -155,3 +155,15 @@ def test_the_splits_of_the_tfod_tutorials(annotations, tmp_path):
     source = jdi.open_source(tmp_path, split="train")
     assert assert_is_the_dog(source).labels.tolist() == [1]
     assert len(source) == 1
+    named = tmp_path / next(iter(annotations)).removesuffix("a.xml")
+    assert assert_is_the_dog(jdi.open_source(named)).labels.tolist() == [1]
+    with pytest.raises(jdi.DataError, match="no split 'val'"):
+        jdi.open_source(tmp_path / next(iter(annotations)), split="val")
+
+
+def test_names_that_look_the_same_are_one_class_and_near_ones_are_named(tmp_path):
+    rows = [ROW.replace("dog", name) for name in ("caf\xe9 noir", "cafe\u0301\xa0noir")]
+    assert open_csv(tmp_path, HEADER + "".join(rows))[0].labels.tolist() == [0, 0]
+    assert not jdi.open_source(tmp_path, label_map=["cafe\u0301 noir"])[0].unknown_names
+    with pytest.warns(UserWarning, match="'Dog' and 'dog' are read as two classes"):
+        open_csv(tmp_path, CSV + ROW.replace("dog", "Dog"))

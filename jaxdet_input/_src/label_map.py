@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
@@ -64,6 +65,15 @@ class LabelMap:
         return {name: label for label, name in enumerate(self.names) if name} | dict(self.aliases)
 
 
+def tidy(name: str) -> str:
+    """A class name, spelled one way where two ways look the same.
+
+    >>> tidy(" cafe\\u0301\\xa0noir") == "caf\\xe9 noir"
+    True
+    """
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def numbered(names: Mapping[ClassId, str]) -> LabelMap:
     """The label map of a dataset that gives these ids to these names.
 
@@ -104,7 +114,8 @@ class Relabeling:
         if not is_named:
             count = max(own.num_classes, given.num_classes)
             own = LabelMap(tuple(map(str, range(count))), ids=tuple(range(count)))
-        found = [given.label_of(name) for name in own.names]
+        labels = {tidy(name): label for name, label in given._labels.items()}
+        found = [given._labels.get(name, labels.get(tidy(name))) for name in own.names]
         if not is_named or given.names == own.names:  # Names need not be distinct.
             found = [i if i < given.num_classes else None for i in range(own.num_classes)]
         own_ids = own.to_ids(range(own.num_classes)).tolist()

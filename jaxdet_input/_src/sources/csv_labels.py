@@ -57,7 +57,7 @@ def _add(table: Table, classes: NamedClasses, file: str, request: Request) -> No
         if name not in images:
             size = [spelled.side(cells.get(key)) for key in ("height", "width")]
             images[name] = len(table) + len(images), line, size
-        record, _, size = images[name]
+        record, first, size = images[name]
         try:
             if surplus:
                 raise DataError("it has more values than the header. Is a comma not in quotes?")
@@ -69,7 +69,7 @@ def _add(table: Table, classes: NamedClasses, file: str, request: Request) -> No
             elif cells["class"].lower() not in ("", "background", "none", "negative"):
                 raise DataError(f"the class {cells['class']!r} has no box.")
         except DataError as error:
-            table.refuse(record, f"in line {line}, {error}")
+            table.refuse(record, str(error) if line == first else f"in line {line}, {error}")
     find = request.folders.image_finder(file, [*images], request.images)
     for name, (_, line, size) in images.items():
         table.add_image(name, find(name), f"{file}, line {line}", size)

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.sources.folders import Folders, name_of
-from jaxdet_input._src.sources.splits import SplitIfAny, choose
+from jaxdet_input._src.sources.folders import Folders, name_of, parent, suffix
+from jaxdet_input._src.sources.splits import SplitIfAny, choose, other_splits
+from jaxdet_input._src.sources.yolo_names import YAML_SUFFIXES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,26 +24,43 @@ class Request:
     has_label_map: bool
     folders: Folders
 
+    def selected(self) -> list[str]:
+        """The paths, less the files that have the split neither in their name nor their folder's."""
+        if self.split is None or isinstance(self.split, SplitIfAny):
+            return [*self.paths]
+        files = {
+            path: f"{name_of(parent(path))}/{name_of(path)}"
+            for path in self.paths
+            if suffix(path) not in YAML_SUFFIXES and not self.folders.has_content(path)
+        }
+        chosen = {*choose([*files.values()], self.split, "The input")} if files else ()
+        return [path for path in self.paths if path not in files or files[path] in chosen]
+
     def chosen(self, paths: Sequence[str], root: str) -> list[str]:
         """Those of the paths below `root` that belong to the split."""
         by_name = {path.removeprefix(root).lstrip("/") or name_of(root): path for path in paths}
         return [by_name[name] for name in choose(by_name, self.split, root)]
 
+    def siblings(self, path: str) -> list[str]:
+        """The other splits of a file or folder, such as `test.csv` for `train.csv`."""
+        if self.has_label_map:
+            return []
+        above = parent(parent(path))
+        names = other_splits(path.removeprefix(above))
+        return [above + name for name in names if self.folders.exists(above + name)]
+
     def files(
         self, search: Callable[[Folders, str], list[str]], kind: str
     ) -> tuple[list[str], list[str]]:
         """The files that are named or that `search` finds: the split's, and the others."""
-        named = [path for path in self.paths if not self.folders.has_content(path)]
-        if named and self.split is not None and not isinstance(self.split, SplitIfAny):
-            names = choose([name_of(path) for path in named], self.split, "The input")
-            named = [path for path in named if name_of(path) in names]
-        files, others, is_named = [], [], set(named)
-        for path in self.paths:
-            if path in is_named:
-                files.append(path)
-            elif self.folders.has_content(path):
-                if not (found := search(self.folders, path)):
-                    raise DataError(f"The folder {path} has no {kind}.")
-                files += (chosen := self.chosen(found, path))
-                others += sorted({*found} - {*chosen})
-        return files, others
+        files, everything = [], []
+        for path in self.selected():
+            if not self.folders.has_content(path):
+                files += (found := [path])
+            elif found := search(self.folders, path):
+                files += self.chosen(found, path)
+            else:
+                raise DataError(f"The folder {path} has no {kind}.")
+            everything += found
+        everything += [sibling for file in files for sibling in self.siblings(file)]
+        return files, sorted({*everything} - {*files})

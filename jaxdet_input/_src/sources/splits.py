@@ -23,6 +23,17 @@ def has_word(name: str, word: str) -> bool:
     return bool(re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", name))
 
 
+def other_splits(name: str) -> list[str]:
+    """What the other splits would be called.
+
+    >>> "data/test_labels.csv" in other_splits("data/train_labels.csv"), other_splits("all.csv")
+    (True, [])
+    """
+    words = ("train", *_VALIDATION, "test")
+    any_word = re.compile(rf"(?<![a-z])({'|'.join(words)})(?![a-z])")
+    return [other for word in words if (other := any_word.sub(word, name)) != name]
+
+
 def choose(names: Collection[str], split: str | None, where: str) -> list[str]:
     """Those of the names of files, folders or splits that `split` asks for."""
     words = [] if split is None else [split, *(_VALIDATION if split in _VALIDATION else ())]

@@ -3,13 +3,15 @@
 import array
 import dataclasses
 import math
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxdet_input._src.decode import Size
-from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.label_map import LabelMap, tidy
 
 CROWD, DIFFICULT = 1, 2
 
@@ -154,11 +156,19 @@ class NamedClasses:
 
     def number(self, name: str) -> int:
         """A provisional number."""
-        return self.seen.setdefault(name, len(self.seen))
+        return self.seen.setdefault(tidy(name), len(self.seen))
 
     def finish(self, table: Table) -> Annotations:
         """Renumbers the classes in the order of their names, which no order of files changes."""
         names = sorted(self.seen, key=lambda n: (not n.isdecimal(), n.isdecimal() and len(n), n))
+        spellings: dict[str, str] = {}
+        for name in names:
+            key = re.sub(r"[\s_.\0]", "", unicodedata.normalize("NFKC", name).casefold())
+            if (first := spellings.setdefault(key, name)) != name:
+                table.faults.append(
+                    f"{first!r} and {name!r} are read as two classes. If they are one, spell them "
+                    "alike."
+                )
         labels = np.argsort([self.seen[name] for name in names])
         classes = np.asarray(table.classes)
         classes[:] = labels[classes]

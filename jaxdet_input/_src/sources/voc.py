@@ -60,7 +60,7 @@ def _is_annotation(file: str) -> bool:
 def _files(request: Request) -> tuple[list[str], list[str]]:
     """The XML files of the split, and all that lie with them."""
     folders, files, everything = request.folders, [], []
-    for path in request.paths:
+    for path in request.selected():
         if is_image_set(path):
             root = path[: path.lower().rindex("/imagesets/")]
             found = search(folders, root)[:1] or [f"{root}/Annotations"]
@@ -76,6 +76,10 @@ def _files(request: Request) -> tuple[list[str], list[str]]:
             chosen = request.chosen(found, path)
             files += [file for folder in chosen for file in folders.files(folder, ".xml")]
         everything += [file for folder in found for file in folders.files(folder, ".xml")]
+    for folder in {*map(parent, files)}:
+        everything += [
+            f for other in request.siblings(folder) for f in folders.files(other, ".xml")
+        ]
     return files, everything
 
 

@@ -57,7 +57,7 @@ def has_labels(folders: Folders, root: str, images: str | None) -> bool:
 def find_layout(request: Request) -> Layout:
     """From `data.yaml` files, folders of images or of labels, lists of images, or label files."""
     layout, folders = Layout(), request.folders
-    for path in request.paths:
+    for path in request.selected():
         is_folder = suffix(path) != ".txt" and folders.has_content(path)
         described = (
             path if suffix(path) in YAML_SUFFIXES else is_folder and data_yaml(folders, path)
