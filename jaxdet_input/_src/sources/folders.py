@@ -167,9 +167,10 @@ class Folders:
             for word in filter(None, words):
                 found += [f"{base}/{word}/images", *(f"{folder}/{word}" for folder in general)]
             found += [base, *general]
-        return [folder for folder in dict.fromkeys(found) if self._is_folder(folder)]
+        return [folder for folder in dict.fromkeys(found) if self.is_readable(folder)]
 
-    def _is_folder(self, folder: str) -> bool:
+    def is_readable(self, folder: str) -> bool:
+        """Whether a folder, which is only a guess, is there and may be listed."""
         if folder.startswith(SCHEME):
             return self.has_content(folder)
         return os.path.isdir(folder) and os.access(folder, os.R_OK)  # noqa: PTH112
@@ -180,7 +181,7 @@ class Folders:
             absent = (FileNotFoundError, NotADirectoryError, ValueError)
             with reading(folder), contextlib.suppress(*absent):
                 for name, is_folder in sorted(_entries(folder)):
-                    if name and not name.startswith(".") and name != "__MACOSX":
+                    if name and not name.startswith(".") and name not in ("__MACOSX", "lost+found"):
                         listing[is_folder].append(name)
         return listing
 

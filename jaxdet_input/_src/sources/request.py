@@ -25,7 +25,7 @@ class Request:
     folders: Folders
 
     def selected(self) -> list[str]:
-        """The paths, less the files that have the split neither in their name nor their folder's."""
+        """The paths, less the files whose name and whose folder's name both lack the split."""
         if self.split is None or isinstance(self.split, SplitIfAny):
             return [*self.paths]
         files = {

@@ -68,7 +68,7 @@ def names_in(file: str, content: dict[str, Any]) -> Names:
 
 def names_near(folders: Folders, places: Iterable[str]) -> Names | None:
     """Those of the first of these folders that has any."""
-    for place in places:
+    for place in filter(folders.is_readable, places):
         if file := data_yaml(folders, place):
             return names_in(file, load_yaml(file))
         named = [folders.find(f"{place}/{name}") for name in NAME_FILES]
