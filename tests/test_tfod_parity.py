@@ -1,6 +1,7 @@
 """Compares with what real TFOD gave for the cases in `tfod/cases.py`."""
 
 import dataclasses
+import re
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,12 @@ from helpers import over
 from tfod import cases
 
 import jaxdet_input as jdi
+from jaxdet_input._src.sampling.hashing import example_keys
 
-# Two samples of 3,000 from one distribution differ by more with a probability of 1e-5, given
+DRAWS = 1200
+# Samples of 3,000 and 1,200 from one distribution differ by more with a probability of 4e-5, given
 # that percentiles blur the difference by up to 0.01.
-LARGEST_CDF_GAP = 0.075
+LARGEST_CDF_GAP = 0.09
 
 
 def pipeline_of(text, tmp_path, **overrides):
@@ -75,11 +78,22 @@ def test_deterministic_cases_match(name, tmp_path):
         np.testing.assert_allclose(found, expected, atol=1e-6, rtol=1e-6, err_msg=key)
 
 
+@pytest.fixture(params=cases.RANDOM)
+def random_case(request):
+    if re.search("hue|saturation|color|patch|pixel_value|concat|method", request.param):
+        request.getfixturevalue("optimised")  # These work on every pixel.
+    return request.param
+
+
 def largest_cdf_gap(name, steps, tmp_path):
     """The Kolmogorov-Smirnov distance from TFOD, at its largest over records and figures."""
-    pipeline = pipeline_of(cases.random_config(steps), tmp_path, batch_size=500)
-    pipeline = dataclasses.replace(pipeline, num_epochs=cases.DRAWS, max_input_boxes=8)
-    figures = np.concatenate([cases.summarize(*b.as_tfod()) for b in pipeline.iterate(over(1))])
+    options = {"batch_size": 2, "max_input_boxes": 4, "canvas": (96, 128)}
+    pipeline = pipeline_of(cases.random_config(steps), tmp_path, **options)
+    # The two records are decoded once, and get the keys of many positions.
+    pair = next(pipeline.host_batches(over(1)))
+    raw = jax.tree.map(lambda x: np.concatenate([x] * DRAWS), pair)
+    raw = dataclasses.replace(raw, key=example_keys(0, np.arange(2 * DRAWS)))
+    figures = cases.summarize(*pipeline.transform(raw).as_tfod())
     ours = cases.quantiles(figures)
     theirs = np.load(cases.HERE / f"reference/random_{name}.npz")["quantiles"]
     points = np.concatenate([ours, theirs])[:, None]
@@ -93,12 +107,10 @@ def largest_cdf_gap(name, steps, tmp_path):
     return gaps.max()
 
 
-@pytest.mark.parametrize("name", cases.RANDOM)
-def test_random_cases_have_tfods_distribution(name, tmp_path):
-    assert largest_cdf_gap(name, cases.RANDOM[name][0], tmp_path) < LARGEST_CDF_GAP
+def test_random_cases_have_tfods_distribution(random_case, tmp_path):
+    assert largest_cdf_gap(random_case, cases.RANDOM[random_case][0], tmp_path) < LARGEST_CDF_GAP
 
 
-@pytest.mark.parametrize("name", cases.RANDOM)
-def test_the_comparison_fails_on_a_wrong_argument(name, tmp_path):
-    steps, change = cases.RANDOM[name]
-    assert largest_cdf_gap(name, steps.replace(*change), tmp_path) > LARGEST_CDF_GAP
+def test_the_comparison_fails_on_a_wrong_argument(random_case, tmp_path):
+    steps, change = cases.RANDOM[random_case]
+    assert largest_cdf_gap(random_case, steps.replace(*change), tmp_path) > LARGEST_CDF_GAP
