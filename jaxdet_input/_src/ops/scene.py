@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdet_input._src import boxes as box_math
 from jaxdet_input._src.arguments import checked
+from jaxdet_input._src.device import warp as warping
 from jaxdet_input._src.device.objects import clipped, joined, moved, permuted
 from jaxdet_input._src.device.picture import Picture, floats
 from jaxdet_input._src.device.view import Method, Sampling, View, ratio, swapped
@@ -198,6 +199,46 @@ class Scene:
         method = checked("method", method, Method)
         sampling = Sampling(method, "edges" if half_pixel_centers else "first", antialias)
         return self._resized(size, bound, sampling)
+
+    def warp(
+        self,
+        matrix: ArrayLike | Sequence[Pixels],
+        size: Pixels | None = None,
+        *,
+        bound: tuple[int, int] | None = None,
+        fill: ArrayLike | Sequence[float] = 0.0,
+        method: warping.WarpMethod = "BILINEAR",
+        clip_boxes: ArrayLike = True,
+    ) -> Self:
+        """Renders the picture through an affine map, and drops the objects that leave it.
+
+        Each box is fitted around its moved corners. Keypoints keep their order, so mirror with
+        `flip`.
+
+        Args:
+            matrix: `[2, 3]`. It takes `(y, x, 1)` to the new `(y, x)`, both in pixels from the top
+                left corner, so that the first pixel's centre is at `(0.5, 0.5)`.
+            size: The new height and width; by default the old ones.
+            bound: The largest `size`; needed if that is traced.
+            fill: The colour around the old picture, as in `pad`.
+            method: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`. Masks always take the nearest pixel.
+            clip_boxes: Whether to cut the boxes to the picture, and hide the keypoints outside it.
+        """
+        affine, method = floats(matrix), checked("method", method, warping.WarpMethod)
+        if affine.shape != (2, 3):
+            raise ConfigError(f"matrix must have shape [2, 3], but has {list(affine.shape)}.")
+        picture = warping.warped(self._picture, affine, size, bound, floats(fill), method)
+        in_fractions = warping.rescaled(affine, floats(self.size), 1 / floats(picture.size))
+        objects = moved(self._objects, lambda points: warping.mapped_points(in_fractions, points))
+        shown = objects.boxes.clip(0, 1)
+        # The margin keeps rounding from leaving a trace of a box that ends at the edge.
+        stays = (shown[:, 2:] - shown[:, :2] > 1e-6).all(1) & (warping.determinant(affine) != 0)
+        return dataclasses.replace(
+            self,
+            _picture=picture,
+            _objects=clipped(objects, clip_boxes),
+            _to_stored=warping.composed(self._to_stored, warping.inverted(in_fractions)),
+        ).keep(stays)
 
     def recolor(self, function: Callable[[Array], Array], *, all_channels: bool = False) -> Self:
         """Changes every pixel, padding included. A picture that was resized is rendered first.
