@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Sharding
 
-from jaxdet_input._src.arguments import Count, Natural, check_fields, checked
+from jaxdet_input._src.arguments import Count, Natural, Share, check_fields, checked
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.config.base import Split
@@ -78,6 +78,9 @@ class Pipeline:
         box_format: Of `Batch.boxes`.
         box_units: Fractions of the padded output, fractions of its unpadded part, or pixels.
         on_error: With `"skip"`, a bad record becomes a masked row.
+        max_skipped_share: With `"skip"`, a larger share of bad records is still an error. One
+            record is always allowed, and 1 turns the limit off. A fixed sample decides, before the
+            first batch and again if a run skips more than this.
         unknown_classes: What to do with objects whose class text the label map lacks.
         canvas: The height and width that images are decoded into; larger ones are shrunk. By
             default it follows from a sample of the data and from what the recipe can use.
@@ -119,6 +122,7 @@ class Pipeline:
     box_format: BoxFormat = "yxyx"
     box_units: BoxUnits = "padded"
     on_error: Literal["raise", "skip"] = "raise"
+    max_skipped_share: Share = 0.25
     unknown_classes: Literal["error", "drop"] = "error"
     canvas: tuple[Count, Count] | None = None
     num_threads: Count | None = None

@@ -24,6 +24,7 @@ from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.placement import Placement
 from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.rows import RowFormat
+from jaxdet_input._src.host.skip_limit import SkipLimit, SkipWatch
 from jaxdet_input._src.host.survey import Survey
 from jaxdet_input._src.host.tally import Reporter
 from jaxdet_input._src.iterator import BatchIterator
@@ -50,7 +51,7 @@ _REMOTE_READERS = 64
 _NOT_RECIPE = {
     *("source", "batch_size", "seed", "shuffle", "num_epochs", "sampler", "remainder"),
     *("sample_1_of_n_examples", "on_error", "num_threads", "num_readers", "prefetch"),
-    *("image_labels", "no_image_labels_means_all", "retain_original_image"),
+    *("image_labels", "no_image_labels_means_all", "retain_original_image", "max_skipped_share"),
 }
 
 
@@ -117,12 +118,13 @@ class Plan:
             send=placement.send if send else _unchanged,
             depth=self._pipeline.prefetch,
         )
+        watch = SkipWatch(self._skip_limit) if self._skip_limit else None
         return BatchIterator(
             span,
             self.identity,
             prefetch,
             self.program if send and transform else _unchanged,
-            Reporter(self._pipeline.max_boxes, self._survey.most_objects),
+            Reporter(self._pipeline.max_boxes, self._survey.most_objects, watch),
             agree if send else None,
             is_one_epoch=is_one_epoch,
         )
@@ -213,6 +215,14 @@ class Plan:
         return survey
 
     @functools.cached_property
+    def _skip_limit(self) -> SkipLimit | None:
+        if self._pipeline.on_error != "skip" or self._pipeline.max_skipped_share == 1:
+            return None
+        limit = SkipLimit(self.loader, self._pipeline.max_skipped_share)
+        limit.check(thoroughly=False)
+        return limit
+
+    @functools.cached_property
     def _keypoints(self) -> Keypoints | None:
         form = self._pipeline.keypoints
         if not form:
@@ -265,6 +275,7 @@ class Plan:
             "the last position": span.stop,
             "remainder": pipeline.remainder,
             "on_error": pipeline.on_error,
+            "max_skipped_share": pipeline.max_skipped_share,
             "canvas": row_format.canvas,
             "max_input_boxes": row_format.slots,
             "the optional fields": [*row_format.optional_fields, pipeline.retain_original_image],

@@ -43,7 +43,7 @@ class Loader:
                     except DataError as error:
                         where = f"{job.where}: " if job.where else ""
                         job.error = type(error)(f"{where}{error}")
-        tally = Tally()
+        tally = Tally(rows=sum(job.index >= 0 for job in jobs))
         for job in jobs:
             if job.error and (not self.skip_errors or isinstance(job.error, FileAccessError)):
                 raise job.error

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import logging
 import warnings
+from collections.abc import Callable
 
 _LOG = logging.getLogger("jaxdet_input")
 
@@ -25,6 +26,7 @@ class Tally:
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     first: dict[str, str] = dataclasses.field(default_factory=dict)
     fullest: tuple[int, str] = (0, "")
+    rows: int = 0  # Without padding.
 
     def add(self, kind: str, count: int, where: str) -> None:
         """Notes `count` cases at one record."""
@@ -35,20 +37,33 @@ class Tally:
     def merge(self, other: "Tally") -> None:
         """Adds a tally of later records."""
         self.counts += other.counts
+        self.rows += other.rows
         self.first = other.first | self.first
         self.fullest = max(self.fullest, other.fullest)
 
 
 class Reporter:
-    """Sums the tallies of delivered batches, and speaks once of each kind of case."""
+    """Sums the tallies of delivered batches, and speaks once of each kind of case.
 
-    def __init__(self, max_boxes: int, most_sampled_objects: int) -> None:
+    Args:
+        watch: Sees each tally first, and may refuse its batch by raising.
+    """
+
+    def __init__(
+        self,
+        max_boxes: int,
+        most_sampled_objects: int,
+        watch: Callable[[Tally], None] | None = None,
+    ) -> None:
         self.total = Tally()
+        self._watch = watch
         self._max_boxes = max_boxes
         self._most_sampled_objects = most_sampled_objects
 
     def report(self, tally: Tally) -> None:
         """Takes the tally of one batch."""
+        if self._watch:
+            self._watch(tally)
         for kind, where in tally.first.items():
             if kind not in self.total.first:
                 _LOG.warning("%s (the iterator's `counts` has the total): %s", KINDS[kind], where)

@@ -5,7 +5,8 @@ import dataclasses
 import functools
 import hashlib
 import sys
-from collections.abc import Sized
+from collections.abc import Callable, Sized
+from typing import NamedTuple
 
 import grain
 import numpy as np
@@ -14,6 +15,13 @@ from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.sampling.sampler import EpochSampler, record_keys
 
 _FINGERPRINT_POSITIONS = 256
+
+
+class Pool(NamedTuple):
+    """Records that a stream draws from. `records` maps `range(size)` to indices of the source."""
+
+    size: int
+    records: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +64,13 @@ class Order:
     def lookahead(self) -> int:
         """How many positions `records` finds in about the time of one."""
         return 512 if isinstance(self.sampler, EpochSampler) else 1
+
+    @property
+    def pools(self) -> list[Pool]:
+        """What the stream draws from. Another sampler may pass over records on purpose."""
+        if isinstance(self.sampler, EpochSampler):
+            return [Pool(self.epoch_length, lambda places: places * self.stride)]
+        return [Pool(min(self.length, self.epoch_length), self.records)]
 
     def records(self, positions: np.ndarray) -> np.ndarray:
         """The source's index at each position."""

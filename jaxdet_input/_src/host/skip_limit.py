@@ -1,0 +1,109 @@
+"""The limit on the share of bad records that `on_error="skip"` passes over.
+
+The verdict comes from loading a fixed sample, never from the rows that a run happened to meet. So
+it needs no place in the state, and every host and every restart reaches the same one.
+"""
+
+import collections
+import dataclasses
+import functools
+import math
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.example import spread
+from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.survey import locate
+from jaxdet_input._src.host.tally import Tally
+from jaxdet_input._src.sampling.order import Pool
+
+_FIRST_SAMPLE, _FULL_SAMPLE = 64, 1024
+_CAUSES_SHOWN = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class SkipLimit:
+    """Judges the records of a stream, and those of each source of a mix by themselves."""
+
+    loader: Loader
+    share: float
+
+    def check(self, *, thoroughly: bool) -> None:
+        """Raises a `DataError` if too many are bad.
+
+        Args:
+            thoroughly: If false, a small sample that looks good settles it.
+        """
+        # Large enough to hold a few bad records if the data is at the limit.
+        first = math.ceil(min(max(_FIRST_SAMPLE, 4 / self.share), _FULL_SAMPLE))
+        for pool in self.loader.order.pools:
+            faults_in = functools.cache(functools.partial(self._faults, pool))
+            count = min(first, pool.size)
+            if not thoroughly and len(faults_in(count)) <= self.share * count / 2:
+                continue
+            count = min(_FULL_SAMPLE, pool.size)
+            # Short of all records, the sample must be over the limit by more than chance.
+            chance = 3 * math.sqrt(self.share * (1 - self.share) * count) * (count < pool.size)
+            if len(faults_in(count)) > max(self.share * count, 1) + chance:
+                raise DataError(self._message(faults_in(count), count, pool.size))
+
+    def _faults(self, pool: Pool, count: int) -> list[tuple[int, str]]:
+        indices = pool.records(np.fromiter(spread(pool.size, count), np.int64)).tolist()
+        threads = ThreadPoolExecutor(max(self.loader.num_threads, self.loader.num_readers))
+        try:
+            faults = list(threads.map(self._fault, indices))
+        finally:
+            threads.shutdown(cancel_futures=True)
+        return [(index, fault) for index, fault in zip(indices, faults, strict=True) if fault]
+
+    def _fault(self, index: int) -> str | None:
+        row_format = self.loader.row_format
+        raw = row_format.blank(np.empty((1, *row_format.canvas, 3), np.uint8))
+        raw.record_index[0] = index
+        tally = self.loader.load_rows(raw, range(1), {}, threading.Event())
+        return tally.first.get("skipped_records")
+
+    def _message(self, faults: list[tuple[int, str]], count: int, size: int) -> str:
+        by_cause = collections.defaultdict(list)
+        for index, fault in faults:
+            by_cause[_cause(fault.removeprefix(locate(self.loader.source, index)))].append(fault)
+        causes = sorted(by_cause.values(), key=len, reverse=True)
+        lines = [f"  {len(alike)} like {alike[0]}" for alike in causes[:_CAUSES_SHOWN]]
+        if others := sum(map(len, causes[_CAUSES_SHOWN:])):
+            lines.append(f"  {others} with other causes.")
+        return "\n".join(
+            [
+                f"{len(faults)} of {count} {'sampled ' * (count < size)}records are bad "
+                f"({len(faults) / count:.1%}), but max_skipped_share is {self.share:g}:",
+                *lines,
+                "Repair the data, or raise max_skipped_share to go on without these records.",
+            ]
+        )
+
+
+class SkipWatch:
+    """Has the data judged again when one iterator skips too much, as when files break mid-run."""
+
+    def __init__(self, limit: SkipLimit) -> None:
+        self._limit = limit
+        self._window = min(limit.loader.order.epoch_length, _FULL_SAMPLE)
+        self._rows = self._skipped = 0
+
+    def __call__(self, tally: Tally) -> None:
+        """Takes the tally of one batch. After an error, it is as if the batch had not come."""
+        rows, skipped = self._rows + tally.rows, self._skipped + tally.counts["skipped_records"]
+        if rows >= self._window:
+            if skipped > max(self._limit.share * rows, 1):
+                self._limit.check(thoroughly=True)
+                self._window *= 2  # It was a bad stretch, which must not cost a sample each time.
+            rows = skipped = 0
+        self._rows, self._skipped = rows, skipped
+
+
+def _cause(fault: str) -> str:
+    """What faults of one kind share: their first words, without names, paths and numbers."""
+    return " ".join(re.sub(r"""'.*?'|".*?"|\S*[\d/]\S*""", "", fault).split()[:8])
