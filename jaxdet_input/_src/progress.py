@@ -1,0 +1,18 @@
+"""Progress bars, on standard error."""
+
+import sys
+from typing import Any
+
+import tqdm
+
+
+class _Bar(tqdm.tqdm):
+    monitor_interval = 0  # tqdm would leave a thread behind.
+
+
+def progress_bar(title: str, total: int, unit: str, **options: Any) -> tqdm.tqdm:
+    """A bar that a log gets less often than a terminal. `options` are tqdm's."""
+    interval = 0.1 if sys.stderr.isatty() else 5
+    return _Bar(
+        desc=title, total=total, unit=unit, unit_scale=unit == "B", mininterval=interval, **options
+    )
