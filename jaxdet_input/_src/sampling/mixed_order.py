@@ -1,0 +1,162 @@
+"""The order of several sources taken in turns, and of records that repeat.
+
+Like `EpochSampler`'s, it is a function of the position in integer arithmetic, and saved states
+depend on it.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import sys
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from jaxdet_input._src.sampling.hashing import derive, root_key
+from jaxdet_input._src.sampling.order import Pool
+from jaxdet_input._src.sampling.permutation import permute
+from jaxdet_input._src.sampling.repeats import Repeats
+
+_LONGEST_PERIOD = 2**31  # Its square fits int64.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Strand:
+    """The endless stream of one source: pass after pass, each in an order of its own.
+
+    Attributes:
+        indices: Its records among those of all sources.
+        number: Tells its orders from those of the other strands.
+        factors: For each record, how often it comes in a pass, in units of `repeats.ONE`.
+    """
+
+    indices: range
+    number: int
+    factors: np.ndarray | None = None
+
+    @property
+    def epoch_length(self) -> int:
+        """The length of a pass."""
+        return self._repeats.epoch_length if self._repeats else len(self.indices)
+
+    def records(self, draws: np.ndarray, seed: int, shuffle: bool) -> np.ndarray:
+        """The record at each of these numbers of the strand's own draws."""
+        passes, places = np.divmod(draws, self.epoch_length)
+        if shuffle:
+            keys = derive(root_key(seed, f"order of source {self.number}"), passes)
+            places = permute(places, self.epoch_length, keys)
+        if self._repeats:
+            words = derive(root_key(seed, f"repeats of source {self.number}"), passes)
+            places = self._repeats.records(places, words)
+        return self.index_of(places)
+
+    def index_of(self, places: np.ndarray) -> np.ndarray:
+        """`indices[places]`."""
+        return self.indices.start + places * self.indices.step
+
+    def shares(self) -> Iterator[tuple["Strand", Fraction]]:
+        """Each strand with its share of the stream."""
+        yield self, Fraction(1)
+
+    def __str__(self) -> str:
+        factors = b"" if self.factors is None else self.factors.astype("<i8").tobytes()
+        return f"{len(self.indices)}/{self.indices.step}/{hashlib.sha256(factors).hexdigest()}"
+
+    @functools.cached_property
+    def _repeats(self) -> Repeats | None:
+        return None if self.factors is None else Repeats(self.factors)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Braid:
+    """Two streams in turns: of any first `n` draws, `first` has `n * share`, rounded."""
+
+    first: "Strand | Braid"
+    second: "Strand | Braid"
+    share: Fraction
+
+    @property
+    def epoch_length(self) -> int:
+        """That of a pass over each strand."""
+        return self.first.epoch_length + self.second.epoch_length
+
+    def records(self, draws: np.ndarray, seed: int, shuffle: bool) -> np.ndarray:
+        """The record at each of these numbers of draws."""
+        turns, period = self.share.as_integer_ratio()
+        periods, rest = np.divmod(draws, period)
+        within, progress = np.divmod(rest * turns + period // 2, period)
+        of_first, is_first = periods * turns + within, progress + turns >= period
+        records = np.empty_like(draws)
+        for stream, own_draws, is_own in (
+            (self.first, of_first, is_first),
+            (self.second, draws - of_first, ~is_first),
+        ):
+            if is_own.any():
+                records[is_own] = stream.records(own_draws[is_own], seed, shuffle)
+        return records
+
+    def shares(self) -> Iterator[tuple[Strand, Fraction]]:
+        """Each strand with its share of the stream."""
+        for stream, share in ((self.first, self.share), (self.second, 1 - self.share)):
+            yield from ((strand, share * within) for strand, within in stream.shares())
+
+    def __str__(self) -> str:
+        return f"({self.first} {self.share.numerator}:{self.share.denominator} {self.second})"
+
+
+def braided(streams: Sequence[Strand | Braid], weights: Sequence[Fraction]) -> Strand | Braid:
+    """A balanced tree, each level of which adds less than 1 to a stream's error in any window."""
+    if len(streams) == 1:
+        return streams[0]
+    half = len(streams) // 2
+    # This also takes the rounding out of floats, so that 0.1 and 0.3 are 1 and 3.
+    share = Fraction(sum(weights[:half]), sum(weights)).limit_denominator(_LONGEST_PERIOD)
+    first, second = (braided(streams[part], weights[part]) for part in np.s_[:half, half:])
+    return Braid(first, second, share)
+
+
+@dataclasses.dataclass(frozen=True)
+class MixedOrder:
+    """Maps positions to indices of a mixed or rebalanced source. It stands in for an `Order`."""
+
+    stream: Strand | Braid
+    seed: int
+    shuffle: bool
+    num_epochs: int | None
+
+    @functools.cached_property
+    def epoch_length(self) -> int:
+        """As many positions as one pass over every source takes."""
+        return self.stream.epoch_length
+
+    @property
+    def length(self) -> int:
+        """The number of positions; `sys.maxsize` if endless."""
+        return min(self.epoch_length * (self.num_epochs or sys.maxsize), sys.maxsize)
+
+    @property
+    def lookahead(self) -> int:
+        """How many positions to find at once. Each source's part of them has a fixed cost."""
+        return 512 * min(len(self.pools), 8)
+
+    @property
+    def pools(self) -> list[Pool]:
+        """The records of each source."""
+        return [Pool(len(strand.indices), strand.index_of) for strand, _ in self.stream.shares()]
+
+    @property
+    def is_even(self) -> bool:
+        """Whether each epoch has each record once."""
+        shares = self.stream.shares()
+        return all(share * self.epoch_length == len(strand.indices) for strand, share in shares)
+
+    def records(self, positions: np.ndarray) -> np.ndarray:
+        """The source's index at each position."""
+        return self.stream.records(positions.astype(np.int64), self.seed, self.shuffle)
+
+    def fingerprint(self) -> str:
+        """Tells orders apart, whatever their number of epochs. Saved states hold this text."""
+        digest = hashlib.sha256(str(self.stream).encode()).hexdigest()[:16]
+        shuffling = f"shuffled with seed {self.seed}" if self.shuffle else "unshuffled"
+        return f"shares and repeats {digest}, {shuffling}"
