@@ -22,6 +22,7 @@ from jaxdet_input._src.example import Source
 from jaxdet_input._src.host.placement import Layout, place
 from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.mixing.derived import check_source
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.plan import Plan
@@ -39,8 +40,8 @@ class Pipeline:
     makes a variant.
 
     Attributes:
-        source: From `open_source`, or any object with `__len__` and a thread-safe `__getitem__`
-            that returns `Example`s.
+        source: From `open_source` or `mix`, or any object with `__len__` and a thread-safe
+            `__getitem__` that returns `Example`s.
         batch_size: Global: over all devices of all hosts.
         resize: A resizer from `ops`, which fixes the size of the output.
         augment: Ops, applied in order before `resize`.
@@ -51,7 +52,7 @@ class Pipeline:
         shuffle: If false, records come in their stored order.
         num_epochs: None never ends.
         sampler: An unsharded Grain sampler, in place of `shuffle` and `num_epochs`.
-        sample_1_of_n_examples: Uses only every n-th record.
+        sample_1_of_n_examples: Uses only every n-th record, of each source of a mix.
         remainder: What a finite stream does with its last, partial batch.
         max_boxes: The object slots of the output. It cuts last, after augmentation.
         max_input_boxes: The slots before augmentation. By default 256, or twice `max_boxes` or
@@ -131,7 +132,7 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        _check_source(self.source)
+        check_source(self.source)
         object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
         object.__setattr__(self, "dtype", _float_type(self.dtype))
         object.__setattr__(self, "extras", _extras(self.extras))
@@ -317,17 +318,6 @@ class Pipeline:
 
 
 ARGUMENTS = {field.name: field.type for field in dataclasses.fields(Pipeline)}
-
-
-def _check_source(source: Any) -> None:
-    is_indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
-    if isinstance(source, str | bytes) or not is_indexable:
-        raise ConfigError(
-            f"source must come from open_source(), or have __len__ and __getitem__, but is "
-            f"{source!r:.200}."
-        )
-    if not 0 < len(source) < 2**31:
-        raise DataError(f"A source needs 1 to 2^31 - 1 records, but has {len(source)}.")
 
 
 def _float_type(dtype: Any) -> Any:

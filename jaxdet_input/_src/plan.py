@@ -25,16 +25,16 @@ from jaxdet_input._src.host.placement import Placement
 from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.skip_limit import SkipLimit, SkipWatch
-from jaxdet_input._src.host.survey import Survey
+from jaxdet_input._src.host.survey import Survey, readers_for
 from jaxdet_input._src.host.tally import Reporter
 from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.mixing.stream import order_of, survey_of
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.ops.resize import OpenResizer
 from jaxdet_input._src.raw_batch import RawBatch
-from jaxdet_input._src.sampling.order import Order, Span
-from jaxdet_input._src.sampling.sampler import EpochSampler
+from jaxdet_input._src.sampling.order import Span
 from jaxdet_input._src.state import Identity, changed_fields, recipe_fingerprint
 from jaxdet_input._src.targets import Keypoints, Masks, mirror_permutation
 
@@ -46,7 +46,6 @@ if TYPE_CHECKING:
 _ALWAYS_KEPT_SIDE = 1024
 # For a resizer that takes its size from the data.
 _MOST_OPEN_SIDE = 2048
-_REMOTE_READERS = 64
 # The settings that a resume may change without a warning, or that the state holds by themselves.
 _NOT_RECIPE = {
     *("source", "batch_size", "seed", "shuffle", "num_epochs", "sampler", "remainder"),
@@ -72,17 +71,9 @@ class Plan:
         self.resize = pipeline.resize
         if isinstance(self.resize, OpenResizer) and pipeline.max_size is not None:
             self.resize = dataclasses.replace(self.resize, max_size=pipeline.max_size)
-        self._num_readers = pipeline.num_readers or 0
-        if pipeline.num_readers is None and getattr(pipeline.source, "is_remote", False):
-            self._num_readers = _REMOTE_READERS
-
-        size = len(range(0, len(pipeline.source), pipeline.sample_1_of_n_examples))
-        sampler = pipeline.sampler
-        if sampler is None:
-            sampler = EpochSampler(
-                size, seed=pipeline.seed, shuffle=pipeline.shuffle, num_epochs=pipeline.num_epochs
-            )
-        self.order = Order(sampler, size, pipeline.sample_1_of_n_examples)
+        readers = pipeline.num_readers
+        self._num_readers = readers_for(pipeline.source) if readers is None else readers
+        self.order = order_of(pipeline)
 
     def span(self, start: int = 0, length: int | None = None) -> Span:
         """Up to `length` positions from `start`; by default the whole stream."""
@@ -210,9 +201,7 @@ class Plan:
 
     @functools.cached_property
     def _survey(self) -> Survey:
-        survey = Survey.of(self._pipeline.source, self.screen, self._num_readers)
-        survey.check_classes_match(self._pipeline.source, self.screen, self._num_readers)
-        return survey
+        return survey_of(self._pipeline.source, self.screen, self._num_readers)
 
     @functools.cached_property
     def _skip_limit(self) -> SkipLimit | None:

@@ -14,6 +14,7 @@ from jaxdet_input._src.host.rows import RowFormat, mask_row
 from jaxdet_input._src.host.survey import fetch, locate
 from jaxdet_input._src.host.tally import Tally
 from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order
 
 
@@ -22,7 +23,7 @@ class Loader:
     """Has no state, so any thread may load any rows."""
 
     source: Source
-    order: Order
+    order: Order | MixedOrder
     seed: int
     row_format: RowFormat
     skip_errors: bool

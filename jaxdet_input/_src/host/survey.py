@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -28,6 +28,7 @@ _SAMPLE_SIZE = 64  # Saved states of users' own sources depend on it.
 _CLASS_SEARCH_SIZE = 4096
 _CANVAS_MULTIPLE = 32
 _ROOM_FOR_THE_UNSEEN = 512
+_REMOTE_READERS = 64
 
 
 def fetch(source: Source, index: int) -> Example:
@@ -76,7 +77,7 @@ class Survey:
         sizes, examples, failures = [], [], []
         digest = hashlib.sha256()
         own_fingerprint = getattr(source, "fingerprint", None)
-        for index, read in _reads(source, _SAMPLE_SIZE, num_readers):
+        for index, read in reads(source, spread(len(source), _SAMPLE_SIZE), num_readers):
             try:
                 example = read()
                 sizes.append(_size_of(source, index, example))
@@ -97,12 +98,6 @@ class Survey:
                 failures.append(DataError(f"{locate(source, index, example)}: {error}"))
         if len(failures) == min(len(source), _SAMPLE_SIZE):
             raise failures[0]
-        if not any(len(example.boxes) for example in examples):
-            _LOG.warning(
-                "None of %d sampled records has an object. Records need TFOD's keys, such as "
-                "image/object/bbox/xmin.",
-                len(examples),
-            )
         return cls(
             sizes=sizes,
             is_complete=len(source) <= _SAMPLE_SIZE,
@@ -115,6 +110,31 @@ class Survey:
             keypoint_counts=frozenset(filter(None, map(_count_keypoints, examples))),
             keypoint_names=tuple(dict.fromkeys(n for e in examples for n in e.keypoint_names)),
         )
+
+    @classmethod
+    def joined(cls, surveys: Sequence["Survey"], fingerprint: str) -> "Survey":
+        """What the samples of several sources showed together."""
+        return cls(
+            sizes=[size for each in surveys for size in each.sizes],
+            is_complete=all(each.is_complete for each in surveys),
+            most_objects=max(each.most_objects for each in surveys),
+            object_extras=frozenset().union(*(each.object_extras for each in surveys)),
+            image_extras=frozenset().union(*(each.image_extras for each in surveys)),
+            has_known_class=any(each.has_known_class for each in surveys),
+            unknown_names=[name for each in surveys for name in each.unknown_names],
+            fingerprint=fingerprint,
+            keypoint_counts=frozenset().union(*(each.keypoint_counts for each in surveys)),
+            keypoint_names=tuple(dict.fromkeys(n for each in surveys for n in each.keypoint_names)),
+        )
+
+    def remark_if_empty(self) -> None:
+        """Logs that no record has an object, if so."""
+        if not self.most_objects:
+            _LOG.warning(
+                "None of %d sampled records has an object. Records need TFOD's keys, such as "
+                "image/object/bbox/xmin.",
+                len(self.sizes),
+            )
 
     def canvas(self, longest_side: int, output: Size) -> Size:
         """A canvas that holds each sampled image, once that is no longer than `longest_side`."""
@@ -158,7 +178,7 @@ class Survey:
         """Dropping unknown classes selects a subset. If it leaves nothing, the map is wrong."""
         if self.has_known_class or not self.unknown_names:
             return
-        for _, read in _reads(source, _CLASS_SEARCH_SIZE, num_readers):
+        for _, read in reads(source, spread(len(source), _CLASS_SEARCH_SIZE), num_readers):
             with contextlib.suppress(DataError):
                 if _has_known_class(read()):
                     return
@@ -168,11 +188,16 @@ class Survey:
         )
 
 
-def _reads(
-    source: Source, count: int, num_readers: int
+def readers_for(source: Source) -> int:
+    """How many reads to keep in flight by default."""
+    return _REMOTE_READERS if getattr(source, "is_remote", False) else 0
+
+
+def reads(
+    source: Source, indices: Iterable[int], num_readers: int
 ) -> Iterator[tuple[int, Callable[[], Example]]]:
-    """Each index of a sample with a function that returns its example, or raises its error."""
-    indices = spread(len(source), count)
+    """Each index with a function that returns its example, or raises its error."""
+    indices = iter(indices)
     if not num_readers:
         yield from ((index, functools.partial(fetch, source, index)) for index in indices)
         return

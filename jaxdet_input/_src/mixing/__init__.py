@@ -1,0 +1,1 @@
+"""Sources made of other sources: mixed, rebalanced, or with records left out."""
