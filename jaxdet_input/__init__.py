@@ -11,6 +11,8 @@ from jaxdet_input._src.errors import ConfigError, DataError, StateError
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.mixing.mix import mix
+from jaxdet_input._src.mixing.rebalance import drop_empty, repeat_rare, select
 from jaxdet_input._src.pipeline import Pipeline
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.sampler import EpochSampler
@@ -38,8 +40,12 @@ __all__ = [
     "StateError",
     "checkpoint",
     "describe",
+    "drop_empty",
+    "mix",
     "open_source",
     "ops",
+    "repeat_rare",
+    "select",
     "shuffle_batch",
     "shuffle_buffer",
 ]
