@@ -12,6 +12,9 @@ from jaxdet_input._src.sources.splits import SplitIfAny
 Split = Literal["train", "eval"]
 Deferred = Mapping[str, Callable[[], Any]]
 
+# The keys of `Config.source` that are not `open_source`'s. `config/data.py` reads them.
+MIXING_KEYS = ("mix", "weight", "weights", "drop_empty", "repeat_rare")
+
 _FLAGS = {"path": "input=... (--input", "label_map": "label_map=... (--label-map"}
 
 
@@ -26,6 +29,7 @@ class Config:
     split: Split
     pipeline: Deferred
     source: Deferred
+    ignored: tuple[str, ...] = ()  # The file's fields that have no effect on this split.
 
     def arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `Pipeline`, except the source."""
@@ -41,7 +45,7 @@ class Config:
     def source_arguments(self, path: Any, label_map: Any) -> dict[str, Any]:
         """Those of `open_source`."""
         given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
-        replaced = {*given, *(("split", "format") if path is not None else ())}
+        replaced = {*given, *MIXING_KEYS, *(("split", "format") if path is not None else ())}
         if path is not None and "path" in self.source:
             replaced.add("images")  # They are those of the data that is replaced.
         found = {name: read() for name, read in self.source.items() if name not in replaced}

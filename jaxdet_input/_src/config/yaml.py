@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import yaml
 
-from jaxdet_input._src.arguments import Natural, build, checked
+from jaxdet_input._src.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.config.base import Config, Split
 from jaxdet_input._src.config.text import read_text
 from jaxdet_input._src.errors import ConfigError, located, unknown
@@ -24,6 +24,7 @@ VERSION = 1
 _SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif")
 # What only training takes from the top level, and what eval has in its place.
 _EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
+_MIXING_TYPES = {"weight": NonNegative, "drop_empty": bool, "repeat_rare": Share | None}
 _HINTS = {
     "escape": " Write paths with forward slashes.",
     "\xa0": " There is a no-break space here, as web pages have them. Use plain spaces.",
@@ -90,10 +91,14 @@ def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
         for key in level.keys() & keys - {"source"}:
             parse = _PARSERS.get(key, functools.partial(checked, key, annotation=annotations[key]))
             pipeline[key] = functools.partial(_parsed, level, key, parse)
-        source |= _source(level, path.parent)
+        own = _source(level, path.parent, drops_empty=level is not root or split == "train")
+        if "path" in own:
+            source.pop("mix", None)
+        source |= own
         if level is root and split == "eval":
             pipeline |= {key: functools.partial(_EVAL_DEFAULTS.get, key) for key in _EVAL_DEFAULTS}
-    return Config(path, split, pipeline, source)
+    ignored = tuple(key for key in root if key in _EVAL_DEFAULTS and split == "eval")
+    return Config(path, split, pipeline, source, ignored)
 
 
 def _load(path: File) -> _Mapping:
@@ -128,7 +133,9 @@ def _parsed(mapping: _Mapping, key: str, parse: Callable[[Any], Any]) -> Any:
         return parse(mapping[key])
 
 
-def _source(level: _Mapping, folder: File) -> dict[str, Callable[[], Any]]:
+def _source(
+    level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = False
+) -> dict[str, Callable[[], Any]]:
     def resolved(value: Any, *, is_pattern: bool) -> Any:
         if is_pattern and isinstance(value, list):
             return [resolved(item, is_pattern=True) for item in value]
@@ -147,11 +154,42 @@ def _source(level: _Mapping, folder: File) -> dict[str, Callable[[], Any]]:
     as_pattern = functools.partial(resolved, is_pattern=True)
     if not isinstance(source := level.get("source"), _Mapping):
         return {"path": functools.partial(_parsed, level, "source", as_pattern)} if source else {}
-    source.check_keys("source key", _SOURCE_KEYS)
+    mixing_keys = ("mix", "drop_empty", "repeat_rare", *["weight"] * in_mix)
+    source.check_keys("source key", (*_SOURCE_KEYS, *mixing_keys))
     as_path = functools.partial(resolved, is_pattern=False)
     parsers = {"path": as_pattern, "label_map": as_path, "images": as_path}
     as_text = functools.partial(checked, "The value", annotation=str | None)
-    return {k: functools.partial(_parsed, source, k, parsers.get(k, as_text)) for k in source}
+    parsers |= {k: functools.partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
+    if not drops_empty:
+        parsers["drop_empty"] = lambda _: None
+    found = {k: functools.partial(_parsed, source, k, parsers.get(k, as_text)) for k in source}
+    return found | (_mix(source, folder, drops_empty=drops_empty) if "mix" in source else {})
+
+
+def _mix(source: _Mapping, folder: File, *, drops_empty: bool) -> dict[str, Any]:
+    """`mix` lists sources, which are written as `source` is. Its `path` is all of theirs."""
+
+    def entries() -> list[dict[str, Callable[[], Any]]]:
+        where, found = source.where["mix"], []
+        if "path" in source or not isinstance(source["mix"], list) or not source["mix"]:
+            raise ConfigError(
+                f"{where}: mix takes the place of path, and lists sources: put a dash before each."
+            )
+        for entry in source["mix"]:
+            level = _Mapping(source=entry)
+            level.where = {"source": where}
+            found.append(_source(level, folder, drops_empty=drops_empty, in_mix=True))
+            if "path" not in found[-1]:
+                raise ConfigError(f"{where}: source {len(found) - 1} of the mix has no path.")
+        if len({"weight" in entry for entry in found}) > 1:
+            raise ConfigError(f"{where}: give every source of the mix a weight, or none.")
+        return found
+
+    def paths() -> list[Any]:
+        each = [entry["path"]() for entry in entries()]
+        return [path for own in each for path in (own if isinstance(own, list) else [own])]
+
+    return {"mix": entries, "path": paths}
 
 
 def _op(entry: Any) -> Op:
