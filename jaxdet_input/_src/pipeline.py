@@ -16,6 +16,7 @@ from jaxdet_input._src.arguments import Count, Natural, Share, check_fields, che
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.config.base import Split
+from jaxdet_input._src.config.data import open_data
 from jaxdet_input._src.config.read import eval_readers, read_config
 from jaxdet_input._src.errors import ConfigError, DataError, located, unknown
 from jaxdet_input._src.example import Source
@@ -27,7 +28,6 @@ from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.plan import Plan
 from jaxdet_input._src.raw_batch import RawBatch
-from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.paths import PathLike, Paths
 from jaxdet_input._src.targets import Keypoints, Masks
 
@@ -198,7 +198,7 @@ class Pipeline:
         config = read_config(path, split, ARGUMENTS, reader)
         arguments = config.arguments(overrides)
         if "source" not in arguments:
-            arguments["source"] = open_source(**config.source_arguments(input, label_map))
+            arguments["source"] = open_data(config, input, label_map)
         with located(str(path)):
             if split == "eval":
                 size = checked("batch_size", arguments["batch_size"], Count)

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from jaxdet_input._src.arguments import Count, Natural, NonNegative, build
@@ -17,6 +18,8 @@ from jaxdet_input._src.ops.resize import IdentityResizer, Resizer
 from jaxdet_input._src.targets import Keypoints
 
 _LOG = logging.getLogger("jaxdet_input")
+
+_WEIGHTS = "sample_from_datasets_weights"
 
 
 def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Config:
@@ -71,13 +74,34 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
                 "image_classes_field_map_empty_to_ones", bool, True
             ),
         }
-    source = {
+    source: dict[str, Callable[[], Any]] = {
         "path": lambda: [field.path() for field in records.all("input_path")],
         "label_map": lambda: (
             (field.path() or None) if (field := reader.one("label_map_path")) else None
         ),
     }
-    return Config(path, split, pipeline, source)
+    if reader.all(_WEIGHTS):
+        source["weights"] = lambda: reader.repeated(_WEIGHTS, NonNegative)
+    return Config(path, split, pipeline, source, _ignored(model, settings, reader, split))
+
+
+def _ignored(model: Field, settings: Field, reader: Field, split: Split) -> tuple[str, ...]:
+    """The fields of the split's own blocks that have no effect on its batches."""
+    idle = [*fields.IGNORED_READER_FIELDS, *(fields.TRAIN_READER_FIELDS if split == "eval" else ())]
+    names = [
+        *(f"{reader.name}.{f.name}" for f in reader.children if f.name in idle),
+        *(
+            f"{settings.name}.{f.name}"
+            for f in settings.children
+            if f.name not in fields.SETTINGS[split]
+        ),
+        *(
+            f"model.{model.name}.{f.name}"
+            for f in model.children
+            if f.name not in fields.MODEL_FIELDS
+        ),
+    ]
+    return tuple(dict.fromkeys(names))
 
 
 def _model(root: Field) -> Field:

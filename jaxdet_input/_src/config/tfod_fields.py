@@ -20,12 +20,18 @@ SETTINGS = {
     ],
 }
 
-READER_FIELDS = [
-    # Translated.
+MODEL_FIELDS = ["num_classes", "image_resizer", "feature_extractor"]
+
+TRANSLATED_READER_FIELDS = [
     *("tf_record_input_reader", "label_map_path", "shuffle", "num_epochs", "drop_remainder"),
     *("sample_1_of_n_examples", "max_number_of_boxes", "load_instance_masks", "num_keypoints"),
     *("keypoint_type_weight", "use_keypoint_label_map", "num_additional_channels", "name"),
-    "expand_labels_hierarchy",
+    *("expand_labels_hierarchy", "sample_from_datasets_weights"),
+]
+# Eval is one padded epoch, whatever these say.
+TRAIN_READER_FIELDS = ["num_epochs", "drop_remainder"]
+
+IGNORED_READER_FIELDS = [
     # Settings of tf.data's buffers and threads, which mean nothing here.
     *("shuffle_buffer_size", "filenames_shuffle_buffer_size", "num_readers", "read_block_length"),
     *("num_parallel_batches", "num_prefetch_batches", "num_parallel_map_calls", "prefetch_size"),
@@ -36,11 +42,12 @@ READER_FIELDS = [
     *("use_display_name", "include_source_id", "frame_index"),
 ]
 
+READER_FIELDS = [*TRANSLATED_READER_FIELDS, *IGNORED_READER_FIELDS]
+
 # Each with the one value that is accepted.
 UNSUPPORTED_READER_FIELDS = {
     "input_type": "TF_EXAMPLE",
     "external_input_reader": None,
-    "sample_from_datasets_weights": None,
     "load_context_features": False,
     "load_context_image_ids": False,
     "load_dense_pose": False,

@@ -1,0 +1,108 @@
+"""Opens the data that a config names: mixed, rebalanced, or as it is."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from jaxdet_input._src.config.base import MIXING_KEYS, Config, Deferred
+from jaxdet_input._src.errors import ConfigError, located
+from jaxdet_input._src.example import Source
+from jaxdet_input._src.mixing.mix import mix
+from jaxdet_input._src.mixing.rebalance import drop_empty, repeat_rare
+from jaxdet_input._src.sources.open import open_source
+
+
+def open_data(config: Config, path: Any, label_map: Any) -> Source:
+    """The source. Eval takes each record once, so it has no weights and no repeats.
+
+    Args:
+        path: In place of the config's data, and so of a YAML file's whole mix.
+        label_map: In place of the config's, but not of one that a source of a mix has to itself.
+    """
+    source: Source
+    if members := _members(config, path, label_map):
+        sources = [open_data(member, None, None) for member in members]
+        weights = [_value(member, "weight") for member in members]
+        if config.split == "eval" or weights[0] is None:
+            weights = []
+        names = _value(config, "label_map") if label_map is None else label_map
+        with located(str(config.path)):
+            source = mix(sources, weights or None, label_map=names)
+    else:
+        source = open_source(**config.source_arguments(path, label_map))
+    if _value(config, "drop_empty"):
+        source = drop_empty(source)
+    if config.split == "train" and (threshold := _value(config, "repeat_rare")):
+        source = repeat_rare(source, threshold)
+    return source
+
+
+def each_source_arguments(config: Config, path: Any, label_map: Any) -> Iterator[dict[str, Any]]:
+    """The arguments of `open_source`, for each source of a mix or else for the only one."""
+    members = _members(config, path, label_map)
+    if not members:
+        yield config.source_arguments(path, label_map)
+    for member in members:
+        yield from each_source_arguments(member, None, None)
+
+
+def ignored_in(config: Config, path: Any) -> list[str]:
+    """The fields that have no effect on the split, with `path` in place of the config's data."""
+    names = [*config.ignored]
+    if "weights" in config.source and (config.split == "eval" or len(_listed(path)) == 1):
+        names.append(f"{config.split}_input_reader.sample_from_datasets_weights")
+    if config.split == "eval":
+        entries = [config.source, *(_value(config, "mix") or () if path is None else ())]
+        names += [f"source.{k}" for k in ("weight", "repeat_rare") if any(k in e for e in entries)]
+        if any("drop_empty" in e and e["drop_empty"]() is None for e in entries):
+            names.append("source.drop_empty")  # It is at the top level, where it is for training.
+    return names
+
+
+def _members(config: Config, path: Any, label_map: Any) -> list[Config]:
+    """A config for each source that the mix draws from; none if there is no mix."""
+    entries: list[Deferred] = []
+    if weights := _value(config, "weights"):
+        entries = _weighted_paths(config, weights, path, label_map)
+    elif path is None:
+        entries = _value(config, "mix") or []
+    shared = {k: read for k, read in config.source.items() if k not in ("path", *MIXING_KEYS)}
+    if label_map is not None:
+        shared["label_map"] = lambda: label_map
+    members = [dataclasses.replace(config, source={**shared, **entry}) for entry in entries]
+    # As in TFOD, a source of weight 0 is not even opened.
+    drawn = [member for member in members if _value(member, "weight") != 0]
+    if members and not drawn:
+        raise ConfigError(f"{config.path}: every weight is 0, which leaves no data.")
+    return drawn
+
+
+def _weighted_paths(
+    config: Config, weights: tuple[float, ...], path: Any, label_map: Any
+) -> list[Deferred]:
+    """TFOD's way: a weight for each `input_path`."""
+    paths = _listed(config.source_arguments(path, label_map)["path"])
+    if path is not None and len(paths) == 1:
+        return []
+    if len(paths) != len(weights):
+        raise ConfigError(
+            f"{config.path} has {len(weights)} sample_from_datasets_weights, but there are "
+            f"{len(paths)} input paths. Give one path or pattern for each weight; on the command "
+            "line, put patterns in quotes."
+        )
+    return [
+        {"path": _given(each), "weight": _given(weight)}
+        for each, weight in zip(paths, weights, strict=True)
+    ]
+
+
+def _value(config: Config, key: str) -> Any:
+    return config.source[key]() if key in config.source else None
+
+
+def _given(value: Any) -> Any:
+    return lambda: value
+
+
+def _listed(path: Any) -> list[Any]:
+    return list(path) if isinstance(path, list | tuple) else [] if path is None else [path]
