@@ -160,9 +160,11 @@ def _source(
     parsers = {"path": as_pattern, "label_map": as_path, "images": as_path}
     as_text = functools.partial(checked, "The value", annotation=str | None)
     parsers |= {k: functools.partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
-    if not drops_empty:
-        parsers["drop_empty"] = lambda _: None
-    found = {k: functools.partial(_parsed, source, k, parsers.get(k, as_text)) for k in source}
+    found: dict[str, Callable[[], Any]] = {
+        k: functools.partial(_parsed, source, k, parsers.get(k, as_text)) for k in source
+    }
+    if "drop_empty" in found and not drops_empty:
+        found["drop_empty"] = lambda: None
     return found | (_mix(source, folder, drops_empty=drops_empty) if "mix" in source else {})
 
 
