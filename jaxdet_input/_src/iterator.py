@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self, TypeVar
 
@@ -37,6 +38,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         reporter: Reporter,
         agree: Callable[[int], None] | None,
         *,
+        epoch_length: int,
         is_one_epoch: bool = False,
     ) -> None:
         super().__init__()
@@ -44,7 +46,8 @@ class BatchIterator(grain.DatasetIterator[T]):
         self._span, self._identity, self._reporter = span, identity, reporter
         self._prefetch, self._finish = prefetch, finish
         self._agree, self._has_agreed = agree, False
-        self._is_one_epoch = is_one_epoch
+        self._epoch_length, self._is_one_epoch = epoch_length, is_one_epoch
+        self._seconds_waited = 0.0
         self._position = span.start
         self._is_closed = False
 
@@ -56,7 +59,9 @@ class BatchIterator(grain.DatasetIterator[T]):
                 self._has_agreed = True
             if self._prefetcher is None or not self._remaining.steps:
                 raise StopIteration
+            start = time.perf_counter()
             raw, tally = self._prefetcher.take()
+            self._seconds_waited += time.perf_counter() - start
             # On the caller's thread, because all hosts must launch programs in the same order.
             batch = self._finish(raw)
             self._reporter.report(tally)
@@ -74,6 +79,25 @@ class BatchIterator(grain.DatasetIterator[T]):
 
     def __repr__(self) -> str:
         return f"BatchIterator(position={self._position}, batch_size={self._span.batch_size})"
+
+    @property
+    def position(self) -> int:
+        """Where the next batch starts: the number of examples before it, over all hosts."""
+        return self._position
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in which the next batch starts, from 0: the number of epochs completed."""
+        return self._position // self._epoch_length
+
+    @property
+    def seconds_waited(self) -> float:
+        """How long `next` has waited for this host's reading and decoding, in all.
+
+        It leaves out compiling, and the device half, which runs on after `next` returns. If it
+        grows by a fair part of each step, the input is what limits the training.
+        """
+        return self._seconds_waited
 
     @property
     def counts(self) -> dict[str, int]:

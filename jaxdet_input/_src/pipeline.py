@@ -16,8 +16,10 @@ from jaxdet_input._src.arguments import Count, Natural, Share, check_fields, che
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.config.base import Split
-from jaxdet_input._src.config.data import open_data
+from jaxdet_input._src.config.data import ignored_in, open_data
 from jaxdet_input._src.config.read import eval_readers, read_config
+from jaxdet_input._src.describe.description import Description
+from jaxdet_input._src.describe.pipeline_stages import describe_pipeline
 from jaxdet_input._src.errors import ConfigError, DataError, located, unknown
 from jaxdet_input._src.example import Source
 from jaxdet_input._src.host.placement import Layout, place
@@ -203,7 +205,17 @@ class Pipeline:
             if split == "eval":
                 size = checked("batch_size", arguments["batch_size"], Count)
                 arguments["batch_size"] = size + -size % jax.device_count()
-            return cls(**arguments)
+            pipeline = cls(**arguments)
+        given = {"input": input, "label_map": label_map}
+        vars(pipeline)["_origin"] = {
+            "config": str(path),
+            "split": split,
+            "overrides": [*(name for name in given if given[name] is not None), *overrides],
+            "ignored_fields": config.ignored
+            if "source" in overrides
+            else ignored_in(config, input),
+        }
+        return pipeline
 
     @staticmethod
     def eval_readers(path: PathLike) -> list[str | int]:
@@ -214,6 +226,14 @@ class Pipeline:
     def steps_per_epoch(self) -> int:
         """The number of batches in `epoch(n)`."""
         return self._plan.span(0, self._plan.order.epoch_length).steps
+
+    def describe(self) -> Description:
+        """Each stage in order, with its arguments, where it runs and its shapes. Print it.
+
+        Its `facts` hold the sizes, and the fields of a config that were ignored. Nothing is
+        compiled or decoded, and a sample of records is read only for shapes that follow from it.
+        """
+        return describe_pipeline(self, vars(self).get("_origin", {}))
 
     def __iter__(self) -> BatchIterator[Batch]:
         return self.iterate()
@@ -310,7 +330,7 @@ class Pipeline:
         return self._plan.infer(images, additional_channels)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ARGUMENTS}
+        return {name: value for name, value in vars(self).items() if name != "_plan"}
 
     @functools.cached_property
     def _plan(self) -> Plan:

@@ -117,6 +117,7 @@ class Plan:
             self.program if send and transform else _unchanged,
             Reporter(self._pipeline.max_boxes, self._survey.most_objects, watch),
             agree if send else None,
+            epoch_length=self.order.epoch_length,
             is_one_epoch=is_one_epoch,
         )
 
@@ -145,18 +146,15 @@ class Plan:
         return self._inference_program(raw)
 
     @functools.cached_property
-    def loader(self) -> Loader:
-        """The host half."""
-        pipeline, survey = self._pipeline, self._survey
-        slots = 2 * max(128, pipeline.max_boxes, survey.most_objects)
-        if pipeline.masks:
-            slots = 8 * math.ceil(max(pipeline.max_boxes, 2 * survey.most_objects) / 8)
-        row_format = RowFormat(
+    def row_format(self) -> RowFormat:
+        """The static shapes. The data is surveyed only for those that the arguments leave open."""
+        pipeline = self._pipeline
+        return RowFormat(
             pipeline.canvas
-            or survey.canvas(self._useful_side(pipeline.augment), self._largest_output),
-            pipeline.max_input_boxes or slots,
+            or self._survey.canvas(self._useful_side(pipeline.augment), self._largest_output),
+            pipeline.max_input_boxes or self._default_slots,
             self.screen,
-            *survey.split_extras(pipeline.extras),
+            *(self._survey.split_extras(pipeline.extras) if pipeline.extras else ({}, {})),
             masks=bool(pipeline.masks),
             keypoints=self._keypoints,
             scores=pipeline.use_multiclass_scores,
@@ -165,6 +163,11 @@ class Plan:
             no_image_labels_means_all=pipeline.no_image_labels_means_all,
             hierarchy=self.label_map if pipeline.expand_labels_hierarchy else None,
         )
+
+    @functools.cached_property
+    def loader(self) -> Loader:
+        """The host half."""
+        pipeline, row_format = self._pipeline, self.row_format
         return Loader(
             narrowed(pipeline.source, row_format.optional_fields),
             self.order,
@@ -253,7 +256,7 @@ class Plan:
 
     def _shared_settings(self, span: Span, placement: Placement) -> dict[str, Any]:
         """What must be the same on every host."""
-        pipeline, row_format = self._pipeline, self.loader.row_format
+        pipeline, row_format = self._pipeline, self.row_format
         is_gray = any(isinstance(op, RGBtoGray) for op in pipeline.augment)
         is_gray |= self.resize._is_gray and not pipeline.pad_after_normalize
         channels = (1 if is_gray else 3) + pipeline.num_additional_channels
@@ -276,6 +279,13 @@ class Plan:
             return _MOST_OPEN_SIDE
         zoom = math.prod(getattr(op, "zoom", 1.0) for op in augment)
         return max(math.ceil(max(self._largest_output) * zoom), _ALWAYS_KEPT_SIDE)
+
+    @property
+    def _default_slots(self) -> int:
+        max_boxes, most = self._pipeline.max_boxes, self._survey.most_objects
+        if self._pipeline.masks:
+            return 8 * math.ceil(max(max_boxes, 2 * most) / 8)
+        return 2 * max(128, max_boxes, most)
 
     @property
     def _largest_output(self) -> tuple[int, int]:
