@@ -47,7 +47,7 @@ def test_the_facts_and_shapes_are_those_of_real_batches():
     source = [example(masks=np.ones((1, 4, 4)), image_extras={"camera": 1})] * 20
     extras = {"camera": jax.ShapeDtypeStruct((), np.int32)}
     pipeline = small_pipeline(source, masks=True, extras=extras, dtype="bfloat16")
-    found = pipeline.describe()
+    found = jdi.describe(pipeline)
     with pipeline.host_batches() as batches:
         raw = next(batches)
     assert found.facts == {
