@@ -14,6 +14,7 @@ from jaxdet_input._src.example import Source
 from jaxdet_input._src.mixing.derived import DerivedSource
 from jaxdet_input._src.mixing.part import Part
 from jaxdet_input._src.ops.base import name_of
+from jaxdet_input._src.ops.run import run_ops
 from jaxdet_input._src.ops.scene import scene_of
 from jaxdet_input._src.plan import Plan
 from jaxdet_input._src.raw_batch import RawBatch
@@ -111,13 +112,13 @@ def _decoding(pipeline: "Pipeline", plan: Plan, row: RawBatch) -> Stage:
 
 
 def _device_stages(pipeline: "Pipeline", program: Program, raw: RawBatch) -> list[Stage]:
-    batch = jax.eval_shape(lambda rows: program(rows), raw)  # First, for its clearer errors.
+    batch = jax.eval_shape(program, raw)
     stages, rows = [], pipeline.batch_size
 
     def trace(row: RawBatch) -> None:
         scene = scene_of(row, program.mirrored_keypoints)
         for op in program.augment:
-            scene = op.apply(jax.random.wrap_key_data(row.key, impl="threefry2x32"), scene)
+            scene = run_ops([op], row.key, scene)
             size = scene.size.tolist() if isinstance(scene.size, np.ndarray) else "??"
             shapes = {
                 "image": _spelled(np.float32, rows, *size, scene._picture.canvas.shape[-1]),
