@@ -11,7 +11,17 @@ from jaxdet_input import ops
 from jaxdet_input._src.ops.base import registered
 
 # Arguments that suit images of some 60 pixels, and make each op likely to act.
+_FLIP = ops.RandomHorizontalFlip()
 ARGUMENTS = {
+    "chain": {"ops": [_FLIP, ops.RandomRotation90()]},
+    "maybe": {"ops": ops.RandomAbsolutePadImage(9, 9), "otherwise": _FLIP},
+    "one_of": {"ops": [_FLIP, ops.ResizeImage(50, 60), ops.RandomRotation90()]},
+    "schedule": {"ops": ops.RandomVerticalFlip(), "stop_epoch": 0.7},
+    "mosaic": {"size": 48},
+    "mix_up": {"partner_ops": _FLIP},
+    "copy_paste": {"partner_ops": _FLIP, "min_area": 30},
+    "pad_to_size": {"height": 70, "width": 80},
+    "random_scale_crop": {"output_size": 64, "scale_min": 0.8},
     "conditional_shape_resizer": {"condition": "SMALLER", "size_threshold": 50, "max_size": 80},
     "drop_label_probabilistically": {"label": 2, "drop_probability": 0.5},
     "fixed_shape_resizer": {"height": 48, "width": 80},

@@ -61,6 +61,7 @@ class Pipeline:
             twice the most in a sample of the data, whichever is largest. With masks,
             where each slot costs a bit per pixel, only `max_boxes` or twice that most.
         num_classes: By default the label map's highest id.
+        drop_crowd: Whether to leave out the objects that are marked as crowds, before any op.
         one_hot: Whether to deliver `Batch.classes`.
         use_multiclass_scores: Whether `Batch.classes` holds the objects' stored scores.
         merge_multiple_boxes: Whether equal boxes become one object, with k-hot `Batch.classes`
@@ -109,6 +110,7 @@ class Pipeline:
     max_boxes: Count = 100
     max_input_boxes: Count | None = None
     num_classes: Count | None = None
+    drop_crowd: bool = False
     one_hot: bool = False
     use_multiclass_scores: bool = False
     merge_multiple_boxes: bool = False

@@ -30,7 +30,9 @@ from jaxdet_input._src.host.tally import Reporter
 from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.mixing.stream import order_of, survey_of
-from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.base import Op, zoom_of
+from jaxdet_input._src.ops.run import needs_of
+from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.ops.resize import OpenResizer
 from jaxdet_input._src.raw_batch import RawBatch
@@ -74,6 +76,7 @@ class Plan:
         readers = pipeline.num_readers
         self._num_readers = readers_for(pipeline.source) if readers is None else readers
         self.order = order_of(pipeline)
+        self.partners = Partners(needs_of(pipeline.augment), self.order, pipeline.seed)
 
     def span(self, start: int = 0, length: int | None = None) -> Span:
         """Up to `length` positions from `start`; by default the whole stream."""
@@ -161,6 +164,7 @@ class Plan:
             num_additional_channels=pipeline.num_additional_channels,
             image_labels=pipeline.image_labels,
             no_image_labels_means_all=pipeline.no_image_labels_means_all,
+            drop_crowd=pipeline.drop_crowd,
             hierarchy=self.label_map if pipeline.expand_labels_hierarchy else None,
         )
 
@@ -171,7 +175,7 @@ class Plan:
         return Loader(
             narrowed(pipeline.source, row_format.optional_fields),
             self.order,
-            pipeline.seed,
+            self.partners,
             row_format,
             skip_errors=pipeline.on_error == "skip",
             num_threads=pipeline.num_threads or min(_usable_cores(), 32),
@@ -277,8 +281,7 @@ class Plan:
         """The longest side of a stored image whose detail can still reach the output."""
         if getattr(self.resize, "_is_open", False):
             return _MOST_OPEN_SIDE
-        zoom = math.prod(getattr(op, "zoom", 1.0) for op in augment)
-        return max(math.ceil(max(self._largest_output) * zoom), _ALWAYS_KEPT_SIDE)
+        return max(math.ceil(max(self._largest_output) * zoom_of(augment)), _ALWAYS_KEPT_SIDE)
 
     @property
     def _default_slots(self) -> int:

@@ -1,5 +1,6 @@
 """This project's YAML, whose keys are `Pipeline`'s arguments."""
 
+import dataclasses
 import functools
 import glob
 import re
@@ -211,7 +212,12 @@ def _op(entry: Any) -> Op:
 def _built(cls: Any, arguments: Any) -> Any:
     if not isinstance(arguments, dict | None):
         raise ConfigError(f"{cls.__name__} takes named arguments, but got {arguments!r:.200}.")
-    return build(cls, arguments or {})
+    values = dict(arguments or {})
+    for field in dataclasses.fields(cls):
+        if field.type == tuple[Op, ...] and field.name in values:
+            inner = values[field.name]
+            values[field.name] = _augment([inner] if isinstance(inner, str | dict) else inner)
+    return build(cls, values)
 
 
 def _augment(entries: Any) -> list[Op]:

@@ -13,7 +13,8 @@ from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.example import Source
 from jaxdet_input._src.mixing.derived import DerivedSource
 from jaxdet_input._src.mixing.part import Part
-from jaxdet_input._src.ops.base import name_of
+from jaxdet_input._src.ops.base import Op, name_of
+from jaxdet_input._src.ops.run import run_ops
 from jaxdet_input._src.ops.run import run_ops
 from jaxdet_input._src.ops.scene import scene_of
 from jaxdet_input._src.plan import Plan
@@ -35,7 +36,8 @@ def describe_pipeline(pipeline: "Pipeline", origin: Mapping[str, Any]) -> Descri
     """`origin` holds the facts about the config that the pipeline came from."""
     plan, rows = pipeline._plan, pipeline.batch_size
     order, row_format = plan.order, plan.row_format
-    blank = row_format.blank(np.empty((1, *row_format.canvas, 3), np.uint8))
+    canvases = np.empty((len(plan.partners.blocks), *row_format.canvas, 3), np.uint8)
+    blank = plan.partners.folded(row_format.blank(canvases), np.zeros(1, np.int64))
     steps = ENDLESS if order.length == ENDLESS else plan.span().steps
     raw = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), blank)
     batching = {"batch_size": rows, "remainder": pipeline.remainder}
@@ -105,6 +107,10 @@ def _decoding(pipeline: "Pipeline", plan: Plan, row: RawBatch) -> Stage:
         "expand_labels_hierarchy": pipeline.expand_labels_hierarchy,
         "on_error": pipeline.on_error,
     }
+    if pipeline.drop_crowd:
+        arguments["drop_crowd"] = True
+    if partners := len(plan.partners.blocks) - 1:
+        arguments["partners"] = partners
     if pipeline.on_error == "skip":
         arguments["max_skipped_share"] = pipeline.max_skipped_share
     size = plan.order.length
@@ -172,7 +178,9 @@ def _arguments(value: Any) -> Any:
     """A dataclass as a dict, also within others."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: _arguments(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    return list(map(_arguments, value)) if isinstance(value, tuple | list) else value
+    if not isinstance(value, tuple | list):
+        return value
+    return [{name_of(type(v)): _arguments(v)} if isinstance(v, Op) else _arguments(v) for v in value]
 
 
 def _raw_shapes(raw: RawBatch) -> dict[str, str]:

@@ -9,9 +9,11 @@ import numpy as np
 
 from jaxdet_input._src.errors import DataError, FileAccessError
 from jaxdet_input._src.example import Example, Source
+from jaxdet_input._src.host.partners import Partners
+from jaxdet_input._src.needs import Partner
 from jaxdet_input._src.host.read_ahead import Reads
 from jaxdet_input._src.host.rows import RowFormat, mask_row
-from jaxdet_input._src.host.survey import fetch, locate
+from jaxdet_input._src.host.survey import fetch, has_known_class, locate
 from jaxdet_input._src.host.tally import Tally
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
@@ -24,7 +26,7 @@ class Loader:
 
     source: Source
     order: Order | MixedOrder
-    seed: int
+    partners: Partners
     row_format: RowFormat
     skip_errors: bool
     num_threads: int
@@ -34,7 +36,11 @@ class Loader:
         self, raw: RawBatch, rows: range, reads: Reads, cancelled: threading.Event
     ) -> Tally:
         """Reads and decodes the records that the rows name, of which `reads` are begun."""
-        jobs = [_Job(row, int(raw.record_index[row]), reads.pop(row, None)) for row in rows]
+        blocks = self.partners.blocks
+        jobs = [
+            _Job(row, int(raw.record_index[row]), reads.pop(row, None), blocks[row * len(blocks) // len(raw.key)])
+            for row in rows
+        ]
         # Stage by stage, so that a decode does not flush the CPU's cache between the Python parts.
         for stage in (self._read, self._annotate, self._decode):
             for job in jobs:
@@ -44,14 +50,17 @@ class Loader:
                     except DataError as error:
                         where = f"{job.where}: " if job.where else ""
                         job.error = type(error)(f"{where}{error}")
-        tally = Tally(rows=sum(job.index >= 0 for job in jobs))
+        tally = Tally(rows=sum(job.index >= 0 and not job.partner for job in jobs))
         for job in jobs:
             if job.error and (not self.skip_errors or isinstance(job.error, FileAccessError)):
                 raise job.error
+            if not raw.example_mask[job.row]:
+                mask_row(raw, job.row)
+            if job.partner:  # A record is reported when its own turn comes.
+                continue
             if job.error:
                 tally.add("skipped_records", 1, str(job.error))
             if not raw.example_mask[job.row]:
-                mask_row(raw, job.row)
                 continue
             for kind, count in job.counts.items():
                 tally.add(kind, count, job.where)
@@ -61,6 +70,11 @@ class Loader:
 
     def _read(self, job: "_Job", raw: RawBatch) -> None:
         job.example = job.read.result() if job.read else fetch(self.source, job.index)
+        if job.partner and job.partner.with_objects and not has_known_class(job.example):
+            for job.index in self.partners.redraws(raw.key[job.row]):
+                raw.record_index[job.row], job.example = job.index, fetch(self.source, job.index)
+                if has_known_class(job.example):
+                    break
         job.where = locate(self.source, job.index, job.example)
 
     def _annotate(self, job: "_Job", raw: RawBatch) -> None:
@@ -76,6 +90,7 @@ class _Job:
     row: int
     index: int
     read: Future[Example] | None
+    partner: Partner | None
     example: Example = dataclasses.field(init=False)
     kept: np.ndarray = dataclasses.field(init=False)
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)

@@ -16,7 +16,6 @@ from jaxdet_input._src.host.memory import CanvasPool
 from jaxdet_input._src.host.read_ahead import ReadAhead, Reads
 from jaxdet_input._src.host.tally import Tally
 from jaxdet_input._src.raw_batch import RawBatch
-from jaxdet_input._src.sampling.hashing import example_keys
 from jaxdet_input._src.sampling.order import Span
 
 # More rows in a task save Python time; fewer spread a batch over more threads.
@@ -102,19 +101,20 @@ class _Tasks:
     def __init__(
         self, loader: Loader, span: Span, rows: np.ndarray, send: Callable[[RawBatch], RawBatch]
     ) -> None:
-        self._loader, self._rows, self._send = loader, rows, send
+        self._loader, self._send = loader, send
+        self._count = len(rows) * len(loader.partners.blocks)
         self._size = min(math.ceil(len(rows) / loader.num_threads), _MOST_ROWS_PER_TASK)
-        self.per_batch = math.ceil(len(rows) / self._size)
+        self.per_batch = math.ceil(self._count / self._size)
         self.cancelled = threading.Event()
         self.threads: set[int] = set()
-        self._pool = CanvasPool((len(rows), *loader.row_format.canvas, 3), spare=2)
+        self._pool = CanvasPool((self._count, *loader.row_format.canvas, 3), spare=2)
         self._lock = threading.Lock()
         self._draws = _Draws(loader, span, rows)
         self._open: dict[int, _OpenBatch] = {}
         self.read_ahead = None
         if loader.num_readers:
             self.read_ahead = ReadAhead(
-                loader.source, loader.num_readers, self._draws.records, len(rows)
+                loader.source, loader.num_readers, self._draws.records, self._count
             )
 
     def run(self, task: int) -> _Result:
@@ -124,14 +124,14 @@ class _Tasks:
             if step not in self._open:
                 self._open[step] = self._start_batch(step)
             batch = self._open[step]
-        rows = range(len(self._rows))[part * self._size :][: self._size]
+        rows = range(self._count)[part * self._size :][: self._size]
         result = _Result(self._loader.load_rows(batch.raw, rows, batch.reads, self.cancelled))
         with self._lock:
             batch.tasks_left -= 1
             if batch.tasks_left or self.cancelled.is_set():
                 return result
             del self._open[step]
-        result.batch = self._send(batch.raw)
+        result.batch = self._send(self._loader.partners.folded(batch.raw, self._draws.positions(step)))
         return result
 
     def _start_batch(self, step: int) -> _OpenBatch:
@@ -142,20 +142,21 @@ class _Tasks:
 
 
 class _Draws:
-    """The records and keys of a host's rows, worked out for several steps at a time."""
+    """The records and keys of a host's rows and their partners, found for many steps at a time."""
 
     def __init__(self, loader: Loader, span: Span, rows: np.ndarray) -> None:
+        self._span, self._rows = span, rows
         self._steps = steps = max(loader.order.lookahead // len(rows), 1)
 
         @functools.lru_cache(maxsize=4)
         def group(number: int) -> tuple[np.ndarray, np.ndarray]:
-            starts = span.start + (number * steps + np.arange(steps)) * span.batch_size
-            positions = np.add.outer(starts, rows)
-            records = np.full(positions.shape, -1)
-            records[positions < span.stop] = loader.order.records(positions[positions < span.stop])
-            return records, example_keys(loader.seed, positions)
+            positions = self.positions(number * steps + np.arange(steps)[:, None])
+            return loader.partners.draw(positions, span.stop)
 
         self._group = group
+
+    def positions(self, step: int | np.ndarray) -> np.ndarray:
+        return self._span.start + step * self._span.batch_size + self._rows
 
     def records(self, step: int) -> np.ndarray:
         """Past the end of the span, the record is -1."""

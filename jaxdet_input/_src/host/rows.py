@@ -46,6 +46,7 @@ class RowFormat:
     image_labels: bool = False
     no_image_labels_means_all: bool = True
     hierarchy: LabelMap | None = None
+    drop_crowd: bool = False
 
     @property
     def optional_fields(self) -> list[str]:
@@ -106,6 +107,9 @@ class RowFormat:
     ) -> np.ndarray:
         """Fills in a row's annotations, and counts what had to change. Returns the objects kept."""
         kept, boxes = self.screen(example, counts)
+        if self.drop_crowd and example.is_crowd is not None:
+            single = ~example.is_crowd[kept]
+            kept, boxes = kept[single], boxes[single]
         labels = example.labels[kept]
         if self.hierarchy:
             repeated, labels = with_ancestors(labels, self.hierarchy)

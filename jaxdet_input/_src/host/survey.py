@@ -104,7 +104,7 @@ class Survey:
             most_objects=max(len(example.boxes) for example in examples),
             object_extras=frozenset(name for e in examples for name in e.object_extras),
             image_extras=frozenset(name for e in examples for name in e.image_extras),
-            has_known_class=any(map(_has_known_class, examples)),
+            has_known_class=any(map(has_known_class, examples)),
             unknown_names=[name for example in examples for name in example.unknown_names],
             fingerprint=str(own_fingerprint or digest.hexdigest()[:16]),
             keypoint_counts=frozenset(filter(None, map(_count_keypoints, examples))),
@@ -180,7 +180,7 @@ class Survey:
             return
         for _, read in reads(source, spread(len(source), _CLASS_SEARCH_SIZE), num_readers):
             with contextlib.suppress(DataError):
-                if _has_known_class(read()):
+                if has_known_class(read()):
                     return
         raise DataError(
             f"No object in {min(len(source), _CLASS_SEARCH_SIZE)} records matches the label map: "
@@ -220,5 +220,6 @@ def _count_keypoints(example: Example) -> int:
     return 0
 
 
-def _has_known_class(example: Example) -> bool:
+def has_known_class(example: Example) -> bool:
+    """Whether it has an object that the label map knows."""
     return len(example.labels) > len(example.unknown_names)

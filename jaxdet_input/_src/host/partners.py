@@ -1,0 +1,76 @@
+"""Meets the needs of ops: draws each row's partners, and says which windows it lies in.
+
+Partners are loaded as further rows of the same batch: all the rows' own examples come first, then
+one block of as many rows for each partner. Batches depend on these draws, which must never change.
+"""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+
+from jaxdet_input._src.needs import Need, Partner
+from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.sampling.hashing import derive, example_keys, root_key
+from jaxdet_input._src.sampling.mixed_order import MixedOrder
+from jaxdet_input._src.sampling.order import Order
+
+_REDRAWS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Partners:
+    """A pure function of the seed and the position, like the order itself."""
+
+    needs: tuple[Need, ...]
+    order: Order | MixedOrder
+    seed: int
+
+    @functools.cached_property
+    def blocks(self) -> tuple[Partner | None, ...]:
+        """Whose rows each block holds. None is the examples' own."""
+        return None, *(need for need in self.needs if isinstance(need, Partner))
+
+    def draw(self, positions: np.ndarray, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """The records and keys of all blocks, for `[steps, rows]` positions. -1 is a blank row."""
+        records = np.full((len(self.blocks), *positions.shape), -1)
+        keys = np.zeros((*records.shape, 2), np.uint32)
+        live = positions < stop
+        records[0, live] = self.order.records(positions[live])
+        keys[0] = example_keys(self.seed, positions)
+        for block, partner in enumerate(filter(None, self.blocks), 1):
+            held = [window.holds(positions, self.order.epoch_length) for window in partner.windows]
+            wanted = np.all([live, *held], 0)
+            words = derive(root_key(self.seed, f"partner {partner.name}"), positions[wanted])
+            records[block, wanted] = self._records(words)
+            keys[block, wanted] = np.stack([words >> 32, words], -1).astype(np.uint32)
+        return np.concatenate(list(records), 1), np.concatenate(list(keys), 1)
+
+    def redraws(self, key: np.ndarray) -> list[int]:
+        """The records to try, in turn, in place of a partner that has no objects."""
+        high, low = key.astype(np.uint64)[:, None]
+        return self._records(derive(high << 32 | low, np.arange(_REDRAWS))).tolist()
+
+    def folded(self, raw: RawBatch, positions: np.ndarray) -> RawBatch:
+        """The first block, with the others as its inputs. No array is copied."""
+        if not self.needs:
+            return raw
+        rows = len(positions)
+        blocks = (
+            jax.tree.map(lambda array, start=start: array[start : start + rows], raw)
+            for start in range(0, len(raw.key), rows)
+        )
+        own = next(blocks)
+        inputs = tuple(
+            next(blocks)
+            if isinstance(need, Partner)
+            else need.holds(positions, self.order.epoch_length)
+            for need in self.needs
+        )
+        return dataclasses.replace(own, inputs=inputs)
+
+    def _records(self, words: np.ndarray) -> np.ndarray:
+        """Those at random places of the first epoch, so that mixing and rebalancing apply."""
+        length = np.uint64(min(self.order.epoch_length, self.order.length))
+        return self.order.records((words % length).astype(np.int64))
