@@ -1,5 +1,6 @@
 """`repeat_rare`, `drop_empty` and `select`, and the scan that they share."""
 
+import json
 import shutil
 
 import numpy as np
@@ -185,3 +186,14 @@ def test_the_version_1_file_of_classes_opens(parsed):
     assert [found.labels[found.records == i].tolist() for i in range(10)] == [
         sorted(set(source[i].labels.tolist())) for i in range(10)
     ]
+
+
+def test_a_coco_file_is_scanned_without_its_images(tmp_path):
+    images = [{"id": i, "file_name": f"{i}.jpg", "height": 4, "width": 4} for i in range(3)]
+    objects = [{"id": 1, "image_id": 2, "category_id": 1, "bbox": [0, 0, 2, 2]}]
+    content = {"images": images, "annotations": objects, "categories": [{"id": 1, "name": "a"}]}
+    (tmp_path / "coco.json").write_text(json.dumps(content))
+    for image in images:
+        (tmp_path / image["file_name"]).write_bytes(b"junk")
+    source = jdi.drop_empty(jdi.open_source(tmp_path / "coco.json"))
+    assert source.source_ids(range(len(source))) == ["2"]

@@ -69,6 +69,13 @@ class AnnotatedSource(FileSource):
     def _source_id(self, index: int) -> str:
         return self._table.source_ids[self._in_range(index)]
 
+    def _labels_of(self, record: int) -> np.ndarray:
+        """For scans of all records, which thus open no image. An unknown class is -1."""
+        if record in self._table.errors:
+            raise DataError(self._table.errors[record])
+        rows = self._order[self._starts[record] : self._starts[record + 1]]
+        return self._relabeling.objects(np.asarray(self._table.classes)[rows])[0]
+
     def _example(self, record: int) -> Example:
         table = self._table
         if record in table.errors:
