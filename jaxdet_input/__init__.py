@@ -1,9 +1,10 @@
 """An exact, resumable, on-device input pipeline for object detection in JAX.
 
-The public interface is what this module, `ops` and `checkpoint` export. `_src` is private.
+The public interface is what this module, `ops`, `recipes`, `checkpoint` and `testing` export.
+`_src` is private.
 """
 
-from jaxdet_input import checkpoint, ops
+from jaxdet_input import checkpoint, ops, testing
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.describe.describe import describe
 from jaxdet_input._src.describe.description import Description, Stage
@@ -48,4 +49,5 @@ __all__ = [
     "select",
     "shuffle_batch",
     "shuffle_buffer",
+    "testing",
 ]

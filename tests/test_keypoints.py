@@ -4,11 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
+from every_op import OPS
 from helpers import NAMES, over, record, small_pipeline, take, write_tfrecord
-from paint import OPS, annotated, pipeline_with
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.contract.paint import annotated, pipeline_with
 
 EXAMPLE = annotated(0)
 POINTS = np.array(EXAMPLE.keypoints, np.float32)

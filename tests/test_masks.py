@@ -9,12 +9,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from every_op import OPS
 from helpers import encode, over, record, small_pipeline, take, write_tfrecord
-from paint import OPS, annotated, pipeline_with
 from PIL import Image
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.contract.paint import annotated, pipeline_with
 
 SIZE = (48, 64)
 EXAMPLE = annotated(0, SIZE)

@@ -31,7 +31,9 @@ class Counting(list):
 def partners(pipeline, steps, sharding=None):
     """For each position, its own record and those of its partners."""
     raws = take(pipeline.host_batches(sharding), steps)
-    rows = [[each.record_index for each in (raw, *raw.inputs) if hasattr(each, "key")] for raw in raws]
+    rows = [
+        [each.record_index for each in (raw, *raw.inputs) if hasattr(each, "key")] for raw in raws
+    ]
     return np.concatenate(rows, 1).T
 
 
@@ -45,7 +47,10 @@ def test_partners_follow_from_the_position_alone():
     assert (partners(dataclasses.replace(pipeline, seed=1), 10) != expected).mean() > 0.8
     # The images themselves come as without partners, so each epoch still has each once.
     np.testing.assert_array_equal(expected[:, :1], partners(small_pipeline(), 10))
-    assert expected[:2].tolist() == [[14, 18, 11, 9], [9, 16, 3, 3]]  # Resumed runs depend on these.
+    assert expected[:2].tolist() == [
+        [14, 18, 11, 9],
+        [9, 16, 3, 3],
+    ]  # Resumed runs depend on these.
 
 
 def test_partners_are_uniform_and_independent():
@@ -92,15 +97,22 @@ def test_a_schedule_switches_at_its_position_and_stops_the_reading():
 def test_a_mosaic_meets_at_a_uniform_point_with_each_image_fitted():
     source = [flat(index, (30, 40)) for index in range(1, 9)]
     resize, mosaic = ops.IdentityResizer(), ops.Mosaic(20, pad_color=255)
-    pipeline = small_pipeline(source, augment=[mosaic], resize=resize, batch_size=200, box_units="pixels")
+    pipeline = small_pipeline(
+        source, augment=[mosaic], resize=resize, batch_size=200, box_units="pixels"
+    )
     batch = jax.device_get(pipeline.batch_at(0, over(1)))
     np.testing.assert_array_equal(batch.labels, 1 + partners(pipeline, 1))
     centres = batch.boxes[:, 0, 2:].round().astype(int)
     assert (centres.min(), centres.max()) == (10, 29)
     assert stats.chisquare(np.bincount(centres.ravel() - 10)).pvalue > 1e-3
-    for image, boxes, labels, (y, x) in zip(batch.image, batch.boxes, batch.labels, centres, strict=True):
+    for image, boxes, labels, (y, x) in zip(
+        batch.image, batch.boxes, batch.labels, centres, strict=True
+    ):
         tiles = np.array([[y - 15, x - 20], [y - 15, x], [y, x - 20], [y, x]])
-        expected, tiles = np.full((40, 40), 255), np.hstack([tiles, tiles + [15, 20]]).clip(0, 40)
+        expected, tiles = (
+            np.full((40, 40), 255),
+            np.hstack([tiles, np.add(tiles, [15, 20])]).clip(0, 40),
+        )
         for (top, left, bottom, right), label in zip(tiles, labels, strict=True):
             expected[top:bottom, left:right] = 10 * label
         np.testing.assert_allclose(boxes, tiles, atol=1e-4)
@@ -138,7 +150,7 @@ def test_copy_paste_recomputes_what_it_covers():
         [image, donor],
         augment=[ops.CopyPaste(max_shift=5, min_area=100)],
         resize=ops.IdentityResizer(max_size=40),
-        **{"batch_size": 400, "max_boxes": 8, "max_input_boxes": 8, "box_units": "pixels"},
+        **{"batch_size": 160, "max_boxes": 8, "max_input_boxes": 8, "box_units": "pixels"},
         **{"masks": True, "keypoints": True},
     )
     batch = jax.device_get(pipeline.batch_at(0, over(1)))

@@ -4,15 +4,17 @@
 """
 
 import dataclasses
+import math
 import os
 
 import jax
 import numpy as np
 import pytest
+from every_op import OPS
 from helpers import assert_close, over, take
-from paint import OPS, assert_on_the_paint, pipeline_with
 
 from jaxdet_input import ops
+from jaxdet_input._src.contract.paint import assert_on_the_paint, pipeline_with
 
 # They leave the paint recognisable, and the boxes around it.
 MILD = [
@@ -20,15 +22,17 @@ MILD = [
     *("random_pixel_value_scale", "drop_label_probabilistically", "remap_labels"),
 ]
 MOVING = [n for n, op in OPS.items() if isinstance(op, ops.GeometricOp) and "auto" not in n]
+MOVING += ["maybe", "one_of", "schedule"]
 RESIZERS = [op for op in OPS.values() if isinstance(op, ops.Resizer)]
-CHAINS = int(os.environ.get("JAXDET_INPUT_CHAINS", 10))
+CHAINS = int(os.environ.get("JAXDET_INPUT_CHAINS", math.ceil(len(MOVING) / 4)))
 
 
 def chain(seed):
     """Every `len(MOVING) / 4` chains hold each geometric op once."""
     rng = np.random.default_rng(seed)
-    round_, place = divmod(seed, -(-len(MOVING) // 4))
-    names = [*np.random.default_rng(round_).permutation(MOVING)[4 * place :][:4], rng.choice(MILD)]
+    round_, place = divmod(seed, math.ceil(len(MOVING) / 4))
+    names = [*np.random.default_rng(round_).permutation(MOVING)[4 * place :][:4]]
+    names.append(rng.choice(MILD[-2:] if "mix_up" in names else MILD))  # Its paint is pale enough.
     resize = RESIZERS[seed % len(RESIZERS)]
     if hasattr(resize, "max_size"):
         resize = dataclasses.replace(resize, max_size=(80, 96))
@@ -38,8 +42,10 @@ def chain(seed):
 @pytest.mark.filterwarnings("ignore:.*max_boxes is")
 @pytest.mark.parametrize("seed", range(CHAINS))
 def test_annotations_stay_on_the_paint_and_together(seed):
-    batches = take(pipeline_with(*chain(seed)).iterate(over(1)), 4)
-    assert sum(assert_on_the_paint(batch, tight=False, blur=1.5) for batch in batches) >= 16
+    steps = chain(seed)
+    options = {"tight": False, "blur": 1.5, "mixed": OPS["mix_up"] in steps}
+    batches = take(pipeline_with(*steps).iterate(over(1)), 4)
+    assert sum(assert_on_the_paint(batch, **options) for batch in batches) >= 16
 
 
 def test_the_check_notices_a_field_that_is_left_behind():
@@ -56,7 +62,7 @@ def test_the_check_notices_a_field_that_is_left_behind():
 
 
 def test_a_chain_is_the_same_on_8_devices_and_under_vmap():
-    pipeline = pipeline_with(*chain(0))
+    pipeline = pipeline_with(OPS["random_self_concat_image"], OPS["maybe"], OPS["copy_paste"])
     expected = take(pipeline.iterate(over(1)), 1)
     assert_close(take(pipeline.iterate(over(8)), 1), expected)
     assert_close([jax.jit(pipeline.transform)(next(pipeline.host_batches()))], expected)

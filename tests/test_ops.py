@@ -1,73 +1,81 @@
 """The contract that every op keeps, and what is particular to some."""
 
 import dataclasses
-import functools
 import pickle
+import random
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, encode, over, take
-from paint import OPS, annotated, assert_on_the_paint, pipeline_with
+from every_op import OPS
+from helpers import assert_close, encode, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.contract.checks import Trial
+from jaxdet_input._src.contract.paint import annotated, assert_on_the_paint, pipeline_with
 
 every_op = pytest.mark.parametrize("name", OPS)
 # What moves boxes off the paint, or changes their unit, by design.
 OWN_TESTS = {"random_jitter_boxes", "scale_boxes_to_pixel_coordinates", "autoaugment_image"}
 
 
-def awkward():
-    def grey(height, width, boxes):
-        return jdi.Example(
-            np.full((height, width, 3), 90, np.uint8),
-            boxes,
-            [0] * len(boxes),
-            masks=np.ones((len(boxes), height, width)),
-            object_extras={"channel": [0] * len(boxes)},
-        )
-
-    whole, speck = [0, 0, 1, 1], [0.5, 0.5, 0.5001, 0.5001]
-    return [grey(40, 50, []), grey(1, 1, [whole]), grey(1, 64, [whole]), grey(64, 2, [speck])]
-
-
-@functools.cache
-def raw_batches(source):
-    """The same rows for every op, so that each compiles one program."""
-    examples = [*awkward(), annotated(0)] if source == "awkward" else None
-    pipeline = pipeline_with(OPS["identity_resizer"], source=examples, canvas=(64, 64))
-    return take(pipeline.host_batches(over(1)), 4)
-
-
-@functools.cache
-def unchanged():
-    pipeline = pipeline_with(ops.FixedShapeResizer(64, 64))
-    return [jax.device_get(pipeline.transform(raw)) for raw in raw_batches("painted")]
-
-
 @every_op
 def test_the_contract(name):
-    op, pipeline = OPS[name], pipeline_with(OPS[name])
-    batches = [jax.device_get(pipeline.transform(raw)) for raw in raw_batches("painted")]
-    if name in OWN_TESTS:
-        assert any(batch.valid.any() for batch in batches)
-    elif isinstance(op, ops.ColorOp):
-        for batch, plain in zip(batches, unchanged(), strict=True):
-            assert_close(dataclasses.replace(batch, image=plain.image), plain)
-    else:
-        assert sum(assert_on_the_paint(b, tight="crop" not in name) for b in batches) >= 32
-
-    for raw in raw_batches("awkward"):
-        batch = jax.device_get(pipeline.transform(raw))
-        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(batch))
-        assert (batch.boxes[..., 2:] > batch.boxes[..., :2])[batch.valid].all()
-        assert not batch.valid[batch.record_index == 0].any()
+    """The parts that need only one compilation. The others run on several ops at once."""
+    trial = Trial(OPS[name])
+    trial.check_value()
+    if name not in OWN_TESTS:
+        trial.check_annotations(tight=not re.search("crop|mosaic|mix_up|paste", name))
+    for batch in trial.check_awkward_examples():
         assert batch.image[batch.record_index == 0].any((1, 2, 3)).all()
-        if name not in ("subtract_channel_mean", "resize_image", "random_resize_method"):
+        if name not in ("subtract_channel_mean", "resize_image", "random_resize_method", "one_of"):
             assert 0 <= batch.image.min() <= batch.image.max() <= 255.001
-    assert pipeline._plan.program._jitted._cache_size() == 1  # A new image size compiles nothing.
+    assert trial.pipeline._plan.program._jitted._cache_size() == 1  # For images of all sizes.
+
+
+class Mirage(ops.GeometricOp):
+    def apply(self, key, scene):
+        return scene.repaint(lambda canvas, extent: jnp.roll(canvas, 9, 1))
+
+
+class Shifty(ops.ColorOp):
+    def apply(self, key, scene):
+        return scene.flip(0)
+
+
+class Moody(ops.ColorOp):
+    def apply(self, key, scene):
+        return scene.recolor(lambda pixels: pixels + random.random())
+
+
+class Careless(ops.ColorOp):
+    def apply(self, key, scene):
+        return scene.recolor(lambda pixels: pixels / scene.valid.sum().astype(jnp.float32))
+
+
+class Listed(ops.ColorOp):
+    table: list
+
+    def apply(self, key, scene):
+        return scene
+
+
+@pytest.mark.parametrize(
+    ("op", "fault"),
+    [
+        (Mirage(), "off its object"),
+        (Shifty(), "a ColorOp changed annotations"),
+        (Moody(), "draw only from `key`"),
+        (Careless(), "NaN or infinity"),
+        (Listed([1]), "not a value"),
+    ],
+)
+def test_a_users_faulty_op_fails_the_contract(op, fault):
+    with pytest.raises(AssertionError, match=fault):
+        jdi.testing.check_op(op)
 
 
 @pytest.mark.parametrize("encoded", [False, True])
@@ -84,11 +92,8 @@ def test_the_canvas_changes_neither_draws_nor_boxes(encoded):
     assert assert_on_the_paint(shrunk, tight=False, blur=4) >= 8
 
 
-@pytest.mark.parametrize("name", ["random_rotation90", "ssd_random_crop_pad", "random_adjust_hue"])
-def test_an_op_also_runs_without_jit(name):
-    pipeline, raw = pipeline_with(OPS[name]), raw_batches("painted")[0]
-    eager = pipeline._plan.program._on_row(jax.tree.map(lambda x: jnp.asarray(x[1]), raw))
-    assert_close(eager, jax.tree.map(lambda x: np.asarray(x)[1], pipeline.transform(raw)))
+def test_ops_give_the_same_eagerly_and_under_vmap():
+    Trial(ops.Chain([OPS["ssd_random_crop_pad"], OPS["random_adjust_hue"]])).check_transformations()
 
 
 @every_op
@@ -101,33 +106,33 @@ def test_an_op_is_a_value(name):
         op.anything = 1
 
 
-def every_op_in_one_recipe(**arguments):
-    augment = [op for op in OPS.values() if not isinstance(op, ops.Resizer)]
-    return pipeline_with(*augment, OPS["conditional_shape_resizer"], **arguments)
-
-
-def test_every_op_lowers_for_tpu_under_vmap():
-    transform = jax.jit(every_op_in_one_recipe(dtype=jnp.bfloat16).transform)
-    lowered = jax.export.export(transform, platforms=["tpu"])(raw_batches("painted")[0])
-    assert "callback" not in lowered.mlir_module()
+def test_every_op_lowers_for_tpu_under_vmap_and_stays_in_32_bits():
+    last = [OPS[name] for name in ("rgb_to_gray", "conditional_shape_resizer")]
+    augment = [op for op in OPS.values() if not isinstance(op, ops.Resizer) and op not in last]
+    pipeline = pipeline_with(*augment, *last, dtype=jnp.bfloat16)
+    transform, raw = jax.jit(pipeline.transform), next(pipeline.host_batches())
+    with jax.enable_x64():
+        traced = transform.trace(raw)
+        text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert "callback" not in text
+    assert max(leaf.dtype.itemsize for leaf in jax.tree.leaves(traced.out_info)) == 4
 
 
 def test_only_a_tpu_resamples_by_matrix_products():
-    transform = jax.jit(pipeline_with(OPS["ssd_random_crop"]).transform)
+    pipeline = pipeline_with(OPS["ssd_random_crop"])
+    traced = jax.jit(pipeline.transform).trace(next(pipeline.host_batches()))
     for platform in ("tpu", "cuda"):
-        lowered = jax.export.export(transform, platforms=[platform])(raw_batches("painted")[0])
-        assert ("dot_general" in lowered.mlir_module()) == (platform == "tpu")
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert ("dot_general" in text) == (platform == "tpu")
 
 
 def test_64_bit_mode_changes_nothing():
     def run():
-        return take(pipeline_with(ops.RandomHorizontalFlip(), ops.SSDRandomCrop()), 1)
+        return take(pipeline_with(ops.RandomHorizontalFlip(), ops.SSDRandomCrop(), masks=False), 1)
 
     expected = run()
     with jax.enable_x64():
         assert_close(run(), expected)
-        types = jax.eval_shape(every_op_in_one_recipe().transform, raw_batches("painted")[0])
-        assert max(leaf.dtype.itemsize for leaf in jax.tree.leaves(types)) == 4
 
 
 def test_a_users_op_moves_pixels_and_boxes_together():

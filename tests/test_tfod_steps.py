@@ -6,11 +6,11 @@ import logging
 import numpy as np
 import pytest
 from helpers import NAMES, ROOT, encode, examples, over, painted, small_pipeline, take
-from paint import annotated, pipeline_with
 from tfod import cases
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.contract.paint import annotated, pipeline_with
 from jaxdet_input._src.ops.base import registered
 
 OPTIONS = """

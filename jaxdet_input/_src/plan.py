@@ -21,6 +21,7 @@ from jaxdet_input._src.example import Example, narrowed
 from jaxdet_input._src.host.agreement import check_agreement, computation_of
 from jaxdet_input._src.host.annotations import Screen
 from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.placement import Placement
 from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.rows import RowFormat
@@ -31,10 +32,9 @@ from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.mixing.stream import order_of, survey_of
 from jaxdet_input._src.ops.base import Op, zoom_of
-from jaxdet_input._src.ops.run import needs_of
-from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.ops.resize import OpenResizer
+from jaxdet_input._src.ops.run import needs_of
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.order import Span
 from jaxdet_input._src.state import Identity, changed_fields, recipe_fingerprint

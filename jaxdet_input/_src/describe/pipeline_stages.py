@@ -15,7 +15,6 @@ from jaxdet_input._src.mixing.derived import DerivedSource
 from jaxdet_input._src.mixing.part import Part
 from jaxdet_input._src.ops.base import Op, name_of
 from jaxdet_input._src.ops.run import run_ops
-from jaxdet_input._src.ops.run import run_ops
 from jaxdet_input._src.ops.scene import scene_of
 from jaxdet_input._src.plan import Plan
 from jaxdet_input._src.raw_batch import RawBatch
@@ -180,7 +179,9 @@ def _arguments(value: Any) -> Any:
         return {f.name: _arguments(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if not isinstance(value, tuple | list):
         return value
-    return [{name_of(type(v)): _arguments(v)} if isinstance(v, Op) else _arguments(v) for v in value]
+    return [
+        {name_of(type(v)): _arguments(v)} if isinstance(v, Op) else _arguments(v) for v in value
+    ]
 
 
 def _raw_shapes(raw: RawBatch) -> dict[str, str]:

@@ -10,11 +10,11 @@ import numpy as np
 from jaxdet_input._src.errors import DataError, FileAccessError
 from jaxdet_input._src.example import Example, Source
 from jaxdet_input._src.host.partners import Partners
-from jaxdet_input._src.needs import Partner
 from jaxdet_input._src.host.read_ahead import Reads
 from jaxdet_input._src.host.rows import RowFormat, mask_row
 from jaxdet_input._src.host.survey import fetch, has_known_class, locate
 from jaxdet_input._src.host.tally import Tally
+from jaxdet_input._src.needs import Partner
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order
@@ -38,7 +38,12 @@ class Loader:
         """Reads and decodes the records that the rows name, of which `reads` are begun."""
         blocks = self.partners.blocks
         jobs = [
-            _Job(row, int(raw.record_index[row]), reads.pop(row, None), blocks[row * len(blocks) // len(raw.key)])
+            _Job(
+                row,
+                int(raw.record_index[row]),
+                reads.pop(row, None),
+                blocks[row * len(blocks) // len(raw.key)],
+            )
             for row in rows
         ]
         # Stage by stage, so that a decode does not flush the CPU's cache between the Python parts.
@@ -71,8 +76,9 @@ class Loader:
     def _read(self, job: "_Job", raw: RawBatch) -> None:
         job.example = job.read.result() if job.read else fetch(self.source, job.index)
         if job.partner and job.partner.with_objects and not has_known_class(job.example):
-            for job.index in self.partners.redraws(raw.key[job.row]):
-                raw.record_index[job.row], job.example = job.index, fetch(self.source, job.index)
+            for index in self.partners.redraws(raw.key[job.row]):
+                raw.record_index[job.row] = job.index = index
+                job.example = fetch(self.source, index)
                 if has_known_class(job.example):
                     break
         job.where = locate(self.source, job.index, job.example)

@@ -131,7 +131,9 @@ class _Tasks:
             if batch.tasks_left or self.cancelled.is_set():
                 return result
             del self._open[step]
-        result.batch = self._send(self._loader.partners.folded(batch.raw, self._draws.positions(step)))
+        result.batch = self._send(
+            self._loader.partners.folded(batch.raw, self._draws.positions(step))
+        )
         return result
 
     def _start_batch(self, step: int) -> _OpenBatch:
