@@ -15,8 +15,8 @@ from jaxdet_input._src.arguments import checked
 from jaxdet_input._src.config.text import read_text
 from jaxdet_input._src.errors import ConfigError, located, unknown
 from jaxdet_input._src.files import File
+from jaxdet_input._src.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
 
-_MAX_DEPTH = 64
 _CLOSERS = {"{": "}", "<": ">"}
 _QUOTES = ("'", '"')
 _CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
@@ -80,7 +80,9 @@ class Field:
     def value(self) -> Any:
         """A string, number, boolean or enum name; for a message, a dict with lists for repeats."""
         if not self.tokens:
-            values = {c.name: [f.value() for f in self.all(c.name)] for c in self.children}
+            values: dict[str, list[Any]] = {}
+            for child in self.children:
+                values.setdefault(child.name, []).append(child.value())
             return {name: found if len(found) > 1 else found[0] for name, found in values.items()}
         token = self.tokens[0]
         if token.startswith(_QUOTES):
@@ -102,7 +104,9 @@ class Field:
             raise self.error(f"{self.name} has single backslashes: {text}. Use forward slashes.")
         if not text.startswith(_QUOTES):
             raise self.error(f"{self.name} must be a path in quotes.")
-        return self.value()
+        if "\0" in (path := self.value()):
+            raise self.error(f"{self.name} has a null character: {path!r}.")
+        return path
 
 
 def read_textproto(path: File) -> Field:
@@ -113,13 +117,20 @@ def read_textproto(path: File) -> Field:
 class _Parser:
     def __init__(self, path: File) -> None:
         self._path = path
-        self._lines = read_text(path).split("\n")
-        self._tokens = text_format.Tokenizer(self._lines)
+        self._lines = read_text(path, MAX_CONFIG_BYTES).split("\n")
+        self._line = self._values = 0
+        self._tokens = text_format.Tokenizer(self._counted_lines())
+
+    def _counted_lines(self) -> Iterator[str]:
+        """The tokenizer takes a line when it needs it, so the last one holds its token."""
+        for line in self._lines:
+            self._line += 1
+            yield line
 
     def fields(self, opener: Field | None, closer: str, depth: int) -> Iterator[Field]:
         tokens = self._tokens
-        if depth > _MAX_DEPTH:
-            raise self._error(f"blocks are nested more than {_MAX_DEPTH} deep")
+        if depth > MAX_CONFIG_DEPTH:
+            raise self._error(f"blocks are nested more than {MAX_CONFIG_DEPTH} deep")
         while not (tokens.TryConsume(closer) if opener else tokens.AtEnd()):
             if opener and tokens.AtEnd():
                 raise opener.error(
@@ -145,6 +156,9 @@ class _Parser:
 
     def _content(self, field: Field, depth: int) -> Field:
         tokens = self._tokens
+        self._values += 1
+        if self._values > MAX_CONFIG_VALUES:
+            raise self._error(f"there are over {MAX_CONFIG_VALUES:,} values")
         if closer := _CLOSERS.get(tokens.token):
             tokens.NextToken()
             return dataclasses.replace(field, children=tuple(self.fields(field, closer, depth + 1)))
@@ -165,15 +179,11 @@ class _Parser:
         token = self._tokens.token
         return f"expected {what}, but found {repr(token) if token else 'the end of the file'}"
 
-    def _line(self) -> int:
-        error = self._tokens.ParseError("")  # type: ignore[arg-type]
-        return min(error.GetLine() or 1, len(self._lines))
-
     def _where(self) -> str:
-        return f"{self._path}, line {self._line()}"
+        return f"{self._path}, line {self._line}"
 
     def _error(self, text: str) -> ConfigError:
-        line = self._lines[self._line() - 1]
+        line = self._lines[self._line - 1]
         if _CURLY_QUOTES.search(line):
             text = 'curly quotes, as word processors write them. Use straight ones (")'
         return ConfigError(f"{self._where()}: {text}. The line is: {line.strip():.120}")

@@ -7,6 +7,7 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
 
 from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.limits import MAX_OBJECTS, check_num_objects, check_record_size
 
 # The wire format of tf.Example. Field 2 of the top message exists only in tf.SequenceExample.
 _SCHEMA = """
@@ -45,19 +46,28 @@ _POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
 TFExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
 
 _DTYPES = {"float_list": np.float32, "int64_list": np.int64}
+# Where an extra is stored whose own name would be read as something else.
+OBJECT_EXTRA, IMAGE_EXTRA = "image/object/extras/", "image/extras/"
+_SEVERAL_PER_OBJECT = ("image/object/keypoint/", "image/object/class/multiclass_scores")
+
+
+def extra_name(key: str) -> str:
+    """The name of the extra that is stored under this key."""
+    return key.removeprefix(OBJECT_EXTRA if key.startswith(OBJECT_EXTRA) else IMAGE_EXTRA)
 
 
 class Features:
     """The features of one record. An absent key has no values."""
 
     def __init__(self, record: bytes) -> None:
+        check_record_size(len(record))
         try:
             parsed = TFExample.FromString(record)
         except message.DecodeError:
             raise DataError("the record is not a tf.Example.") from None
         if parsed.feature_lists:
             raise DataError("the record is a tf.SequenceExample. Only tf.Example is supported.")
-        self.by_key = parsed.features.feature
+        self._message, self.by_key = parsed, parsed.features.feature
 
     def kind(self, key: str) -> str | None:
         """`"bytes_list"`, `"float_list"` or `"int64_list"`."""
@@ -70,6 +80,8 @@ class Features:
         values = () if kind is None else getattr(self.by_key[key], kind).value
         if values and kind not in kinds:
             raise DataError(f"{key} is stored as {kind}, but should be {kinds[0]}.")
+        if len(values) > MAX_OBJECTS and not key.startswith(_SEVERAL_PER_OBJECT):
+            check_num_objects(len(values))  # Before each becomes a Python object.
         return values[:]
 
     def texts(self, key: str) -> Sequence[bytes]:
@@ -95,3 +107,18 @@ class Features:
             for key, kind in kinds.items()
             if kind in _DTYPES
         }
+
+    def put(self, key: str, values: np.ndarray | list[Any]) -> None:
+        """Sets a feature to the numbers of an array, flat, or to a list of byte strings."""
+        feature = self.by_key[key]
+        feature.Clear()
+        if isinstance(values, list):
+            feature.bytes_list.value.extend(values)
+        elif values.dtype.kind == "f":
+            feature.float_list.value.extend(values.ravel().tolist())
+        else:
+            feature.int64_list.value.extend(values.astype(np.int64).ravel().tolist())
+
+    def serialize(self) -> bytes:
+        """The record. The same features always give the same bytes."""
+        return self._message.SerializeToString(deterministic=True)

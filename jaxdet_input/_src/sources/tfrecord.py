@@ -5,20 +5,25 @@ A record is its length (8 bytes), the length's checksum (4), the data, and the d
 
 import array
 import dataclasses
+import functools
 import hashlib
+import itertools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import google_crc32c
 import numpy as np
 
 from jaxdet_input._src.errors import DataError, FileAccessError
 from jaxdet_input._src.files import File, forward_reader, read_range, stamp_of
+from jaxdet_input._src.limits import check_record_size
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _FRAMING = _HEADER.size + _FOOTER.size
-_MAX_RECORD_BYTES = 2**31 - 1  # Protobuf's own limit.
+
+# A record's place, its length, and a function that checks and returns its data.
+Streamed = tuple[str, int, Callable[[], bytes]]
 
 
 def _checksum(data: bytes) -> int:
@@ -47,11 +52,13 @@ class TFRecordShard:
     Attributes:
         offsets: Where each record starts, and then the size of the file.
         digest: A hash of all the records' checksums, which identifies the content.
+        was_scanned: Whether the offsets were found just now, and not taken from an index.
     """
 
     path: File
     offsets: np.ndarray
     digest: bytes
+    was_scanned: bool = False
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -69,10 +76,7 @@ class TFRecordShard:
                 f"{self.locate(index)}: the file was changed or damaged after it was indexed. "
                 "Open the source again."
             )
-        data = record[_HEADER.size : -_FOOTER.size]
-        if _FOOTER.pack(_checksum(data)) != record[-_FOOTER.size :]:
-            raise DataError("the data is corrupt: it fails its CRC checksum. Copy the file again.")
-        return data
+        return _checked(record[_HEADER.size : -_FOOTER.size], record[-_FOOTER.size :])
 
 
 def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
@@ -82,24 +86,56 @@ def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
     with forward_reader(path) as read:
         header = read(0, _HEADER.size)
         while (start := offsets[-1]) < size:
-            length = length_in(header)
-            if length is None or length > min(size - start - _FRAMING, _MAX_RECORD_BYTES):
-                fault = _framing_fault(length, size - start)
-                raise DataError(f"{_locate(path, len(offsets) - 1, start)}: {fault}")
+            try:
+                length = _length(header)
+                if start + length + _FRAMING > size:
+                    raise _truncated(size - start)
+            except DataError as error:
+                raise DataError(f"{_locate(path, len(offsets) - 1, start)}: {error}") from None
             offsets.append(start + length + _FRAMING)
             between = read(offsets[-1] - _FOOTER.size, _FRAMING)
             digest.update(between[: _FOOTER.size])
             header = between[_FOOTER.size :]
             advance(length + _FRAMING)
-    return TFRecordShard(path, np.array(offsets, np.int64), digest.digest())
+    return TFRecordShard(path, np.array(offsets, np.int64), digest.digest(), was_scanned=True)
 
 
-def _framing_fault(length: int | None, remaining: int) -> str:
-    if length is None and remaining >= _HEADER.size:
-        return "the length field is corrupt: it fails its CRC checksum. Copy the file again."
-    if length is not None and length + _FRAMING <= remaining:
-        return f"the record has {length} bytes, over the limit of {_MAX_RECORD_BYTES}."
-    return (
+def stream(path: File, read: Callable[[int], bytes]) -> Iterator[Streamed]:
+    """The records of a file without random access, whose next bytes `read` returns."""
+    offset = 0
+    for index in itertools.count():
+        place = _locate(path, index, offset)
+        try:
+            if not (header := read(_HEADER.size)):
+                return
+            data, footer = read(_length(header)), read(_FOOTER.size)
+            if len(footer) < _FOOTER.size:
+                raise _truncated(len(header) + len(data) + len(footer))
+        except DataError as error:
+            raise type(error)(f"{place}: {error}") from None
+        yield place, len(data), functools.partial(_checked, data, footer)
+        offset += len(data) + _FRAMING
+
+
+def _length(header: bytes) -> int:
+    if len(header) < _HEADER.size:
+        raise _truncated(len(header))
+    if (length := length_in(header)) is None:
+        raise DataError(
+            "the length field is corrupt: it fails its CRC checksum. Copy the file again."
+        )
+    check_record_size(length)
+    return length
+
+
+def _checked(data: bytes, footer: bytes) -> bytes:
+    if _FOOTER.pack(_checksum(data)) != footer:
+        raise DataError("the data is corrupt: it fails its CRC checksum. Copy the file again.")
+    return data
+
+
+def _truncated(remaining: int) -> DataError:
+    return DataError(
         f"the file is truncated: it ends {remaining} bytes into this record. "
         "The copy was cut short, or the writer was not closed."
     )

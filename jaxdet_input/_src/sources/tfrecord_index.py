@@ -16,9 +16,9 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 
 import numpy as np
-import tqdm
 
 from jaxdet_input._src.files import File, Stamp, as_file, for_each, stamp_of, write_atomically
+from jaxdet_input._src.progress import progress_bar
 from jaxdet_input._src.sources.shared_scan import SharedScan
 from jaxdet_input._src.sources.tfrecord import TFRecordShard, scan
 
@@ -89,10 +89,6 @@ def _load(path: File, stamp: Stamp) -> TFRecordShard | None:
         return None
 
 
-class _Progress(tqdm.tqdm):
-    monitor_interval = 0  # tqdm would leave a thread behind.
-
-
 def _index(stamps: dict[File, Stamp], pod: SharedScan) -> dict[File, TFRecordShard]:
     cached = for_each(lambda path: _load(path, stamps[path]), list(stamps))
     found = {shard.path: shard for shard in cached if shard is not None}
@@ -114,11 +110,10 @@ def _index(stamps: dict[File, Stamp], pod: SharedScan) -> dict[File, TFRecordSha
                 failures.append(error.strerror or error)
         return shard
 
-    with _Progress(
-        desc="Indexing TFRecords",
-        total=to_scan,
-        unit="B",
-        unit_scale=True,
+    with progress_bar(
+        "Indexing TFRecords",
+        to_scan,
+        "B",
         disable=not to_scan,
         delay=0 if sys.stderr.isatty() else 1,  # A log hears only of the slow ones.
     ) as progress:
