@@ -8,8 +8,9 @@ from jaxdet_input._src.config.read import YAML_SUFFIXES, read_config
 from jaxdet_input._src.errors import ConfigError, DataError
 from jaxdet_input._src.files import for_each
 from jaxdet_input._src.pipeline import ARGUMENTS
-from jaxdet_input._src.sources.open import detect_format, open_source
-from jaxdet_input._src.sources.paths import expand
+from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.records import RecordSource
+from jaxdet_input._src.sources.tfrecord import TFRecordShard
 from jaxdet_input._src.sources.tfrecord_index import cache_folder, is_indexed
 
 
@@ -31,16 +32,17 @@ def run(args: argparse.Namespace) -> None:
     if not paths:
         raise ConfigError("Name the files to index, or a config.")
 
-    files = expand(paths, split)
-    formats = dict(zip(files, for_each(detect_format, files), strict=True))
-    tfrecords = [file for file in files if formats[file] == "tfrecord"]
-    indexed = dict(zip(tfrecords, for_each(is_indexed, tfrecords), strict=True))
-    missing = [file for file in tfrecords if not indexed[file]]
-    records = len(open_source(paths, split=split))
-    if not all(for_each(is_indexed, missing)):
+    opened = open_source(paths, split=split)
+    if not isinstance(opened, RecordSource):
+        print(f"{len(opened):,} records, in a format that needs no index.")
+        return
+    tfrecords = [shard for shard in opened._shards if isinstance(shard, TFRecordShard)]
+    scanned = [shard.path for shard in tfrecords if shard.was_scanned]
+    if not all(for_each(is_indexed, scanned)):
         raise DataError(f"The indexes could not be saved in {cache_folder()}.")
+    files = len(opened._shards)
     print(
-        f"{records:,} records in {len(files):,} files: {len(missing):,} indexed now, "
-        f"{len(tfrecords) - len(missing):,} up to date, {len(files) - len(tfrecords):,} need no "
+        f"{len(opened):,} records in {files:,} files: {len(scanned):,} indexed now, "
+        f"{len(tfrecords) - len(scanned):,} up to date, {files - len(tfrecords):,} need no "
         f"index. Indexes are kept in {cache_folder()}."
     )
