@@ -13,22 +13,22 @@ from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.sources.tf_features import Features, TFExample
 from jaxdet_input._src.sources.tf_optional import parse_optional
 
-_IMAGE, _SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filename"
-_OBJECT = "image/object/"
-_CORNERS = [f"{_OBJECT}bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
-_TEXT, _ID = f"{_OBJECT}class/text", f"{_OBJECT}class/label"
-_OPTIONAL = {
-    "weights": f"{_OBJECT}weight",
-    "area": f"{_OBJECT}area",
-    "is_crowd": f"{_OBJECT}is_crowd",
-    "difficult": f"{_OBJECT}difficult",
-    "group_of": f"{_OBJECT}group_of",
+IMAGE, SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filename"
+OBJECT = "image/object/"
+CORNERS = [f"{OBJECT}bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
+TEXT, ID = f"{OBJECT}class/text", f"{OBJECT}class/label"
+OPTIONAL = {
+    "weights": f"{OBJECT}weight",
+    "area": f"{OBJECT}area",
+    "is_crowd": f"{OBJECT}is_crowd",
+    "difficult": f"{OBJECT}difficult",
+    "group_of": f"{OBJECT}group_of",
 }
-_NOT_EXTRAS = (
-    *_CORNERS,
-    *_OPTIONAL.values(),
-    *(_IMAGE, _SOURCE_ID, _FILENAME, _TEXT, "image/format", "image/key/"),
-    *(_ID, "image/height", "image/width", f"{_OBJECT}mask", f"{_OBJECT}keypoint/"),
+NOT_EXTRAS = (
+    *CORNERS,
+    *OPTIONAL.values(),
+    *(IMAGE, SOURCE_ID, _FILENAME, TEXT, "image/format", "image/key/"),
+    *(ID, "image/height", "image/width", f"{OBJECT}mask", f"{OBJECT}keypoint/"),
 )
 
 
@@ -60,28 +60,28 @@ def parse(
         fields: Which of the optional fields to read.
     """
     features = Features(record)
-    images = features.texts(_IMAGE)
+    images = features.texts(IMAGE)
     if len(images) != 1:
         raise DataError(
-            f"expected one image under {_IMAGE!r}, but found {len(images)}. The record needs "
+            f"expected one image under {IMAGE!r}, but found {len(images)}. The record needs "
             f"TFOD's keys, and has: {listing(sorted(features.by_key)) or 'none'}."
         )
-    corners = [features.numbers(key) for key in _CORNERS]
+    corners = [features.numbers(key) for key in CORNERS]
     optional: dict[str, Any] = {
-        key: values for key in _OPTIONAL.values() if (values := features.numbers(key))
+        key: values for key in OPTIONAL.values() if (values := features.numbers(key))
     }
-    texts = features.texts(_TEXT)
+    texts = features.texts(TEXT)
     by_text = label_map is not None and any(texts)
-    classes: dict[str, Any] = {_TEXT: texts} if by_text else {_ID: features.numbers(_ID)}
-    if any(texts) and not by_text and not classes[_ID]:
+    classes: dict[str, Any] = {TEXT: texts} if by_text else {ID: features.numbers(ID)}
+    if any(texts) and not by_text and not classes[ID]:
         raise DataError(
             f"the classes are given only as text, such as {texts[0].decode(errors='replace')!r}. "
             "Pass a label map."
         )
-    for key, column in (dict(zip(_CORNERS, corners, strict=True)) | classes | optional).items():
+    for key, column in (dict(zip(CORNERS, corners, strict=True)) | classes | optional).items():
         if len(column) != len(corners[0]):
             raise DataError(
-                f"{key} has {len(column)} values, but {_CORNERS[0]} has {len(corners[0])}."
+                f"{key} has {len(column)} values, but {CORNERS[0]} has {len(corners[0])}."
             )
 
     unknown: list[str] = []
@@ -91,24 +91,24 @@ def parse(
         unknown = [name for name, label in zip(names, found, strict=True) if label is None]
         labels: Sequence[float] = [-1 if label is None else label for label in found]
     else:
-        labels = [id_ - 1 for id_ in features.numbers(_ID)]
+        labels = [id_ - 1 for id_ in features.numbers(ID)]
         if labels and min(labels) < 0:
             highest = f" to {label_map.num_classes}" if label_map else ""
             raise DataError(
-                f"{_ID} holds the id {min(labels) + 1}, but ids run from 1{highest}; "
+                f"{ID} holds the id {min(labels) + 1}, but ids run from 1{highest}; "
                 "0 is the background."
             )
 
-    extras = features.numeric(_NOT_EXTRAS)
+    extras = features.numeric(NOT_EXTRAS)
     image = oriented(images[0], exif, lambda: _declared_size(features))
-    further: dict[str, Any] = {name: optional.get(key) for name, key in _OPTIONAL.items()}
+    further: dict[str, Any] = {name: optional.get(key) for name, key in OPTIONAL.items()}
     return Example(
         image,
         np.array(corners, np.float32).T,
         labels,
         source_id=_source_id(features),
-        object_extras={key: value for key, value in extras.items() if key.startswith(_OBJECT)},
-        image_extras={key: value for key, value in extras.items() if not key.startswith(_OBJECT)},
+        object_extras={key: value for key, value in extras.items() if key.startswith(OBJECT)},
+        image_extras={key: value for key, value in extras.items() if not key.startswith(OBJECT)},
         unknown_names=tuple(unknown),
         **further | parse_optional(features, image, len(labels), label_map, fields),
     )
@@ -121,7 +121,7 @@ def _declared_size(features: Features) -> Size | None:
 
 
 def _source_id(features: Features) -> str:
-    return first_id(features, _SOURCE_ID, _FILENAME)
+    return first_id(features, SOURCE_ID, _FILENAME)
 
 
 def first_id(features: Features, *keys: str) -> str:
@@ -135,13 +135,13 @@ def serialize(example: Example, label_map: LabelMap) -> bytes:
     """Writes an example's encoded image, id and objects."""
     result = TFExample()
     feature = result.features.feature
-    feature[_IMAGE].bytes_list.value.append(example.image)
-    feature[_SOURCE_ID].bytes_list.value.append(example.source_id.encode())
-    for key, column in zip(_CORNERS, example.boxes.T, strict=True):
+    feature[IMAGE].bytes_list.value.append(example.image)
+    feature[SOURCE_ID].bytes_list.value.append(example.source_id.encode())
+    for key, column in zip(CORNERS, example.boxes.T, strict=True):
         feature[key].float_list.value.extend(column)
-    feature[_ID].int64_list.value.extend(label_map.to_ids(example.labels).tolist())
-    feature[_TEXT].bytes_list.value.extend(label_map.names[i].encode() for i in example.labels)
-    for name, key in _OPTIONAL.items():
+    feature[ID].int64_list.value.extend(label_map.to_ids(example.labels).tolist())
+    feature[TEXT].bytes_list.value.extend(label_map.names[i].encode() for i in example.labels)
+    for name, key in OPTIONAL.items():
         if (values := getattr(example, name)) is None:
             continue
         if values.dtype == np.bool_:
