@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw
 
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.sources import tf_example, tfrecord
+from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.sources.writer.annotations import serialize
 
 LABEL_MAP = LabelMap(("circle", "square", "triangle"))
 
@@ -51,7 +52,7 @@ def shapes_files(name: str, num_records: int, *, seed: int, shards: int = 2) -> 
     files = {}
     for shard, indices in enumerate(np.array_split(np.arange(num_records), shards)):
         examples = (draw_shapes(seed, index, name) for index in indices.tolist())
-        records = (tf_example.serialize(example, LABEL_MAP) for example in examples)
+        records = (serialize(example, LABEL_MAP) for example in examples)
         content = b"".join(map(tfrecord.frame, records))
         files[f"{name}.tfrecord-{shard:05d}-of-{shards:05d}"] = content
     items = (f'item {{ id: {i} name: "{n}" }}\n' for i, n in enumerate(LABEL_MAP.names, 1))

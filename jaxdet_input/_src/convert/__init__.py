@@ -1,0 +1,1 @@
+"""`jaxdet-input convert`: from any source to a folder of shards."""

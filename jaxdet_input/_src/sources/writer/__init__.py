@@ -1,0 +1,1 @@
+"""Writes datasets of `tf.Example`s with TFOD's keys."""

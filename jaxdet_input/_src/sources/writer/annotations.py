@@ -1,0 +1,128 @@
+"""An `Example`'s annotations under TFOD's keys: the reverse of `tf_example.parse`."""
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.example import Example, as_array, needed
+from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.sources import tf_example as keys
+from jaxdet_input._src.sources import tf_optional
+from jaxdet_input._src.sources.tf_features import IMAGE_EXTRA, OBJECT_EXTRA, Features
+
+_KINDS = {
+    **dict.fromkeys([*keys.CORNERS, keys.OPTIONAL["weights"], keys.OPTIONAL["area"]], np.float32),
+    **{keys.OPTIONAL[name]: np.int64 for name in ("is_crowd", "difficult", "group_of")},
+    keys.ID: np.int64,
+}
+
+
+def serialize(example: Example, label_map: LabelMap) -> bytes:
+    """An example's encoded image and its annotations, except those made of pixels."""
+    features = features_of(example, label_map, collections.Counter())
+    features.put(keys.IMAGE, [example.image])
+    return features.serialize()
+
+
+def features_of(
+    example: Example, label_map: LabelMap | None, notes: collections.Counter[str]
+) -> Features:
+    """All but the image, the masks and the additional channels."""
+    features = Features(b"")
+    features.put(keys.SOURCE_ID, [_bytes(example.source_id)])
+    for key, column in zip(keys.CORNERS, example.boxes.T, strict=True):
+        features.put(key, column)
+    features.put(keys.ID, example.labels + 1)
+    unknown = iter(example.unknown_names)
+    texts = [next(unknown) if i < 0 else class_text(label_map, i) for i in example.labels.tolist()]
+    if all(texts):
+        features.put(keys.TEXT, list(map(_bytes, texts)))
+    elif example.unknown_names:
+        raise DataError("a class without a name of its own shares the image with an unknown one.")
+    for name, key in keys.OPTIONAL.items():
+        if (values := getattr(example, name)) is not None:
+            features.put(key, values)
+    if needed(example, "keypoints") is not None:
+        _put_keypoints(features, example)
+    if needed(example, "scores") is not None:
+        features.put(tf_optional.SCORES, as_array("scores", example.scores, np.float32))
+    _put_image_labels(features, example, label_map)
+    for name, values in example.object_extras.items():
+        is_key = name.startswith(keys.OBJECT) and not name.startswith(keys.NOT_EXTRAS)
+        _put_extra(features, name if is_key else OBJECT_EXTRA + name, values, notes)
+    for name, values in example.image_extras.items():
+        is_taken = name in features.by_key or name.startswith((keys.OBJECT, *keys.NOT_EXTRAS))
+        _put_extra(features, IMAGE_EXTRA + name if is_taken else name, values, notes)
+    return features
+
+
+def add_texts(features: Features, original: Features, image: object) -> None:
+    """Copies the byte strings of a record with other keys. Its numbers are among the extras."""
+    for key in original.by_key:
+        if original.kind(key) == "bytes_list" and (texts := list(original.texts(key))) != [image]:
+            is_taken = key in features.by_key or key in (keys.IMAGE, tf_optional.MASK)
+            features.put(IMAGE_EXTRA + key if is_taken else key, texts)
+
+
+def retyped(features: Features, example: Example) -> Features:
+    """A stored record with every key that it has, in the types that TFOD insists on."""
+    for key, dtype in _KINDS.items():
+        if features.kind(key):
+            features.put(key, np.array(features.numbers(key), dtype))
+    if features.kind(keys.SOURCE_ID) == "int64_list":
+        features.put(keys.SOURCE_ID, [_bytes(example.source_id)])
+    return features
+
+
+def class_text(label_map: LabelMap | None, label: int) -> str:
+    """A text that stands for this label alone, or `""`. Names can be shared or missing."""
+    if label_map is None or label >= label_map.num_classes:
+        return ""
+    if label_map.label_of(label_map.names[label]) == label:
+        return label_map.names[label]
+    return next((text for text, found in label_map.aliases.items() if found == label), "")
+
+
+def _put_keypoints(features: Features, example: Example) -> None:
+    points = as_array("keypoints", example.keypoints, np.float32)
+    seen = 2 if example.keypoint_visibility is None else example.keypoint_visibility
+    seen = np.where(np.isnan(points).any(-1), 0, seen).astype(np.int64)
+    for axis, name in enumerate("yx"):
+        features.put(tf_optional.KEYPOINT + name, np.where(seen, points[..., axis], 0))
+    features.put(tf_optional.KEYPOINT + "visibility", seen)
+    if example.keypoint_names:
+        names = list(map(_bytes, example.keypoint_names))
+        features.put(tf_optional.KEYPOINT + "text", names * len(points))
+
+
+def _put_image_labels(features: Features, example: Example, label_map: LabelMap | None) -> None:
+    labels: dict[str, Iterable[int]] = {
+        tf_optional.IMAGE_ID: needed(example, "image_labels"),
+        tf_optional.NEGATIVE: example.negative_labels,
+        tf_optional.NOT_EXHAUSTIVE: example.not_exhaustive_labels,
+    }
+    for key, values in labels.items():
+        if (ids := np.asarray(values, np.int64) + 1).size:
+            features.put(key, ids)
+    texts = [class_text(label_map, int(label)) for label in example.image_labels]
+    if texts and all(texts):
+        features.put(tf_optional.IMAGE_TEXT, list(map(_bytes, texts)))
+    if len(example.image_confidences):
+        features.put(tf_optional.IMAGE_CONFIDENCE, np.array(example.image_confidences, np.float32))
+
+
+def _put_extra(features: Features, key: str, stored: Any, notes: collections.Counter[str]) -> None:
+    values = np.asarray(stored)
+    if values.dtype.kind not in "biuf":
+        features.put(key, list(map(_bytes, np.asarray(stored, object).ravel())))
+        return
+    if values.dtype == np.float64 and not np.array_equal(values, values.astype("f4"), True):
+        notes[f"records have {key!r} rounded to float32"] += 1
+    features.put(key, values)
+
+
+def _bytes(text: object) -> bytes:
+    return text if isinstance(text, bytes) else str(text).encode(errors="backslashreplace")

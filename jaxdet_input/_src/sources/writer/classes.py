@@ -1,0 +1,87 @@
+"""The label map of a converted dataset, in TFOD's text format."""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from jaxdet_input._src.example import Example
+from jaxdet_input._src.label_map import LabelMap
+
+_MOST_CLASSES = 1_000_000
+
+
+class ClassUse:
+    """What the records show of their classes, and a `LabelMap` does not say.
+
+    Attributes:
+        keypoint_owners: For a keypoint's name, the label of the first object that had it.
+    """
+
+    def __init__(self) -> None:
+        self.keypoint_owners: dict[str, int] = {}
+        self._keypoint_names: dict[str, None] = {}
+        self._texts: dict[int, set[bytes]] = collections.defaultdict(set)
+
+    def add(self, example: Example, texts: Iterable[bytes]) -> None:
+        """Takes in a record, with the class texts that it stores beside its ids."""
+        texts = itertools.chain(texts, itertools.repeat(b""))
+        for label, text in zip(example.labels.tolist(), texts, strict=False):
+            if len(self._texts[label]) < 2:  # Two already rule out a label map.
+                self._texts[label].add(text)
+        self._keypoint_names |= dict.fromkeys(example.keypoint_names)
+        for column, name in enumerate(example.keypoint_names):
+            if name not in self.keypoint_owners and example.keypoints is not None:
+                has_it = ~np.isnan(np.asarray(example.keypoints)[:, column, 0])
+                for label in example.labels[has_it & (example.labels >= 0)][:1].tolist():
+                    self.keypoint_owners[name] = label
+
+    def label_map(self) -> LabelMap | None:
+        """The map that the records follow, if each id always has the same text of its own."""
+        names = {
+            label: text.decode(errors="replace")
+            for label, texts in self._texts.items()
+            for text in texts
+            if text
+        }
+        one_to_one = len(set(names.values())) == sum(map(len, self._texts.values()))
+        if not names or not one_to_one or max(names) >= _MOST_CLASSES:
+            return None
+        by_label = tuple(names.get(label, "") for label in range(max(names) + 1))
+        return LabelMap(by_label, keypoint_names=tuple(self._keypoint_names))
+
+
+def label_map_text(label_map: LabelMap, keypoint_owners: Mapping[str, int]) -> str:
+    """A `.pbtxt` file that reads back as `label_map`, but for ids that TFOD has no place for.
+
+    >>> label_map_text(LabelMap(("", "cat")), {})
+    'item {\\n  id: 2\\n  name: "cat"\\n}\\n'
+    """
+    labels = [label for label, name in enumerate(label_map.names) if name]
+    aliases = {i: text for text, i in label_map.aliases.items() if text != label_map.names[i]}
+    keypoints = collections.defaultdict(list)
+    # TFOD wants each keypoint under one class. One that no object has goes with its neighbour.
+    owner = next(iter(keypoint_owners.values()), -1)
+    for id_, name in enumerate(label_map.keypoint_names):
+        owner = keypoint_owners.get(name, owner)
+        if name:
+            line = f"keypoints {{ id: {id_} label: {_quoted(name)} }}"
+            keypoints[owner if owner in labels else labels[0]].append(line)
+
+    def fields(label: int) -> Iterator[str]:
+        yield f"id: {label + 1}"
+        yield f"name: {_quoted(aliases.get(label, label_map.names[label]))}"
+        if label in aliases:
+            yield f"display_name: {_quoted(label_map.names[label])}"
+        yield from keypoints.get(label, ())
+        yield from (f"ancestor_ids: {i + 1}" for i in label_map.ancestors.get(label, ()))
+        yield from (f"descendant_ids: {i + 1}" for i in label_map.descendants.get(label, ()))
+
+    return "".join("item {\n  " + "\n  ".join(fields(label)) + "\n}\n" for label in labels)
+
+
+def _quoted(text: str) -> str:
+    escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda found: f"\\{ord(found[0]):03o}", text)
+    return f'"{escaped}"'

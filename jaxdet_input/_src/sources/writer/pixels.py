@@ -1,0 +1,103 @@
+"""Encodes and shrinks images, masks and additional channels."""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from jaxdet_input._src.decode import (
+    Oriented,
+    Size,
+    Stored,
+    decode_bytes,
+    decode_channel,
+    is_scaled,
+    stored_size,
+)
+from jaxdet_input._src.errors import DataError
+
+_JPEG_QUALITY = 95
+_SIGNATURES = {"jpeg": b"\xff\xd8", "png": b"\x89PNG", "bmp": b"BM", "gif": b"GIF", "webp": b"RIFF"}
+_PLAIN_24_BITS = b"\x18\0\0\0\0\0"
+
+
+def format_of(image: bytes) -> str:
+    """The name of the format of an image that has been decoded."""
+    return next((name for name, start in _SIGNATURES.items() if image.startswith(start)), "tiff")
+
+
+def tfod_decodes(image: bytes) -> bool:
+    """TFOD fails on GIF, WebP and TIFF, and takes a BMP's palette indices for grey levels."""
+    kind = format_of(image)
+    return kind in ("jpeg", "png") or (kind == "bmp" and image[28:34] == _PLAIN_24_BITS)
+
+
+def why_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
+    """What has to be done to an image that cannot keep its bytes. One that can is checked."""
+    if size != stored_size(image):
+        return "shrunk"
+    if isinstance(image, Oriented):
+        return "turned upright"
+    if for_tfod and not tfod_decodes(image):
+        return "encoded as PNG, since TFOD cannot decode their format"
+    decode_bytes(image, at_least=(1, 1))
+    return None
+
+
+def encode_image(image: bytes, size: Size) -> bytes:
+    """Upright RGB of this size. A JPEG stays one, and all else becomes PNG."""
+    picture = Image.fromarray(decode_bytes(image, at_least=size))
+    picture = picture.resize(size[::-1], Image.Resampling.LANCZOS)
+    if format_of(image) == "jpeg":
+        return _saved(picture, "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4")
+    return _saved(picture, "PNG")
+
+
+def resized_mask(mask: np.ndarray, stored: Size, size: Size) -> np.ndarray:
+    """Keeps the pixels that are half covered, or the best covered ones of a tiny object."""
+    if stored == size:
+        return mask
+    cover = _resized(mask, stored, size, Image.Resampling.BOX)
+    return (cover > 0) & (cover >= min(0.5, cover.max()))
+
+
+def encode_mask(mask: np.ndarray) -> bytes:
+    """A PNG of one bit per pixel."""
+    return _saved(Image.fromarray(mask), "PNG")
+
+
+def encode_channels(channels: Any, stored: Size, size: Size) -> list[bytes]:
+    """From anything that `Example.additional_channels` may be."""
+    each: Iterable[Stored] = channels
+    if isinstance(channels, np.ndarray):
+        each = np.moveaxis(np.atleast_3d(channels), -1, 0)
+    return [_encode_channel(channel, stored, size) for channel in each]
+
+
+def _encode_channel(channel: Stored, stored: Size, size: Size) -> bytes:
+    values = decode_channel(channel)
+    if stored == size and type(channel) is bytes and tfod_decodes(channel):
+        return channel
+    if values.dtype not in (np.uint8, np.uint16):
+        raise DataError(f"an additional channel must be uint8 or uint16, but is {values.dtype}.")
+    if stored != size:
+        smooth = _resized(values, stored, size, Image.Resampling.LANCZOS)
+        values = smooth.round().clip(0, np.iinfo(values.dtype).max).astype(values.dtype)
+    return _saved(Image.fromarray(values), "PNG")
+
+
+def _resized(values: np.ndarray, stored: Size, size: Size, method: Image.Resampling) -> np.ndarray:
+    if not is_scaled(values.shape, stored):
+        raise DataError(
+            f"a mask or channel has {values.shape[1]} x {values.shape[0]} pixels, which is not in "
+            f"proportion to the image's {stored[1]} x {stored[0]}."
+        )
+    return np.asarray(Image.fromarray(values.astype(np.float32)).resize(size[::-1], method))
+
+
+def _saved(picture: Image.Image, kind: str, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, **options)
+    return buffer.getvalue()

@@ -1,0 +1,104 @@
+"""One converted record."""
+
+import collections
+import dataclasses
+import hashlib
+import os
+
+import numpy as np
+
+from jaxdet_input._src.decode import Size, fitted_size, stored_size
+from jaxdet_input._src.example import Example, needed
+from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.limits import check_record_size
+from jaxdet_input._src.sources import tf_example as keys
+from jaxdet_input._src.sources.tf_features import Features
+from jaxdet_input._src.sources.tf_optional import CHANNELS, MASK, MASK_WEIGHT
+from jaxdet_input._src.sources.writer import annotations, pixels
+from jaxdet_input._src.stored_masks import StoredMasks
+
+_FORMAT, _HASH = "image/format", "image/key/sha256"
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordWriter:
+    """Turns examples into `tf.Example`s.
+
+    Attributes:
+        max_size: The longest side that an image may keep.
+        for_tfod: Whether images must be in a format that TFOD decodes.
+        has_tfod_keys: Whether original records do. Those of TFDS have their own.
+    """
+
+    label_map: LabelMap | None
+    max_size: int | None = None
+    for_tfod: bool = True
+    has_tfod_keys: bool = True
+
+    def __call__(
+        self,
+        example: Example,
+        original: bytes | None,
+        file_name: str,
+        notes: collections.Counter[str],
+    ) -> bytes:
+        """Serializes an example, and counts in `notes` what the user should hear of.
+
+        Args:
+            original: The `tf.Example` that it was read from. What need not change is copied.
+            file_name: That of the image, if there was one.
+        """
+        stored = stored_size(example.image)
+        size = fitted_size(stored, (self.max_size,) * 2) if self.max_size else stored
+        if original is not None and self.has_tfod_keys:
+            features, is_new = annotations.retyped(Features(original), example), size != stored
+            notes.update(f"records have unusable {name}, copied as is" for name in example.faults)
+        else:
+            features, is_new = annotations.features_of(example, self.label_map, notes), True
+            annotations.add_texts(features, Features(original or b""), example.image)
+        if file_name:
+            features.put("image/filename", [os.fsencode(file_name)])
+        self._put_image(features, example, size, notes)
+
+        if is_new and len(channels := needed(example, "additional_channels")):
+            features.put(CHANNELS, pixels.encode_channels(channels, stored, size))
+        if (masks := needed(example, "masks") if is_new else example.masks) is not None:
+            masks = StoredMasks.of(masks, example.image)
+            if is_new or any(item is None for item in masks.items):
+                _put_masks(features, masks, example.mask_weights, stored, size)
+        if size != stored and example.area is not None:
+            share = size[0] * size[1] / (stored[0] * stored[1])
+            features.put(keys.OPTIONAL["area"], example.area * share)
+        record = features.serialize()
+        check_record_size(len(record))
+        return record
+
+    def _put_image(
+        self, features: Features, example: Example, size: Size, notes: collections.Counter[str]
+    ) -> None:
+        image = example.image
+        assert isinstance(image, bytes)  # As from every source that reads files.
+        if change := pixels.why_encode(image, size, self.for_tfod):
+            notes[f"images were {change}"] += 1
+            image = pixels.encode_image(image, size)
+        features.put(keys.IMAGE, [image])
+        if change and features.kind(_HASH):
+            features.put(_HASH, [hashlib.sha256(image).hexdigest().encode()])
+        if change or not features.kind(_FORMAT):
+            features.put(_FORMAT, [pixels.format_of(image).encode()])
+        features.put("image/height", np.array(size[:1]))
+        features.put("image/width", np.array(size[1:]))
+
+
+def _put_masks(
+    features: Features, masks: StoredMasks, weights: np.ndarray | None, stored: Size, size: Size
+) -> None:
+    """TFOD cannot decode an absent mask, so that becomes an empty one of weight 0."""
+    resized = (pixels.resized_mask(mask, stored, size) for mask in masks)
+    if features.kind(MASK) == "float_list":  # A config's `mask_type` depends on it.
+        features.put(MASK, np.array(list(resized), np.float32))
+    else:
+        features.put(MASK, list(map(pixels.encode_mask, resized)))
+    present = np.array([item is not None for item in masks.items], np.float32)
+    if weights is not None or not present.all():
+        features.put(MASK_WEIGHT, present if weights is None else weights)
