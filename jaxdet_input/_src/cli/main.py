@@ -6,10 +6,17 @@ import warnings
 from collections.abc import Sequence
 
 import jaxdet_input
-from jaxdet_input._src.cli import bench, demo, describe, index, preview
+from jaxdet_input._src.cli import bench, convert, demo, describe, index, preview
 from jaxdet_input._src.errors import ConfigError, DataError, StateError
 
-_COMMANDS = {"demo": demo, "describe": describe, "preview": preview, "bench": bench, "index": index}
+_COMMANDS = {
+    "demo": demo,
+    "describe": describe,
+    "preview": preview,
+    "bench": bench,
+    "index": index,
+    "convert": convert,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,7 +1,6 @@
 """`open_source`: from what the user names to a source."""
 
 import os
-import shlex
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +15,8 @@ from jaxdet_input._src.label_map import LabelMap, Relabeling
 from jaxdet_input._src.sources import array_record, coco, csv_labels, tfds, tfrecord, voc, yolo
 from jaxdet_input._src.sources.annotated import AnnotatedSource
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.compressed import refuse_compressed
+from jaxdet_input._src.sources.converted import converted_label_map
 from jaxdet_input._src.sources.detect import dataset_format
 from jaxdet_input._src.sources.folders import Folders, absolute
 from jaxdet_input._src.sources.paths import PathLike, Paths, expand, locations, patterns_of
@@ -28,7 +29,6 @@ from jaxdet_input._src.sources.tfrecord_index import open_tfrecords
 Format = Literal["tfrecord", "array_record", "coco", "voc", "yolo", "csv", "tfds"]
 
 _READERS = {"coco": coco.read, "voc": voc.read, "yolo": yolo.read, "csv": csv_labels.read}
-_ZLIB_HEADERS = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
 
 def open_source(
@@ -73,7 +73,8 @@ def open_source(
     if images is not None:
         raise ConfigError("TFRecord and ArrayRecord files hold their images: leave out `images`.")
     if format != "tfds":
-        return RecordSource(_shards(expand(path, split), format), names, TfodParser(names, exif))
+        names = converted_label_map(files := expand(path, split), names)
+        return RecordSource(_shards(files, format), names, TfodParser(names, exif))
     if len(patterns := patterns_of(path)) > 1:
         raise ConfigError(f"Name one TFDS dataset, not {listing(patterns)}.")
     prepared = tfds.find(patterns[0], split, folders)
@@ -133,12 +134,7 @@ def detect_format(path: File) -> Format | None:
         return "array_record"
     if tfrecord.length_in(start) is not None:
         return "tfrecord"
-    if start.startswith((b"\x1f\x8b\x08", *_ZLIB_HEADERS)):
-        kind = "zlib" if start[0] == 0x78 else "gzip"
-        raise DataError(
-            f"{path} is compressed with {kind}, which rules out random access. Convert it first: "
-            f"jaxdet-input convert {shlex.quote(str(path))} converted"
-        )
+    refuse_compressed(path, start)
     raise DataError(
         f"{path}, record 0 (byte offset 0): this is neither a TFRecord nor an ArrayRecord file, "
         f"or its start is corrupt. It begins with {start!r}. If it holds annotations, pass "

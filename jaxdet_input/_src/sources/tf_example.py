@@ -10,7 +10,7 @@ from jaxdet_input._src.decode import Exif, Size, oriented
 from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.example import OPTIONAL_FIELDS, Example
 from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.sources.tf_features import Features, TFExample
+from jaxdet_input._src.sources.tf_features import Features, TFExample, extra_name
 from jaxdet_input._src.sources.tf_optional import parse_optional
 
 IMAGE, SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filename"
@@ -107,8 +107,8 @@ def parse(
         np.array(corners, np.float32).T,
         labels,
         source_id=_source_id(features),
-        object_extras={key: value for key, value in extras.items() if key.startswith(OBJECT)},
-        image_extras={key: value for key, value in extras.items() if not key.startswith(OBJECT)},
+        object_extras={extra_name(k): v for k, v in extras.items() if k.startswith(OBJECT)},
+        image_extras={extra_name(k): v for k, v in extras.items() if not k.startswith(OBJECT)},
         unknown_names=tuple(unknown),
         **further | parse_optional(features, image, len(labels), label_map, fields),
     )
