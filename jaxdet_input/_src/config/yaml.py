@@ -14,9 +14,11 @@ import yaml
 
 from jaxdet_input._src.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.config.base import Config, Split
+from jaxdet_input._src.config.bounded_yaml import BoundedLoader
 from jaxdet_input._src.config.text import read_text
 from jaxdet_input._src.errors import ConfigError, located, unknown
 from jaxdet_input._src.files import File
+from jaxdet_input._src.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.ops.base import Op, registered
 from jaxdet_input._src.ops.normalize import Normalize
 
@@ -44,7 +46,7 @@ class _Mapping(dict[Any, Any]):
                 raise ConfigError(f"{self.where[key]}: {unknown(kind, key, known)}")
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(BoundedLoader):
     def construct_located_mapping(self, node: yaml.MappingNode) -> _Mapping:
         seen = set()
         for key, _ in node.value:
@@ -103,7 +105,7 @@ def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
 
 
 def _load(path: File) -> _Mapping:
-    text = read_text(path)
+    text = read_text(path, MAX_CONFIG_BYTES)
     try:
         loader = _Loader(text)
         loader.name = str(path)
