@@ -8,6 +8,7 @@ import numpy as np
 from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.limits import check_num_objects
 
 # Annotation tools overshoot the edge a little. More than this share of the image is a mistake.
 _TOLERANCE = 0.1
@@ -31,6 +32,7 @@ class Screen:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the indices of the objects that stay and their boxes, and counts the rest."""
         boxes = example.boxes
+        check_num_objects(len(boxes))
         stays = self._known(example, counts)
         # Plain Python beats NumPy on a few boxes. A NaN fails every comparison.
         if not all(0 <= y0 < y1 <= 1 and 0 <= x0 < x1 <= 1 for y0, x0, y1, x1 in boxes.tolist()):
