@@ -2,8 +2,8 @@
 
 import dataclasses
 import inspect
-import math
 import numbers
+import sys
 import types
 from collections.abc import Callable, Mapping
 from typing import (
@@ -93,7 +93,7 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
         return int(value)
     elif annotation is float:
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        require(is_number and math.isfinite(value), "a number")
+        require(is_number and abs(value) <= sys.float_info.max, "a number")
         return float(value)
     elif isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
         if isinstance(value, Mapping) and not inspect.isabstract(annotation):

@@ -30,7 +30,7 @@ def as_file(path: "str | os.PathLike[str] | RemotePath") -> File:
         return RemotePath(SCHEME + text.removeprefix("gs:").strip("/"))
     if "://" in text:
         raise ConfigError(f"{text} is neither a local path nor a gs:// one.")
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises for an unknown ~user)
 
 
 def read_range(file: File, start: int, stop: int) -> bytes:

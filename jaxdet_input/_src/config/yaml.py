@@ -17,7 +17,7 @@ from jaxdet_input._src.config.base import Config, Split
 from jaxdet_input._src.config.bounded_yaml import BoundedLoader
 from jaxdet_input._src.config.text import read_text
 from jaxdet_input._src.errors import ConfigError, located, unknown
-from jaxdet_input._src.files import File
+from jaxdet_input._src.files import File, as_file
 from jaxdet_input._src.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.ops.base import Op, registered
 from jaxdet_input._src.ops.normalize import Normalize
@@ -148,7 +148,7 @@ def _source(
             raise ConfigError(f"the path {value!r} has backslashes. Use forward slashes.")
         if re.search("^[\u2018\u201c]", value):
             raise ConfigError(f"the path {value} has curly quotes. Use straight ones.")
-        path = Path(value).expanduser()
+        path = Path(str(as_file(value)))
         if not isinstance(folder, Path):
             return str(path if path.is_absolute() else folder / value)
         is_glob = is_pattern and re.search(r"[*?[]", value) and not (folder / path).exists()
