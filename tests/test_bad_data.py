@@ -217,3 +217,47 @@ def test_extras_come_from_record_features_and_are_checked(tmp_path):
 def test_an_example_checks_its_shapes(fields, message):
     with pytest.raises(jdi.DataError, match=message):
         dataclasses.replace(GOOD, **fields)
+
+
+def test_the_image_decides_its_size_and_a_file_name_serves_as_its_id(tmp_path):
+    records = [record(height=[9999], width=[0], source_id=[b"a/b 1.jpg"]), record()]
+    source = jdi.open_source(write_tfrecord(tmp_path / "data", records))
+    raw, counts = host_batch(source)
+    assert raw.original_shape[:2].tolist() == [list(GOOD.image.shape[:2])] * 2
+    assert (source.source_ids([0]), counts) == (["a/b 1.jpg"], {})
+
+
+def test_a_record_without_objects_is_a_valid_row(tmp_path):
+    keys = ["class__text", "class__label", *(f"bbox__{a}m{b}" for a in "xy" for b in ("in", "ax"))]
+    records = [record(**{f"object__{key}": None for key in keys}), record()]
+    raw, counts = host_batch(jdi.open_source(write_tfrecord(tmp_path / "data", records)))
+    assert (raw.example_mask[0], raw.objects.valid[0].any(), counts) == (True, False, {})
+
+
+def test_class_text_wins_by_name_or_display_name(tmp_path):
+    labels = tmp_path / "labels.pbtxt"
+    labels.write_text("item: { id: 5, name: '/m/5', display_name: 'é' },\nitem {id:2;name:'b'}")
+    data = record(object__class__text=[b"/m/5", "é".encode(), b"b"])
+    source = jdi.open_source(write_tfrecord(tmp_path / "data", [data]), label_map=labels)
+    assert source[0].labels.tolist() == [4, 4, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("item {\n id: 1\n name: “cat”\n}", "line 3: curly quotes"),
+        ("item { id: 1 name: 'a' }\nitem { id: 2 name: 'b'\n", "line 2: the brace .* never closed"),
+    ],
+)
+def test_slips_of_typing_in_a_label_map_are_named(text, message, tmp_path):
+    (tmp_path / "labels.pbtxt").write_text(text)
+    with pytest.raises(jdi.ConfigError, match=f"labels.pbtxt, {message}"):
+        jdi.open_source("absent", label_map=tmp_path / "labels.pbtxt")
+
+
+def test_repaired_boxes_are_logged_once_and_summed(caplog):
+    example = jdi.Example(GOOD.image, [[-0.003, 0, 1, 1.014], [np.nan] * 4], [0, 1])
+    with small_pipeline([example] * 16, num_epochs=1).host_batches() as batches:
+        assert len(list(batches)) == 2
+    assert (batches.counts["clipped_boxes"], batches.counts["degenerate_boxes"]) == (16, 16)
+    assert len(caplog.records) == 2
