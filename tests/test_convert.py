@@ -57,6 +57,7 @@ def assert_is_full(found):
         else:
             np.testing.assert_array_equal(value, special.get(field.name, expected), field.name)
     assert not found.faults
+    assert found.masks.items[2] is None
 
 
 def assert_is_the_label_map(found):

@@ -74,13 +74,18 @@ def _masks(record: _Record) -> _Fields:
             )
         items = items.reshape(-1, height, width)
     else:
-        items = [encoded or None for encoded in features.texts(MASK)]
+        items = [None if _is_absent(encoded) else encoded for encoded in features.texts(MASK)]
     weights = features.numbers(MASK_WEIGHT)
     for key, column in {MASK: items, MASK_WEIGHT: weights}.items():
         if len(column) not in (0, record.num_objects):
             raise DataError(f"{key} has {len(column)} entries for {record.num_objects} boxes.")
     masks = StoredMasks(items, record.image) if len(items) else None
     return {"masks": masks, "mask_weights": weights or None}
+
+
+def _is_absent(mask: bytes) -> bool:
+    """Empty, or the blank PNG of `convert`, with this text as the chunk after its header."""
+    return not mask or mask.startswith(b"tEXtmask\0absent", 37)
 
 
 def _keypoints(record: _Record) -> _Fields:

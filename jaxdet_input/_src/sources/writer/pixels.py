@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from jaxdet_input._src.decode import (
     Oriented,
@@ -63,9 +63,12 @@ def resized_mask(mask: np.ndarray, stored: Size, size: Size) -> np.ndarray:
     return (cover > 0) & (cover >= min(0.5, cover.max()))
 
 
-def encode_mask(mask: np.ndarray) -> bytes:
-    """A PNG of one bit per pixel."""
-    return _saved(Image.fromarray(mask), "PNG")
+def encode_mask(mask: np.ndarray, is_present: bool) -> bytes:
+    """A PNG of one bit per pixel, which says so if it only stands in for an absent mask."""
+    chunks = PngImagePlugin.PngInfo()
+    if not is_present:
+        chunks.add_text("mask", "absent")
+    return _saved(Image.fromarray(mask), "PNG", pnginfo=chunks)
 
 
 def encode_channels(channels: Any, stored: Size, size: Size) -> list[bytes]:

@@ -94,11 +94,11 @@ def _put_masks(
     features: Features, masks: StoredMasks, weights: np.ndarray | None, stored: Size, size: Size
 ) -> None:
     """TFOD cannot decode an absent mask, so that becomes an empty one of weight 0."""
+    present = np.array([item is not None for item in masks.items], np.float32)
     resized = (pixels.resized_mask(mask, stored, size) for mask in masks)
     if features.kind(MASK) == "float_list":  # A config's `mask_type` depends on it.
         features.put(MASK, np.array(list(resized), np.float32))
     else:
-        features.put(MASK, list(map(pixels.encode_mask, resized)))
-    present = np.array([item is not None for item in masks.items], np.float32)
+        features.put(MASK, list(map(pixels.encode_mask, resized, present)))
     if weights is not None or not present.all():
-        features.put(MASK_WEIGHT, present if weights is None else weights)
+        features.put(MASK_WEIGHT, present if weights is None else present * weights)
