@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,32 @@ from jaxdet_input._src.limits import check_num_objects
 
 # Annotation tools overshoot the edge a little. More than this share of the image is a mistake.
 _TOLERANCE = 0.1
+_COUNTED = ("unknown_class_objects", "clipped_boxes", "degenerate_boxes")
+_BOX_CAUSES = {
+    "pixel_boxes": "looks like pixels. Divide by the image's height and width to get fractions.",
+    "distant_boxes": (
+        "lies far outside the image. Was it divided by the wrong size, or x swapped with y?"
+    ),
+    "reversed_boxes": (
+        "has its corners reversed. Is it (x, y, width, height), or were min and max swapped?"
+    ),
+    "clipped_boxes": "reaches a little outside the image, and is clipped.",
+    "degenerate_boxes": "is NaN or has no area inside the image, and is dropped.",
+}
+
+
+class Verdict(NamedTuple):
+    """What the rules say of an example's objects.
+
+    Attributes:
+        stays: Which are not dropped.
+        boxes: All of them, clipped.
+        cases: By kind, the indices of the objects that are refused, changed or dropped.
+    """
+
+    stays: np.ndarray
+    boxes: np.ndarray
+    cases: dict[str, list[int]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +58,42 @@ class Screen:
         self, example: Example, counts: collections.Counter[str]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the indices of the objects that stay and their boxes, and counts the rest."""
-        boxes = example.boxes
-        check_num_objects(len(boxes))
-        stays = self._known(example, counts)
-        # Plain Python beats NumPy on a few boxes. A NaN fails every comparison.
-        if not all(0 <= y0 < y1 <= 1 and 0 <= x0 < x1 <= 1 for y0, x0, y1, x1 in boxes.tolist()):
-            boxes, stays = _repaired(boxes, stays, counts)
+        stays, boxes, cases = self.judge(example)
+        for kind, found in cases.items():
+            if kind not in _COUNTED:
+                raise DataError(self.explain(example, kind, found))
+            counts[kind] += len(found)
         (indices,) = stays.nonzero()
         return indices, boxes[indices]
+
+    def judge(self, example: Example) -> Verdict:
+        """Finds every case, and refuses none."""
+        check_num_objects(len(example.boxes))
+        boxes = example.boxes
+        cases: dict[str, list[int]] = {}
+        stays = self._known(example, cases)
+        # Plain Python beats NumPy on a few boxes. A NaN fails every comparison.
+        if not all(0 <= y0 < y1 <= 1 and 0 <= x0 < x1 <= 1 for y0, x0, y1, x1 in boxes.tolist()):
+            boxes, stays = _repaired(boxes, stays, cases)
+        return Verdict(stays, boxes, cases)
+
+    def explain(self, example: Example, kind: str, indices: list[int]) -> str:
+        """Words a case of a `Verdict`: all the unknown classes, or else the first object."""
+        if kind in _BOX_CAUSES:
+            values = ", ".join(f"{value:g}" for value in example.boxes[indices[0]])
+            return f"box {indices[0]}, (ymin, xmin, ymax, xmax) = ({values}), {_BOX_CAUSES[kind]}"
+        if kind == "labels_out_of_range":
+            label = example.labels[indices[0]]
+            return (
+                f"the label {label} (class id {label + 1}) is out of range: with "
+                f"num_classes={self.num_classes}, labels run from 0 to {self._limit - 1} and ids "
+                f"from 1 to {self._limit}."
+            )
+        names = dict(zip(_unknown(example), example.unknown_names, strict=True))
+        error = self.unknown_class_error([names[index] for index in indices])
+        if self.drop_unknown_classes:
+            return str(error)
+        return f"{error} To leave such objects out, set unknown_classes to 'drop'."
 
     def unknown_class_error(self, names: list[str]) -> DataError:
         """The error for class texts that the label map lacks."""
@@ -48,53 +103,48 @@ class Screen:
             f"It knows: {known}."
         )
 
-    def _known(self, example: Example, counts: collections.Counter[str]) -> np.ndarray:
-        labels = example.labels
+    @property
+    def _limit(self) -> int:
+        return self.num_classes or 2**31 - 1
+
+    def _known(self, example: Example, cases: dict[str, list[int]]) -> np.ndarray:
+        labels, limit = example.labels, self._limit
         known = np.ones(len(labels), bool)
         if example.unknown_names:
-            if not self.drop_unknown_classes:
-                error = self.unknown_class_error(list(example.unknown_names))
-                raise DataError(
-                    f"{error} To leave such objects out, set unknown_classes to 'drop'."
-                )
-            counts["unknown_class_objects"] += len(example.unknown_names)
+            kind = "unknown_class_objects" if self.drop_unknown_classes else "unknown_classes"
+            cases[kind] = _unknown(example)
             known = labels != -1
-            labels = labels[known]
-        limit = self.num_classes or np.iinfo(np.int32).max
-        beyond = [label for label in labels.tolist() if not 0 <= label < limit]
-        if wrong := [label for label in beyond if label not in self.passing_labels]:
-            raise DataError(
-                f"the label {wrong[0]} (class id {wrong[0] + 1}) is out of range: with "
-                f"num_classes={self.num_classes}, labels run from 0 to {limit - 1} and ids from 1 "
-                f"to {limit}."
-            )
-        return known
+        if wrong := [
+            index
+            for index, label in enumerate(labels.tolist())
+            if not 0 <= label < limit and known[index] and label not in self.passing_labels
+        ]:
+            cases["labels_out_of_range"] = wrong
+        return known if self.drop_unknown_classes else np.ones_like(known)
+
+
+def _unknown(example: Example) -> list[int]:
+    """The object of each unknown name. A user's source may have left those objects out."""
+    indices, count = np.flatnonzero(example.labels == -1).tolist(), len(example.unknown_names)
+    return [*indices, *range(len(example.labels), len(example.labels) + count)][:count]
 
 
 def _repaired(
-    boxes: np.ndarray, stays: np.ndarray, counts: collections.Counter[str]
+    boxes: np.ndarray, stays: np.ndarray, cases: dict[str, list[int]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    usable = stays & ~np.isnan(boxes).any(1)
-
-    def refuse(faulty: np.ndarray | np.bool_, cause: str) -> None:
-        for index in np.flatnonzero(usable & faulty)[:1]:
-            values = ", ".join(f"{value:g}" for value in boxes[index])
-            raise DataError(f"box {index}, (ymin, xmin, ymax, xmax) = ({values}), {cause}")
-
-    refuse(
-        (boxes > 2).any(1),
-        "looks like pixels. Divide by the image's height and width to get fractions.",
-    )
-    refuse(
-        (np.abs(boxes - 0.5) > 0.5 + _TOLERANCE).any(1),
-        "lies far outside the image. Was it divided by the wrong size, or x swapped with y?",
-    )
-    refuse(
-        (boxes[:, 2:] < boxes[:, :2]).any(1),
-        "has its corners reversed. Is it (x, y, width, height), or were min and max swapped?",
-    )
-    clipped = boxes.clip(0, 1)
-    usable &= (clipped[:, 2:] > clipped[:, :2]).all(1)
-    counts["clipped_boxes"] += int((usable & (clipped != boxes).any(1)).sum())
-    counts["degenerate_boxes"] += int((stays & ~usable).sum())
-    return clipped, usable
+    clipped, is_nan = boxes.clip(0, 1), np.isnan(boxes).any(1)
+    is_degenerate = is_nan | (clipped[:, 2:] <= clipped[:, :2]).any(1)
+    signs = {
+        "pixel_boxes": ~is_nan & (boxes > 2).any(1),
+        "distant_boxes": ~is_nan & (np.abs(boxes - 0.5) > 0.5 + _TOLERANCE).any(1),
+        "reversed_boxes": ~is_nan & (boxes[:, 2:] < boxes[:, :2]).any(1),
+        "degenerate_boxes": is_degenerate,
+        "clipped_boxes": (clipped != boxes).any(1),
+    }
+    undecided, stays = stays.copy(), stays.copy()
+    for kind, shows in signs.items():  # The first that a box shows is its likely cause.
+        if found := np.flatnonzero(undecided & shows).tolist():
+            cases[kind] = found
+            undecided &= ~shows
+    stays[cases.get("degenerate_boxes", [])] = False
+    return clipped, stays
