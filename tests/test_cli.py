@@ -45,14 +45,6 @@ assert not [name for name in sys.modules if name.startswith("tensorflow")]
     assert np.asarray(Image.open("demo/batch.png")).std() > 30
 
 
-def test_preview_draws_the_colours_as_they_are_before_normalizing():
-    options = ["--input", "0.record", "1.record", "--batch-size", "3", "--out", "new/p.png"]
-    assert main(["preview", "config.yaml", *options]) == 0
-    picture = Image.open("new/p.png")
-    assert picture.width > 2.5 * picture.height
-    assert {(255, 0, 0), (0, 0, 0)} <= {colour for _, colour in picture.getcolors(10**6)}
-
-
 def test_bench_reports_all_three(capsys):
     command = ["bench", "config.yaml", "--input", "*.record", "--batches", "2", "--rounds", "1"]
     assert main([*command, "--json", "--split", "eval", "--threads", "3"]) == 0
@@ -77,7 +69,15 @@ def test_index_takes_files_or_a_config(capsys):
     [
         ("preview absent.config", "Cannot read absent.config"),
         ("preview config.yaml", "--input"),
-        ("preview 0.record", "not UTF-8"),
+        ("bench 0.record", "not UTF-8"),
+        ("preview 0.record --input 1.record", "are for a config"),
+        ("preview config.yaml 0.record", "after --input"),
+        ("preview config.yaml --input 0.record --split val", "split"),
+        ("preview config.yaml --input 0.record --split eval --step 9", "ends with step 0"),
+        ("preview 0.record --format cocoa", "format"),
+        ("check config.yaml", "--input"),
+        ("check 0.record --report 0.record", ".html"),
+        ("check 0.record --report 0.record/r.html", "0.record"),
         ("preview config.yaml --input absent*", "No file matches"),
         ("preview config.yaml --input 0.record --label-map config.yaml", "config.yaml, line 2"),
         ("preview config.yaml --input 0.record --out p.txt", ".png"),

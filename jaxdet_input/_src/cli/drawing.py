@@ -3,16 +3,17 @@
 import colorsys
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 Colour = tuple[int, ...]
 
+SIDE = 320
 _FONT_SIZE, _LINE, _LONGEST_NAME = 12, 15, 40
-_MASK_OPACITY, _POINT_RADIUS = 0.45, 2.5
+_MASK_OPACITY, _POINT_RADIUS = 0.5, 2.5
 # The sides differ, so that a flip which fails to swap them shows.
 _POINT_COLOURS = {"left": (255, 70, 70), "right": (60, 160, 255)}
 
@@ -23,10 +24,10 @@ def draw(
     labels: ArrayLike = (),
     *,
     names: Sequence[str] = (),
-    masks: Sequence[np.ndarray | None] | np.ndarray | None = None,
+    masks: Iterable[np.ndarray | None] | None = None,
     keypoints: ArrayLike | None = None,
     keypoint_names: Sequence[str] = (),
-    side: int = 320,
+    side: int = SIDE,
     colours: Sequence[Colour] | None = None,
 ) -> Image.Image:
     """An RGB picture whose longer side is `side`.
@@ -50,8 +51,7 @@ def draw(
     colours = colours or [colour_of(label) for label in classes]
     for mask, colour in zip(() if masks is None else masks, colours, strict=False):
         if mask is not None:
-            opacity = Image.fromarray((np.asarray(mask) > 0) * np.uint8(255 * _MASK_OPACITY))
-            picture.paste(colour, mask=opacity.resize(picture.size, Image.Resampling.BILINEAR))
+            _tint(picture, mask, colour)
 
     pen = ImageDraw.Draw(picture)
     corners = _in_pixels(np.reshape(boxes, (-1, 2, 2)), picture)
@@ -62,7 +62,7 @@ def draw(
     for k in shown:
         _tag(picture, _class_text(classes[k], names), corners[k].min(0), colours[k])
     for points in () if keypoints is None else _in_pixels(keypoints, picture):
-        for k in np.flatnonzero(~np.isnan(points).any(1)):
+        for k in np.flatnonzero(~np.isnan(points).any(1)).tolist():
             name = keypoint_names[k].lower() if k < len(keypoint_names) else ""
             colour = next((c for word, c in _POINT_COLOURS.items() if word in name), (255,) * 3)
             pen.circle(points[k].tolist(), _POINT_RADIUS, fill=colour, outline="black")
@@ -117,6 +117,14 @@ def _class_text(label: int, names: Sequence[str]) -> str:
     if name and name.isascii():
         return name
     return f"label {label} {name}".strip()  # Pillow's own font has few other letters.
+
+
+def _tint(picture: Image.Image, mask: np.ndarray, colour: Colour) -> None:
+    """With a dark outline, which shows on a background of the same colour."""
+    area = Image.fromarray((np.asarray(mask) > 0) * np.uint8(255))
+    area = area.resize(picture.size, Image.Resampling.BILINEAR).point(lambda v: 255 * (v > 127))
+    picture.paste(colour, mask=area.point(lambda v: round(v * _MASK_OPACITY)))
+    picture.paste(tuple(v // 3 for v in colour), mask=area.filter(ImageFilter.FIND_EDGES))
 
 
 def _tag(picture: Image.Image, text: str, corner: np.ndarray, colour: Colour) -> None:

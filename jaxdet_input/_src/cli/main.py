@@ -6,16 +6,18 @@ import warnings
 from collections.abc import Sequence
 
 import jaxdet_input
-from jaxdet_input._src.cli import bench, convert, demo, describe, index, preview
+from jaxdet_input._src.check.text import printable
+from jaxdet_input._src.cli import bench, check, convert, demo, describe, index, preview
 from jaxdet_input._src.errors import ConfigError, DataError, StateError
 
 _COMMANDS = {
     "demo": demo,
     "describe": describe,
+    "check": check,
     "preview": preview,
+    "convert": convert,
     "bench": bench,
     "index": index,
-    "convert": convert,
 }
 
 
@@ -33,15 +35,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            _COMMANDS[args.command].run(args)
+            return _COMMANDS[args.command].run(args) or 0
     except (ConfigError, DataError, StateError, OSError) as error:
         _say(f"error: {error}")
         return 1
     except KeyboardInterrupt:
         _say("Interrupted.")
         return 130
-    return 0
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(printable(text), file=sys.stderr)

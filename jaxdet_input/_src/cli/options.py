@@ -30,11 +30,21 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that `pipeline_of` reads."""
     parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
     add_data_arguments(parser)
+    add_reader_argument(parser)
+    add_stream_arguments(parser)
+
+
+def add_reader_argument(parser: argparse.ArgumentParser) -> None:
+    """The option that picks among a TFOD config's eval readers."""
     parser.add_argument(
         "--reader",
         type=lambda text: int(text) if text.isdecimal() else text,
         help="which of several eval readers, by name or from 0",
     )
+
+
+def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that decide which records a step has."""
     parser.add_argument("--batch-size", type=count, help="in place of the config's")
     parser.add_argument("--seed", type=int, help="in place of the config's")
 

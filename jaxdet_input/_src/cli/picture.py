@@ -1,80 +1,144 @@
-"""Draws a batch as a contact sheet, with its boxes and class names."""
+"""Draws a batch as a contact sheet: each stored image, beside what the pipeline makes of it."""
 
-import colorsys
 import dataclasses
-import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from jaxdet_input._src.batch import Batch
+from jaxdet_input._src.cli.drawing import SIDE, captioned, draw, sheet
+from jaxdet_input._src.cli.stored import draw_stored
+from jaxdet_input._src.device.picture import per_channel
 from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.host.placement import split_over
+from jaxdet_input._src.host.placement import place, split_over
 from jaxdet_input._src.host.survey import fetch
+from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.boxes import ScaleBoxesToPixelCoordinates
+from jaxdet_input._src.ops.normalize import NormalizeImage, SubtractChannelMean
 from jaxdet_input._src.pipeline import Pipeline
+from jaxdet_input._src.targets import Masks
 
-_TILE, _GAP, _CAPTION, _COLUMNS = 320, 8, 18, 4
+_COLUMNS, _MASK_SIDE = 6, 192
+_OVERSHOOT = 64  # Grey levels. Bicubic resizing passes 0 and 255 by less.
 
 
-def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int) -> int:
-    """Draws the first `rows` of a step as they are before normalisation. Returns how many."""
+def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: int = 1) -> int:
+    """Draws the first `rows` of a step as they are before normalisation. Returns how many.
+
+    Args:
+        draws: How many augmentations of each image. The first is the step's own.
+    """
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ConfigError(f"The picture must be a .png or .jpg file, but is {path}.")
     visible = dataclasses.replace(
         pipeline,
         batch_size=min(rows, pipeline.batch_size),
+        augment=[op for op in pipeline.augment if not isinstance(op, ScaleBoxesToPixelCoordinates)],
         remainder="pad",
         normalize=None,
+        masks=Masks(size=_MASK_SIDE) if pipeline.masks else False,
+        retain_original_image=False,
         dtype=jnp.float32,
-        box_format="xyxy",
-        box_units="pixels",
+        box_format="yxyx",
+        box_units="padded",
     )
-    one_device = split_over(jax.local_devices()[:1])
-    batch = jax.device_get(visible.batch_at(None, one_device, position=step * pipeline.batch_size))
-    tiles = [_tile(pipeline, batch, row) for row in range(np.sum(batch.record_index >= 0))]
-
-    columns = min(len(tiles), _COLUMNS)
-    width, height = tiles[0].width + _GAP, tiles[0].height + _GAP
-    size = (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP)
-    sheet = Image.new("RGB", size, "white")
-    for index, tile in enumerate(tiles):
-        sheet.paste(tile, (_GAP + index % columns * width, _GAP + index // columns * height))
+    groups: list[list[Image.Image]] = []
+    batches = _batches(visible, step, pipeline.batch_size, draws if visible.augment else 1)
+    for number, batch in enumerate(batches):
+        live = range(np.sum(batch.record_index >= 0))
+        groups = groups or [[_stored_tile(visible, batch, row)] for row in live]
+        for row, group in enumerate(groups):
+            title = "another draw" if number else f"step {step}, row {row}"
+            group.extend(_tiles(visible, batch, row, title, with_channels=not number))
+    per_group = len(groups[0])
     path.parent.mkdir(parents=True, exist_ok=True)
-    sheet.save(path)
-    return len(tiles)
+    tiles = [tile for group in groups for tile in group]
+    sheet(tiles, per_group * max(_COLUMNS // per_group, 1)).save(path)
+    return len(groups)
 
 
-def _tile(pipeline: Pipeline, batch: Batch, row: int) -> Image.Image:
-    image = Image.fromarray(np.asarray(batch.image[row]).round().clip(0, 255).astype(np.uint8))
-    scale = _TILE / max(image.size)
-    image = image.resize((math.ceil(image.width * scale), math.ceil(image.height * scale)))
-    draw, font = ImageDraw.Draw(image), ImageFont.load_default(12)
-    label_map = pipeline._plan.label_map
-    names = dict(enumerate(label_map.names if label_map else ()))
-    live = batch.valid[row]
-    objects = list(
-        zip(batch.boxes[row][live] * scale, batch.labels[row][live].tolist(), strict=True)
-    )
-    for box, label in objects:
-        draw.rectangle(box.tolist(), outline=_colour(label), width=2)
-    for (left, top, *_), label in objects:
-        text = names.get(label) or f"id {label + 1}"
-        width = draw.textlength(text, font) + 4
-        left, top = max(min(left, image.width - width), 0), max(top - 14, 0)
-        draw.rectangle((left, top, left + width, top + 14), fill=_colour(label))
-        draw.text((left + 2, top), text, "black", font)
+def _batches(pipeline: Pipeline, step: int, batch_size: int, draws: int) -> Iterator[Batch]:
+    """The step's first rows, and then the same rows with other random keys."""
+    plan = pipeline._plan
+    span = plan.span(step * batch_size, pipeline.batch_size)
+    if not span.steps:
+        last = (plan.order.length - 1) // batch_size
+        raise ConfigError(f"There is no step {step}: the stream ends with step {last}.")
+    one_device = place(split_over(jax.local_devices()[:1]), pipeline.batch_size)
+    with plan.iterator(span, one_device, transform=False) as stream:
+        raw = next(stream)
+    for number in range(draws):
+        keyed = dataclasses.replace(raw, key=raw.key ^ np.uint32(number)) if number else raw
+        yield jax.device_get(pipeline.transform(keyed))
 
+
+def _stored_tile(pipeline: Pipeline, batch: Batch, row: int) -> Image.Image:
     index = int(batch.record_index[row])
-    name = fetch(pipeline.source, index).source_id if batch.example_mask[row] else "(skipped)"
-    tile = Image.new("RGB", (image.width, image.height + _CAPTION), "white")
-    tile.paste(image)
-    ImageDraw.Draw(tile).text((0, image.height + 2), f"record {index}   {name}", "black", font)
-    return tile
+    if not batch.example_mask[row]:
+        return captioned(draw(np.zeros((1, 1))), f"record {index}   (skipped)")
+    example = fetch(pipeline.source, index)
+    picture = draw_stored(
+        example,
+        pipeline._plan.label_map,
+        masks=bool(pipeline.masks),
+        keypoints=bool(pipeline.keypoints),
+    )
+    return captioned(picture, f"stored: record {index}   {example.source_id}", SIDE)
 
 
-def _colour(label: int) -> tuple[int, ...]:
-    hue = (0.15 + label * 0.618) % 1  # Steps of the golden ratio keep neighbours apart.
-    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.65, 1))
+def _tiles(
+    pipeline: Pipeline, batch: Batch, row: int, title: str, *, with_channels: bool
+) -> Iterator[Image.Image]:
+    """The row's colours, and each of its additional channels."""
+    plan, live = pipeline._plan, np.asarray(batch.valid[row])
+    values = np.asarray(batch.image[row])
+    colours = values.shape[-1] - pipeline.num_additional_channels
+    image = _in_grey_levels(values, colours, pipeline.augment)
+    low, high = image.min(), image.max()
+    if low < high and (low < -_OVERSHOOT or high > 255 + _OVERSHOOT):
+        image = (image - low) * (255 / (high - low))
+        title += f"   (values {values.min():.3g} to {values.max():.3g})"
+    if cut := batch.num_truncated[row]:
+        title += f"   ({cut} objects cut)"
+    points = None
+    if batch.keypoints is not None and batch.keypoint_visibility is not None:
+        visible = batch.keypoint_visibility[row][live, :, None]
+        points = np.where(visible, batch.keypoints[row][live], np.nan)
+    boxes, labels = batch.boxes[row][live], batch.labels[row][live]
+    names = plan.label_map.names if plan.label_map else ()
+    picture = draw(
+        image[..., :colours],
+        boxes,
+        labels,
+        names=names,
+        masks=None if batch.masks is None else np.asarray(batch.masks[row])[live],
+        keypoints=points,
+        keypoint_names=_keypoint_names(pipeline),
+    )
+    yield captioned(picture, title)
+    for channel in range(pipeline.num_additional_channels if with_channels else 0):
+        picture = draw(image[..., colours + channel], boxes, labels, names=names)
+        yield captioned(picture, f"its additional channel {channel}")
+
+
+def _in_grey_levels(image: np.ndarray, colours: int, augment: Sequence[Op]) -> np.ndarray:
+    """Undoes the ops that only change the scale of values. What later ops did with those shows."""
+    for op in reversed(augment):
+        if isinstance(op, NormalizeImage) and op.target_minval != op.target_maxval:
+            share = (image - op.target_minval) / (op.target_maxval - op.target_minval)
+            image = op.original_minval + share * (op.original_maxval - op.original_minval)
+        elif isinstance(op, SubtractChannelMean):
+            image = image + np.asarray(per_channel(op.means, image.shape[-1], colours))
+    return image
+
+
+def _keypoint_names(pipeline: Pipeline) -> Sequence[str]:
+    plan = pipeline._plan
+    if not (form := plan.row_format.keypoints):
+        return ()
+    listed = plan.label_map.keypoint_names if plan.label_map else ()
+    return form.names or plan._survey.keypoint_names or listed

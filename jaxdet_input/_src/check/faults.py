@@ -1,0 +1,113 @@
+"""The kinds of fault, and a list of faults that need not fit in memory."""
+
+import collections
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import IO, Literal, NamedTuple
+
+Level = Literal["error", "counted", "note"]
+
+LEVELS: dict[Level, str] = {
+    "error": "A pipeline refuses these",
+    "counted": "A pipeline changes or leaves out these, says so once, and goes on",
+    "note": "A pipeline takes these as they are",
+}
+_TITLES: dict[Level, dict[str, str]] = {
+    "error": {
+        "unreadable_files": "Files that cannot be opened",
+        "unusable_data": "Data that a pipeline cannot start on",
+        "unreadable_records": "Records that cannot be read",
+        "bad_images": "Images that cannot be decoded",
+        "unknown_classes": "Classes that the label map lacks",
+        "labels_out_of_range": "Labels out of range",
+        "pixel_boxes": "Boxes in pixels",
+        "distant_boxes": "Boxes far outside the image",
+        "reversed_boxes": "Boxes with reversed corners",
+        "bad_masks": "Bad masks",
+        "bad_keypoints": "Bad keypoints",
+        "bad_channels": "Bad additional channels",
+        "bad_fields": "Bad scores, image labels or extras",
+    },
+    "counted": {
+        "dataset_warnings": "Faults that belong to no record",
+        "unknown_class_objects": "Dropped objects of unknown classes",
+        "degenerate_boxes": "Dropped boxes",
+        "clipped_boxes": "Clipped boxes",
+        "truncated_records": "Records with more objects than max_boxes",
+        "missing_masks": "Objects without a mask",
+        "unknown_image_labels": "Images with a class out of range",
+        "shrunk_images": "Images larger than the canvas",
+    },
+    "note": {
+        "bad_numbers": "Weights or areas that are negative or not finite",
+        "rotated_images": "Images with an EXIF rotation",
+        "duplicate_ids": "Repeated image ids",
+        "duplicate_images": "Repeated images",
+        "duplicate_boxes": "Repeated boxes",
+        "tiny_boxes": "Boxes under one pixel",
+        "unnamed_labels": "Labels in a gap of the label map",
+        "empty_masks": "Empty masks",
+        "stray_masks": "Masks beside their boxes",
+        "stray_keypoints": "Keypoints outside the image",
+        "unused_classes": "Classes without objects",
+        "no_objects": "No objects at all",
+    },
+}
+TITLES = {kind: title for titles in _TITLES.values() for kind, title in titles.items()}
+LEVEL_OF = {kind: level for level, titles in _TITLES.items() for kind in titles}
+
+_BYTES_IN_MEMORY = 2**18  # For each kind.
+
+
+class Fault(NamedTuple):
+    """One case.
+
+    Attributes:
+        where: The file, the place in it and the image's id, unless the message has them.
+        record: The index in the source.
+        objects: The indices in the record.
+    """
+
+    kind: str
+    message: str
+    where: str = ""
+    record: int | None = None
+    objects: Sequence[int] = ()
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.message}" if self.where else self.message
+
+
+class Faults:
+    """All cases by kind, each kind in the order found. Many go to temporary files."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._files: dict[str, IO[str]] = {}
+
+    def add(self, fault: Fault) -> None:
+        """Appends a case."""
+        if fault.kind not in self._files:
+            self._files[fault.kind] = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, "w+")  # noqa: SIM115
+        self._files[fault.kind].write(json.dumps(fault) + "\n")
+        self._counts[fault.kind] += 1
+
+    def counts(self, level: Level | None = None) -> dict[str, int]:
+        """The number of cases of each kind that has any, the gravest kind first."""
+        kinds = _TITLES[level] if level else TITLES
+        return {kind: self._counts[kind] for kind in kinds if self._counts[kind]}
+
+    def total(self, level: Level) -> int:
+        """The number of cases."""
+        return sum(self.counts(level).values())
+
+    def of(self, kind: str) -> Iterator[Fault]:
+        """Reads the cases back. No more of that kind may be added afterwards."""
+        self._files[kind].seek(0)
+        return (Fault(*json.loads(line)) for line in self._files[kind])
+
+    def close(self) -> None:
+        """Frees the files."""
+        for file in self._files.values():
+            file.close()

@@ -1,0 +1,138 @@
+"""What `check` and `preview` work on: a config, or data alone."""
+
+import argparse
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any
+
+from jaxdet_input._src.cli.options import add_reader_argument
+from jaxdet_input._src.config.base import Config
+from jaxdet_input._src.config.data import each_source_arguments, open_data
+from jaxdet_input._src.config.read import YAML_SUFFIXES, read_config
+from jaxdet_input._src.config.text import read_text
+from jaxdet_input._src.errors import ConfigError, DataError, located
+from jaxdet_input._src.example import Source
+from jaxdet_input._src.files import as_file, read_range
+from jaxdet_input._src.mixing.mix import mix
+from jaxdet_input._src.ops.crop import RandomCropImage
+from jaxdet_input._src.ops.flip import RandomHorizontalFlip
+from jaxdet_input._src.ops.resize import KeepAspectRatioResizer
+from jaxdet_input._src.pipeline import ARGUMENTS, Pipeline
+from jaxdet_input._src.sources.open import open_source
+
+_OVERRIDES = ("format", "images", "exif")
+_YOLO_KEY = re.compile(r"""^["']?(names|nc)["']?\s*:""", re.MULTILINE)
+_TFOD_BLOCK = re.compile(rb"(^|\}|\xef\xbb\xbf)[ \t]*model\s*:?\s*[{<]", re.MULTILINE)
+
+
+def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that `Subject` reads."""
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="SRC",
+        help="a TFOD pipeline.config or a .yaml file, or data: files, folders or patterns",
+    )
+    data = parser.add_argument_group("the data, as in open_source and in place of a config's")
+    data.add_argument("--input", nargs="+", action="extend", metavar="PATH", help="for a config")
+    data.add_argument("--label-map", metavar="FILE", help="a .pbtxt file")
+    data.add_argument("--format", help="tfrecord, array_record, coco, voc, yolo, csv or tfds")
+    data.add_argument("--images", metavar="FOLDER", help="if the data does not hold its images")
+    data.add_argument("--exif", choices=["auto", "apply", "ignore"], help="(default: auto)")
+    data.add_argument("--split", help="of a config, train (the default) or eval; or of the data")
+    add_reader_argument(parser)
+    data.add_argument(
+        "--unknown-classes", choices=["error", "drop"], help="for those that the label map lacks"
+    )
+
+
+class Subject:
+    """The source and the pipeline that the options describe.
+
+    Attributes:
+        config: Its path, or None for data alone.
+    """
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
+        self.config = args.paths[0] if _is_config(args.paths[0]) else None
+        self._split: Any = args.split or ("train" if self.config else None)
+        if self.config and len(args.paths) > 1:
+            raise ConfigError("Name one config, and put its data after --input.")
+        if not self.config and (args.input or args.reader is not None):
+            raise ConfigError(
+                f"--input and --reader are for a config, but {args.paths[0]} is none."
+            )
+
+    def __str__(self) -> str:
+        first, *others = self._args.paths
+        more = f" and {len(others):,} more" if others else ""
+        return first + more + (f", split {self._split}" if self._split else "")
+
+    def open(self) -> Source:
+        """The data, as a pipeline gets it."""
+        if self.config:
+            return open_data(self._read(), self._args.input, self._args.label_map)
+        return open_source(**self._data_arguments())
+
+    def open_all(self, open_one: Callable[[dict[str, Any]], Source | None]) -> Source | None:
+        """Each record once, of those sources of a mix that `open_one` gets from their arguments."""
+        if not self.config:
+            return open_one(self._data_arguments())
+        config, names = self._read(), self._args.label_map
+        members = list(each_source_arguments(config, self._args.input, names))
+        sources = [source for source in map(open_one, members) if source is not None]
+        if len(members) == 1 or not sources:
+            return sources[0] if sources else None
+        if names is None and "label_map" in config.source:
+            names = config.source["label_map"]()
+        with located(self.config):
+            return mix(sources, label_map=names)
+
+    def pipeline(self, source: Source, **overrides: Any) -> Pipeline:
+        """The config's pipeline. For data alone, one that flips and crops."""
+        overrides = self._given("unknown_classes", "batch_size", "seed") | overrides
+        if self.config:
+            return Pipeline.from_config(
+                self.config, self._split, reader=self._args.reader, source=source, **overrides
+            )
+        recipe: dict[str, Any] = {
+            "batch_size": min(len(source), 16),
+            "augment": [RandomHorizontalFlip(), RandomCropImage(min_area=0.4, overlap_thresh=0.0)],
+            "resize": KeepAspectRatioResizer(320, 320, antialias=True),
+        }
+        return Pipeline(source, **recipe | overrides)
+
+    def _data_arguments(self) -> dict[str, Any]:
+        return {"path": self._args.paths} | self._given("label_map", "split", *_OVERRIDES)
+
+    def _read(self) -> Config:
+        config = read_config(self._args.paths[0], self._split, ARGUMENTS, self._args.reader)
+        return _Overridden(**vars(config), overrides=self._given(*_OVERRIDES))
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        values = {name: getattr(self._args, name, None) for name in names}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Overridden(Config):
+    overrides: dict[str, Any]
+
+    def source_arguments(self, path: Any, label_map: Any) -> dict[str, Any]:
+        return super().source_arguments(path, label_map) | self.overrides
+
+
+def _is_config(path: str) -> bool:
+    """A YAML file may be YOLO's, and a TFOD config may have any name."""
+    file = as_file(path)
+    if file.suffix.lower() in YAML_SUFFIXES:
+        return not _YOLO_KEY.search(read_text(file))
+    if file.suffix.lower() in (".config", ".pbtxt"):
+        return True
+    try:
+        start = read_range(file, 0, 2**16)
+    except DataError:
+        return False  # A folder or a pattern.
+    return b"\0" not in start and bool(_TFOD_BLOCK.search(start))
