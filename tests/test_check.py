@@ -133,6 +133,7 @@ CASES = [
     (record(class__label=[9]), "image_labels: true", {"unknown_image_labels": [[]]}),
     (record(time=[1, 2]), "extras: {image/time: {dtype: int32}}", {"bad_fields": [[]]}),
     (record(), "max_boxes: 2", {"truncated_records": [[]]}),
+    (record(object__is_crowd=[0, 1, 0]), "max_boxes: 2\ndrop_crowd: true", {}),
     (record(), "canvas: [32, 32]", {"shrunk_images": [[]]}),
     (record(encoded=[turned()]), "", {"rotated_images": [[]]}),
     (record(object__weight=[1.0, np.nan, -1.0]), "", {"bad_numbers": [[1], [2]]}),

@@ -69,6 +69,8 @@ class _Examination:
     def run(self) -> Findings:
         example, found = self.example, self.found
         self._kept = np.flatnonzero(self.verdict.stays)
+        if self.rules.drops_crowds and example.is_crowd is not None:
+            self._kept = self._kept[~example.is_crowd[self._kept]]
         found.id_hash = _hash(example.source_id.encode(errors="backslashreplace"))
         with self._step("bad_images"):
             self._image()

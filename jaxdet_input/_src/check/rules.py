@@ -27,6 +27,7 @@ class Rules:
     max_boxes: int | None = None
     num_additional_channels: int | None = None
     merges_boxes: bool = False
+    drops_crowds: bool = False
     hierarchy: LabelMap | None = None
     canvas: Size | None = None
     keypoints: Keypoints | None = None
@@ -51,6 +52,7 @@ class Rules:
             pipeline.max_boxes,
             pipeline.num_additional_channels,
             pipeline.merge_multiple_boxes,
+            pipeline.drop_crowd,
             plan.label_map if pipeline.expand_labels_hierarchy else None,
         )
         try:
