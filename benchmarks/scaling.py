@@ -24,6 +24,7 @@ from jaxdet_input._src.sources.writer.annotations import serialize
 # Each runs in a folder that holds `data.tfrecord` and `data.gz`.
 COMMANDS = {
     "index": "index data.tfrecord",
+    "check": "check data.tfrecord --json",
     "convert": "convert data.tfrecord out --overwrite",
     "convert-gzip": "convert data.gz out --overwrite --to tfrecord",
 }

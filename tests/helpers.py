@@ -17,7 +17,9 @@ from PIL import Image
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.sources import tf_example, tfrecord
+from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.sources.tf_features import TFExample
+from jaxdet_input._src.sources.writer.annotations import serialize
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"
@@ -72,7 +74,7 @@ def record(index=0, **features):
     example = jdi.Example(
         encode(example.image), example.boxes, example.labels, source_id=example.source_id
     )
-    message = tf_example.TFExample.FromString(tf_example.serialize(example, jdi.LabelMap(NAMES)))
+    message = TFExample.FromString(serialize(example, jdi.LabelMap(NAMES)))
     for name, values in features.items():
         key = "image/" + name.replace("__", "/")
         message.features.feature.pop(key, None)

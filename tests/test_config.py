@@ -51,7 +51,6 @@ normalize: {mean: 127.5, std: 127.5}
 pad_after_normalize: true
 num_classes: 6
 one_hot: true
-image_labels: true
 unknown_classes: drop
 augment:
   - random_horizontal_flip: {probability: 25e-2}
@@ -66,6 +65,7 @@ eval:
   retain_original_image: true
   source: {path: ["val.*"]}
   batch_size: 3
+image_labels: true
 """
 
 

@@ -18,7 +18,7 @@ from jaxdet_input._src.host.annotations import Verdict
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
-from jaxdet_input._src.host.rows import _extras
+from jaxdet_input._src.host.rows import declared_extras
 from jaxdet_input._src.host.survey import fetch, locate
 
 
@@ -222,7 +222,7 @@ class _Examination:
         ):
             for name, spec in declared.items():
                 with self._step("bad_fields"):
-                    list(_extras({name: spec}, stored, *rows))
+                    list(declared_extras({name: spec}, stored, *rows))
 
 
 def _hash(data: bytes) -> int:

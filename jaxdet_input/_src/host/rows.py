@@ -125,9 +125,11 @@ class RowFormat:
         for name in ("weights", "is_crowd", "difficult", "group_of", "area"):
             if (values := getattr(example, name)) is not None:
                 getattr(objects, name)[live] = values[kept]
-        for name, values in _extras(self.object_extras, example.object_extras, len(example.boxes)):
+        for name, values in declared_extras(
+            self.object_extras, example.object_extras, len(example.boxes)
+        ):
             objects.extras[name][live] = values[kept]
-        for name, values in _extras(self.image_extras, example.image_extras):
+        for name, values in declared_extras(self.image_extras, example.image_extras):
             raw.image_extras[name][row] = values
         self._write_optional(example, raw, row, kept, counts)
         return kept
@@ -187,7 +189,7 @@ def mask_row(raw: RawBatch, row: int) -> None:
     raw.true_shape[row] = raw.original_shape[row] = 1
 
 
-def _extras(
+def declared_extras(
     declared: Extras, stored: Mapping[str, Any], *rows: int
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The declared extras in their declared shape. Flat values, as in records, will do."""

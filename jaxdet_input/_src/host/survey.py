@@ -53,7 +53,9 @@ def fetch(source: Source, index: int) -> Example:
 def locate(source: Source, index: int, example: Example | None = None) -> str:
     """Names a record for messages."""
     place = source.locate(index) if hasattr(source, "locate") else f"record {index} of the source"
-    return f"{place}, image {example.source_id!r}" if example and example.source_id else place
+    if not example or not example.source_id or place.endswith(f"image id {example.source_id}"):
+        return place
+    return f"{place}, image {example.source_id!r}"
 
 
 @dataclasses.dataclass(frozen=True)

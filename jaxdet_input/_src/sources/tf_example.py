@@ -10,7 +10,7 @@ from jaxdet_input._src.decode import Exif, Size, oriented
 from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.example import OPTIONAL_FIELDS, Example
 from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.sources.tf_features import Features, TFExample, extra_name
+from jaxdet_input._src.sources.tf_features import Features, extra_name
 from jaxdet_input._src.sources.tf_optional import parse_optional
 
 IMAGE, SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filename"
@@ -129,23 +129,3 @@ def first_id(features: Features, *keys: str) -> str:
     ids = [id_ for key in keys for id_ in features.values(key, "bytes_list", "int64_list")]
     found = next(filter(lambda id_: id_ != b"", ids), b"")
     return found.decode(errors="replace") if isinstance(found, bytes) else str(found)
-
-
-def serialize(example: Example, label_map: LabelMap) -> bytes:
-    """Writes an example's encoded image, id and objects."""
-    result = TFExample()
-    feature = result.features.feature
-    feature[IMAGE].bytes_list.value.append(example.image)
-    feature[SOURCE_ID].bytes_list.value.append(example.source_id.encode())
-    for key, column in zip(CORNERS, example.boxes.T, strict=True):
-        feature[key].float_list.value.extend(column)
-    feature[ID].int64_list.value.extend(label_map.to_ids(example.labels).tolist())
-    feature[TEXT].bytes_list.value.extend(label_map.names[i].encode() for i in example.labels)
-    for name, key in OPTIONAL.items():
-        if (values := getattr(example, name)) is None:
-            continue
-        if values.dtype == np.bool_:
-            feature[key].int64_list.value.extend(values.astype(int).tolist())
-        else:
-            feature[key].float_list.value.extend(values)
-    return result.SerializeToString(deterministic=True)
