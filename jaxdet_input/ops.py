@@ -12,12 +12,15 @@ from jaxdet_input._src.ops.concat import *
 from jaxdet_input._src.ops.crop import *
 from jaxdet_input._src.ops.crop_pad import *
 from jaxdet_input._src.ops.flip import *
+from jaxdet_input._src.ops.iou_crop import *
 from jaxdet_input._src.ops.jpeg import *
 from jaxdet_input._src.ops.labels import *
 from jaxdet_input._src.ops.mixing import *
+from jaxdet_input._src.ops.multiscale import *
 from jaxdet_input._src.ops.noise import *
 from jaxdet_input._src.ops.normalize import *
 from jaxdet_input._src.ops.pad import *
+from jaxdet_input._src.ops.photometric import *
 from jaxdet_input._src.ops.resize import *
 from jaxdet_input._src.ops.scale import *
 from jaxdet_input._src.ops.scene import *

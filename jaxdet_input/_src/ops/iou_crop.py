@@ -1,0 +1,135 @@
+"""The two steps by which torchvision's SSD changes the size of objects: zoom out, then crop."""
+
+from typing import Annotated
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxdet_input._src import boxes as box_math
+from jaxdet_input._src.arguments import Count, Fraction, Positive, Rule, Share, check_order
+from jaxdet_input._src.device.picture import floats
+from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.ops.base import GeometricOp
+from jaxdet_input._src.ops.draws import between, uniform, whole_between
+from jaxdet_input._src.ops.pad import check_color, grown
+from jaxdet_input._src.ops.scene import Scene
+
+__all__ = ["RandomIoUCrop", "RandomZoomOut"]
+
+_ROUNDS = 16
+_AtLeastOne = Annotated[float, Rule("at least 1", lambda value: value >= 1)]
+
+
+class RandomZoomOut(GeometricOp):
+    """Sometimes places the image at random on a larger one of the same shape, as torchvision does.
+
+    >>> RandomZoomOut(max_ratio=2).pad_color
+    (123.0, 117.0, 104.0)
+
+    Attributes:
+        min_ratio: With `max_ratio`, the range of the factor by which both sides grow.
+        pad_color: Red, green and blue from 0 to 255. If it is empty, the picture's mean.
+    """
+
+    probability: Fraction = 0.5
+    min_ratio: _AtLeastOne = 1.0
+    max_ratio: _AtLeastOne = 4.0
+    pad_color: tuple[float, ...] = (123.0, 117.0, 104.0)
+
+    def validate(self) -> None:
+        check_order(self, "min_ratio", "max_ratio")
+        check_color(self, "pad_color")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        (for_chance, for_ratio), for_start = uniform(key, 2, 2)
+        size = floats(scene.size)
+        larger = jnp.floor(size * between(for_ratio, self.min_ratio, self.max_ratio))
+        padded = jnp.where(for_chance < self.probability, larger, size)
+        return scene.pad(
+            padded,
+            start=whole_between(for_start, 0, padded - size),
+            fill=self.pad_color or scene.mean_color(all_channels=True),
+            bound=grown(scene.bound, (self.max_ratio, self.max_ratio)),
+        )
+
+
+class RandomIoUCrop(GeometricOp):
+    """Crops to a random window that overlaps some object enough, as torchvision does.
+
+    It picks a threshold, and takes the first of `attempts` windows whose intersection over union
+    with a box centred in it reaches that. The objects centred in the window stay, and are cut to
+    it. If no window does, it picks again: torchvision without end, and this op 16 times, after
+    which the image stays whole. So does an image without objects.
+
+    >>> RandomIoUCrop(thresholds=[0.3, 0.5]).min_scale
+    0.3
+
+    Attributes:
+        min_scale: With `max_scale`, the range of each side of the window over the image's.
+        min_aspect_ratio: With `max_aspect_ratio`, the range of the window's width over height.
+        thresholds: The choices, picked uniformly. 1 leaves the image whole.
+        attempts: How many windows are tried for each pick.
+    """
+
+    _name = "random_iou_crop"
+
+    min_scale: Share = 0.3
+    max_scale: Share = 1.0
+    min_aspect_ratio: Positive = 0.5
+    max_aspect_ratio: Positive = 2.0
+    thresholds: tuple[Fraction, ...] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+    attempts: Count = 40
+
+    def validate(self) -> None:
+        check_order(self, "min_scale", "max_scale")
+        check_order(self, "min_aspect_ratio", "max_aspect_ratio")
+        if not self.thresholds:
+            raise ConfigError("thresholds needs at least one value, but is empty.")
+
+    @property
+    def zoom(self) -> float:
+        return 1 / self.min_scale
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        draws = uniform(key, _ROUNDS, 1 + self.attempts, 4)
+        picks = (draws[:, 0, 0] * len(self.thresholds)).astype(jnp.int32)
+        needed = jnp.repeat(jnp.take(floats(self.thresholds), picks, mode="clip"), self.attempts)
+        size = floats(scene.size)
+        windows, possible = self._candidates(draws[:, 1:].reshape(-1, 4), size)
+        boxes = scene.boxes * jnp.tile(size, 2)[None]
+        counts = _centred_in(windows, boxes) & scene.valid[None]
+        accepted = possible & (counts & _iou_reaches(windows, boxes, needed)).any(1)
+        first = (accepted | (needed == 1)).argmax()
+        window, when = windows[first], accepted[first] & (needed[first] < 1)
+        scene = scene.keep(_centred_in(window[None], boxes)[0] | ~when)
+        return scene.crop(window[:2], window[2:] - window[:2], when=when)
+
+    def _candidates(
+        self, draws: Float[Array, "n 4"], size: Float[Array, "2"]
+    ) -> tuple[Float[Array, "n 4"], Bool[Array, " n"]]:
+        """Windows in whole pixels, and which of them have an allowed shape."""
+        extent = jnp.floor(size[None] * between(draws[:, :2], self.min_scale, self.max_scale))
+        start = whole_between(draws[:, 2:], 0, size[None] - extent)
+        height, width = extent.T
+        narrowest, widest = self.min_aspect_ratio * height, self.max_aspect_ratio * height
+        possible = (narrowest <= width) & (width <= widest)
+        return jnp.concatenate([start, start + extent], -1), possible
+
+
+def _centred_in(windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"]) -> Bool[Array, "w n"]:
+    """A centre on the edge is outside. The margin keeps rounding from deciding that."""
+
+    def along(axis: int) -> Array:
+        centres = (boxes[None, :, axis] + boxes[None, :, axis + 2]) / 2
+        start, stop = windows[:, None, axis], windows[:, None, axis + 2]
+        return (start + 1e-3 < centres) & (centres < stop - 1e-3)
+
+    return along(0) & along(1)
+
+
+def _iou_reaches(
+    windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"], needed: Float[Array, " w"]
+) -> Bool[Array, "w n"]:
+    shared = box_math.overlap(windows, boxes)
+    union = box_math.area(windows)[:, None] + box_math.area(boxes)[None] - shared
+    return shared >= needed[:, None] * union

@@ -1,0 +1,123 @@
+"""The colour changes of torchvision's SSD and of YOLOX, whose terms differ from TensorFlow's."""
+
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdet_input._src.arguments import Fraction, Natural, NonNegative, check_order
+from jaxdet_input._src.device.picture import floats, to_gray
+from jaxdet_input._src.ops.base import ColorOp
+from jaxdet_input._src.ops.color import Pixels, _value_and_chroma, turn_hue
+from jaxdet_input._src.ops.draws import between, uniform
+from jaxdet_input._src.ops.scene import Scene
+
+__all__ = ["RandomHSVJitter", "RandomPhotometricDistort"]
+
+_ORDERS = np.array(list(itertools.permutations(range(3))), np.int32)
+# Less chroma than this is grey in eight bits. No common resize lands exactly on it.
+_LEAST_CHROMA = 0.37
+
+
+class RandomPhotometricDistort(ColorOp):
+    """Changes brightness, contrast, saturation, hue and the channels' order, as torchvision does.
+
+    Contrast comes before or after saturation and hue, with equal odds.
+
+    >>> RandomPhotometricDistort(max_hue=0.1).probability
+    0.5
+
+    Attributes:
+        probability: That of each of the five changes.
+        min_brightness: With `max_brightness`, the range of a factor on all channels.
+        min_contrast: With `max_contrast`, the range of a factor on the distance from the picture's
+            mean grey.
+        min_saturation: With `max_saturation`, the range of a factor on each pixel's distance from
+            its own grey.
+        max_hue: The most in either direction, as a share of the full circle.
+    """
+
+    probability: Fraction = 0.5
+    min_brightness: NonNegative = 0.875
+    max_brightness: NonNegative = 1.125
+    min_contrast: NonNegative = 0.5
+    max_contrast: NonNegative = 1.5
+    min_saturation: NonNegative = 0.5
+    max_saturation: NonNegative = 1.5
+    max_hue: Fraction = 0.05
+
+    def validate(self) -> None:
+        for name in ("brightness", "contrast", "saturation"):
+            check_order(self, f"min_{name}", f"max_{name}")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        for_chance, for_amount = uniform(key, 2, 6)
+        chosen, contrast_is_first = for_chance < self.probability, for_chance[5] < 0.5
+        low = floats((self.min_brightness, self.min_contrast, self.min_saturation, -self.max_hue))
+        high = floats((self.max_brightness, self.max_contrast, self.max_saturation, self.max_hue))
+        brightness, contrast, saturation, hue = jnp.where(
+            chosen[:4], between(for_amount[:4], low, high), floats((1, 1, 1, 0))
+        )
+        pick = jnp.where(chosen[4], for_amount[4] * len(_ORDERS), 0).astype(jnp.int32)
+        order = jnp.take(_ORDERS, pick, 0, mode="clip")
+
+        scene = scene.recolor(lambda pixels: (pixels * brightness).clip(0, 255))
+        scene = _contrast(scene, jnp.where(contrast_is_first, contrast, 1))
+        scene = scene.recolor(lambda p: turn_hue(_away_from(to_gray(p), p, saturation), hue))
+        scene = _contrast(scene, jnp.where(contrast_is_first, 1, contrast))
+        return scene.recolor(lambda pixels: _reordered(pixels, order))
+
+
+class RandomHSVJitter(ColorOp):
+    """Adds random whole numbers to hue, saturation and value, as YOLOX does.
+
+    As in OpenCV, grey has the hue of red, so that more saturation tints it.
+
+    >>> RandomHSVJitter()
+    RandomHSVJitter(max_hue=5, max_saturation=30, max_value=30, probability=0.5)
+
+    Attributes:
+        max_hue: What the change stays below in either direction, on a circle of 180.
+        max_saturation: Likewise, on a scale from 0 to 255.
+        max_value: Likewise, on a scale from 0 to 255.
+        probability: That of each of the three changes.
+    """
+
+    max_hue: Natural = 5
+    max_saturation: Natural = 30
+    max_value: Natural = 30
+    probability: Fraction = 0.5
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        for_chance, for_amount = uniform(key, 2, 3)
+        most = floats((self.max_hue, self.max_saturation, self.max_value))
+        amounts = jnp.trunc(between(for_amount, -most, most))
+        shifts = jnp.where(for_chance < self.probability, amounts, 0)
+        return scene.recolor(lambda pixels: shift_hsv(pixels, shifts))
+
+
+def shift_hsv(pixels: Pixels, shifts: Float[Array, "3"]) -> Pixels:
+    """Adds to hue, saturation and value, in the units of OpenCV's eight-bit HSV."""
+    value, chroma = _value_and_chroma(pixels)
+    is_gray = chroma < _LEAST_CHROMA
+    pure = jnp.where(is_gray, floats([[[1, 0, 0]]]), 1 - (value - pixels) / chroma)
+    saturation = jnp.where(is_gray, 0, chroma / jnp.maximum(value, chroma)) + shifts[1] / 255
+    fall = saturation.clip(0, 1) * (1 - turn_hue(pure, shifts[0] / 180))
+    return ((value + shifts[2]).clip(0, 255) * (1 - fall)).clip(0, 255)
+
+
+def _away_from(gray: Array, pixels: Pixels, factor: Array) -> Pixels:
+    return (gray + (pixels - gray) * factor).clip(0, 255)
+
+
+def _contrast(scene: Scene, factor: Array) -> Scene:
+    mean = to_gray(scene.mean_color()[None, None])
+    return scene.recolor(lambda pixels: _away_from(mean, pixels, factor))
+
+
+def _reordered(pixels: Pixels, order: Array) -> Pixels:
+    """By choices, which fuse with the steps before as a gather would not."""
+    red, green, blue = jnp.split(pixels, 3, -1)
+    source = order[None, None]
+    return jnp.where(source == 0, red, jnp.where(source == 1, green, blue))
