@@ -2,6 +2,7 @@
 
 # Each family lists its public names in `__all__`, so a new op touches only its own file.
 # ruff: noqa: F403
+from jaxdet_input._src.ops.affine import *
 from jaxdet_input._src.ops.aspect import *
 from jaxdet_input._src.ops.autoaugment import *
 from jaxdet_input._src.ops.base import *

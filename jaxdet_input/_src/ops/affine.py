@@ -1,0 +1,84 @@
+"""Random rotation, shear, scale and translation."""
+
+from typing import Annotated, Literal
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdet_input._src.arguments import Count, Fraction, NonNegative, Positive, Rule, check_order
+from jaxdet_input._src.device.picture import floats
+from jaxdet_input._src.device.warp import Affine, composed
+from jaxdet_input._src.ops.base import GeometricOp
+from jaxdet_input._src.ops.draws import between, uniform
+from jaxdet_input._src.ops.pad import check_color
+from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.targets import as_shape
+
+__all__ = ["RandomAffine"]
+
+_Shear = Annotated[float, Rule("at least 0 and below 90", lambda value: 0 <= value < 90)]
+
+
+class RandomAffine(GeometricOp):
+    """Turns, shears, scales and shifts the image, each by a uniform amount.
+
+    A box becomes the bounds of its mask if it has one, and of its moved corners otherwise. Boxes
+    are cut to the result, and objects that leave it are dropped.
+
+    >>> RandomAffine(min_scale=0.1, max_scale=2, output_size=640, style="YOLOX").output_size
+    (640, 640)
+
+    Attributes:
+        max_rotation: The most in either direction, in degrees.
+        min_scale: With `max_scale`, the range of the factor on both sides.
+        max_shear_x: The most by which upright lines lean in either direction, in degrees.
+        max_shear_y: Likewise for level lines.
+        max_translation: The most in each direction, as a share of the result's height or width.
+        output_size: The result's height and width, or one number for both; by default the image's.
+        pad_color: Red, green and blue from 0 to 255. If it is empty, the picture's mean.
+        style: `"TORCHVISION"` shears and then turns about the centre, which goes to the result's,
+            and shifts by whole pixels. `"YOLOX"` turns and then shears about the top left corner.
+    """
+
+    max_rotation: NonNegative = 10.0
+    min_scale: Positive = 1.0
+    max_scale: Positive = 1.0
+    max_shear_x: _Shear = 0.0
+    max_shear_y: _Shear = 0.0
+    max_translation: Fraction = 0.0
+    output_size: tuple[Count, ...] | Count | None = None
+    pad_color: tuple[float, ...] = (0.0, 0.0, 0.0)
+    style: Literal["TORCHVISION", "YOLOX"] = "TORCHVISION"
+
+    def validate(self) -> None:
+        check_order(self, "min_scale", "max_scale")
+        check_color(self, "pad_color")
+        object.__setattr__(self, "output_size", as_shape("output_size", self.output_size))
+
+    @property
+    def zoom(self) -> float:
+        return max(self.max_scale, 1.0)
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        output = as_shape("output_size", self.output_size)
+        matrix = self._matrix(uniform(key, 6), floats(scene.size), floats(output or scene.size))
+        fill = self.pad_color or scene.mean_color(all_channels=True)
+        return scene.warp(matrix, output, fill=fill).fit_boxes_to_masks()
+
+    def _matrix(self, draws: Float[Array, "6"], size: Array, output: Array) -> Affine:
+        """From draws for the rotation, the shear and the shift along y and x, and the scale."""
+        most = jnp.radians(floats((self.max_rotation, self.max_shear_y, self.max_shear_x)))
+        angles = between(draws[:3], -most, most)
+        shift = output * between(draws[3:5], -self.max_translation, self.max_translation)
+        scale = between(draws[5], self.min_scale, self.max_scale)
+        cos, sin = scale * jnp.cos(angles[0]), scale * jnp.sin(angles[0])
+        turn, (along_y, along_x) = _linear(cos, -sin, sin, cos), jnp.tan(angles[1:])
+        if self.style == "YOLOX":
+            return composed(_linear(1, along_y, along_x, 1), turn).at[:, 2].set(shift)
+        linear = composed(turn, _linear(1 + along_y * along_x, along_y, along_x, 1))
+        centre = (linear[:, :2] * size[None] / 2).sum(1)
+        return linear.at[:, 2].set(output / 2 - centre + jnp.round(shift))
+
+
+def _linear(a: Array | int, b: Array, c: Array, d: Array | int) -> Affine:
+    return floats([[a, b, 0], [c, d, 0]])
