@@ -4,7 +4,7 @@ The public interface is what this module, `ops`, `recipes`, `checkpoint` and `te
 `_src` is private.
 """
 
-from jaxdet_input import checkpoint, ops, testing
+from jaxdet_input import checkpoint, ops, recipes, testing
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.describe.describe import describe
 from jaxdet_input._src.describe.description import Description, Stage
@@ -45,6 +45,7 @@ __all__ = [
     "mix",
     "open_source",
     "ops",
+    "recipes",
     "repeat_rare",
     "select",
     "shuffle_batch",

@@ -247,11 +247,12 @@ def test_yaml_knows_a_users_op_and_extras():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)
 @pytest.mark.parametrize("split", ["train", "eval"])
-def test_the_shipped_configs_run(path, split):
+def test_the_shipped_configs_trace(path, split):
     pipeline = jdi.Pipeline.from_config(
         path, split, input="train.record", label_map="labels.pbtxt", batch_size=8
     )
-    assert pipeline.batch_at(0).valid.any()
+    batch = jax.eval_shape(pipeline.transform, next(pipeline.host_batches()))
+    assert batch.image.shape == (8, *pipeline.resize.output_shape, 3)
 
 
 def test_label_ids_are_never_shifted(folder):

@@ -74,6 +74,8 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     elif origin is Literal:
         if isinstance(value, str) and value.upper() in parameters:  # Enums, in any case.
             return value.upper()
+        if value is True and "true" in parameters:  # YAML reads a bare `true` as a boolean.
+            return "true"
         require(value in parameters, " or ".join(map(repr, parameters)))
     elif origin is tuple:
         if parameters[-1] is Ellipsis:

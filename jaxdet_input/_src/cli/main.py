@@ -1,6 +1,7 @@
 """Dispatches to a subcommand, and turns the user's mistakes into messages."""
 
 import argparse
+import runpy
 import sys
 import warnings
 from collections.abc import Sequence
@@ -27,6 +28,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="jaxdet-input", description="The input pipeline for object detection in JAX."
     )
     parser.add_argument("--version", action="version", version=jaxdet_input.__version__)
+    parser.add_argument(
+        "--ops",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="runs this file first, so that configs can name the ops that it defines",
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         summary = (module.__doc__ or "").partition("\n")[0]
@@ -35,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            for path in args.ops:
+                runpy.run_path(path)
             return _COMMANDS[args.command].run(args) or 0
     except (ConfigError, DataError, StateError, OSError) as error:
         _say(f"error: {error}")

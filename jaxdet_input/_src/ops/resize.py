@@ -97,6 +97,7 @@ class KeepAspectRatioResizer(Resizer):
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
         resize_method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
         convert_to_grayscale: Whether the output has one channel in place of three colours.
+        multiple: Rounds the padded square's side up to a multiple of this.
 
     Unlike TFOD:
         It pads without `pad_to_max_dimension` too, so boxes are fractions of the padded image.
@@ -110,6 +111,7 @@ class KeepAspectRatioResizer(Resizer):
     antialias: bool = False
     resize_method: Method = "BILINEAR"
     convert_to_grayscale: bool = False
+    multiple: Count = 1
 
     def validate(self) -> None:
         check_order(self, "min_dimension", "max_dimension")
@@ -117,7 +119,8 @@ class KeepAspectRatioResizer(Resizer):
 
     @property
     def output_shape(self) -> tuple[int, int]:
-        return self.max_dimension, self.max_dimension
+        side = self.multiple * math.ceil(self.max_dimension / self.multiple)
+        return side, side
 
     @property
     def pad_value(self) -> tuple[float, ...]:

@@ -1,0 +1,177 @@
+"""The standard recipes of today's detectors, each as the arguments of a `Pipeline`.
+
+    Pipeline(source, batch_size=64, **recipes.retinanet())
+    Pipeline(source, batch_size=64, **recipes.retinanet("eval"))
+    Pipeline(source, batch_size=64, **recipes.retinanet() | {"max_boxes": 300})
+
+Eval is one epoch in the stored order, without augmentation and with the crowd boxes that COCO's
+metric wants; its pipeline is also the one whose `apply` suits inference. Implementations
+disagree, so each recipe names the one that it follows.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxdet_input import ops
+from jaxdet_input._src.arguments import Count, Natural, checked
+from jaxdet_input._src.config.base import Split
+from jaxdet_input._src.targets import Masks
+
+__all__ = ["copy_paste", "detr", "efficientdet", "large_scale_jitter", "retinanet", "ssd", "yolox"]
+
+_MEAN = (123.675, 116.28, 103.53)
+_IMAGENET = ops.Normalize(mean=_MEAN, std=(58.395, 57.12, 57.375))
+_FLIP = ops.RandomHorizontalFlip()
+
+
+def ssd(split: Split = "train", *, size: int = 300) -> dict[str, Any]:
+    """Colour distortion, zoom-out, IoU crop and flip (Liu et al., 2016), as torchvision's preset.
+
+    >>> ssd(size=512)["resize"].output_shape
+    (512, 512)
+    """
+    return _recipe(
+        split,
+        [ops.RandomPhotometricDistort(), ops.RandomZoomOut(), ops.RandomIoUCrop(), _FLIP],
+        resize=ops.FixedShapeResizer(size, size),
+        normalize=ops.Normalize(mean=(123, 117, 104)),
+    )
+
+
+def retinanet(split: Split = "train") -> dict[str, Any]:
+    """A short side from 640 to 800, and flip (Lin et al., 2017), as Detectron2's default.
+
+    It serves Faster R-CNN and Mask R-CNN too. Pixels are RGB, normalised as for ImageNet.
+
+    >>> retinanet()["resize"].output_shape
+    (1344, 1344)
+    """
+    return _recipe(
+        split,
+        [ops.RandomShortestSize(tuple(range(640, 801, 32)), 1333), _FLIP],
+        ops.KeepAspectRatioResizer(800, 1333, multiple=32),
+        resize=ops.PadToMultipleResizer(32, max_size=1333),
+        normalize=_IMAGENET,
+        pad_after_normalize=True,
+    )
+
+
+def efficientdet(split: Split = "train", *, size: int = 512) -> dict[str, Any]:
+    """Flip and scale jitter from 0.1 to 2 (Tan et al., 2020), as TFOD's EfficientDet configs.
+
+    Pixels are sampled with half-pixel centres. `size` is 512 for D0, and 1536 for D7.
+
+    >>> efficientdet(size=640)["augment"][1].output_size
+    640
+    """
+    return _recipe(
+        split,
+        [_FLIP, ops.RandomScaleCropAndPadToSquare(size)],
+        resize=ops.KeepAspectRatioResizer(size, size),
+        normalize=_IMAGENET,
+        pad_after_normalize=True,
+    )
+
+
+def detr(split: Split = "train") -> dict[str, Any]:
+    """Multi-scale training with crops (Carion et al., 2020), as in facebookresearch/detr.
+
+    Boxes are `cxcywh` fractions of the unpadded image, which `Batch.pixel_mask` marks.
+
+    >>> detr()["box_format"], detr()["box_units"]
+    ('cxcywh', 'true')
+    """
+    crop = ops.RandomShortestSize((400, 500, 600), None), ops.RandomSizeCrop(384, 600)
+    return _recipe(
+        split,
+        [_FLIP, ops.Maybe(crop), ops.RandomShortestSize(tuple(range(480, 801, 32)), 1333)],
+        ops.KeepAspectRatioResizer(800, 1333),
+        resize=ops.IdentityResizer(max_size=1333),
+        normalize=_IMAGENET,
+        pad_after_normalize=True,
+        box_format="cxcywh",
+        box_units="true",
+    )
+
+
+def large_scale_jitter(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
+    """Flip and scale jitter from 0.1 to 2 (Ghiasi et al., 2021), as in tensorflow/tpu.
+
+    The crop's place is drawn for each axis, and the padding is 0 after normalising.
+
+    >>> large_scale_jitter()["resize"].output_shape
+    (1024, 1024)
+    """
+    return _recipe(
+        split,
+        [_FLIP, ops.RandomScaleCrop(size)],
+        ops.KeepAspectRatioResizer(size, size),
+        resize=ops.IdentityResizer(max_size=size),
+        normalize=_IMAGENET,
+        pad_after_normalize=True,
+    )
+
+
+def copy_paste(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
+    """Large-scale jitter of two images, then pasting (Ghiasi et al., 2021), as in tensorflow/tpu.
+
+    Masks come as 112 x 112 crops of their boxes. For whole ones, override `masks=True`.
+
+    >>> copy_paste()["masks"].relative_to
+    'box'
+    """
+    arguments = large_scale_jitter(split, size=size) | {"masks": Masks(112, "box")}
+    if split == "train":
+        jitter = (*arguments["augment"], ops.PadToSize(size, size, _MEAN))
+        arguments["augment"] = (*jitter, ops.CopyPaste(partner_ops=jitter))
+    return arguments
+
+
+def yolox(
+    split: Split = "train", *, size: int = 640, num_epochs: int = 300, final_epochs: int = 15
+) -> dict[str, Any]:
+    """Mosaic, affine, mixup, HSV jitter and flip (Ge et al., 2021), as YOLOX at commit 6ddff48.
+
+    The size is fixed, where YOLOX redraws it every ten steps. Boxes are `cxcywh` in pixels, and
+    pixels are RGB from 0 to 255.
+
+    >>> yolox(num_epochs=100)["augment"][0].stop_epoch
+    85.0
+
+    Args:
+        num_epochs: After so many, the training stream ends.
+        final_epochs: How many of those, at the end, go without mosaic, affine and mixup.
+    """
+    last = checked("num_epochs", num_epochs, Count) - checked("final_epochs", final_epochs, Natural)
+    grey, fit = (114, 114, 114), ops.RandomShortestSize((size,), size)
+    partner = fit, ops.PadToSize(size, size, grey), ops.RandomImageScale(0.5, 1.5), _FLIP
+    affine = ops.RandomAffine(
+        max_rotation=10,
+        min_scale=0.1,
+        max_scale=2,
+        max_shear_x=2,
+        max_shear_y=2,
+        max_translation=0.1,
+        output_size=size,
+        pad_color=grey,
+        style="YOLOX",
+    )
+    mixing = ops.Mosaic(size), affine, ops.MixUp(partner_ops=partner)
+    schedule = ops.Schedule(mixing, stop_epoch=max(last, 0), otherwise=(fit,))
+    return {"num_epochs": num_epochs} | _recipe(
+        split,
+        [schedule, ops.RandomHSVJitter(), _FLIP, ops.DropSmallBoxes()],
+        resize=ops.KeepAspectRatioResizer(size, size, per_channel_pad_value=grey),
+        max_boxes=120,
+        box_format="cxcywh",
+        box_units="pixels",
+    )
+
+
+def _recipe(
+    split: Split, augment: Sequence[ops.Op], eval_resize: ops.Resizer | None = None, **shared: Any
+) -> dict[str, Any]:
+    if checked("split", split, Split) == "train":
+        return {"augment": tuple(augment), "drop_crowd": True, **shared}
+    resize = eval_resize or shared["resize"]
+    return shared | {"resize": resize, "shuffle": False, "num_epochs": 1}
