@@ -1,5 +1,6 @@
 """Draws what each op does to one generated picture. `generate.py --gallery` runs it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import jaxdet_input as jdi
-from jaxdet_input import ops
+from jaxdet_input import ops, recipes
 from jaxdet_input._src.cli.drawing import draw
 
 HEIGHT, WIDTH = 180, 240
@@ -16,6 +17,18 @@ NAMES = ("kite", "house", "tree")
 KEYPOINT_NAMES = ("top", "left", "right")
 # Where an op needs arguments, or its defaults would show little.
 ARGUMENTS: dict[str, dict[str, Any]] = {
+    "chain": {"ops": (ops.RandomRotation90(), ops.RandomAdjustHue(0.3))},
+    "maybe": {"ops": ops.RandomVerticalFlip(1)},
+    "one_of": {"ops": (ops.RandomVerticalFlip(1), ops.RandomRotation90(1), ops.AdjustGamma(3))},
+    "schedule": {"ops": ops.RandomVerticalFlip(1), "stop_position": 3},
+    "mosaic": {"size": 160},
+    "mix_up": {"partner_ops": ops.RandomVerticalFlip(1)},
+    "copy_paste": {
+        "partner_ops": (ops.RandomHorizontalFlip(1), ops.RandomScaleCrop(240, 0.7, 1.2))
+    },
+    "pad_to_size": {"height": 240, "width": 300, "pad_color": 114},
+    "random_scale_crop": {"output_size": 240},
+    "drop_small_boxes": {"min_size": 51},
     "adjust_gamma": {"gamma": 2.2},
     "conditional_shape_resizer": {"size_threshold": 120},
     "drop_label_probabilistically": {"label": 1, "drop_probability": 0.5},
@@ -87,15 +100,23 @@ def write(folder: Path, classes: dict[str, Any]) -> None:
         _strip(cls(**ARGUMENTS.get(name, {}))).save(folder / f"{name}.jpg", quality=85)
 
 
-def _strip(op: ops.Op) -> Image.Image:
+def write_recipe(folder: Path, name: str) -> None:
+    """Writes a strip of several draws of a recipe for training."""
+    arguments = getattr(recipes, name)()
+    _strip(arguments["resize"], arguments["augment"]).save(
+        folder / f"recipe_{name}.jpg", quality=85
+    )
+
+
+def _strip(op: ops.Op, before: Sequence[ops.Op] = ()) -> Image.Image:
     resize = op if isinstance(op, ops.Resizer) else ops.IdentityResizer()
     pipeline = jdi.Pipeline(
         [example()],
         batch_size=_DRAWS,
-        augment=[] if op is resize else [op],
+        augment=before if op is resize else [op],
         resize=resize,
         canvas=(HEIGHT, WIDTH),
-        max_boxes=12,
+        max_boxes=16,
         masks=True,
         keypoints=True,
         seed=1,

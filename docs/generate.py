@@ -1,4 +1,4 @@
-"""Writes what the docs say about each op, from its class and its docstring.
+"""Writes what the docs say about each op and recipe, from its docstring.
 
 python docs/generate.py                 # the text
 python docs/generate.py --gallery [OP]  # the pictures too
@@ -14,15 +14,17 @@ from typing import Any
 
 import gallery
 
-from jaxdet_input import ops
+from jaxdet_input import ops, recipes
 from jaxdet_input._src.ops.base import registered
 
 DOCS = Path(__file__).parent
 _GENERATED = re.compile(r"(?<=<!-- generate.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
-_KINDS = {
+_RECIPES = [name for name in vars(recipes) if name in recipes.__all__]  # In the order of the file.
+_KINDS: dict[str, Any] = {
     "Geometry": ops.GeometricOp,
     "Colour": ops.ColorOp,
     "Resizers": ops.Resizer,
+    "Ops within ops": (ops.Chain, ops.Maybe, ops.OneOf, ops.Schedule),
     "Boxes and classes": ops.Op,
 }
 
@@ -35,7 +37,7 @@ def own_ops() -> dict[str, Any]:
 
 def pages() -> dict[Path, str]:
     """Each page with its generated part brought up to date."""
-    parts = {"op_reference.md": _reference(), "tfod.md": _differences()}
+    parts = {"op_reference.md": _reference(), "tfod.md": _differences(), "recipes.md": _recipes()}
     return {
         DOCS / name: part.join(_GENERATED.split((DOCS / name).read_text()))
         for name, part in parts.items()
@@ -84,6 +86,19 @@ def _differences() -> str:
     return "\n".join(lines) + "\n"
 
 
+def _recipes() -> str:
+    entries = []
+    for name in _RECIPES:
+        function = getattr(recipes, name)
+        options = list(inspect.signature(function).parameters.values())[1:]
+        shown = ", ".join(["split", *(f"{each.name}={each.default}" for each in options)])
+        entries.append(
+            f"### `{name}({shown})`\n\n{_parsed(function)[0]}\n\n"
+            f"![Five draws of {name}](gallery/recipe_{name}.jpg)\n"
+        )
+    return "\n".join(entries)
+
+
 def _parsed(cls: Any) -> tuple[str, dict[str, str]]:
     """A docstring's own text without its examples, and its sections by their headings."""
     text, *rest = re.split(r"^(\w[\w ]*):\n", inspect.cleandoc(cls.__doc__), flags=re.MULTILINE)
@@ -104,7 +119,11 @@ def main() -> None:
     for path, text in pages().items():
         path.write_text(text)
     if names is not None:
-        gallery.write(DOCS / "gallery", {name: own_ops()[name] for name in names or own_ops()})
+        names = names or [*own_ops(), *(f"recipe_{name}" for name in recipes.__all__)]
+        gallery.write(DOCS / "gallery", {n: cls for n, cls in own_ops().items() if n in names})
+        for name in recipes.__all__:
+            if f"recipe_{name}" in names:
+                gallery.write_recipe(DOCS / "gallery", name)
 
 
 if __name__ == "__main__":

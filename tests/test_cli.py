@@ -103,3 +103,18 @@ def test_ctrl_c_gets_no_traceback(monkeypatch, capsys):
     monkeypatch.setattr(preview, "save_picture", interrupt)
     assert main(["preview", "config.yaml", "--input", "0.record"]) == 130
     assert capsys.readouterr().err == "Interrupted.\n"
+
+
+def test_a_config_may_name_the_ops_of_a_file(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        "from jaxdet_input import ops\n"
+        "class FromAFile(ops.ColorOp):\n"
+        "    def apply(self, key, scene): return scene\n"
+    )
+    write_tfrecord(tmp_path / "a.record", [record()])
+    config = tmp_path / "a.yaml"
+    config.write_text(
+        "{source: a.record, batch_size: 8, resize: fixed_shape_resizer, augment: [from_a_file]}"
+    )
+    assert main(["--ops", str(tmp_path / "mine.py"), "describe", str(config)]) == 0
+    assert "from_a_file()" in capsys.readouterr().out

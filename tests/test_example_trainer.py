@@ -193,13 +193,18 @@ def test_the_demo_holds_out_other_images_than_it_trains_on(config):
 
 
 @pytest.mark.skipif(os.environ.get("JAXDET_INPUT_SLOW_TESTS") != "1", reason="takes minutes")
-def test_it_learns_the_shapes_with_flips_and_crops_on(tmp_path):
+@pytest.mark.parametrize("mosaic", [False, True])
+def test_it_learns_the_shapes_with_flips_and_crops_on(mosaic, tmp_path):
     assert main(["demo", "--out", str(tmp_path), "--records", "2000"]) == 0
     config = tmp_path / "shapes.yaml"
     kinds = {type(op) for op in jdi.Pipeline.from_config(config).augment}
     assert kinds == {ops.RandomHorizontalFlip, ops.RandomCropImage}
+    if mosaic:  # For all steps. The crop brings the shapes back to about their size.
+        steps = "mosaic: {size: 192}\n  - random_size_crop: {min_size: 160, max_size: 240}"
+        config.write_text(re.sub("random_crop_image.*", steps, config.read_text()))
     command = [sys.executable, EXAMPLES / "train.py", config, "--workdir", tmp_path / "run"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | ENV | AS_USERS)
+    print(done.stdout)
     assert metrics_of(done)["mAP@0.5"] >= 0.8
     # The score survives wrong boxes in half of the images, but the loss then stays above 2.
     assert float(re.findall(r"loss (.*)", done.stdout)[-1]) < 1

@@ -12,10 +12,13 @@ retain_original_image: true
 resize:
   conditional_shape_resizer: {size_threshold: 256, resize_method: BICUBIC}
 augment:
+  - random_zoom_out
+  - random_iou_crop
   - random_crop_image
   - ssd_random_crop_fixed_aspect_ratio
   - random_downscale_to_target_pixels
   - random_scale_crop_and_pad_to_square: {output_size: 128}
+  - one_of: {ops: [random_horizontal_flip, chain: {ops: []}]}
   - random_horizontal_flip
   - random_vertical_flip
   - random_rotation90
