@@ -119,7 +119,7 @@ def _strip(op: ops.Op, before: Sequence[ops.Op] = ()) -> Image.Image:
         max_boxes=16,
         masks=True,
         keypoints=True,
-        seed=1,
+        seed=3,
     )
     batch = jax.device_get(pipeline.batch_at(0))
     tiles = [_tile(batch, row, op, whole=op is resize) for row in range(_DRAWS)]

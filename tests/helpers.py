@@ -25,6 +25,8 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="needs ../shared")
+IS_THOROUGH = os.environ.get("JAXDET_INPUT_SLOW_TESTS") == "1"
+slow = pytest.mark.skipif(not IS_THOROUGH, reason="runs with JAXDET_INPUT_SLOW_TESTS=1")
 on_1_and_8_devices = pytest.mark.parametrize("devices", [1, 8])
 
 NAMES = ("red", "green", "blue")

@@ -15,7 +15,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from forks import AS_USERS, run_script
-from helpers import ROOT, assert_same, painted, python, small_pipeline
+from helpers import ROOT, assert_same, painted, python, slow, small_pipeline
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
@@ -192,7 +192,7 @@ def test_the_demo_holds_out_other_images_than_it_trains_on(config):
     assert not {each.image for each in training} & {each.image for each in held_out}
 
 
-@pytest.mark.skipif(os.environ.get("JAXDET_INPUT_SLOW_TESTS") != "1", reason="takes minutes")
+@slow
 @pytest.mark.parametrize("mosaic", [False, True])
 def test_it_learns_the_shapes_with_flips_and_crops_on(mosaic, tmp_path):
     assert main(["demo", "--out", str(tmp_path), "--records", "2000"]) == 0

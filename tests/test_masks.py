@@ -35,6 +35,7 @@ def loaded(source, **arguments):
     [
         lambda mask: mask * 0.3,
         lambda mask: mask.tolist(),
+        lambda mask: np.array(Image.fromarray(mask)),
         lambda mask: encode(mask.astype(np.uint8)),
         lambda mask: encode(mask),
         lambda mask: encode(mask.astype(np.uint16)),

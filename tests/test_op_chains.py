@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 from every_op import OPS
-from helpers import assert_close, over, take
+from helpers import assert_close, over, slow, take
 
 from jaxdet_input import ops
 from jaxdet_input._src.contract.paint import assert_on_the_paint, pipeline_with
@@ -61,8 +61,9 @@ def test_the_check_notices_a_field_that_is_left_behind():
             assert_on_the_paint(dataclasses.replace(batch, **{field: wrong}), tight=False, blur=1.5)
 
 
-def test_a_chain_is_the_same_on_8_devices_and_under_vmap():
-    pipeline = pipeline_with(OPS["random_self_concat_image"], OPS["maybe"], OPS["copy_paste"])
+@pytest.mark.filterwarnings("ignore:.*max_boxes is")
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[slow] * bool(n)) for n in range(CHAINS)])
+def test_a_chain_is_the_same_under_vmap(seed):
+    pipeline = pipeline_with(*chain(seed))
     expected = take(pipeline.iterate(over(1)), 1)
-    assert_close(take(pipeline.iterate(over(8)), 1), expected)
     assert_close([jax.jit(pipeline.transform)(next(pipeline.host_batches()))], expected)

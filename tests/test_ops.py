@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from every_op import OPS
-from helpers import assert_close, encode, take
+from helpers import assert_close, encode, slow, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
@@ -22,11 +22,26 @@ every_op = pytest.mark.parametrize("name", OPS)
 OWN_TESTS = {"random_jitter_boxes", "scale_boxes_to_pixel_coordinates", "autoaugment_image"}
 
 
-@every_op
+class AnyColour(ops.ColorOp):
+    """One of several for each row, which compiles faster than each alone."""
+
+    choice: ops.OneOf
+
+    def apply(self, key, scene):
+        return self.choice.apply(key, scene)
+
+
+ALONE = {"rgb_to_gray", "subtract_channel_mean"}
+COLOURS = [name for name, op in OPS.items() if isinstance(op, ops.ColorOp) and name not in ALONE]
+CASES = {name: op for name, op in OPS.items() if name not in COLOURS} | {
+    f"colours_{k}": AnyColour(ops.OneOf([OPS[name] for name in COLOURS[k::4]])) for k in range(4)
+}
+
+
+@pytest.mark.parametrize("name", CASES)
 def test_the_contract(name):
-    """The parts that need only one compilation. The others run on several ops at once."""
-    trial = Trial(OPS[name])
-    trial.check_value()
+    """The parts that need only one compilation. The others are slow, and follow below."""
+    trial = Trial(CASES[name])
     if name not in OWN_TESTS:
         trial.check_annotations(tight=not re.search("crop|mosaic|mix_up|paste", name))
     for batch in trial.check_awkward_examples():
@@ -92,14 +107,19 @@ def test_the_canvas_changes_neither_draws_nor_boxes(encoded):
     assert assert_on_the_paint(shrunk, tight=False, blur=4) >= 8
 
 
-def test_ops_give_the_same_eagerly_and_under_vmap():
-    Trial(ops.Chain([OPS["ssd_random_crop_pad"], OPS["random_adjust_hue"]])).check_transformations()
+@slow
+@every_op
+def test_an_op_gives_the_same_eagerly_and_under_vmap(name):
+    trial = Trial(OPS[name])
+    trial.check_lowering()
+    trial.check_transformations()
 
 
 @every_op
 def test_an_op_is_a_value(name):
     op = OPS[name]
     copy = pickle.loads(pickle.dumps(op))
+    Trial(op).check_value()
     assert copy == op == eval(repr(op), vars(ops))
     assert hash(copy) == hash(op)
     with pytest.raises(dataclasses.FrozenInstanceError):

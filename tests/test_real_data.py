@@ -1,12 +1,11 @@
 """TFOD's published configs and real records, where `../shared` has them."""
 
 import json
-import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import SHARED, needs_shared, over, take
+from helpers import IS_THOROUGH, SHARED, needs_shared, over, slow, take
 
 import jaxdet_input as jdi
 
@@ -44,7 +43,7 @@ def test_all_published_configs_load_but_context_rcnn(split):
         assert "`load_context_features: true` is not supported" in message
 
 
-@pytest.mark.skipif(not os.environ.get("JAXDET_INPUT_SLOW_TESTS"), reason="takes minutes")
+@slow
 @pytest.mark.parametrize("split", ["train", "eval"])
 def test_each_distinct_published_recipe_yields_a_batch(split, optimised):
     pipelines = [each for _, each in published(split) if isinstance(each, jdi.Pipeline)]
@@ -56,8 +55,9 @@ def test_each_distinct_published_recipe_yields_a_batch(split, optimised):
 
 
 def test_eval_matches_what_tfod_gave_for_its_published_configs(optimised):
-    batches = {}
-    for name, rows in json.loads((SHARED / "tfod/expected.json").read_text()).items():
+    batches, by_config = {}, list(json.loads((SHARED / "tfod/expected.json").read_text()).items())
+    assert len(by_config) == 101
+    for name, rows in by_config[:: 1 if IS_THOROUGH else 17]:
         overrides = {"sample_1_of_n_examples": 1, "num_classes": 90, "shuffle": False}
         overrides |= {"masks": False, "keypoints": False, "retain_original_image": False}
         pipeline = jdi.Pipeline.from_config(DATA / "configs" / name, "eval", **COCO, **overrides)

@@ -6,7 +6,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, assert_close, assert_same, over, take
+from helpers import ROOT, assert_close, assert_same, over, slow, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops, recipes
@@ -64,6 +64,7 @@ def test_the_same_batches_on_any_devices_and_after_any_resume(name):
                 compare(take(batches, 4 - step), expected[step:])
 
 
+@slow
 def test_yolox_keeps_annotations_on_the_paint():
     (schedule, _, *rest) = recipes.yolox(size=64)["augment"]
     mosaic, affine, mix_up = schedule.ops

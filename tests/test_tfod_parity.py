@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import over
+from helpers import IS_THOROUGH, over
 from tfod import cases
 
 import jaxdet_input as jdi
@@ -112,5 +112,7 @@ def test_random_cases_have_tfods_distribution(random_case, tmp_path):
 
 
 def test_the_comparison_fails_on_a_wrong_argument(random_case, tmp_path):
+    if not IS_THOROUGH and re.search("default|jitter_(expand|shrink)$|_1$|shrink_sym", random_case):
+        pytest.skip("its option has another case; runs with JAXDET_INPUT_SLOW_TESTS=1")
     steps, change = cases.RANDOM[random_case]
     assert largest_cdf_gap(random_case, steps.replace(*change), tmp_path) > LARGEST_CDF_GAP

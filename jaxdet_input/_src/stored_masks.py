@@ -57,7 +57,8 @@ class StoredMasks:
             values = decode_channel(item() if callable(item) else item)
         except DataError as error:
             raise DataError(f"mask {index}: {error}") from None
-        return values if values.dtype == bool else values > 0
+        # Pillow makes booleans whose byte is 255, which would spill into other bits.
+        return (values.view(np.uint8) if values.dtype == bool else values) > 0
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(list(self) or np.zeros(self.shape), dtype or bool)
