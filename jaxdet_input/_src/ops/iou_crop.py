@@ -1,7 +1,8 @@
 """The two steps by which torchvision's SSD changes the size of objects: zoom out, then crop."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -16,7 +17,7 @@ from jaxdet_input._src.ops.scene import Scene
 
 __all__ = ["RandomIoUCrop", "RandomZoomOut"]
 
-_ROUNDS = 16
+_MOST_PICKS = 50
 _AtLeastOne = Annotated[float, Rule("at least 1", lambda value: value >= 1)]
 
 
@@ -53,12 +54,21 @@ class RandomZoomOut(GeometricOp):
         )
 
 
+class _Pick(NamedTuple):
+    """What came of one threshold."""
+
+    number: Array
+    window: Array
+    crops: Array
+    is_last: Array
+
+
 class RandomIoUCrop(GeometricOp):
     """Crops to a random window that overlaps some object enough, as torchvision does.
 
     It picks a threshold, and takes the first of `attempts` windows whose intersection over union
     with a box centred in it reaches that. The objects centred in the window stay, and are cut to
-    it. If no window does, it picks again: torchvision without end, and this op 16 times, after
+    it. If no window does, it picks again: torchvision without end, and this op 50 times, after
     which the image stays whole. So does an image without objects.
 
     >>> RandomIoUCrop(thresholds=[0.3, 0.5]).min_scale
@@ -91,18 +101,23 @@ class RandomIoUCrop(GeometricOp):
         return 1 / self.min_scale
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        draws = uniform(key, _ROUNDS, 1 + self.attempts, 4)
-        picks = (draws[:, 0, 0] * len(self.thresholds)).astype(jnp.int32)
-        needed = jnp.repeat(jnp.take(floats(self.thresholds), picks, mode="clip"), self.attempts)
         size = floats(scene.size)
-        windows, possible = self._candidates(draws[:, 1:].reshape(-1, 4), size)
         boxes = scene.boxes * jnp.tile(size, 2)[None]
-        counts = _centred_in(windows, boxes) & scene.valid[None]
-        accepted = possible & (counts & _iou_reaches(windows, boxes, needed)).any(1)
-        first = (accepted | (needed == 1)).argmax()
-        window, when = windows[first], accepted[first] & (needed[first] < 1)
-        scene = scene.keep(_centred_in(window[None], boxes)[0] | ~when)
-        return scene.crop(window[:2], window[2:] - window[:2], when=when)
+
+        def pick(last: _Pick) -> _Pick:
+            draws = uniform(jax.random.fold_in(key, last.number), 1 + self.attempts, 4)
+            choice = (draws[0, 0] * len(self.thresholds)).astype(jnp.int32)
+            needed = jnp.take(floats(self.thresholds), choice, mode="clip")
+            windows, possible = self._candidates(draws[1:], size)
+            counts = _centred_in(windows, boxes) & _iou_reaches(windows, boxes, needed)
+            accepted = possible & (counts & scene.valid[None]).any(1) & (needed < 1)
+            is_last = accepted.any() | (needed == 1) | (last.number + 1 == _MOST_PICKS)
+            return _Pick(last.number + 1, windows[accepted.argmax()], accepted.any(), is_last)
+
+        none = _Pick(jnp.int32(0), floats([0] * 4), jnp.asarray(False), ~scene.valid.any())
+        _, window, crops, _ = jax.lax.while_loop(lambda last: ~last.is_last, pick, none)
+        scene = scene.keep(_centred_in(window[None], boxes)[0] | ~crops)
+        return scene.crop(window[:2], window[2:] - window[:2], when=crops)
 
     def _candidates(
         self, draws: Float[Array, "n 4"], size: Float[Array, "2"]
@@ -128,8 +143,8 @@ def _centred_in(windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"]) -> Boo
 
 
 def _iou_reaches(
-    windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"], needed: Float[Array, " w"]
+    windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"], needed: Array
 ) -> Bool[Array, "w n"]:
     shared = box_math.overlap(windows, boxes)
     union = box_math.area(windows)[:, None] + box_math.area(boxes)[None] - shared
-    return shared >= needed[:, None] * union
+    return shared >= needed * union
