@@ -43,7 +43,8 @@ def chain(seed):
 @pytest.mark.parametrize("seed", range(CHAINS))
 def test_annotations_stay_on_the_paint_and_together(seed):
     steps = chain(seed)
-    options = {"tight": False, "blur": 1.5, "mixed": OPS["mix_up"] in steps}
+    mixed = OPS["mix_up"] in steps or OPS["copy_paste"] in steps  # Objects lie over others.
+    options = {"tight": False, "blur": 1.5, "mixed": mixed}
     batches = take(pipeline_with(*steps).iterate(over(1)), 4)
     assert sum(assert_on_the_paint(batch, **options) for batch in batches) >= 16
 
