@@ -229,3 +229,10 @@ def test_inference_and_another_pipelines_rows_have_no_partners():
 def test_misuse_is_named(make, message):
     with pytest.raises(jdi.ConfigError, match=message):
         make()
+
+
+def test_a_skipped_record_gets_no_objects_from_its_partners():
+    source = [*map(flat, range(7)), jdi.Example(b"no image")]
+    pipeline = small_pipeline(source, augment=[ops.Mosaic(8)], on_error="skip", shuffle=False)
+    batch = pipeline.batch_at(0, over(1))
+    assert batch.valid.any(1).tolist() == batch.example_mask.tolist() == [True] * 7 + [False]

@@ -80,6 +80,8 @@ class Program:
     def _on_row(self, row: RawBatch) -> Batch:
         stored = scene_of(row, self.mirrored_keypoints)
         augmented = run_ops(self.augment, row.key, stored)
+        if row.inputs:  # A skipped record's partners are there all the same.
+            augmented = augmented.keep(row.example_mask)
         shape = self.resize._shape_for(augmented.bound)
         scene = run_ops([self.resize], row.key, augmented)
         with jax.named_scope("render"):
