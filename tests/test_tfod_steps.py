@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 
+import jax
 import numpy as np
 import pytest
 from helpers import NAMES, ROOT, encode, examples, over, painted, small_pipeline, take
@@ -177,3 +178,15 @@ def test_yaml_spells_the_forms_of_masks_and_keypoints(tmp_path):
     pipeline = jdi.Pipeline.from_config(tmp_path / "a.yaml", source=examples(1))
     assert (pipeline.masks, pipeline.keypoints) == (jdi.Masks(28, "box"), True)
     assert pipeline.augment == (ops.RGBtoGray(), ops.RandomJitterBoxes(jitter_mode="EXPAND"))
+
+
+def traced(source=None, **arguments):
+    """The shapes of a batch."""
+    pipeline = small_pipeline(source, **arguments)
+    return jax.eval_shape(pipeline.transform, next(pipeline.host_batches()))
+
+
+def test_the_original_image_is_whole_however_small_the_augmented_one():
+    steps = {"augment": [ops.ResizeImage(16, 16)], "resize": ops.IdentityResizer()}
+    batch = traced(**steps, retain_original_image=True)
+    assert (batch.image.shape, batch.original_image.shape) == ((8, 16, 16, 3), (8, 64, 64, 3))

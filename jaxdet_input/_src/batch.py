@@ -88,8 +88,8 @@ class Batch:
     image_classes: Float[Array, "*B K"] | None = None
     verified_neg_classes: Float[Array, "*B K"] | None = None
     not_exhaustive_classes: Float[Array, "*B K"] | None = None
-    original_image: UInt8[Array, "*B H W C"] | None = None
-    original_additional_channels: UInt8[Array, "*B H W A"] | None = None
+    original_image: UInt8[Array, "*B H0 W0 C0"] | None = None
+    original_additional_channels: UInt8[Array, "*B H0 W0 A"] | None = None
     # What `ScaleBoxesToPixelCoordinates` multiplied the coordinates by.
     _box_scale: Float[Array, "*B 2"] | None = None
     _masks_in_boxes: bool = struct.field(pytree_node=False, default=False)

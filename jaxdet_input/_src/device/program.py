@@ -86,7 +86,7 @@ class Program:
         scene = run_ops([self.resize], row.key, augmented)
         with jax.named_scope("render"):
             image = self._image(scene, shape, self.normalize).astype(self.dtype)
-            originals = self._originals(row.key, stored, shape)
+            originals = self._originals(row.key, stored)
         with jax.named_scope("targets"):
             fields, num_cut = self.targets(scene, shape)
         num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
@@ -127,10 +127,11 @@ class Program:
             return finish(image)
         return finish(normalize(image)) if self.pad_after_normalize else normalize(finish(image))
 
-    def _originals(self, key: Array, stored: Scene, shape: Shape) -> dict[str, Array]:
+    def _originals(self, key: Array, stored: Scene) -> dict[str, Array]:
         """The stored image, through the resizer alone."""
         if not self.retain_original_image:
             return {}
+        shape = self.resize._shape_for(stored.bound)
         image = self._image(run_ops([self.resize], key, stored), shape, None)
         # TFOD cuts off the fraction. The margin keeps 99.99999 from becoming 99.
         image = (image + 1e-3).clip(0, 255).astype(jnp.uint8)
