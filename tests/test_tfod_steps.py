@@ -190,3 +190,13 @@ def test_the_original_image_is_whole_however_small_the_augmented_one():
     steps = {"augment": [ops.ResizeImage(16, 16)], "resize": ops.IdentityResizer()}
     batch = traced(**steps, retain_original_image=True)
     assert (batch.image.shape, batch.original_image.shape) == ((8, 16, 16, 3), (8, 64, 64, 3))
+
+
+def test_a_class_beyond_num_classes_must_be_gone_after_the_last_op():
+    remap = ops.RemapLabels([3], 1)
+    for steps in ([ops.MixUp(), remap], [remap, ops.MixUp(partner_ops=remap)]):
+        assert next(small_pipeline(augment=steps, num_classes=2).host_batches()).example_mask.all()
+    with pytest.raises(jdi.DataError, match=r"class id 3\) is out of range"):
+        small_pipeline(augment=[remap, ops.MixUp()], num_classes=2).host_batches()
+    with pytest.raises(jdi.ConfigError, match="RemapLabels gives objects the class id 3"):
+        small_pipeline(augment=[remap, ops.RemapLabels([2], 3)], num_classes=2)

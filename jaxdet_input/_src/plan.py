@@ -31,7 +31,7 @@ from jaxdet_input._src.host.tally import Reporter
 from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.mixing.stream import order_of, survey_of
-from jaxdet_input._src.ops.base import Op, zoom_of
+from jaxdet_input._src.ops.base import Op, absent_after, zoom_of
 from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.ops.resize import OpenResizer
 from jaxdet_input._src.ops.run import needs_of
@@ -66,7 +66,7 @@ class Plan:
         self.num_classes = pipeline.num_classes
         if self.num_classes is None and self.label_map:
             self.num_classes = self.label_map.num_classes
-        passing = frozenset(label for op in pipeline.augment for label in op._removed_labels)
+        passing = absent_after(pipeline.augment)
         self.screen = Screen(
             self.num_classes, self.label_map, pipeline.unknown_classes == "drop", passing
         )

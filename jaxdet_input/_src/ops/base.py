@@ -51,10 +51,9 @@ class Op(Arguments, abc.ABC):
         """What the host must give besides the example. It arrives as the scene's `_inputs`."""
         return ()
 
-    @property
-    def _removed_labels(self) -> frozenset[int]:
-        """Labels that no object has afterwards, which the data may have beyond `num_classes`."""
-        return frozenset()
+    def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
+        """Labels that no object has afterwards, given those that none had before."""
+        return before
 
     @property
     def _added_labels(self) -> frozenset[int]:
@@ -81,6 +80,13 @@ class ColorOp(Op):
 def zoom_of(ops: Sequence[Op]) -> float:
     """That of the ops in a row."""
     return math.prod(getattr(op, "zoom", 1.0) for op in ops)
+
+
+def absent_after(ops: Sequence[Op], absent: frozenset[int] = frozenset()) -> frozenset[int]:
+    """Labels that the ops leave no object with, so the data may have them beyond `num_classes`."""
+    for op in ops:
+        absent = op._absent_labels(absent)
+    return absent
 
 
 def registered() -> dict[str, Any]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxdet_input._src.arguments import Fraction, Natural, NonNegative
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.needs import Need, Partner, Window
-from jaxdet_input._src.ops.base import Op, zoom_of
+from jaxdet_input._src.ops.base import Op, absent_after, zoom_of
 from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import inner_words, inputs_of, needs_of, run_ops
@@ -37,10 +37,8 @@ class _Branching(Op):
     def _needs(self) -> tuple[Need, ...]:
         return sum((needs_of(ops, f"{i}/") for i, ops in enumerate(self._branches)), ())
 
-    @property
-    def _removed_labels(self) -> frozenset[int]:
-        by_branch = ({n for op in ops for n in op._removed_labels} for ops in self._branches)
-        return frozenset(set.intersection(*by_branch))
+    def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
+        return frozenset.intersection(*(absent_after(ops, before) for ops in self._branches))
 
     @property
     def _added_labels(self) -> frozenset[int]:

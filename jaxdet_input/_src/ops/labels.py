@@ -26,9 +26,8 @@ class DropLabelProbabilistically(Op):
     label: Count
     drop_probability: Fraction = 1.0
 
-    @property
-    def _removed_labels(self) -> frozenset[int]:
-        return frozenset([self.label - 1] if self.drop_probability == 1 else [])
+    def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
+        return before | {self.label - 1} if self.drop_probability == 1 else before
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         spared = uniform(key, len(scene.labels)) >= self.drop_probability
@@ -50,9 +49,8 @@ class RemapLabels(Op):
     original_labels: tuple[Count, ...]
     new_label: Count
 
-    @property
-    def _removed_labels(self) -> frozenset[int]:
-        return frozenset(id_ - 1 for id_ in self.original_labels if id_ != self.new_label)
+    def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
+        return (before | {id_ - 1 for id_ in self.original_labels}) - self._added_labels
 
     @property
     def _added_labels(self) -> frozenset[int]:

@@ -19,7 +19,7 @@ from jaxdet_input._src.device.picture import Picture, floats
 from jaxdet_input._src.device.view import ratio
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.needs import Need, Partner
-from jaxdet_input._src.ops.base import GeometricOp, Op
+from jaxdet_input._src.ops.base import GeometricOp, Op, absent_after
 from jaxdet_input._src.ops.combinators import check_no_resizer
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.pad import check_color
@@ -46,6 +46,9 @@ class _Mixing(GeometricOp):
                 *needs_of(self.partner_ops, f"{number}/"),
             )
         )
+
+    def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
+        return before & absent_after(self.partner_ops)
 
     @property
     def _added_labels(self) -> frozenset[int]:
