@@ -12,7 +12,7 @@ from tfod import cases
 import jaxdet_input as jdi
 from jaxdet_input import ops
 from jaxdet_input._src.contract.paint import annotated, pipeline_with
-from jaxdet_input._src.ops.base import registered
+from jaxdet_input._src.ops import base
 
 OPTIONS = """
     adjust_gamma autoaugment_image convert_class_logits_to_softmax drop_label_probabilistically
@@ -40,7 +40,7 @@ def from_text(text, tmp_path, *arguments, **overrides):
 
 def test_all_39_options_exist():
     assert len(OPTIONS) == 39
-    assert set(OPTIONS) <= registered().keys()
+    assert set(OPTIONS) <= base.registered().keys()
     compiled_for_tpu = (ROOT / "tpu_scripts/every_op.yaml").read_text()
     assert [name for name in OPTIONS if f"- {name}" not in compiled_for_tpu] == []
 
@@ -200,3 +200,12 @@ def test_a_class_beyond_num_classes_must_be_gone_after_the_last_op():
         small_pipeline(augment=[remap, ops.MixUp()], num_classes=2).host_batches()
     with pytest.raises(jdi.ConfigError, match="RemapLabels gives objects the class id 3"):
         small_pipeline(augment=[remap, ops.RemapLabels([2], 3)], num_classes=2)
+
+
+def test_a_users_op_keeps_a_name_that_the_library_took_later(tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "_REGISTRY", dict(base._REGISTRY))
+    body = {"apply": lambda self, key, scene: scene}
+    own = [type(name, (ops.Op,), body) for name in ("RandomRotation90", "RandomHorizontalFlip")]
+    text = cases.config("random_rotation90 {}", "random_horizontal_flip {}")
+    found = from_text(text, tmp_path, source=examples(2)).augment
+    assert list(map(type, found)) == [own[0], ops.RandomHorizontalFlip]

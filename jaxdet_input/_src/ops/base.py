@@ -16,6 +16,14 @@ from jaxdet_input._src.ops.scene import Scene
 __all__ = ["ColorOp", "GeometricOp", "Op"]
 
 _REGISTRY: dict[str, type["Op"]] = {}
+# Never add to these. Any other name may be a user's from before the library had it, so theirs wins.
+_RESERVED = {
+    *("fixed_shape_resizer", "keep_aspect_ratio_resizer", "random_absolute_pad_image"),
+    *("random_adjust_brightness", "random_adjust_contrast", "random_adjust_hue"),
+    *("random_adjust_saturation", "random_crop_image", "random_crop_to_aspect_ratio"),
+    *("random_horizontal_flip", "random_scale_crop_and_pad_to_square", "ssd_random_crop"),
+    *("random_square_crop_by_scale", "ssd_random_crop_fixed_aspect_ratio"),
+}
 
 
 def name_of(cls: type) -> str:
@@ -37,10 +45,9 @@ class Op(Arguments, abc.ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        known = _REGISTRY.get(name_of(cls))
-        # A notebook may define its op again, but nothing replaces the library's own.
-        if known is None or not known.__module__.startswith(__package__):
-            _REGISTRY[name_of(cls)] = cls
+        name = name_of(cls)
+        if name not in _RESERVED & _REGISTRY.keys():
+            _REGISTRY[name] = cls
 
     @abc.abstractmethod
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
