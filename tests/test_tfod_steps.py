@@ -209,3 +209,11 @@ def test_a_users_op_keeps_a_name_that_the_library_took_later(tmp_path, monkeypat
     text = cases.config("random_rotation90 {}", "random_horizontal_flip {}")
     found = from_text(text, tmp_path, source=examples(2)).augment
     assert list(map(type, found)) == [own[0], ops.RandomHorizontalFlip]
+
+
+def test_a_users_op_may_append_a_channel():
+    class RedTwice(ops.ColorOp):
+        def apply(self, key, scene):
+            return scene.recolor(lambda pixels: pixels[..., np.array([0, 1, 2, 0])])
+
+    assert traced(augment=[RedTwice()]).image.shape == (8, 16, 16, 4)

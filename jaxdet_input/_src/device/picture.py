@@ -141,7 +141,7 @@ class Picture:
 
         def change(pixels: Array) -> Array:
             rgb = jnp.broadcast_to(pixels[..., : self.colors], (*pixels.shape[:-1], 3))
-            changed = function(rgb)[..., : self.colors]
+            changed = function(rgb) if self.colors == 3 else function(rgb)[..., :1]
             if pixels.shape[-1] == self.colors:
                 return changed
             return jnp.concatenate([changed, pixels[..., self.colors :]], -1)
