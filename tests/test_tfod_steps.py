@@ -217,3 +217,35 @@ def test_a_users_op_may_append_a_channel():
             return scene.recolor(lambda pixels: pixels[..., np.array([0, 1, 2, 0])])
 
     assert traced(augment=[RedTwice()]).image.shape == (8, 16, 16, 4)
+
+
+def test_enums_by_number_and_zeros_are_read_as_tfod_reads_them(tmp_path):
+    text = cases.config(
+        "resize_image { new_height: 20 new_width: 30 method: 1 }",
+        "random_pad_image { max_image_height: 0 max_image_width: 0 }",
+        "random_jitter_boxes { jitter_mode: 6 }",
+        "random_crop_pad_image { min_padded_size_ratio: [0, 0] }",
+        resizer="conditional_shape_resizer { condition: 2 resize_method: 1 }",
+        reader="input_type: 1",
+    )
+    pipeline = from_text(text, tmp_path, source=examples(2))
+    resize, pad, jitter, crop = pipeline.augment
+    assert (resize.method, jitter.jitter_mode) == ("AREA", "EXPAND_SYMMETRIC_XY")
+    assert crop.min_padded_size_ratio == (0, 0)
+    assert pipeline.resize.condition == "SMALLER"
+    assert pipeline.resize.resize_method == "NEAREST_NEIGHBOR"
+    assert traced(augment=[resize, pad], resize=ops.IdentityResizer()).image.shape[1:3] == (20, 30)
+
+
+def test_center_net_may_have_a_mean_for_each_additional_channel(tmp_path):
+    text = """model { center_net { num_classes: 3 image_resizer { identity_resizer {} }
+        feature_extractor { type: "hourglass_52" channel_means: [1, 2, 3, 4] channel_stds: 2 } } }
+        train_input_reader { num_additional_channels: 1 }"""
+    normalize = from_text(text, tmp_path, source=examples(2)).normalize
+    pixel = np.float32([11, 22, 33, 44])
+    assert normalize(pixel).tolist() == [5, 10, 15, 20]
+    assert dataclasses.replace(normalize, bgr=True)(pixel).tolist() == [16, 10, 4, 20]
+    with pytest.raises(jdi.ConfigError, match="for 4 channels, but the image has 3"):
+        normalize(pixel[:3])
+    with pytest.raises(jdi.ConfigError, match="line 2: 'resnet_v2_50' takes three channels"):
+        from_text(text.replace("hourglass_52", "resnet_v2_50"), tmp_path, source=examples(2))

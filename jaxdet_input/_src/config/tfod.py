@@ -176,9 +176,14 @@ def _required(parent: Field, name: str) -> Field:
 def _refuse(block: Field, harmless_values: dict[str, Any]) -> None:
     """Refuses fields that would change the data, unless they have the value that does nothing."""
     for field in block.children:
-        if field.name in harmless_values and field.value() != harmless_values[field.name]:
+        name = field.name
+        if name in harmless_values and _named(name, field.value()) != harmless_values[name]:
             shown = " ".join([field.name + ":" * bool(field.tokens), *field.tokens])
             raise field.error(f"`{shown}` is not supported, and ignoring it would change the data.")
+
+
+def _named(field: str, value: Any) -> Any:
+    return fields.ENUMS.get(field, {}).get(value, value) if type(value) is int else value
 
 
 def _refuse_typos(block: Field, names: list[str]) -> None:
@@ -202,6 +207,8 @@ def _op(holder: Field, *, resizer: bool = False) -> Op:
     names = {field.name for field in dataclasses.fields(cls)}
     step.check_names(names)
     arguments = step.value()
+    if cls.__module__.startswith("jaxdet_input."):  # A user's `method` may well be a number.
+        arguments = {name: _named(name, value) for name, value in arguments.items()}
     if "half_pixel_centers" in names:
         arguments.setdefault("half_pixel_centers", False)
     with located(step.where):

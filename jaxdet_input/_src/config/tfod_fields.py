@@ -20,6 +20,16 @@ SETTINGS = {
     ],
 }
 
+# The text format lets a number stand for an enum's name.
+ENUMS = {
+    "resize_method": {0: "BILINEAR", 1: "NEAREST_NEIGHBOR", 2: "BICUBIC", 3: "AREA"},
+    "method": {1: "AREA", 2: "BICUBIC", 3: "BILINEAR", 4: "NEAREST_NEIGHBOR"},
+    "condition": {1: "GREATER", 2: "SMALLER"},
+    "jitter_mode": {0: "DEFAULT", 1: "EXPAND", 2: "SHRINK", 4: "EXPAND_SYMMETRIC"}
+    | {5: "SHRINK_SYMMETRIC", 6: "EXPAND_SYMMETRIC_XY", 7: "SHRINK_SYMMETRIC_XY"},
+    "input_type": {1: "TF_EXAMPLE"},
+}
+
 MODEL_FIELDS = ["num_classes", "image_resizer", "feature_extractor"]
 
 TRANSLATED_READER_FIELDS = [

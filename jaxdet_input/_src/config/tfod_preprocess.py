@@ -49,7 +49,11 @@ def preprocess_of(model: Field, *, is_rgb: bool) -> Normalize:
     with located(extractor.where):
         # It always has three means, so it makes three channels of a grey image.
         stated = Normalize(mean=means or (0.0,) * (1 if is_rgb else 3), std=stds or 1.0, bgr=bgr)
-    return stated if backbone == Normalize() else _composed(stated, backbone)
+    if backbone == Normalize():
+        return stated
+    if max(len(means), len(stds)) > 3:
+        raise extractor.error(f"{name!r} takes three channels, but there are means for more.")
+    return _composed(stated, backbone)
 
 
 def _composed(first: Normalize, second: Normalize) -> Normalize:

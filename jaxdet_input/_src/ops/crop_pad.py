@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import Positive
+from jaxdet_input._src.arguments import NonNegative, Positive
 from jaxdet_input._src.device.picture import floats
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.crop import (
@@ -32,7 +32,7 @@ __all__ = [
     "SSDRandomCropPadOperation",
 ]
 
-_Ratios = tuple[Positive, Positive]
+_Ratios = tuple[NonNegative, NonNegative]
 
 
 class RandomCropPadImage(RandomCropImage):

@@ -21,7 +21,7 @@ class Normalize(Arguments):
 
     Attributes:
         mean: One value, or one for each colour of the output. Three leave additional channels
-            as they are, and make three of a grey one.
+            as they are, and make three of a grey one. More are for those channels too.
         std: Likewise.
         bgr: Whether to reverse the colours first.
     """
@@ -32,17 +32,26 @@ class Normalize(Arguments):
 
     def validate(self) -> None:
         for name in ("mean", "std"):
-            if np.size(getattr(self, name)) not in (1, 3):
+            if np.size(getattr(self, name)) in (0, 2):
                 raise ConfigError(f"{name} needs 1 or 3 values, but is {getattr(self, name)}.")
+        if len({np.size(self.mean), np.size(self.std)} - {1}) > 1:
+            raise ConfigError(f"mean {self.mean} and std {self.std} differ in length.")
 
     def __call__(self, image: Float[Array, "*pixels C"]) -> Float[Array, "*pixels C"]:
-        if self.bgr or np.size(self.mean) == 3 or np.size(self.std) == 3:
-            if image.shape[-1] == 2:
+        count, channels = max(np.size(self.mean), np.size(self.std)), image.shape[-1]
+        if count > 3:
+            if count != channels:
+                raise ConfigError(f"{self} is for {count} channels, but the image has {channels}.")
+        elif self.bgr or count == 3:
+            if channels == 2:
                 raise ConfigError(f"{self} is for colours, but the image is grey with one more.")
-            if image.shape[-1] > 3:
+            if channels > 3:
                 return jnp.concatenate([self(image[..., :3]), image[..., 3:]], -1)
+        if self.bgr:
+            colors = jnp.flip(image[..., :3], -1)
+            image = jnp.concatenate([colors, image[..., 3:]], -1) if count > 3 else colors
         mean, std = (np.array(x, np.float32, ndmin=image.ndim) for x in (self.mean, self.std))
-        return ((jnp.flip(image, -1) if self.bgr else image) - mean) / std
+        return (image - mean) / std
 
 
 class NormalizeImage(ColorOp):

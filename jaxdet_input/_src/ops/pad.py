@@ -31,8 +31,8 @@ class RandomPadImage(GeometricOp):
 
     min_image_height: Natural = 0
     min_image_width: Natural = 0
-    max_image_height: Count | None = None
-    max_image_width: Count | None = None
+    max_image_height: Natural | None = None
+    max_image_width: Natural | None = None
     pad_color: tuple[float, ...] = ()
 
     def validate(self) -> None:
@@ -42,7 +42,7 @@ class RandomPadImage(GeometricOp):
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         most, bound = 2 * floats(scene.size), grown(scene.bound, (2, 2))
-        if self.max_image_height and self.max_image_width:
+        if self.max_image_height is not None and self.max_image_width is not None:
             height, width = self.max_image_height, self.max_image_width
             most = floats((height, width))
             bound = max(scene.bound[0], height), max(scene.bound[1], width)
