@@ -118,6 +118,10 @@ def test_a_mosaic_meets_at_a_uniform_point_with_each_image_fitted():
         np.testing.assert_allclose(boxes, tiles, atol=1e-4)
         np.testing.assert_allclose(image[..., 0], expected, atol=1e-3)
 
+    raw = next(pipeline.iterate(over(1), transform=False))
+    skipped = pipeline.transform(dataclasses.replace(raw, example_mask=~raw.example_mask))
+    assert not np.any(skipped.valid)  # Not even those of the partners.
+
 
 def test_mixup_blends_and_keeps_the_objects_of_both():
     source = [flat(0, boxes=()), flat(1), flat(2), flat(3)]
@@ -229,10 +233,3 @@ def test_inference_and_another_pipelines_rows_have_no_partners():
 def test_misuse_is_named(make, message):
     with pytest.raises(jdi.ConfigError, match=message):
         make()
-
-
-def test_a_skipped_record_gets_no_objects_from_its_partners():
-    source = [*map(flat, range(7)), jdi.Example(b"no image")]
-    pipeline = small_pipeline(source, augment=[ops.Mosaic(8)], on_error="skip", shuffle=False)
-    batch = pipeline.batch_at(0, over(1))
-    assert batch.valid.any(1).tolist() == batch.example_mask.tolist() == [True] * 7 + [False]
