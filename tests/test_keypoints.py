@@ -38,10 +38,11 @@ def test_hidden_keypoints_count_and_unlabelled_ones_do_not():
     assert not visible[1].any()
 
 
-def test_names_pick_and_order_keypoints():
+def test_names_pick_and_order_keypoints(caplog):
     found, visible = loaded([EXAMPLE], jdi.Keypoints(names=["right_arm", "tail", "corner"]))
     np.testing.assert_array_equal(found[0][:, [0, 2]], POINTS[:, [2, 0]])
     assert visible[0].tolist() == [[True, False, True]] * 3
+    assert "No sampled record has the keypoints tail," in caplog.text
 
 
 def test_objects_that_name_different_keypoints_are_placed_by_the_label_map(tmp_path):

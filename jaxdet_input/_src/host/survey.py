@@ -164,7 +164,14 @@ class Survey:
                     f"and {form.count or 'some'} are asked for."
                 )
             names = listed + ("",) * ((form.count or 0) - len(listed))
-            return dataclasses.replace(form, names=names)
+            form = dataclasses.replace(form, names=names)
+        unseen = [name for name in form.names if name and name not in self.keypoint_names]
+        if unseen and self.keypoint_names:
+            _LOG.warning(
+                "No sampled record has the keypoints %s, so they may never be visible. Found: %s.",
+                listing(unseen),
+                listing(self.keypoint_names),
+            )
         if form.count:
             return form
         if len(self.keypoint_names) >= max(self.keypoint_counts, default=1):
