@@ -82,7 +82,8 @@ class SSDRandomCropFixedAspectRatio(GeometricOp):
         aspect_ratio: The window's width over its height.
 
     Unlike TFOD:
-        `aspect_ratio` applies without `operations` too.
+        `aspect_ratio` applies without `operations` too. If no operation clips boxes, neither does
+        the last cut.
     """
 
     operations: tuple[SSDRandomCropFixedAspectRatioOperation, ...] = ()

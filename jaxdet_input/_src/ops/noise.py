@@ -1,4 +1,4 @@
-"""Noise and patches. As in TFOD, they affect additional channels too."""
+"""Noise and patches. They affect additional channels too."""
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +49,9 @@ class RandomBlackPatches(ColorOp):
         max_black_patches: How many squares there may be.
         probability: Of each one.
         size_to_image_ratio: Their side over the image's shorter side.
+
+    Unlike TFOD:
+        It works on a grey image, and with additional channels, which it blacks out too.
     """
 
     max_black_patches: Natural = 10
