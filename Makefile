@@ -3,11 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # libtpu queries a cloud metadata server when JAX starts, so it stays out of $(VENV).
 TPU_VENV ?= .venv-tpu
+# So does TensorFlow, so that `make test` shows that nothing needs it.
+TF_VENV ?= .venv-tf
 
 # Without bytecode, every process pays seconds to import JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint tpu-check
+.PHONY: demo test test-tf lint tpu-check
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -15,6 +17,10 @@ demo: $(VENV)/.installed
 # Tests that share a fixture or a compiled pipeline are in one xdist_group, and so in one worker.
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# Fails if TensorFlow does not load, since pytest then has no test to run.
+test-tf: $(TF_VENV)/.installed
+	$(TF_VENV)/bin/pytest -q tests/test_tf_data.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -40,4 +46,10 @@ $(TPU_VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(TPU_VENV)
 	@echo "Installing the dependencies and the TPU compiler, which takes a few minutes."
 	$(TPU_VENV)/bin/pip install -q -c constraints.txt -e '.[tpu]'
+	touch $@
+
+$(TF_VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(TF_VENV)
+	@echo "Installing the dependencies and TensorFlow, which takes a few minutes."
+	$(TF_VENV)/bin/pip install -q -c constraints.txt -e . pytest scipy tensorflow-cpu==2.22.0
 	touch $@

@@ -1,4 +1,4 @@
-"""`describe` on real tf.data, and our streams beside TensorFlow's. See docs/sampling.md to run."""
+"""`describe` on real tf.data, and our streams beside TensorFlow's. `make test-tf` runs these."""
 
 import collections
 import json
