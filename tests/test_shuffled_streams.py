@@ -225,18 +225,70 @@ def test_a_restore_at_every_step_loses_and_repeats_nothing(name):
     assert relay == expected
 
 
-def test_a_stage_that_would_spoil_a_restore_keeps_the_order_with_a_warning():
-    def make():
-        windows = experimental.WindowShuffleIterDataset(buffered(4), window_size=3, seed=0)
-        return iter(repeated(windows))
+BETWEEN = {
+    "map": lambda stream: stream.map(int),
+    "map_with_index": lambda stream: stream.map_with_index(lambda _, x: x),
+    "random_map": lambda stream: stream.random_map(lambda x, _: x, seed=0),
+    "filter": lambda stream: stream.filter(bool),
+    "batch": lambda stream: stream.batch(2),
+    "limit": lambda stream: experimental.LimitIterDataset(stream, 9),
+    "mix": lambda stream: grain.IterDataset.mix([stream, buffered(99, 1)]),
+    "zip": lambda stream: experimental.ZipIterDataset([stream, buffered(23, 1)]),
+    "repeat": lambda stream: experimental.RepeatIterDataset(stream, 1),
+    "prefetch": lambda s: experimental.ThreadPrefetchIterDataset(s, prefetch_buffer_size=2),
+    "shuffle_batch": batched,
+}
 
+
+@pytest.mark.parametrize("name", BETWEEN)
+def test_grains_repeat_is_still_recognised_through(name):
+    """`rewinding.py` knows Grain's iterators by their private names, which a release may change."""
+    by_hand = BETWEEN[name](buffered())
+    passes = [listed(by_hand) for _ in range(3)]
+    assert passes[0] != passes[1] != passes[2]
+    assert listed(repeated(BETWEEN[name](buffered()))) == list(itertools.chain(*passes))
+
+
+class Lagging(grain.IterDataset):
+    """A user's stage, which saves its input's state from before the last element."""
+
+    def __iter__(self):
+        return LaggingIterator(iter(self._parent))
+
+
+class LaggingIterator(grain.DatasetIterator):
+    state = None
+
+    def __next__(self):
+        before, element = self._parent.get_state(), next(self._parent)
+        self.state = {"parent": before, "skip": 1}
+        return element
+
+    def get_state(self):
+        return self.state or {"parent": self._parent.get_state(), "skip": 0}
+
+    def set_state(self, state):
+        self.state = state
+        self.replay()
+
+    def replay(self):
+        self._parent.set_state(self.state["parent"])
+        list(itertools.islice(self._parent, self.state["skip"]))
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [Lagging, lambda stream: experimental.WindowShuffleIterDataset(stream, window_size=3, seed=0)],
+)
+def test_a_stage_that_would_spoil_a_restore_keeps_the_order_with_a_warning(stage):
+    dataset = repeated(stage(buffered(4)))
     with pytest.warns(UserWarning, match="Repeat right after the shuffle"):
-        stream = make()
+        stream = iter(dataset)
         steps = [(stream.get_state(), next(stream)) for _ in range(12)]
         expected = [element for _, element in steps]
         assert expected == expected[:4] * 3
         for step, (state, _) in enumerate(steps):
-            resumed = make()
+            resumed = iter(dataset)  # By itself, it would begin with a later pass.
             resumed.set_state(state)
             assert listed(resumed) == expected[step:]
 

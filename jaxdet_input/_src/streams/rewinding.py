@@ -27,25 +27,27 @@ def rewind(iterator: grain.DatasetIterator[Any], state: Any) -> None:
     iterator.set_state(copy.deepcopy(state))
 
 
-def is_new_pass() -> bool:
-    """Whether the `set_state` that asks this comes from `RepeatIterDataset`, and may reshuffle.
+def repeat_step() -> int | None:
+    """By how many passes the `set_state` that asks this moves on, or None if it is a restore.
 
-    That dataset starts a pass by restoring its first state, which calls for a new order. Anyone
-    else who restores the same state must get the old one. Only the caller tells them apart.
+    `RepeatIterDataset` starts an epoch by restoring its first state, which calls for a new order.
+    Anyone else who restores that state must get the old one. Grain passes nothing that tells the
+    two apart, so this looks for the caller: the nearest `__next__` on the stack.
     """
     between = []
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         owner, _, method = frame.f_code.co_qualname.rpartition(".")
-        if method not in ("set_state", "_go_to", "rewind"):
+        if method == "__next__":
             break
-        between.append(owner)
+        if method == "set_state":
+            between.append(owner)
     if (owner, method) != ("_RepeatDatasetIterator", "__next__"):
-        return False
-    if obstacles := [name for name in between if name and not _FORGETFUL.fullmatch(name)]:
+        return None
+    if obstacles := [name for name in between if not _FORGETFUL.fullmatch(name)]:
         warnings.warn(
             f"RepeatIterDataset repeats shuffle_buffer's order, because {obstacles[0]} between "
             "them could not restore a new one. Repeat right after the shuffle, or pass "
             "reshuffle_each_iteration=False.",
             stacklevel=1,
         )
-    return not obstacles
+    return 0 if obstacles else 1

@@ -8,7 +8,7 @@ import grain
 
 from jaxdet_input._src.errors import ConfigError, StateError
 from jaxdet_input._src.streams.buffer import BLANK, Buffer, Mark, Policy
-from jaxdet_input._src.streams.rewinding import is_new_pass, rewind
+from jaxdet_input._src.streams.rewinding import repeat_step, rewind
 from jaxdet_input._src.streams.state import loaded, saved
 
 
@@ -49,7 +49,8 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
         self._assert_not_closed()
         buffer = self._started()
         if not self._advanced:
-            self._advanced, self._stream.next_epoch = True, self._following_epoch()
+            self._advanced = True
+            self._stream.next_epoch = self._epoch + self._policy.reshuffle_each_iteration
         mark = buffer.mark
         try:
             while buffer.drawn < self._position and buffer.take(1):
@@ -77,12 +78,10 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         epoch, position, mark = loaded(self._policy, state)
-        if self._policy.reshuffle_each_iteration and is_new_pass():
-            epoch = self._following_epoch()
+        if self._policy.reshuffle_each_iteration and (step := repeat_step()) is not None:
+            # The repeat's first state may be of any pass, if the repeat was itself restored.
+            epoch = self._epoch + step
         self._go_to(epoch, position, mark)
-
-    def _following_epoch(self) -> int:
-        return self._epoch + self._policy.reshuffle_each_iteration
 
     def _started(self) -> Buffer:
         if self._buffer is None:
