@@ -13,6 +13,7 @@ from grain.samplers import IndexSampler, SequentialSampler
 import jaxdet_input as jdi
 
 SHARD = grain.sharding.ShardOptions(1, 4)
+WORKERS = grain.MultiprocessingOptions(num_workers=3)
 MISTAKES = ("smaller than the data", "after a repeat", "after a batch", "fixed shard")
 SMALL, REPEAT, BATCH, FIXED = MISTAKES
 
@@ -97,6 +98,16 @@ CASES = {
     ),
     "dataset as a source": (grain.MapDataset.source(DATA.shuffle(0)), (True, False, None), []),
     "workers": (buffered(DATA, 100).batch(4).mp_prefetch(), (True, False, 4), []),
+    "repeat in workers": (
+        experimental.RepeatIterDataset(buffered(DATA, 100)).mp_prefetch(),
+        (True, True, None),
+        [],
+    ),
+    "repeat after workers": (
+        experimental.RepeatIterDataset(buffered(DATA, 100).mp_prefetch(WORKERS)),
+        (True, True, None),
+        ["every epoch has the same order"],
+    ),
     "unknown": (Mystery(STREAM), (None, None, None), []),
     "unknown after a shuffle": (Mystery(DATA.shuffle(0)).batch(2), (True, None, 2), []),
     "interleaved": (
@@ -146,8 +157,7 @@ def test_the_answers_and_the_warnings(name):
 def test_stages_come_in_order_with_their_arguments():
     dataset = DATA.seed(3).shuffle(7).map(Double()).random_map(functools.partial(pow), seed=5)
     dataset = dataset.repeat(2).filter(Odd()).filter(bool).to_iter_dataset(grain.ReadOptions(2, 6))
-    options = grain.MultiprocessingOptions(num_workers=3)
-    dataset = queued(buffered(dataset, 10), shapes=[2]).mp_prefetch(options)
+    dataset = queued(buffered(dataset, 10), shapes=[2]).mp_prefetch(WORKERS)
     assert [str(stage) for stage in jdi.describe(dataset).stages] == [
         "source(type='Unreadable')",
         "seed(seed=3)",
@@ -203,6 +213,12 @@ NUMBERS = grain.MapDataset.range(23)
 )
 def test_a_stated_size_is_the_real_one(dataset):
     assert jdi.describe(dataset).stages[-1].size == sum(1 for _ in dataset)
+
+
+def test_the_number_of_batches_that_workers_cut_is_not_stated():
+    assert jdi.describe(STREAM.map(abs).mp_prefetch(WORKERS)).stages[-1].size == 100
+    # Each of the three has a short batch, which makes 15 and not 13.
+    assert jdi.describe(STREAM.batch(8).mp_prefetch(WORKERS)).stages[-1].size is None
 
 
 def test_joined_datasets_keep_their_own_stages():

@@ -46,6 +46,21 @@ CASES = {
     "after a repeat": (lambda: data().repeat().shuffle(100), (True, True, None), [REPEAT]),
     "after a batch": (lambda: data().padded_batch(4).shuffle(25), (True, False, 4), [BATCH]),
     "unbatched": (lambda: data().batch(4).unbatch().shuffle(100), (True, False, None), []),
+    "flattened": (
+        lambda: data().batch(4).flat_map(Dataset.from_tensor_slices).shuffle(100),
+        (True, False, None),
+        [],
+    ),
+    "zipped with a counter": (
+        lambda: Dataset.zip(Dataset.counter(), data()).shuffle(100),
+        (True, False, None),
+        [],
+    ),
+    "in a cached shard": (
+        lambda: data().shuffle(100).cache().shard(4, 1).shuffle(25),
+        (True, False, None),
+        [FIXED],
+    ),
     "rebatched": (lambda: data().batch(4).rebatch(2), (False, False, 2), []),
     "ragged": (lambda: data().map(tf.range).ragged_batch(3), (False, False, 3), []),
     "in a shard": (lambda: data().shard(4, 1).shuffle(25), (True, False, None), [FIXED]),

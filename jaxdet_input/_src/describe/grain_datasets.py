@@ -144,7 +144,10 @@ def _interleaved(dataset: Any) -> list[Stage]:
     if datasets and all(_kind(worker) == "ProcessPrefetch" for worker in datasets):
         *stages, last = grain_stages(datasets[0])
         arguments = {"num_workers": len(datasets), **last.arguments}
-        return [*stages, Stage(last.name, arguments, size=last.size)]
+        # Each worker runs the stages alone, so it may have a remainder or a limit of its own.
+        is_exact = len(datasets) == 1 or len({stage.size for stage in stages}) == 1
+        size = last.size if is_exact or last.size == ENDLESS else None
+        return [*stages, Stage(last.name, arguments, size=size)]
     inputs = [grain_stages(inner) for inner in datasets]
     sizes = [stages[-1].size for stages in inputs]
     size = None if None in sizes else min(sum(filter(None, sizes)), ENDLESS)

@@ -9,6 +9,10 @@ _SHUFFLES = ("shuffle", "shuffle_buffer", "shuffle_batch", "window_shuffle", "sh
 _REPEATS = ("repeat", "shuffle_and_repeat")
 _BATCHES = ("batch", "padded_batch", "rebatch", "map_and_batch", "shuffle_batch")
 _BUFFER_ARGUMENTS = ("buffer_size", "capacity", "window_size")
+_STUCK = (
+    "repeat comes after mp_prefetch, whose workers start shuffle_buffer from the same pass each "
+    "time: every epoch has the same order. Repeat before mp_prefetch."
+)
 
 
 @dataclasses.dataclass
@@ -21,6 +25,8 @@ class _Flow:
     batched: bool = False
     fixed_shard: bool = False
     doubtful: bool = False
+    counts_passes: bool = False
+    counts_in_workers: bool = False
     batch_size: int | None = None
     epoch_size: int | None = None
 
@@ -44,22 +50,32 @@ def _follow(stages: Sequence[Stage], warnings: list[str]) -> _Flow:
     for stage in stages:
         name, arguments = stage.name, stage.arguments
         if stage.inputs:
-            flow = _merged([_follow(branch, warnings) for branch in stage.inputs])
+            flow = _merged([_follow(branch, warnings) for branch in _data_inputs(stage)])
         if name in _SHUFFLES:
             warnings += _mistakes(stage, flow)
             if _buffer_size(stage) != 1:
                 flow.shuffled = True
                 flow.reshuffled |= arguments.get("reshuffle_each_iteration") is not False
-        if name in _REPEATS:
-            flow.repeated |= arguments.get("num_epochs", arguments.get("count")) not in (0, 1)
+        if name in _REPEATS and arguments.get("num_epochs", arguments.get("count")) not in (0, 1):
+            flow.repeated = True
+            warnings += [_STUCK] * flow.counts_in_workers
+        flow.counts_passes |= name == "shuffle_buffer" and arguments["reshuffle_each_iteration"]
+        flow.counts_in_workers |= name == "mp_prefetch" and flow.counts_passes
         if name in _BATCHES:
             flow.batched, flow.batch_size = True, arguments.get("batch_size")
-        elif name == "unbatch":
+        elif name in ("unbatch", "flat_map"):
             flow.batched, flow.batch_size = False, None
+        flow.reshuffled &= name != "cache"
         flow.fixed_shard |= _is_shard(stage) and not flow.reshuffled
         flow.doubtful |= name == "unknown"
         flow.epoch_size = _epoch_size(stage, flow)
     return flow
+
+
+def _data_inputs(stage: Stage) -> Sequence[Sequence[Stage]]:
+    """A constant or a counter, which tf.data makes by a repeat, does not repeat what it joins."""
+    data = [s for s in stage.inputs if [each.name for each in s[:2]] != ["from_tensors", "repeat"]]
+    return data if data and stage.name == "zip" else stage.inputs
 
 
 def _merged(flows: list[_Flow]) -> _Flow:
