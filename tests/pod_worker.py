@@ -1,5 +1,6 @@
 """One host of the pods in `test_pod.py`."""
 
+import dataclasses
 import multiprocessing
 import os
 import pickle
@@ -97,6 +98,19 @@ def evaluation():
     return found
 
 
+def mixed(source, **arguments):
+    """A far batch of a weighted mix, with masks, keypoints and partners."""
+    posed = [
+        dataclasses.replace(e, masks=np.moveaxis(e.image, -1, 0), keypoints=e.boxes[:, None, :2])
+        for e in examples(5)
+    ]
+    both = jdi.mix([jdi.drop_empty(source), posed], [1, 2])
+    pipeline = small_pipeline(both, augment=[jdi.ops.Mosaic(size=16)], masks=True, keypoints=True)
+    with pipeline.iterate(**arguments, transform=False) as batches:
+        batches.set_state(batches.get_state() | {"position": 10**12})
+        return next(batches)
+
+
 def outcome(call):
     try:
         call()
@@ -178,6 +192,7 @@ def main(folder, task, port, hosts, host, devices, test=None):
     source = jdi.open_source(folder / "data")
     if task == "train":
         found |= {"layouts": layouts(source), "evaluation": evaluation()}
+        found["mixed"] = local_parts(mixed(source))
         found["disagreements"] = disagreements(host)
     else:
         found = resume(folder, source)

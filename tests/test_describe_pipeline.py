@@ -65,6 +65,22 @@ def test_the_facts_and_shapes_are_those_of_real_batches():
     assert found.stages[-1].size == sys.maxsize
 
 
+def test_partners_count_in_the_bytes_and_ops_within_ops_are_shown():
+    mosaic = ops.Mosaic(size=16, partner_ops=[ops.RandomHorizontalFlip(probability=0.1)])
+    early = ops.Schedule([mosaic, ops.Maybe([ops.MixUp()], probability=0.3)], stop_epoch=2)
+    pipeline = small_pipeline(augment=[early], max_input_boxes=8)
+    found = pipeline.describe()
+    with pipeline.host_batches() as batches:
+        sent = sum(leaf.nbytes for leaf in jax.tree.leaves(next(batches)))
+    assert found.facts["bytes_sent_per_step"] == sent > 5 * 8 * 64 * 64 * 3
+    stages = {stage["name"]: stage for stage in json.loads(json.dumps(found.to_dict()))["stages"]}
+    assert stages["decode"]["arguments"]["partners"] == 4
+    assert stages["schedule"]["shapes"]["boxes"] == "float32[8,40,4]"
+    first, second = stages["schedule"]["arguments"]["ops"]
+    assert first["mosaic"]["partner_ops"][0]["random_horizontal_flip"]["probability"] == 0.1
+    assert list(second["maybe"]["ops"][0]) == ["mix_up"]
+
+
 def test_it_reads_only_what_it_must_and_neither_decodes_nor_compiles(monkeypatch):
     events = []
 

@@ -153,6 +153,11 @@ def test_evaluation_has_each_example_once_and_equal_steps(size, steps, hosts):
     assert (records[mask == 0] == -1).all()
 
 
+def test_hosts_share_a_mix_with_masks_keypoints_and_partners(folder, hosts):
+    alone = pod_worker.mixed(jdi.open_source(folder / "data"), sharding=over(1))
+    assert_close(joined([host["mixed"] for host in hosts]), jax.tree.leaves(alone))
+
+
 def test_hosts_that_disagree_all_get_the_same_error(hosts):
     outcomes = dict(hosts[0]["disagreements"])
     assert outcomes == hosts[1]["disagreements"]
