@@ -81,6 +81,13 @@ class RemotePath:
         with _client() as gcs:
             return [_listed(info) for info in gcs.ls(self.url, True) if info["type"] == "file"]
 
+    def entries(self) -> list[tuple[str, bool]]:
+        """The name of each thing directly in this folder, and whether it is a folder itself."""
+        with _client() as gcs:
+            kinds = {SCHEME + i["name"].rstrip("/"): i["type"] for i in gcs.ls(self.url, True)}
+        kinds.pop(self.url, None)  # A file lists itself, and so does a folder's placeholder.
+        return [(posixpath.basename(url), kind != "file") for url, kind in kinds.items()]
+
     def matches(self) -> list["RemotePath"]:
         """The objects that this path matches as a glob."""
         with _client() as gcs, contextlib.suppress(FileNotFoundError):

@@ -7,7 +7,6 @@ alone, all that the records hold is checked. The exit status is 1 if there are e
 import argparse
 import contextlib
 import itertools
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,12 +20,13 @@ from jaxdet_input._src.check.record import examine
 from jaxdet_input._src.check.rules import Rules
 from jaxdet_input._src.check.run import check_source
 from jaxdet_input._src.cli.options import count
-from jaxdet_input._src.cli.stored import draw_stored
+from jaxdet_input._src.cli.stored import draw_stored, stored_names
 from jaxdet_input._src.cli.subject import Subject, add_subject_arguments
 from jaxdet_input._src.errors import ConfigError, DataError
 from jaxdet_input._src.example import Source
 from jaxdet_input._src.files import write_atomically
 from jaxdet_input._src.host.survey import fetch
+from jaxdet_input._src.threads import usable_cores
 
 _LISTED, _PICTURES, _REMOTE_THREADS = 10, 48, 32
 
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             pipeline = subject.pipeline(source)
             rules = Rules.of_config(pipeline) if subject.config else Rules.of_data(pipeline)
             fewest = _REMOTE_THREADS if getattr(source, "is_remote", False) else 1
-            threads = args.threads or max(os.cpu_count() or 1, fewest)
+            threads = args.threads or max(usable_cores(), fewest)
             figures = check_source(source, rules, faults, threads)
             if args.report:
                 exhibits = list(itertools.islice(_exhibits(source, rules, faults), _PICTURES))
@@ -89,7 +89,7 @@ def _exhibits(source: Source, rules: Rules, faults: Faults) -> Iterator[Exhibit]
                 example = fetch(source, index)
                 picture = draw_stored(
                     example,
-                    rules.screen.label_map,
+                    rules.screen.label_map or stored_names(source, [index]),
                     masks=rules.asks_for("masks", example),
                     keypoints=rules.asks_for("keypoints", example),
                     marked={each for case in cases for each in case.objects},

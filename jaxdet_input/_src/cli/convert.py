@@ -1,21 +1,19 @@
 """Writes a dataset as ArrayRecords, or as TFRecords that TFOD reads, with its label map."""
 
 import argparse
-import os
 import warnings
 from pathlib import Path
-from typing import get_args
 
-from jaxdet_input._src.cli.options import count
+from jaxdet_input._src.cli.options import add_source_arguments, count, source_arguments
+from jaxdet_input._src.cli.subject import is_config
 from jaxdet_input._src.convert.conversion import Conversion, Options
 from jaxdet_input._src.convert.reading import open_input
-from jaxdet_input._src.decode import Exif
-from jaxdet_input._src.errors import listing
+from jaxdet_input._src.errors import ConfigError, listing
 from jaxdet_input._src.files import as_file
 from jaxdet_input._src.sources.converted import LABEL_MAP, SKIPPED, Manifest, label_map_beside
 from jaxdet_input._src.sources.writer.folder import Destination
+from jaxdet_input._src.threads import usable_cores
 
-_SOURCE_OPTIONS = ("format", "label_map", "images", "split", "exif")
 _TFRECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".record")
 
 
@@ -24,14 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "paths", nargs="+", metavar="SRC", help="any source, or gzip or zlib TFRecords"
     )
     parser.add_argument("destination", metavar="DST", help="a new folder")
-    source = parser.add_argument_group("the source, as in open_source")
-    source.add_argument("--format", help="of SRC; by default its content tells")
-    source.add_argument("--label-map", metavar="FILE", help="a .pbtxt file")
-    source.add_argument("--images", metavar="FOLDER", help="if SRC does not hold its images")
-    source.add_argument("--split", help="such as train")
-    source.add_argument(
-        "--exif", choices=get_args(Exif), default="auto", help="whether EXIF rotation applies"
-    )
+    add_source_arguments(parser)
     result = parser.add_argument_group("the result")
     result.add_argument(
         "--to",
@@ -53,8 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if is_config(args.paths[0]):
+        raise ConfigError(f"{args.paths[0]} is a config or a label map. Name the data itself.")
     destination = Destination(args.destination, args.overwrite)
-    input = open_input(args.paths, **{name: getattr(args, name) for name in _SOURCE_OPTIONS})
+    input = open_input(args.paths, **source_arguments(args))
     named = [as_file(args.label_map)] if args.label_map else []
     destination.check_apart_from([*input.files, *named])
     named_for_tfod = Path(args.destination).suffix.lower() in _TFRECORD_SUFFIXES
@@ -63,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         shards=args.shards,
         max_size=args.max_size,
         skip=args.on_error == "skip",
-        threads=args.threads or min(os.cpu_count() or 1, 8),
+        threads=args.threads or min(usable_cores(), 8),
         label_map_file=named[0] if named else label_map_beside(input.files),
     )
     conversion = Conversion(input, options)

@@ -1,15 +1,18 @@
 """Builds the indexes of TFRecord files ahead of time."""
 
 import argparse
-from pathlib import Path
 
-from jaxdet_input._src.cli.options import add_data_arguments
-from jaxdet_input._src.config.read import YAML_SUFFIXES, read_config
+from jaxdet_input._src.cli.options import add_data_arguments, add_reader_argument
+from jaxdet_input._src.cli.subject import is_config
+from jaxdet_input._src.config.data import each_source_arguments
+from jaxdet_input._src.config.read import read_config
 from jaxdet_input._src.errors import ConfigError, DataError
 from jaxdet_input._src.files import for_each
 from jaxdet_input._src.pipeline import ARGUMENTS
+from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.records import RecordSource
+from jaxdet_input._src.sources.splits import SplitIfAny
 from jaxdet_input._src.sources.tfrecord import TFRecordShard
 from jaxdet_input._src.sources.tfrecord_index import cache_folder, is_indexed
 
@@ -19,20 +22,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "paths", nargs="*", metavar="PATH", help="files, folders or patterns, or one config"
     )
     add_data_arguments(parser)
+    add_reader_argument(parser)
+    parser.set_defaults(split=None)
 
 
 def run(args: argparse.Namespace) -> None:
-    paths, split = [*args.paths, *(args.input or ())], None
-    if args.paths and Path(args.paths[0]).suffix.lower() in (".config", ".pbtxt", *YAML_SUFFIXES):
-        if len(args.paths) > 1:
-            raise ConfigError("Give index either one config or data files.")
-        config = read_config(args.paths[0], args.split, ARGUMENTS)
-        source = config.source_arguments(args.input, label_map="")  # An index needs no labels.
-        paths, split = source["path"], source.get("split")
+    paths = [*args.paths, *(args.input or ())]
     if not paths:
         raise ConfigError("Name the files to index, or a config.")
+    if not args.paths or not is_config(paths[0]):
+        _report(open_source(paths, split=args.split and SplitIfAny(args.split)))
+        return
+    if len(args.paths) > 1:
+        raise ConfigError("Give index either one config or data files.")
+    config = read_config(paths[0], args.split or "train", ARGUMENTS, args.reader)
+    for arguments in each_source_arguments(config, args.input, label_map=""):
+        _report(open_source(**arguments | {"label_map": None}))  # An index needs no labels.
 
-    opened = open_source(paths, split=split)
+
+def _report(opened: FileSource) -> None:
     if not isinstance(opened, RecordSource):
         print(f"{len(opened):,} records, in a format that needs no index.")
         return

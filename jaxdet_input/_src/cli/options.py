@@ -1,9 +1,11 @@
-"""The options of all commands that take a config."""
+"""The options that commands share."""
 
 import argparse
-from typing import Any
+from typing import Any, get_args
 
+from jaxdet_input._src.decode import Exif
 from jaxdet_input._src.pipeline import Pipeline
+from jaxdet_input._src.sources.open import Format
 
 
 def count(text: str) -> int:
@@ -11,6 +13,29 @@ def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1, but is {text!r}")
     return int(text)
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that `source_arguments` reads."""
+    data = parser.add_argument_group("the data, as in open_source")
+    data.add_argument("--format", help=f"{', '.join(get_args(Format))}; by default the files tell")
+    data.add_argument("--label-map", metavar="FILE", help="a .pbtxt file")
+    data.add_argument("--images", metavar="FOLDER", help="if they are not near their annotations")
+    data.add_argument("--split", help="such as train")
+    data.add_argument(
+        "--exif", choices=get_args(Exif), help="whether EXIF rotation applies (default: auto)"
+    )
+
+
+def source_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """Those keyword arguments of `open_source` that were given."""
+    return given(args, "format", "label_map", "images", "split", "exif")
+
+
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of these options that were given."""
+    values = {name: getattr(args, name, None) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +59,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     add_stream_arguments(parser)
 
 
-def add_reader_argument(parser: argparse.ArgumentParser) -> None:
+def add_reader_argument(parser: argparse._ActionsContainer) -> None:
     """The option that picks among a TFOD config's eval readers."""
     parser.add_argument(
         "--reader",
@@ -51,8 +76,7 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
 
 def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
     """The pipeline that the options describe."""
-    given = {name: getattr(args, name) for name in ("batch_size", "seed", "reader")}
-    overrides |= {name: value for name, value in given.items() if value is not None}
+    overrides |= given(args, "batch_size", "seed", "reader")
     return Pipeline.from_config(
         args.config, args.split, input=args.input, label_map=args.label_map, **overrides
     )

@@ -11,11 +11,12 @@ from PIL import Image
 
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.cli.drawing import SIDE, captioned, draw, sheet
-from jaxdet_input._src.cli.stored import draw_stored
+from jaxdet_input._src.cli.stored import draw_stored, stored_names
 from jaxdet_input._src.device.picture import per_channel
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.host.placement import place, split_over
 from jaxdet_input._src.host.survey import fetch
+from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.boxes import ScaleBoxesToPixelCoordinates
 from jaxdet_input._src.ops.normalize import NormalizeImage, SubtractChannelMean
@@ -46,14 +47,15 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
         box_format="yxyx",
         box_units="padded",
     )
-    groups: list[list[Image.Image]] = []
-    batches = _batches(visible, step, pipeline.batch_size, draws if visible.augment else 1)
+    batches = list(_batches(visible, step, pipeline.batch_size, draws if visible.augment else 1))
+    indices = [index for index in batches[0].record_index.tolist() if index >= 0]
+    label_map = visible._plan.label_map or stored_names(visible.source, indices)
+    groups = [[_stored_tile(visible, label_map, batches[0], row)] for row in range(len(indices))]
+    names = label_map.names if label_map else ()
     for number, batch in enumerate(batches):
-        live = range(np.sum(batch.record_index >= 0))
-        groups = groups or [[_stored_tile(visible, batch, row)] for row in live]
         for row, group in enumerate(groups):
             title = "another draw" if number else f"step {step}, row {row}"
-            group.extend(_tiles(visible, batch, row, title, with_channels=not number))
+            group.extend(_tiles(visible, names, batch, row, title, with_channels=not number))
     per_group = len(groups[0])
     path.parent.mkdir(parents=True, exist_ok=True)
     tiles = [tile for group in groups for tile in group]
@@ -76,14 +78,16 @@ def _batches(pipeline: Pipeline, step: int, batch_size: int, draws: int) -> Iter
         yield jax.device_get(pipeline.transform(keyed))
 
 
-def _stored_tile(pipeline: Pipeline, batch: Batch, row: int) -> Image.Image:
+def _stored_tile(
+    pipeline: Pipeline, label_map: LabelMap | None, batch: Batch, row: int
+) -> Image.Image:
     index = int(batch.record_index[row])
     if not batch.example_mask[row]:
         return captioned(draw(np.zeros((1, 1))), f"record {index}   (skipped)")
     example = fetch(pipeline.source, index)
     picture = draw_stored(
         example,
-        pipeline._plan.label_map,
+        label_map,
         masks=bool(pipeline.masks),
         keypoints=bool(pipeline.keypoints),
     )
@@ -91,10 +95,16 @@ def _stored_tile(pipeline: Pipeline, batch: Batch, row: int) -> Image.Image:
 
 
 def _tiles(
-    pipeline: Pipeline, batch: Batch, row: int, title: str, *, with_channels: bool
+    pipeline: Pipeline,
+    names: Sequence[str],
+    batch: Batch,
+    row: int,
+    title: str,
+    *,
+    with_channels: bool,
 ) -> Iterator[Image.Image]:
     """The row's colours, and each of its additional channels."""
-    plan, live = pipeline._plan, np.asarray(batch.valid[row])
+    live = np.asarray(batch.valid[row])
     values = np.asarray(batch.image[row])
     colours = values.shape[-1] - pipeline.num_additional_channels
     image = _in_grey_levels(values, colours, pipeline.augment)
@@ -109,7 +119,6 @@ def _tiles(
         visible = batch.keypoint_visibility[row][live, :, None]
         points = np.where(visible, batch.keypoints[row][live], np.nan)
     boxes, labels = batch.boxes[row][live], batch.labels[row][live]
-    names = plan.label_map.names if plan.label_map else ()
     picture = draw(
         image[..., :colours],
         boxes,

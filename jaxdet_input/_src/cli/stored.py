@@ -1,7 +1,7 @@
 """Draws an example as it is stored, as far as it can be drawn."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 from PIL import Image
@@ -9,12 +9,24 @@ from PIL import Image
 from jaxdet_input._src.cli.drawing import SIDE, draw
 from jaxdet_input._src.decode import decode_into, fitted_size, stored_size
 from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.example import Example
+from jaxdet_input._src.example import Example, Source, narrowed
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.layers import masks_of
 from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.sources.records import RecordSource
+from jaxdet_input._src.sources.writer.classes import ClassUse
 
 _RED = (255, 80, 70)
+
+
+def stored_names(source: Source, indices: Iterable[int]) -> LabelMap | None:
+    """In place of a label map, the class text that these records store beside their ids."""
+    classes, source = ClassUse(), narrowed(source, ())
+    if isinstance(source, RecordSource):
+        for index in indices:
+            with contextlib.suppress(DataError):
+                classes.add(source[index], source._class_texts(index))
+    return classes.label_map()
 
 
 def draw_stored(

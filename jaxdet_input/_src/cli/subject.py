@@ -6,11 +6,16 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from jaxdet_input._src.cli.options import add_reader_argument
+from jaxdet_input._src.cli.options import (
+    add_reader_argument,
+    add_source_arguments,
+    given,
+    source_arguments,
+)
 from jaxdet_input._src.config.base import Config
+from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES
 from jaxdet_input._src.config.data import each_source_arguments, open_data
-from jaxdet_input._src.config.read import YAML_SUFFIXES, read_config
-from jaxdet_input._src.config.text import read_text
+from jaxdet_input._src.config.read import read_config
 from jaxdet_input._src.errors import ConfigError, DataError, located
 from jaxdet_input._src.example import Source
 from jaxdet_input._src.files import as_file, read_range
@@ -19,10 +24,10 @@ from jaxdet_input._src.ops.crop import RandomCropImage
 from jaxdet_input._src.ops.flip import RandomHorizontalFlip
 from jaxdet_input._src.ops.resize import KeepAspectRatioResizer
 from jaxdet_input._src.pipeline import ARGUMENTS, Pipeline
+from jaxdet_input._src.sources.folders import absolute
 from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.yolo_names import is_data_yaml
 
-_OVERRIDES = ("format", "images", "exif")
-_YOLO_KEY = re.compile(r"""^["']?(names|nc)["']?\s*:""", re.MULTILINE)
 _TFOD_BLOCK = re.compile(rb"(^|\}|\xef\xbb\xbf)[ \t]*model\s*:?\s*[{<]", re.MULTILINE)
 
 
@@ -34,17 +39,17 @@ def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SRC",
         help="a TFOD pipeline.config or a .yaml file, or data: files, folders or patterns",
     )
-    data = parser.add_argument_group("the data, as in open_source and in place of a config's")
-    data.add_argument("--input", nargs="+", action="extend", metavar="PATH", help="for a config")
-    data.add_argument("--label-map", metavar="FILE", help="a .pbtxt file")
-    data.add_argument("--format", help="tfrecord, array_record, coco, voc, yolo, csv or tfds")
-    data.add_argument("--images", metavar="FOLDER", help="if the data does not hold its images")
-    data.add_argument("--exif", choices=["auto", "apply", "ignore"], help="(default: auto)")
-    data.add_argument("--split", help="of a config, train (the default) or eval; or of the data")
-    add_reader_argument(parser)
-    data.add_argument(
+    add_source_arguments(parser)
+    parser.add_argument(
         "--unknown-classes", choices=["error", "drop"], help="for those that the label map lacks"
     )
+    config = parser.add_argument_group(
+        "a config", "The options above override it. Its --split is train (the default) or eval."
+    )
+    config.add_argument(
+        "--input", nargs="+", action="extend", metavar="PATH", help="data in place of its own"
+    )
+    add_reader_argument(config)
 
 
 class Subject:
@@ -56,7 +61,7 @@ class Subject:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
-        self.config = args.paths[0] if _is_config(args.paths[0]) else None
+        self.config = args.paths[0] if is_config(args.paths[0]) else None
         self._split: Any = args.split or ("train" if self.config else None)
         if self.config and len(args.paths) > 1:
             raise ConfigError("Name one config, and put its data after --input.")
@@ -92,7 +97,7 @@ class Subject:
 
     def pipeline(self, source: Source, **overrides: Any) -> Pipeline:
         """The config's pipeline. For data alone, one that flips and crops."""
-        overrides = self._given("unknown_classes", "batch_size", "seed") | overrides
+        overrides = given(self._args, "unknown_classes", "batch_size", "seed") | overrides
         if self.config:
             return Pipeline.from_config(
                 self.config, self._split, reader=self._args.reader, source=source, **overrides
@@ -105,15 +110,11 @@ class Subject:
         return Pipeline(source, **recipe | overrides)
 
     def _data_arguments(self) -> dict[str, Any]:
-        return {"path": self._args.paths} | self._given("label_map", "split", *_OVERRIDES)
+        return {"path": self._args.paths} | source_arguments(self._args)
 
     def _read(self) -> Config:
         config = read_config(self._args.paths[0], self._split, ARGUMENTS, self._args.reader)
-        return _Overridden(**vars(config), overrides=self._given(*_OVERRIDES))
-
-    def _given(self, *names: str) -> dict[str, Any]:
-        values = {name: getattr(self._args, name, None) for name in names}
-        return {name: value for name, value in values.items() if value is not None}
+        return _Overridden(**vars(config), overrides=given(self._args, "format", "images", "exif"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,11 +125,11 @@ class _Overridden(Config):
         return super().source_arguments(path, label_map) | self.overrides
 
 
-def _is_config(path: str) -> bool:
+def is_config(path: str) -> bool:
     """A YAML file may be YOLO's, and a TFOD config may have any name."""
     file = as_file(path)
     if file.suffix.lower() in YAML_SUFFIXES:
-        return not _YOLO_KEY.search(read_text(file))
+        return not is_data_yaml(absolute(path))
     if file.suffix.lower() in (".config", ".pbtxt"):
         return True
     try:

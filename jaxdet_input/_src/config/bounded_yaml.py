@@ -6,6 +6,8 @@ import yaml
 
 from jaxdet_input._src.limits import MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
 
+YAML_SUFFIXES = (".yaml", ".yml")
+
 _CHARACTERS_PER_VALUE = 64  # Long texts count as several, or aliases could multiply them.
 
 

@@ -5,13 +5,12 @@ from typing import Any
 
 from jaxdet_input._src.arguments import checked
 from jaxdet_input._src.config.base import Config, Split
+from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES
 from jaxdet_input._src.config.textproto import read_textproto
 from jaxdet_input._src.config.tfod import read_tfod, reader_names
 from jaxdet_input._src.config.yaml import read_yaml
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.files import as_file
-
-YAML_SUFFIXES = (".yaml", ".yml")
 
 
 def read_config(

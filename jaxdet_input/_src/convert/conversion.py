@@ -1,12 +1,11 @@
 """Checks and rewrites each record, and writes the shards, the label map and the manifest."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from jaxdet_input._src.config.label_map import read_label_map
 from jaxdet_input._src.config.text import read_text
@@ -23,10 +22,8 @@ from jaxdet_input._src.sources.tf_features import Features
 from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
 from jaxdet_input._src.sources.writer.record import RecordWriter
 from jaxdet_input._src.sources.writer.shards import write_shards
+from jaxdet_input._src.threads import map_ahead
 
-T = TypeVar("T")
-
-_HELD_BYTES = 128 * 2**20
 _JUDGED_AFTER = 100
 
 
@@ -80,7 +77,10 @@ class Conversion:
         """Fills an empty folder."""
         unit = "B" if self._input.is_streamed else " records"
         with progress_bar("Converting", self._input.total, unit) as progress:
-            shards = write_shards(folder, self._options.kind, self._records(progress.update))
+            pending = self._input.records(progress.update)
+            results = map_ahead(self._convert, pending, self._options.threads, lambda p: p.held)
+            with contextlib.closing(results):
+                shards = write_shards(folder, self._options.kind, self._records(results))
         self._check_whole()
         texts = {SKIPPED: "".join(f"{error}\n" for error in self.skipped)}
         if label_map := self._input.label_map or self._classes.label_map():
@@ -97,9 +97,8 @@ class Conversion:
             (folder / name).write_text(text, "utf-8", "backslashreplace")
         return manifest
 
-    def _records(self, advance: Callable[[int], object]) -> Iterator[tuple[int | None, bytes]]:
+    def _records(self, results: Iterable[_Converted | str]) -> Iterator[tuple[int | None, bytes]]:
         shards = self._options.shards
-        results = _ahead(self._convert, self._input.records(advance), self._options.threads)
         for index, result in enumerate(results):
             if isinstance(result, str):
                 self._skip(result)
@@ -162,14 +161,3 @@ class Conversion:
         if file and read_label_map(file) == dataclasses.replace(label_map, ids=()):
             return read_text(file)
         return label_map_text(label_map, self._classes.keypoint_owners)
-
-
-def _ahead(work: Callable[[Pending], T], items: Iterable[Pending], threads: int) -> Iterator[T]:
-    """Maps in order, with only a few records in memory."""
-    queue: collections.deque[tuple[Future[T], int]] = collections.deque()
-    with ThreadPoolExecutor(threads, "jaxdet-input-convert") as pool:
-        for item in items:
-            queue.append((pool.submit(work, item), item.held))
-            while len(queue) > 2 * threads or sum(held for _, held in queue) > _HELD_BYTES:
-                yield queue.popleft()[0].result()
-        yield from (future.result() for future, _ in queue)

@@ -57,7 +57,12 @@ class Input:
 
 
 def open_input(
-    paths: list[str], *, label_map: Any, split: str | None, exif: Exif, **options: Any
+    paths: list[str],
+    *,
+    label_map: Any = None,
+    split: str | None = None,
+    exif: Exif = "auto",
+    **options: Any,
 ) -> Input:
     """Takes the arguments of `open_source`."""
     names = None if label_map is None else as_label_map(label_map)

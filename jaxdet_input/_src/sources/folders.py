@@ -15,7 +15,7 @@ from jaxdet_input._src.config.text import read_text
 from jaxdet_input._src.errors import ConfigError, DataError, reading
 from jaxdet_input._src.example import spread
 from jaxdet_input._src.files import File, as_file, for_each
-from jaxdet_input._src.remote import SCHEME, _client
+from jaxdet_input._src.remote import SCHEME, RemotePath
 
 _IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img", "data")
@@ -63,10 +63,10 @@ def is_image(path: str) -> bool:
     return suffix(path) in _IMAGE_SUFFIXES
 
 
-def text_of(path: str) -> str:
+def text_of(path: str, limit: int | None = None) -> str:
     """The text of an annotation file."""
     try:
-        return read_text(as_file(path))
+        return read_text(as_file(path), limit)
     except ConfigError as error:
         raise DataError(str(error)) from None
 
@@ -187,12 +187,10 @@ class Folders:
 
 
 def _entries(folder: str) -> list[tuple[str, bool]]:
-    if not folder.startswith(SCHEME):
-        with os.scandir(folder) as entries:
-            return [(entry.name, entry.is_dir()) for entry in entries]
-    with _client() as gcs:
-        kinds = {SCHEME + i["name"].rstrip("/"): i["type"] for i in gcs.ls(folder, True)}
-    return [(name_of(url), kind != "file") for url, kind in kinds.items() if url != folder]
+    if folder.startswith(SCHEME):
+        return RemotePath(folder).entries()
+    with os.scandir(folder) as entries:
+        return [(entry.name, entry.is_dir()) for entry in entries]
 
 
 def _placed(name: str, folder: str, parts: int) -> str:

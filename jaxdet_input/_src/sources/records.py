@@ -15,6 +15,7 @@ from jaxdet_input._src.remote import RemotePath
 from jaxdet_input._src.sources import tf_example
 from jaxdet_input._src.sources.array_record import ArrayRecordShard
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.tf_features import Features
 from jaxdet_input._src.sources.tfrecord import TFRecordShard
 
 T = TypeVar("T")
@@ -66,6 +67,10 @@ class RecordSource(FileSource):
         sample = [place for place in places if isinstance(place[0], ArrayRecordShard)]
         digest.update(b"".join(for_each(_hash_of, sample, at_once=self.is_remote)))
         return digest.hexdigest()[:16]
+
+    def _class_texts(self, index: int) -> Sequence[bytes]:
+        """What a record stores beside its class ids."""
+        return self._parse(index, lambda record: Features(record).texts(tf_example.TEXT))
 
     def _source_id(self, index: int) -> str:
         return self._parse(index, self._parser.source_id)

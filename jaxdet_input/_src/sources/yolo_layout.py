@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES
 from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.sources.folders import (
     Folders,
@@ -20,7 +21,6 @@ from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.splits import choose
 from jaxdet_input._src.sources.yolo_names import (
     NAME_FILES,
-    YAML_SUFFIXES,
     Names,
     data_yaml,
     load_yaml,

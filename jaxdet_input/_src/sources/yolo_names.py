@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from jaxdet_input._src.config.bounded_yaml import BoundedTextLoader
+from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES, BoundedTextLoader
 from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.sources.folders import Folders, stem, text_of
 
-YAML_SUFFIXES = (".yaml", ".yml")
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 MOST_CLASSES = 100_000
 
@@ -29,7 +29,7 @@ class Names(NamedTuple):
 def load_yaml(file: str) -> dict[str, Any]:
     """Every value is text, since a class may be called `no`, `on` or `007`."""
     try:
-        content = yaml.load(text_of(file), BoundedTextLoader)
+        content = yaml.load(text_of(file, MAX_CONFIG_BYTES), BoundedTextLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise DataError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
     return content if isinstance(content, dict) else {}

@@ -1,0 +1,37 @@
+"""Work on a pool of threads."""
+
+import collections
+import os
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+_HELD_BYTES = 128 * 2**20
+
+
+def usable_cores() -> int:
+    """Those that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_ahead(
+    work: Callable[[S], T], items: Iterable[S], threads: int, held: Callable[[S], int] = lambda _: 0
+) -> Generator[T, None, None]:
+    """Maps in order, with only a few items under way. Closing it ends the threads.
+
+    Args:
+        held: How many bytes an item keeps in memory. Fewer large ones are under way.
+    """
+    queue: collections.deque[tuple[Future[T], int]] = collections.deque()
+    pool = ThreadPoolExecutor(threads, "jaxdet-input-ahead")
+    try:
+        for item in items:
+            queue.append((pool.submit(work, item), held(item)))
+            while len(queue) > 2 * threads or sum(size for _, size in queue) > _HELD_BYTES:
+                yield queue.popleft()[0].result()
+        yield from (future.result() for future, _ in queue)
+    finally:
+        pool.shutdown(cancel_futures=True)
