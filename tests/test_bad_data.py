@@ -182,6 +182,20 @@ def test_a_large_photo_does_not_blow_up_the_canvas():
     assert counts == {"shrunk_images": 1}
 
 
+@pytest.mark.parametrize("size", [(4000, 6000), (1, 6000), (6000, 1), (1, 1)])
+def test_a_huge_or_thin_image_keeps_its_box_in_place(size):
+    pixels = np.zeros(size, np.uint8)
+    pixels[size[0] // 2 :, size[1] // 2 :] = 255
+    box = [0.5, 0.5, 1, 1]
+    raw, _ = host_batch(
+        [jdi.Example(encode(pixels, "JPEG"), [box], [0]), *examples(7)], canvas=(64, 64)
+    )
+    height, width = raw.true_shape[0]
+    assert raw.objects.boxes[0, 0].tolist() == box
+    inside = raw.image[0, height // 2 : height, width // 2 : width].sum()
+    assert inside > 0.9 * raw.image[0].sum() > 0
+
+
 def test_extras_come_from_record_features_and_are_checked(tmp_path):
     records = [record(i, object__truncated=[0, 1, i], camera=[0.5, 2.0]) for i in range(8)]
     source = jdi.open_source(write_tfrecord(tmp_path / "data", records), label_map=NAMES)

@@ -3,6 +3,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from annotated import DATASETS, write
 from helpers import ROOT, flip_byte, python, record, write_tfrecord
 from PIL import Image
 
@@ -64,6 +65,16 @@ def test_index_takes_files_or_a_config(capsys):
     assert "10 records in 2 files: 1 indexed now, 1 up to date" in capsys.readouterr().out
 
 
+def test_index_takes_a_mix_and_a_yolo_yaml(folder, capsys):
+    write(
+        folder,
+        DATASETS["yolo"] | {"mix.yaml": "source: {mix: [{path: 0.record}, {path: 1.record}]}"},
+    )
+    assert main(["index", "mix.yaml"]) == main(["index", "data.yaml"]) == 0
+    out = capsys.readouterr().out
+    assert (out.count("1 indexed now"), out.count("needs no index")) == (2, 1)
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -75,6 +86,7 @@ def test_index_takes_files_or_a_config(capsys):
         ("preview config.yaml --input 0.record --split val", "split"),
         ("preview config.yaml --input 0.record --split eval --step 9", "ends with step 0"),
         ("preview 0.record --format cocoa", "format"),
+        (f"preview 0.record --step {10**20}", "at most"),
         ("check config.yaml", "--input"),
         ("check 0.record --report 0.record", ".html"),
         ("check 0.record --report 0.record/r.html", "0.record"),

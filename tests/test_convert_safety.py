@@ -44,6 +44,11 @@ def everything():
         ("in.record in.record/out", "Cannot write"),
         ("in.record gs://bucket/out", "local folder"),
         ("absent.record out", "absent.record"),
+        ("absent.yaml out", "Cannot read absent.yaml"),
+        ("old/label_map.pbtxt out", "Name the data itself"),
+        ("in.record out.json", "ends in .json, but convert writes a folder"),
+        ("in.record out.tfrecord.gz", "ends in .gz"),
+        ("in.record out.tfrecord@4", "--shards"),
     ],
 )
 def test_a_refusal_changes_nothing(command, message, capsys):

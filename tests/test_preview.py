@@ -150,3 +150,9 @@ def test_boxes_are_still_drawn_where_masks_cannot_be(drawn, capsys):
     assert "mask 0" in capsys.readouterr().err
     (tile,) = drawn["augmented"]
     assert (len(tile["boxes"]), tile["masks"]) == (3, None)
+
+
+def test_without_a_label_map_the_records_own_class_text_is_shown(drawn):
+    assert main(["preview", "data.record", "--rows", "1", "--draws", "1"]) == 0
+    for (tile,) in drawn.values():
+        assert [*tile["names"]] == ["red", "green", "blue"]

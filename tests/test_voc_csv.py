@@ -1,5 +1,5 @@
 import pytest
-from annotated import CSV, JPEG, assert_is_the_dog, voc, write
+from annotated import CSV, JPEG, assert_is_the_dog, coco, voc, write
 
 import jaxdet_input as jdi
 
@@ -122,6 +122,9 @@ def test_csv_as_spreadsheets_save_it(text, tmp_path):
         (CSV.replace("xmax", "w"), "no header with xmax"),
         (CSV.replace("dog", "é").encode("cp1252"), "line 2: this is not UTF-8"),
         (HEADER, "no records"),
+        (f'"{HEADER.strip()}"\n', "no header .* begins with '\"filename,"),
+        (f'{CSV}"{ROW}{ROW}', "line 3: a quote is not closed"),
+        (CSV + ROW.replace("80,40", "64,48"), "line 3, a.jpg has 64 x 48 .* two images"),
         (CSV.replace(",8,", ",8,5,"), "line 2.*more values than the header"),
         (CSV.replace("80,40,dog,8", '2000,1000,dog,"1,008"'), "line 2.*thousands or decimals"),
         (
@@ -167,3 +170,33 @@ def test_names_that_look_the_same_are_one_class_and_near_ones_are_named(tmp_path
     assert not jdi.open_source(tmp_path, label_map=["cafe\u0301 noir"])[0].unknown_names
     with pytest.warns(UserWarning, match="'Dog' and 'dog' are read as two classes"):
         open_csv(tmp_path, CSV + ROW.replace("dog", "Dog"))
+
+
+def test_image_sets_with_subfolders_as_cvat_writes_them(tmp_path):
+    files = {
+        "Annotations/day/a.xml": voc("day/a.jpg", "cat"),
+        "Annotations/night/a.xml": voc("night/a.jpg"),
+        "JPEGImages/day/a.jpg": "another",
+        "JPEGImages/night/a.jpg": JPEG,
+        "ImageSets/Main/val.txt": "night/a\n",
+    }
+    write(tmp_path, files)
+    for path, split in ((tmp_path, "val"), (tmp_path / "ImageSets/Main/val.txt", None)):
+        source = jdi.open_source(path, split=split)
+        assert (len(source), assert_is_the_dog(source).labels.tolist()) == (1, [1])
+    assert len(jdi.open_source(tmp_path)) == 2
+
+
+@pytest.mark.parametrize(("suffix", "text"), [("csv", CSV), ("json", coco())])
+def test_two_versions_of_the_annotations_in_one_folder_are_named(suffix, text, tmp_path):
+    write(tmp_path, {f"boxes.{suffix}": text, f"fixed.{suffix}": text, "Images/a.jpg": JPEG})
+    with pytest.warns(UserWarning, match=r"1 records repeat an image .*fixed\..*boxes\."):
+        assert_is_the_dog(jdi.open_source(tmp_path))
+
+
+def test_what_is_no_dataset_says_what_it_is(tmp_path):
+    write(tmp_path, {"boxes.xlsx": b"PK\3\4" + bytes(30), "train/a.jpg": JPEG})
+    with pytest.raises(jdi.DataError, match=r"It holds: train/, boxes\.xlsx"):
+        jdi.open_source(tmp_path)
+    with pytest.raises(jdi.DataError, match="save it as CSV"):
+        jdi.open_source(tmp_path / "boxes.xlsx")

@@ -30,6 +30,7 @@ def opened(root, files, **arguments):
         {"data.yaml": "train: images\nnames: {1: dog, 0: cat}"},
         {"data.yaml": "path: /another/machine\ntrain: [images]\ntest:\nnames: [no, dog]"},
         {"data.yaml": "train: ../images" + NAMES},
+        {"data.yaml": "Train: images" + NAMES},
         {"data.yaml": "train: C:\\data\\pets\\images" + NAMES},
         {"data.yaml": "train: train.txt" + NAMES, "train.txt": "./images/a.jpg\n\n"},
     ],
@@ -132,7 +133,8 @@ def test_a_split_that_is_listed_but_absent(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("names: [a", "not valid YAML.*line 1"),
+        ("names: [a", "line 1: .*flow sequence"),
+        ('path: "C:\\Users"' + NAMES, "line 1: .*forward slashes"),
         ("names: cat", "must be a list"),
         ("a: 1", "no YOLO"),
     ],
@@ -140,3 +142,27 @@ def test_a_split_that_is_listed_but_absent(tmp_path):
 def test_a_bad_data_yaml_is_named(text, message, tmp_path):
     with pytest.raises(jdi.DataError, match=f"data.yaml.*{message}"):
         jdi.open_source(write(tmp_path, {"data.yaml": text}) / "data.yaml")
+
+
+@pytest.mark.parametrize("entry", ["images/val", "list.txt"])
+def test_a_split_whose_labels_are_not_found_is_named(entry, tmp_path):
+    files = {"data.yaml": f"val: {entry}" + NAMES, "list.txt": "images/val/b.jpg"}
+    write(tmp_path, files | {"images/val/b.jpg": JPEG, "labels/valid/b.txt": YOLO_ROW})
+    with pytest.warns(UserWarning, match=r"No image .* would be .*labels/val/b\.txt"):
+        jdi.open_source(tmp_path)
+
+
+def test_a_folder_of_labels_without_images_is_named(tmp_path):
+    with pytest.warns(UserWarning, match=r"no image: .*labels/more/b\.txt"):
+        opened(tmp_path, {"labels/more/b.txt": YOLO_ROW})
+
+
+def test_pictures_beside_the_images_folder_are_no_records(tmp_path):
+    files = {"classes.txt": "cat\ndog", "Images/a.jpg": JPEG, "Labels/a.txt": YOLO_ROW}
+    source = jdi.open_source(write(tmp_path, files | {"preview.png": "", "runs/val/loss.png": ""}))
+    assert (len(source), assert_is_the_dog(source).source_id) == (1, "a")
+
+
+def test_the_folder_above_a_download_keeps_its_names(tmp_path):
+    write(tmp_path / "pets-1", DATASETS["yolo"])
+    assert_is_the_dog(jdi.open_source(tmp_path))

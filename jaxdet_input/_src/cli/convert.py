@@ -1,6 +1,7 @@
 """Writes a dataset as ArrayRecords, or as TFRecords that TFOD reads, with its label map."""
 
 import argparse
+import re
 import warnings
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from jaxdet_input._src.sources.writer.folder import Destination
 from jaxdet_input._src.threads import usable_cores
 
 _TFRECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".record")
+_PROMISE = re.compile(
+    r"(\.(csv|gz|json|tar|tgz|txt|xml|ya?ml|zip)|@\d+|-\d+-of-\d+)$", re.IGNORECASE
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +51,11 @@ def run(args: argparse.Namespace) -> None:
     if is_config(args.paths[0]):
         raise ConfigError(f"{args.paths[0]} is a config or a label map. Name the data itself.")
     destination = Destination(args.destination, args.overwrite)
+    if promise := _PROMISE.search(args.destination):
+        raise ConfigError(
+            f"DST ends in {promise[0]}, but convert writes a folder of uncompressed ArrayRecord or "
+            "TFRecord shards. Name a folder, and choose with --to and --shards."
+        )
     input = open_input(args.paths, **source_arguments(args))
     named = [as_file(args.label_map)] if args.label_map else []
     destination.check_apart_from([*input.files, *named])
@@ -75,8 +84,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _report(conversion: Conversion, manifest: Manifest, folder: Path, kind: str) -> None:
     print(
-        f"Wrote {manifest.num_records:,} records with {conversion.num_objects:,} objects to "
-        f"{folder}: {len(manifest.shards):,} shards, {sum(manifest.shards.values()) / 1e6:,.1f} MB."
+        f"Wrote {manifest.num_records:,} records with {conversion.num_objects:,} objects to the "
+        f"folder {folder}: {len(manifest.shards):,} shards, "
+        f"{sum(manifest.shards.values()) / 1e6:,.1f} MB."
     )
     for note, times in conversion.notes.items():
         print(f"{times:,} {note}.")

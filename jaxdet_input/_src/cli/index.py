@@ -37,7 +37,8 @@ def run(args: argparse.Namespace) -> None:
         raise ConfigError("Give index either one config or data files.")
     config = read_config(paths[0], args.split or "train", ARGUMENTS, args.reader)
     for arguments in each_source_arguments(config, args.input, label_map=""):
-        _report(open_source(**arguments | {"label_map": None}))  # An index needs no labels.
+        del arguments["label_map"]  # An index needs no labels.
+        _report(open_source(**arguments))
 
 
 def _report(opened: FileSource) -> None:

@@ -21,6 +21,8 @@ from jaxdet_input._src.ops.flip import RandomHorizontalFlip
 from jaxdet_input._src.pipeline import Pipeline
 from jaxdet_input._src.targets import mirror_permutation
 
+_LAST_STEP = 10**12  # Positions have 64 bits.
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_subject_arguments(parser)
@@ -35,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     step, subject = checked("--step", args.step, Natural), Subject(args)
+    if step > _LAST_STEP:
+        raise ConfigError(f"--step must be at most {_LAST_STEP:,}, but is {step:,}.")
     source = subject.open()
     if subject.config:
         pipeline = subject.pipeline(source, normalize=None)

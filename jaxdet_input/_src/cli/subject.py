@@ -128,12 +128,14 @@ class _Overridden(Config):
 def is_config(path: str) -> bool:
     """A YAML file may be YOLO's, and a TFOD config may have any name."""
     file = as_file(path)
-    if file.suffix.lower() in YAML_SUFFIXES:
-        return not is_data_yaml(absolute(path))
-    if file.suffix.lower() in (".config", ".pbtxt"):
-        return True
+    is_yaml = file.suffix.lower() in YAML_SUFFIXES
+    is_named_so = is_yaml or file.suffix.lower() in (".config", ".pbtxt")
     try:
         start = read_range(file, 0, 2**16)
     except DataError:
+        if is_named_so and "*" not in path:
+            raise
         return False  # A folder or a pattern.
-    return b"\0" not in start and bool(_TFOD_BLOCK.search(start))
+    if is_yaml:
+        return not is_data_yaml(absolute(path))
+    return is_named_so or (b"\0" not in start and bool(_TFOD_BLOCK.search(start)))

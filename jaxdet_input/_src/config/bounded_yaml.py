@@ -9,6 +9,11 @@ from jaxdet_input._src.limits import MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _CHARACTERS_PER_VALUE = 64  # Long texts count as several, or aliases could multiply them.
+_HINTS = {
+    "escape": " Write paths with forward slashes.",
+    "\xa0": " There is a no-break space here, as web pages have them. Use plain spaces.",
+    "\t": " Indent with spaces, not tabs.",
+}
 
 
 class _Bounded(yaml.composer.Composer):
@@ -61,6 +66,18 @@ class BoundedLoader(_Bounded, yaml.SafeLoader):
 
 class BoundedTextLoader(_Bounded, yaml.BaseLoader):
     """Takes every value for text."""
+
+
+def explained(path: object, text: str, error: Exception) -> str:
+    """A loader's error, with the file, the line and the likely cause."""
+    if not isinstance(error, yaml.MarkedYAMLError):
+        return f"{path} is not valid YAML: {error}"
+    mark = error.problem_mark
+    line = f", line {mark.line + 1}" if mark else ""
+    shown = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
+    cause = ", ".join(filter(None, (error.context, error.problem)))
+    hint = next((hint for sign, hint in _HINTS.items() if sign in cause + shown), "")
+    return f"{path}{line}: {cause}.{hint}"
 
 
 def _error(event: Any, problem: str) -> yaml.MarkedYAMLError:

@@ -14,7 +14,7 @@ import yaml
 
 from jaxdet_input._src.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.config.base import Config, Split
-from jaxdet_input._src.config.bounded_yaml import BoundedLoader
+from jaxdet_input._src.config.bounded_yaml import BoundedLoader, explained
 from jaxdet_input._src.config.text import read_text
 from jaxdet_input._src.errors import ConfigError, located, unknown
 from jaxdet_input._src.files import File, as_file
@@ -28,11 +28,6 @@ _SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif")
 # What only training takes from the top level, and what eval has in its place.
 _EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
 _MIXING_TYPES = {"weight": NonNegative, "drop_empty": bool, "repeat_rare": Share | None}
-_HINTS = {
-    "escape": " Write paths with forward slashes.",
-    "\xa0": " There is a no-break space here, as web pages have them. Use plain spaces.",
-    "\t": " Indent with spaces, not tabs.",
-}
 
 
 class _Mapping(dict[Any, Any]):
@@ -110,15 +105,8 @@ def _load(path: File) -> _Mapping:
         loader = _Loader(text)
         loader.name = str(path)
         root = loader.get_single_data()
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        line = f", line {mark.line + 1}" if mark else ""
-        shown = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        hint = next((hint for sign, hint in _HINTS.items() if sign in cause + shown), "")
-        raise ConfigError(f"{path}{line}: {cause}.{hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid YAML: {error}") from None
+        raise ConfigError(explained(path, text, error)) from None
     if not isinstance(root, _Mapping):
         raise ConfigError(f"{path} must hold keys such as batch_size, but holds {root!r:.80}.")
     return root

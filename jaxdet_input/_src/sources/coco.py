@@ -43,11 +43,13 @@ def read(request: Request) -> Annotations:
     label_map, columns = classes_of(documents)
     ids = label_map.to_ids(range(label_map.num_classes)).tolist()
     labels = {id_: label for label, id_ in enumerate(ids) if label_map.names[label]}
-    table = Table()
+    table, ends = Table(), []
     for file, document, keypoints in _with_keypoints(documents):
         reader = _Reader(file, table, labels)
         reader.add_images(document.images, request)
         reader.add_objects(document.annotations, keypoints)
+        ends.append(len(table))
+    table.note_overlap(ends)
     return Annotations(table, label_map, columns)
 
 

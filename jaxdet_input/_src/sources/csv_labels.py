@@ -37,10 +37,12 @@ def search(folders: Folders, root: str) -> list[str]:
 
 def read(request: Request) -> Annotations:
     """Records are in the order in which their images first appear."""
-    table, classes = Table(), NamedClasses()
+    table, classes, ends = Table(), NamedClasses(), []
     files, others = request.files(search, "CSV file of boxes")
     for file in files:
         _add(table, classes, file, request)
+        ends.append(len(table))
+    table.note_overlap(ends)
     for file in [] if request.has_label_map else others:
         with contextlib.suppress(DataError):
             _add(Table(), classes, file, request)
@@ -54,13 +56,16 @@ def _add(table: Table, classes: NamedClasses, file: str, request: Request) -> No
         if not (name := cells["filename"]):
             nameless.append(line)
             continue
-        if name not in images:
-            size = [spelled.side(cells.get(key)) for key in ("height", "width")]
-            images[name] = len(table) + len(images), line, size
-        record, first, size = images[name]
+        stated = [spelled.side(cells.get(key)) for key in ("height", "width")]
+        record, first, size = images.setdefault(name, (len(table) + len(images), line, stated))
         try:
             if surplus:
                 raise DataError("it has more values than the header. Is a comma not in quotes?")
+            if stated != size and all(side > 0 for side in (*stated, *size)):
+                raise DataError(
+                    f"{name} has {stated[1]:g} x {stated[0]:g} pixels, not {size[1]:g} x "
+                    f"{size[0]:g}. Do two images share this name?"
+                )
             if any(cells[key] for key in _CORNERS):  # A row without a box is an empty image.
                 box = [spelled.coordinate(key, cells[key], max(size), marks) for key in _CORNERS]
                 if not cells["class"]:
@@ -84,11 +89,15 @@ def _rows(file: str) -> Iterator[_Row]:
         reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
         first = [cell.strip() for cell in next(reader)]
         marks = ",." if delimiter == ";" else ","  # Where a comma is the decimal mark.
+        line = start + reader.line_num + 1
         for row in reader:
             cells = [cell.strip() for cell in row]
             if any(cells) and cells != first:  # Joined files repeat the header.
                 named = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-                yield _Row(start + reader.line_num, named, any(cells[len(header) :]), marks)
+                if any("\n" in named[name] for name in _NEEDED):
+                    raise DataError(f"{file}, line {line}: a quote is not closed.")
+                yield _Row(line, named, any(cells[len(header) :]), marks)
+            line = start + reader.line_num + 1
     except csv.Error as error:
         raise DataError(f"{file} is not valid CSV: {error}. Is a quote not closed?") from None
 
@@ -109,6 +118,7 @@ def _header(file: str, lines: list[str]) -> tuple[int, str, list[str]]:
                 return index, delimiter, names
             nearest = min(nearest, missing, key=len)
     raise DataError(
-        f"{file} has no header with {listing(nearest)}. "
+        f"{file} has no header with {listing(nearest)}. It begins with "
+        f"{''.join(lines[:1]).strip()!r:.100}. "
         "Expected: filename,width,height,class,xmin,ymin,xmax,ymax"
     )

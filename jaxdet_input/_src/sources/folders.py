@@ -18,7 +18,7 @@ from jaxdet_input._src.files import File, as_file, for_each
 from jaxdet_input._src.remote import SCHEME, RemotePath
 
 _IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-_IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img", "data")
+_IMAGE_FOLDERS = ("images", "Images", "JPEGImages", "imgs", "img", "data")
 _SAMPLE_SIZE = 32
 _DEEPEST = 8  # Links may form a loop.
 

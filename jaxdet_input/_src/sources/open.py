@@ -135,6 +135,8 @@ def detect_format(path: File) -> Format | None:
     if tfrecord.length_in(start) is not None:
         return "tfrecord"
     refuse_compressed(path, start)
+    if start.startswith(b"PK\3\4"):
+        raise DataError(f"{path} is a zip archive or a workbook. Unpack it, or save it as CSV.")
     raise DataError(
         f"{path}, record 0 (byte offset 0): this is neither a TFRecord nor an ArrayRecord file, "
         f"or its start is corrupt. It begins with {start!r}. If it holds annotations, pass "

@@ -12,7 +12,7 @@ from typing import Any
 from jaxdet_input._src.errors import ConfigError, DataError, listing, reading
 from jaxdet_input._src.files import File, as_file
 from jaxdet_input._src.remote import RemotePath
-from jaxdet_input._src.sources.folders import absolute
+from jaxdet_input._src.sources.folders import Folders, absolute, name_of
 from jaxdet_input._src.sources.splits import SplitIfAny, has_word, warn_if_mixed
 
 PathLike = str | os.PathLike[str]
@@ -83,7 +83,8 @@ def _expand_one(pattern: str) -> list[File]:
                 raise DataError(
                     f"The folder {path} has no file named like *.tfrecord, *.record, "
                     "*.array_record or *-00000-of-00010, and no COCO, VOC, YOLO, CSV or TFDS "
-                    "dataset. Name the files with a pattern instead, or pass format=."
+                    f"dataset. It holds: {listing(_names_in(path), 6) or 'nothing'}. Name a "
+                    "subfolder or the files themselves, or pass format=."
                 )
         else:
             if at_n := _AT_N.fullmatch(pattern):
@@ -137,8 +138,14 @@ def _matches(pattern: File) -> list[File]:
 def _neighbours(path: File) -> str:
     if _kind(path.parent) != "directory":
         return ""
-    names = sorted(file.name for file in _files_in(path.parent))
-    return f" The folder holds: {listing(names, 6) or 'no files'}."
+    return f" The folder holds: {listing(_names_in(path.parent), 6) or 'no files'}."
+
+
+def _names_in(folder: File) -> list[str]:
+    """Subfolders first."""
+    folders, path = Folders(), absolute(str(folder))
+    below = [f"{name_of(each)}/" for each in folders.subfolders(path)]
+    return [*below, *map(name_of, folders.files(path))]
 
 
 def _missing_shards(files: list[File]) -> list[str]:

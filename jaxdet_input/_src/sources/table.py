@@ -2,6 +2,7 @@
 
 import array
 import dataclasses
+import itertools
 import math
 import re
 import unicodedata
@@ -126,6 +127,27 @@ class Table:
     def refuse(self, record: int, cause: str) -> None:
         """Makes reading a record an error. The first cause is kept."""
         self.errors.setdefault(record, cause)
+
+    def note_overlap(self, ends: Sequence[int]) -> None:
+        """Adds a fault if several annotation files describe one image.
+
+        Args:
+            ends: The number of records after each file.
+        """
+        firsts: dict[str, int] = {}
+        repeats = [
+            (record, first)
+            for start, end in itertools.pairwise([0, *ends] if len(ends) > 1 else ())
+            for record in range(start, end)
+            if (first := firsts.setdefault(self.files[record], record)) < start
+        ]
+        if repeats:
+            record, first = repeats[0]
+            self.faults.append(
+                f"{len(repeats):,} records repeat an image of another annotation file, such as "
+                f"{self.places[record]} that of {self.places[first]}. If the files are versions of "
+                "one dataset, name only one."
+            )
 
     def declared_size(self, record: int) -> Size | None:
         """The height and width that the annotation states."""

@@ -63,15 +63,18 @@ def _files(request: Request) -> tuple[list[str], list[str]]:
     for path in request.selected():
         if is_image_set(path):
             root = path[: path.lower().rindex("/imagesets/")]
-            found = search(folders, root)[:1] or [f"{root}/Annotations"]
-            files += _listed(path, found[0], folders)
+            found = search(folders, root) or [f"{root}/Annotations"]
+            home = _home(folders, found[0])
+            found = [folder for folder in found if _home(folders, folder) == home]
+            files += _listed(path, home, folders)
         elif suffix(path) == ".xml" or not folders.has_content(path):
             found = []
             files.append(path)
         elif not (found := search(folders, path)):
             raise DataError(f"The folder {path} has no Pascal VOC XML files.")
-        elif all(_image_sets(folders, folder) for folder in found):
-            files += [file for folder in found for file in _of_split(request, folder)]
+        elif all(_image_sets(folders, _home(folders, folder)) for folder in found):
+            homes = dict.fromkeys(_home(folders, folder) for folder in found)
+            files += [file for home in homes for file in _of_split(request, home, found)]
         else:
             chosen = request.chosen(found, path)
             files += [file for folder in chosen for file in folders.files(folder, ".xml")]
@@ -89,13 +92,20 @@ def _image_sets(folders: Folders, folder: str) -> dict[str, str]:
     return {stem(file): file for file in files}
 
 
-def _of_split(request: Request, folder: str) -> list[str]:
+def _home(folders: Folders, folder: str) -> str:
+    """Where the ids of image sets start. CVAT writes `sub/a` for `Annotations/sub/a.xml`."""
+    above = parent(folder)
+    return above if name_of(above) == "Annotations" and _image_sets(folders, above) else folder
+
+
+def _of_split(request: Request, folder: str, found: Sequence[str]) -> list[str]:
     sets = _image_sets(request.folders, folder)
     # VOC also has a list for each class, such as `cat_train`, and one of its classes is `train`.
     names = [name for name in sets if name == request.split or "_" not in name] or [*sets]
     chosen = choose(names, request.split, parent(folder))
     if request.split is None or (isinstance(request.split, SplitIfAny) and len(chosen) > 1):
-        return request.folders.files(folder, ".xml")
+        below = [each for each in found if _home(request.folders, each) == folder]
+        return [file for each in below for file in request.folders.files(each, ".xml")]
     return [file for name in chosen for file in _listed(sets[name], folder, request.folders)]
 
 
@@ -103,7 +113,7 @@ def _listed(image_set: str, folder: str, folders: Folders) -> list[str]:
     """A line is an id. A class's own list adds a 1, 0 or -1, and some tools the extension."""
     files = []
     for line in filter(None, map(str.strip, text_of(image_set).splitlines())):
-        ids = line, re.sub(r"\s+(-?1|0)$", "", line), stem(line)
+        ids = line, re.sub(r"\s+(-?1|0)$", "", line), line.rpartition(".")[0], stem(line)
         paths = [join(folder, f"{id_}.xml") for id_ in ids]
         files.append(next(filter(None, map(folders.find, paths)), paths[1]))
     return files

@@ -78,10 +78,9 @@ def _numbers(text: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, words))
     except ValueError:
-        cause = (
-            "Save the file as UTF-8." if "\0" in text else "Write them like `0 0.5 0.5 0.2 0.1`."
-        )
-        raise DataError(f"is not numbers with spaces between them. {cause}") from None
+        raise DataError(
+            "is not numbers with spaces between them, like `0 0.5 0.5 0.2 0.1`, in UTF-8."
+        ) from None
 
 
 def _add_row(table: Table, record: int, values: Sequence[float], names: Names) -> None:

@@ -71,7 +71,8 @@ def find_layout(request: Request) -> Layout:
         if layout.names is None:
             here = path if is_folder else parent(path)
             labels = next((parent(label) for _, label in layout.pairs if label), here)
-            layout.names = names_near(folders, [here, labels, parent(here), parent(parent(here))])
+            places = [here, labels, parent(labels), parent(parent(labels)), parent(here)]
+            layout.names = names_near(folders, [*places, parent(parent(here))])
     return layout
 
 
@@ -138,19 +139,33 @@ def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bo
         raise DataError(
             f"There are no images in {root}. If they lie elsewhere, pass images=FOLDER."
         )
+    inside = {folder for folder in groups if "/images/" in f"{folder.removeprefix(root)}/".lower()}
+    if inside:  # Other pictures without labels, such as a trainer's plots, are not the dataset's.
+        groups = {f: p for f, p in groups.items() if f in inside or any(label for _, label in p)}
     chosen = request.chosen([*groups], root) if choose_split else [*groups]
     pairs = [pair for folder in chosen for pair in groups[folder]]
-    layout.pairs += pairs
+    _add_pairs(layout, pairs, root)
     layout.others += [label for f in groups if f not in chosen for _, label in groups[f] if label]
     used = {label for _, label in pairs if label}
-    files = [
-        file for folder in sorted({*map(parent, used)}) for file in folders.files(folder, ".txt")
-    ]
+    places = {*map(parent, used)}
+    if len(chosen) == len(groups) and (twin := _swapped(root, "images", "labels")) != root:
+        places.update(folders.walk(twin))
+    files = [file for folder in sorted(places) for file in folders.files(folder, ".txt")]
     known = used | {*layout.others}
     if orphans := [file for file in files if file not in known and not _is_companion(file)]:
         layout.faults.append(
             f"{len(orphans)} label files are left out, because they have no image: "
             f"{listing(orphans, 20)}."
+        )
+
+
+def _add_pairs(layout: Layout, pairs: list[tuple[str, str | None]], where: str) -> None:
+    layout.pairs += pairs
+    if not any(label for _, label in pairs):
+        image = pairs[0][0]
+        layout.faults.append(
+            f"No image of {where} has a label file, so none has objects. That of {name_of(image)} "
+            f"would be {_swapped(parent(image), 'images', 'labels')}/{stem(image)}.txt."
         )
 
 
@@ -172,10 +187,11 @@ def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> 
     if not any(map(is_image, lines)):
         raise DataError(f"{file} lists neither images nor boxes. It begins with {lines[0]!r:.80}.")
     bases = [request.images] if request.images else bases
-    for line in lines:
-        image = next(filter(None, map(folders.find, _relocations(line, bases))), None)
-        image = image or join(bases[0], line)
-        layout.pairs.append((image, _label_file(folders, image, "", None)))
+    images = [
+        next(filter(None, map(folders.find, _relocations(line, bases))), join(bases[0], line))
+        for line in lines
+    ]
+    _add_pairs(layout, [(image, _label_file(folders, image, "", None)) for image in images], file)
 
 
 def _label_file(folders: Folders, image: str, root: str, labels: str | None) -> str | None:
@@ -189,6 +205,9 @@ def _label_file(folders: Folders, image: str, root: str, labels: str | None) -> 
 
 
 def _swapped(folder: str, old: str, new: str) -> str:
-    """With the last part that is `old` replaced."""
-    before, found, after = f"{folder}/".rpartition(f"/{old}/")
-    return f"{before}/{new}/{after}".rstrip("/") if found else folder
+    """With the last part that is `old` replaced, or else the last that is `Old`."""
+    for old_, new_ in ((old, new), (old.title(), new.title())):
+        before, found, after = f"{folder}/".rpartition(f"/{old_}/")
+        if found:
+            return f"{before}/{new_}/{after}".rstrip("/")
+    return folder

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES, BoundedTextLoader
+from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES, BoundedTextLoader, explained
 from jaxdet_input._src.errors import DataError
 from jaxdet_input._src.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.sources.folders import Folders, stem, text_of
@@ -28,11 +28,13 @@ class Names(NamedTuple):
 
 def load_yaml(file: str) -> dict[str, Any]:
     """Every value is text, since a class may be called `no`, `on` or `007`."""
+    text = text_of(file, MAX_CONFIG_BYTES)
     try:
-        content = yaml.load(text_of(file, MAX_CONFIG_BYTES), BoundedTextLoader)
+        content = yaml.load(text, BoundedTextLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise DataError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
-    return content if isinstance(content, dict) else {}
+        raise DataError(explained(file, text, error)) from None
+    # CVAT calls its splits `Train` and `Validation`.
+    return {k.lower(): v for k, v in content.items()} if isinstance(content, dict) else {}
 
 
 def is_data_yaml(file: str) -> bool:
