@@ -120,7 +120,8 @@ def copy_paste(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
     >>> copy_paste()["masks"].relative_to
     'box'
     """
-    arguments = large_scale_jitter(split, size=size) | {"masks": Masks(112, "box")}
+    arguments = large_scale_jitter(split, size=size)
+    arguments["masks"] = Masks(112, "box")
     if split == "train":
         jitter = (*arguments["augment"], ops.PadToSize(size, size, _MEAN))
         arguments["augment"] = (*jitter, ops.CopyPaste(partner_ops=jitter))

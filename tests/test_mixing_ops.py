@@ -59,6 +59,15 @@ def test_partners_are_uniform_and_independent():
     assert stats.chisquare(np.bincount(found @ [64, 16, 4, 1], minlength=256)).pvalue > 1e-3
 
 
+def test_any_record_of_a_mix_may_be_a_partner():
+    large, small = ([flat(0, (1, 1))] * count for count in (40, 2))
+    pipeline = small_pipeline(
+        jdi.mix([large, small], [1, 1]), augment=[ops.Mosaic(8)], batch_size=200
+    )
+    found = partners(pipeline, 1)[:, 1:]
+    assert (len(np.unique(found)), abs((found >= 40).mean() - 0.5) < 0.07) == (42, True)
+
+
 def test_a_partner_is_drawn_again_if_it_needs_objects_and_has_none():
     source = [flat(index, boxes=[[0, 0, 1, 1]] * (index % 2)) for index in range(8)]
     found = partners(small_pipeline(source, augment=[ops.MixUp()]), 8)

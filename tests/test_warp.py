@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, painted, small_pipeline, take
+from helpers import assert_close, over, painted, small_pipeline, take
 from PIL import Image
 from scenes import assert_all_follows_the_pixels, marked, pixels_of, scene_with
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.contract.paint import pipeline_with
 
 BOXES = [[0.1, 0.2, 0.5, 0.6], [0.4, 0.5, 0.9, 1.0], [0.8, 0.0, 1.0, 0.1]]
 SLANT = np.array([[1.1, -0.4, 9.0], [0.3, 1.2, -14.0]])
@@ -84,3 +85,23 @@ def test_an_op_of_your_own_may_warp_a_moved_picture_to_a_traced_size():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(jdi.ConfigError, match=message):
         scene_with(NOISE).warp(**arguments)
+
+
+def test_reading_through_a_view_equals_rendering_it_first():
+    class Turn(ops.GeometricOp):
+        render: bool
+
+        def apply(self, key, scene):
+            scene = (
+                scene.flip(1).crop((5, 3), (30, 33)).pad((40, 36), start=(0, 2), fill=(9, 99, 199))
+            )
+            if self.render:
+                scene = scene.repaint(lambda canvas, extent: canvas)
+            return scene.warp([[0.913, 0.407, -3.1], [-0.397, 0.889, 12.3]], (48, 48), fill=50)
+
+    lazy, rendered = (
+        take(pipeline_with(Turn(render), ops.IdentityResizer()).iterate(over(1)), 1)
+        for render in (False, True)
+    )
+    assert_close(lazy, rendered)
+    assert lazy[0].masks.any()

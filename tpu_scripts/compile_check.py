@@ -19,7 +19,6 @@ import jaxdet_input as jdi
 from jaxdet_input._src.config.base import Split
 
 CONFIGS = Path(__file__).parent.parent / "configs"
-EVERY_OP = Path(__file__).parent / "every_op.yaml"
 TOPOLOGIES = ("v5e:4x4", "v6e:2x4")
 SPLITS: tuple[Split, ...] = ("train", "eval")
 CANVAS = (640, 640)
@@ -30,9 +29,8 @@ MAX_TEMPORARY_BYTES = 10**9
 def main() -> int:
     """Prints a row for each program, and returns the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", type=Path, help="by default, all of the project's")
-    own = [*sorted(filter(Path.is_file, CONFIGS.iterdir())), EVERY_OP]
-    configs = parser.parse_args().configs or own
+    parser.add_argument("configs", nargs="*", type=Path, help="by default, all in configs/")
+    configs = parser.parse_args().configs or sorted(filter(Path.is_file, CONFIGS.iterdir()))
     if has_routes(Path("/proc/net")):
         sys.exit("Refusing to load libtpu with a network in reach. Run `make tpu-check`.")
 

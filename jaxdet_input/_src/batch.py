@@ -136,6 +136,8 @@ class Batch:
     ) -> list[np.ndarray]:
         """Pastes masks into the stored images, on the host, since those differ in size.
 
+        On a pod, call it on a batch of this host's rows.
+
         Args:
             masks: `[B, n, h, w]` of any `h` and `w`: booleans, or scores to be interpolated.
             boxes: `[B, n, 4]` as for `to_original`, if each mask covers its box. Otherwise each

@@ -18,7 +18,7 @@ def render_planes(planes: Planes, view: View, size: Array, rows: Array, columns:
     rounding = view.sampling.align != "first" or view.sampling.round_masks
 
     found = (
-        _lookup(view, size, *pair, rounding=rounding)[None] for pair in enumerate((rows, columns))
+        lookup(view, size, *pair, rounding=rounding)[None] for pair in enumerate((rows, columns))
     )
     return _pick(planes, None, *found)
 
@@ -33,15 +33,15 @@ def crop_planes(
 ) -> UInt8[Array, "n height width"]:
     """Each slot's plane on a grid over its box, read straight from the canvas."""
 
-    def lookup(axis: int) -> Lookup:
+    def along(axis: int) -> Lookup:
         cells = (jnp.arange(shape[axis], dtype=jnp.float32)[None] + 0.5) / shape[axis]
         start, stop = boxes[:, axis, None], boxes[:, axis + 2, None]
         pixels = (start + cells * (stop - start)) * size[axis] - 0.5
         # TFOD's sampling shifts the picture against its boxes, which a crop must not show.
         lag = view.lag(axis) / view.scale[axis] if view.sampling.align == "first" else 0.0
-        return _lookup(view, size, axis, pixels, rounding=True, lag=lag)
+        return lookup(view, size, axis, pixels, rounding=True, lag=lag)
 
-    return _pick(planes, slots // 8, lookup(0), lookup(1))
+    return _pick(planes, slots // 8, along(0), along(1))
 
 
 def unpack(
@@ -92,7 +92,7 @@ def _pick(planes: Planes, which: Array | None, rows: Lookup, columns: Lookup) ->
     return jnp.where(rows[:, :, None] >= 0, found, 0)
 
 
-def _lookup(
+def lookup(
     view: View, size: Array, axis: int, pixels: Array, *, rounding: bool, lag: ArrayLike = 0.0
 ) -> Array:
     """The canvas's nearest pixels, and -1 in the padding and beyond the picture."""

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdet_input._src.device.masks import Planes, lookup
 from jaxdet_input._src.device.picture import Picture, Shape, _sized, floats, per_channel
 from jaxdet_input._src.device.view import Pair, ratio
 
@@ -33,19 +34,18 @@ def warped(
         size: With `bound`, that of the result. None keeps both.
         fill: The colour all round the picture, with which `"BILINEAR"` blends its edge.
     """
-    picture = picture.flat()
-    if size is None:
-        size, shape, extent = picture.size, picture.bound, picture.extent
-    else:
-        size, shape = _sized(size, bound).values()
-        extent = jnp.minimum(floats(size), floats(shape))
-    before, after = ratio(picture.extent, floats(picture.size)), ratio(floats(size), extent)
-    back = rescaled(inverted(matrix), after, before)
+    if picture.view.resampled or method != "BILINEAR":
+        picture = picture.flat()
+    size, shape = (picture.size, picture.bound) if size is None else _sized(size, bound).values()
+    extent = jnp.minimum(floats(size), floats(shape))
+    before = ratio(picture.extent, floats(picture.size)) if method != "BILINEAR" else floats((1, 1))
+    back = rescaled(inverted(matrix), ratio(floats(size), extent), before)
     y, x = (position - 0.5 for position in mapped(back, *(p + 0.5 for p in grid(shape))))
     fill = per_channel(fill, picture.canvas.shape[-1], picture.colors)
+    if method == "BILINEAR":
+        return picture._on(_bilinear(picture, y, x, fill), _masks_at(picture, y, x), size, extent)
     result = looked_up(picture, nearest(y), nearest(x), fill)
-    canvas = _bilinear(picture, y, x, fill) if method == "BILINEAR" else result.canvas
-    return picture._on(canvas, result.masks, size, extent)
+    return picture._on(result.canvas, result.masks, size, extent)
 
 
 def looked_up(picture: Picture, rows: Sources, columns: Sources, fill: Array) -> Picture:
@@ -106,16 +106,42 @@ def inverted(matrix: Affine) -> Affine:
 
 
 def _bilinear(picture: Picture, y: Array, x: Array, fill: Array) -> Array:
-    y, x = y.clip(-2, 2**24), x.clip(-2, 2**24)
-    top, left = jnp.floor(y).astype(jnp.int32), jnp.floor(x).astype(jnp.int32)
-    down, right = (y - floats(top))[..., None], (x - floats(left))[..., None]
+    """At these points of the picture, read through its view, so that crops and padding are free."""
+    view, size, (_, width, channels) = picture.view, floats(picture.size), picture.canvas.shape
+    inside, unpadded, taps, weights = [], [], [], []
+    for axis, pixels in enumerate((y, x)):
+        inside.append((jnp.minimum(pixels, size[axis] - 1 - pixels) + 1).clip(0, 1))
+        pixels = pixels.clip(0, size[axis] - 1)
+        unpadded.append((jnp.minimum(*view.depths(axis, pixels)) + 1).clip(0, 1))
+        pixels = pixels.clip(view.start[axis], view.stop[axis] - 1)
+        position = view.position(axis, pixels).clip(view.low[axis], view.high[axis])
+        taps.append(position.astype(jnp.int32))
+        weights.append(position - jnp.floor(position))
 
-    def along(rows: Sources) -> Array:
-        first, second = (_read(picture, rows, left + tap, fill) for tap in (0, 1))
-        return first + (second - first) * right
+    def read(plane: Array) -> Array:
+        def along(first: Array) -> Array:
+            left, right = (floats(jnp.take(plane, first + n, mode="clip")) for n in (0, 1))
+            return left + (right - left) * weights[1]
 
-    upper, lower = along(top), along(top + 1)
-    return upper + (lower - upper) * down
+        upper, lower = (along((taps[0] + n) * width + taps[1]) for n in (0, 1))
+        return upper + (lower - upper) * weights[0]
+
+    # Channel by channel, since a TPU would pad a last axis of three values to 128.
+    planes = jnp.moveaxis(picture.canvas, -1, 0).reshape(channels, -1)
+    pixels = jnp.stack([read(plane) for plane in planes], -1)
+    for (rows, columns), color in ((unpadded, view.fill), (inside, fill))[not view.padded :]:
+        share = (rows * columns)[..., None]
+        pixels = pixels * share + color[None, None] * (1 - share)
+    return pixels
+
+
+def _masks_at(picture: Picture, y: Array, x: Array) -> Planes | None:
+    if (masks := picture.masks) is None:
+        return None
+    size = floats(picture.size)
+    rows, columns = (lookup(picture.view, size, *pair, rounding=True) for pair in enumerate((y, x)))
+    found = jnp.take(masks.reshape(len(masks), -1), rows * masks.shape[2] + columns, 1, mode="clip")
+    return jnp.where(((rows >= 0) & (columns >= 0))[None], found, 0)
 
 
 def _read(picture: Picture, rows: Sources, columns: Sources, fill: Array) -> Array:

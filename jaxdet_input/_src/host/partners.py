@@ -71,6 +71,8 @@ class Partners:
         return dataclasses.replace(own, inputs=inputs)
 
     def _records(self, words: np.ndarray) -> np.ndarray:
-        """Those at random places of the first epoch, so that mixing and rebalancing apply."""
+        """Those at random places of the stream, so that mixing and rebalancing apply."""
+        if isinstance(self.order, MixedOrder):  # An epoch may hold only a part of a source.
+            return self.order.records((words >> 16).astype(np.int64))
         length = np.uint64(min(self.order.epoch_length, self.order.length))
         return self.order.records((words % length).astype(np.int64))
