@@ -1,0 +1,1 @@
+collect_ignore = ["make_figures.py"]  # It needs torchvision and OpenCV.
