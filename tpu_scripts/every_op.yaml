@@ -12,6 +12,7 @@ retain_original_image: true
 resize:
   conditional_shape_resizer: {size_threshold: 256, resize_method: BICUBIC}
 augment:
+  - resize_image: {new_height: 48, new_width: 48}
   - random_zoom_out
   - random_iou_crop
   - random_crop_image
