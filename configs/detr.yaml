@@ -6,8 +6,8 @@ normalize: {mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
 pad_after_normalize: true
 box_format: cxcywh
 box_units: true
+drop_crowd: true
 train:
-  drop_crowd: true
   augment:
     - random_horizontal_flip
     - maybe:

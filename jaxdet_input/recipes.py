@@ -4,9 +4,8 @@
     Pipeline(source, batch_size=64, **recipes.retinanet("eval"))
     Pipeline(source, batch_size=64, **recipes.retinanet() | {"max_boxes": 300})
 
-Eval is one epoch in the stored order, without augmentation and with the crowd boxes that COCO's
-metric wants; its pipeline is also the one whose `apply` suits inference. Implementations
-disagree, so each recipe names the one that it follows.
+Eval is one epoch in the stored order, without augmentation. Its pipeline is also the one whose
+`apply` suits inference. Implementations disagree, so each recipe names the one that it follows.
 """
 
 from collections.abc import Sequence
@@ -76,7 +75,8 @@ def efficientdet(split: Split = "train", *, size: int = 512) -> dict[str, Any]:
 def detr(split: Split = "train") -> dict[str, Any]:
     """Multi-scale training with crops (Carion et al., 2020), as in facebookresearch/detr.
 
-    Boxes are `cxcywh` fractions of the unpadded image, which `Batch.pixel_mask` marks.
+    Boxes are `cxcywh` fractions of the unpadded image, which `Batch.pixel_mask` marks. Crowds
+    are left out of eval too.
 
     >>> detr()["box_format"], detr()["box_units"]
     ('cxcywh', 'true')
@@ -91,6 +91,7 @@ def detr(split: Split = "train") -> dict[str, Any]:
         pad_after_normalize=True,
         box_format="cxcywh",
         box_units="true",
+        drop_crowd=True,
     )
 
 

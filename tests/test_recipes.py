@@ -24,7 +24,8 @@ def test_the_yaml_is_the_recipe(name, split):
     expected = jdi.Pipeline(SOURCE, batch_size=found.batch_size, **getattr(recipes, name)(split))
     assert [getattr(found, key) for key in ARGUMENTS] == [getattr(expected, k) for k in ARGUMENTS]
     assert found.resize.output_shape == (SIDES.get(name, 1024),) * 2
-    assert (found.drop_crowd, bool(found.augment), found.shuffle) == (split == "train",) * 3
+    assert bool(found.augment) == found.shuffle == (split == "train")
+    assert found.drop_crowd == (split == "train" or name == "detr")
 
 
 def test_detr_gets_centred_boxes_of_the_unpadded_image_and_a_pixel_mask(optimised):

@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -28,6 +26,7 @@ from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.mixing.derived import check_source
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.pipeline_checks import check_together, checked_extras, float_type
 from jaxdet_input._src.plan import Plan
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sources.paths import PathLike, Paths
@@ -138,40 +137,9 @@ class Pipeline:
         check_fields(self)
         check_source(self.source)
         object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
-        object.__setattr__(self, "dtype", _float_type(self.dtype))
-        object.__setattr__(self, "extras", _extras(self.extras))
-        if any(isinstance(op, Resizer) for op in self.augment):
-            raise ConfigError("A resizer goes in `resize`, not in `augment`.")
-        if self.normalize is not None and not callable(self.normalize):
-            raise ConfigError(f"normalize must be a function, but is {self.normalize!r}.")
-        if self.sampler is not None and (self.num_epochs is not None or not self.shuffle):
-            raise ConfigError(
-                "A sampler takes the place of shuffle and num_epochs: set them on it."
-            )
-        self._check_classes()
-        if (self.max_input_boxes or self.max_boxes) < self.max_boxes:
-            raise ConfigError(
-                f"max_input_boxes ({self.max_input_boxes}) must be at least max_boxes "
-                f"({self.max_boxes})."
-            )
-
-    def _check_classes(self) -> None:
-        num_classes, label_map = self._plan.num_classes, self._plan.label_map
-        for name in ("one_hot", "use_multiclass_scores", "merge_multiple_boxes", "image_labels"):
-            if getattr(self, name) and num_classes is None:
-                raise ConfigError(f"{name} needs num_classes, or a source with a label map.")
-        added = {label: type(op).__name__ for op in self.augment for label in op._added_labels}
-        if self.expand_labels_hierarchy:
-            if label_map is None:
-                raise ConfigError("expand_labels_hierarchy needs a source with a label map.")
-            ancestors = itertools.chain(*label_map.ancestors.values())
-            added |= dict.fromkeys(ancestors, "The label map's hierarchy")
-        for label in added.keys() - self._plan.screen.passing_labels:
-            if not 0 <= label < (num_classes or math.inf):
-                raise ConfigError(
-                    f"{added[label]} gives objects the class id {label + 1}, but num_classes is "
-                    f"{num_classes}."
-                )
+        object.__setattr__(self, "dtype", float_type(self.dtype))
+        object.__setattr__(self, "extras", checked_extras(self.extras))
+        check_together(self)
 
     @classmethod
     def from_config(
@@ -340,21 +308,3 @@ class Pipeline:
 
 
 ARGUMENTS = {field.name: field.type for field in dataclasses.fields(Pipeline)}
-
-
-def _float_type(dtype: Any) -> Any:
-    for known in (jnp.float32, jnp.bfloat16, jnp.float16):
-        if known.dtype == dtype:
-            return known
-    raise ConfigError(f"dtype must be float32, bfloat16 or float16, but is {dtype!r}.")
-
-
-def _extras(extras: Any) -> dict[str, jax.ShapeDtypeStruct]:
-    extras = extras or {}
-    specs = extras.values() if isinstance(extras, Mapping) else [extras]
-    if not all(isinstance(spec, jax.ShapeDtypeStruct) for spec in specs):
-        raise ConfigError(f"extras must map names to jax.ShapeDtypeStruct, but is {extras!r}.")
-    for name, spec in extras.items():
-        if jax.dtypes.canonicalize_dtype(spec.dtype) != spec.dtype:
-            raise ConfigError(f"JAX would cut the extra {name!r} from {spec.dtype} to 32 bits.")
-    return dict(extras)
