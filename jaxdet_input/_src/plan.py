@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import math
-import os
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -39,6 +38,7 @@ from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.order import Span
 from jaxdet_input._src.state import Identity, changed_fields, recipe_fingerprint
 from jaxdet_input._src.targets import Keypoints, Masks, mirror_permutation
+from jaxdet_input._src.threads import usable_cores
 
 if TYPE_CHECKING:
     from jaxdet_input._src.pipeline import Pipeline
@@ -178,7 +178,7 @@ class Plan:
             self.partners,
             row_format,
             skip_errors=pipeline.on_error == "skip",
-            num_threads=pipeline.num_threads or min(_usable_cores(), 32),
+            num_threads=pipeline.num_threads or min(usable_cores(), 32),
             num_readers=self._num_readers,
         )
 
@@ -297,7 +297,3 @@ class Plan:
 
 def _unchanged(raw: RawBatch) -> RawBatch:
     return raw
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
