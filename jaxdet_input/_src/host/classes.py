@@ -44,7 +44,7 @@ def image_labels_of(
     """The labels for each of the `IMAGE_CLASSES`."""
     checked = needed(example, "image_labels")
     columns = checked, example.negative_labels, example.not_exhaustive_labels
-    found = [as_array("image labels", c, np.int64).tolist() if len(c) else [] for c in columns]
+    found = [as_array("image labels", column, np.int64).ravel().tolist() for column in columns]
     if hierarchy:
         confidences = list(example.image_confidences) or [1] * len(found[0])
         if len(confidences) != len(found[0]):
