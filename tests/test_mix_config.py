@@ -144,7 +144,9 @@ source:
 
 def test_index_takes_every_source_of_a_mix(capsys):
     assert main(["index", written("c.yaml", YAML + MIX)]) == 0
-    assert "8 records in 2 files" in capsys.readouterr().out
+    first, second = capsys.readouterr().out.splitlines()
+    assert first.startswith("6 records in 1 files: 1 indexed now")
+    assert second.startswith("2 records in 1 files: 1 indexed now")
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,9 @@ def warped(
     """
     if picture.view.resampled or method != "BILINEAR":
         picture = picture.flat()
+    keeps_extent = size is None and not picture.view.moved
     size, shape = (picture.size, picture.bound) if size is None else _sized(size, bound).values()
-    extent = jnp.minimum(floats(size), floats(shape))
+    extent = picture.extent if keeps_extent else jnp.minimum(floats(size), floats(shape))
     before = ratio(picture.extent, floats(picture.size)) if method != "BILINEAR" else floats((1, 1))
     back = rescaled(inverted(matrix), ratio(floats(size), extent), before)
     y, x = (position - 0.5 for position in mapped(back, *(p + 0.5 for p in grid(shape))))
