@@ -8,15 +8,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdet_input._src.device.masks import Planes, lookup
 from jaxdet_input._src.device.picture import Picture, Shape, _sized, floats, per_channel
-from jaxdet_input._src.device.view import Pair, ratio
+from jaxdet_input._src.device.view import MARGIN, Pair, ratio
 
 # From (y, x, 1) to (y, x).
 Affine = Float[Array, "2 3"]
 WarpMethod = Literal["BILINEAR", "NEAREST_NEIGHBOR"]
 # For each pixel of a new canvas, a row or a column of the old one.
 Sources = Int[Array, "height width"]
-
-_MARGIN = 2e-4  # Settles ties between two pixels alike on every platform.
 
 
 def warped(
@@ -68,7 +66,7 @@ def grid(shape: tuple[int, ...]) -> tuple[Float[Array, "height 1"], Float[Array,
 def nearest(positions: Array) -> Array:
     """Whole pixels. A tie goes away from zero, as in TensorFlow."""
     positions = positions.clip(-2, 2**24)
-    return jnp.where(positions < _MARGIN - 0.5, -1, positions + (0.5 + _MARGIN)).astype(jnp.int32)
+    return jnp.where(positions < MARGIN - 0.5, -1, positions + (0.5 + MARGIN)).astype(jnp.int32)
 
 
 def mapped(matrix: Affine, y: Array, x: Array) -> tuple[Array, Array]:

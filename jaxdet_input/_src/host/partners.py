@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxdet_input._src.needs import Need, Partner
 from jaxdet_input._src.raw_batch import RawBatch
-from jaxdet_input._src.sampling.hashing import derive, example_keys, root_key
+from jaxdet_input._src.sampling.hashing import derive, example_keys, key_data, root_key
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order
 
@@ -44,7 +44,7 @@ class Partners:
             wanted = np.all([live, *held], 0)
             words = derive(root_key(self.seed, f"partner {partner.name}"), positions[wanted])
             records[block, wanted] = self._records(words)
-            keys[block, wanted] = np.stack([words >> 32, words], -1).astype(np.uint32)
+            keys[block, wanted] = key_data(words)
         return np.concatenate(list(records), 1), np.concatenate(list(keys), 1)
 
     def redraws(self, key: np.ndarray) -> list[int]:

@@ -30,5 +30,9 @@ def root_key(seed: int, purpose: str) -> np.ndarray:
 
 def example_keys(seed: int, positions: np.ndarray) -> np.ndarray:
     """JAX key data, `[n, 2]` uint32. Made here because positions outgrow JAX's int32."""
-    words = derive(root_key(seed, "example"), positions)
+    return key_data(derive(root_key(seed, "example"), positions))
+
+
+def key_data(words: np.ndarray) -> np.ndarray:
+    """Each word as its high and its low half."""
     return np.stack([words >> 32, words], -1).astype(np.uint32)
