@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import struct
 from collections.abc import Callable, Iterator
 from typing import Literal, Self
@@ -17,6 +18,9 @@ Stored = bytes | np.ndarray
 Exif = Literal["auto", "apply", "ignore"]
 
 MAX_PIXELS = 175_000_000
+# A JPEG that the decoder can scale to this share of the canvas stays so, which spares a resize
+# that costs half as much again. A 12-megapixel photo at a quarter nearly fills 1024 pixels.
+_NEARLY = 15 / 16
 _JPEG_START = b"\xff\xd8"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 # By EXIF orientation, what turns the stored pixels upright. From 5 on, the sides change places.
@@ -117,18 +121,26 @@ def fitted_size(size: Size, canvas: Size) -> Size:
 
 def decode_into(canvas: np.ndarray, image: Stored, stored: Size) -> Size:
     """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it takes."""
-    height, width = size = fitted_size(stored, canvas.shape[:2])
-    if isinstance(image, bytes):
-        in_place = size == stored and width == canvas.shape[1]
-        pixels = decode_bytes(image, size, canvas.reshape(-1) if in_place else None)
-    else:
+    room = canvas.shape[:2]
+    if not isinstance(image, bytes):
         pixels = _as_rgb(image)
-    if pixels.shape[:2] != size:
+    elif _fits(stored, room):
+        pixels = decode_bytes(image, buffer=canvas.reshape(-1) if stored[1] == room[1] else None)
+    else:
+        height, width = (math.ceil(side * _NEARLY) for side in fitted_size(stored, room))
+        pixels = decode_bytes(image, (height, width))
+    if not _fits(pixels.shape, room):
+        size = fitted_size(stored, room)
         pixels = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
-    if not np.may_share_memory(pixels, canvas):
-        canvas[:height, :width] = pixels
-    canvas[:height, width:] = canvas[height:] = 0
-    return size
+    height, width, _ = pixels.shape
+    canvas[:height, :width] = pixels  # Free if they were decoded there.
+    clear_around(canvas, (height, width))
+    return height, width
+
+
+def clear_around(canvas: np.ndarray, size: tuple[int, ...]) -> None:
+    """Sets all but the top left `size` to zero."""
+    canvas[: size[0], size[1] :] = canvas[size[0] :] = 0
 
 
 def decode_bytes(
@@ -173,6 +185,10 @@ def decode_channel(stored: Stored) -> np.ndarray:
             f"{values.dtype} {list(values.shape)}."
         )
     return values
+
+
+def _fits(size: tuple[int, ...], room: Size) -> bool:
+    return size[0] <= room[0] and size[1] <= room[1]
 
 
 def _is_sideways(image: Stored) -> bool:

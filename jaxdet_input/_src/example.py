@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxdet_input._src.errors import DataError
 
-# Groups of fields that most pipelines do not need, each named after its first.
-OPTIONAL_FIELDS = ("masks", "keypoints", "scores", "additional_channels", "image_labels")
+# Groups of fields that most pipelines do not need, most named after their first.
+OPTIONAL_FIELDS = ("masks", "keypoints", "scores", "additional_channels", "image_labels", "extras")
 _PER_OBJECT = {
     "weights": np.float32,
     "is_crowd": np.bool_,

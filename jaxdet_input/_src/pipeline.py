@@ -87,10 +87,14 @@ class Pipeline:
         unknown_classes: What to do with objects whose class text the label map lacks.
         canvas: The height and width that images are decoded into; larger ones are shrunk. By
             default it follows from a sample of the data and from what the recipe can use.
-        num_threads: For reading and decoding. By default one per core, up to 32.
+        num_threads: For reading and decoding, in all. By default one per core, up to 32 in each
+            process.
         num_readers: How many reads are kept in flight, on threads of their own. By default 64
             for `gs://` data and otherwise none. Set it for a mounted bucket.
         prefetch: How many batches are prepared in advance.
+        num_workers: How many processes share those threads, on Linux. With 0 they run in this one.
+        cache_mb: The MiB of decoded records that each host keeps for later epochs. The cache
+            belongs to the pipeline, and all its iterators share it.
     """
 
     source: Source
@@ -132,6 +136,8 @@ class Pipeline:
     num_threads: Count | None = None
     num_readers: Natural | None = None
     prefetch: Count = 2
+    num_workers: Natural = 0
+    cache_mb: Natural = 0
 
     def __post_init__(self) -> None:
         check_fields(self)

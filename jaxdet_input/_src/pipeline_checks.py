@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ def check_together(pipeline: "Pipeline") -> None:
         raise ConfigError(f"normalize must be a function, but is {pipeline.normalize!r}.")
     if pipeline.sampler is not None and (pipeline.num_epochs is not None or not pipeline.shuffle):
         raise ConfigError("A sampler takes the place of shuffle and num_epochs: set them on it.")
+    if pipeline.num_workers and sys.platform != "linux":
+        raise ConfigError(f"num_workers needs Linux, but this is {sys.platform}. Leave it at 0.")
     _check_classes(pipeline)
     if (pipeline.max_input_boxes or pipeline.max_boxes) < pipeline.max_boxes:
         raise ConfigError(

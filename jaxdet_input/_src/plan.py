@@ -19,6 +19,7 @@ from jaxdet_input._src.errors import DataError
 from jaxdet_input._src.example import Example, narrowed
 from jaxdet_input._src.host.agreement import check_agreement, computation_of
 from jaxdet_input._src.host.annotations import Screen
+from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.placement import Placement
@@ -53,6 +54,7 @@ _NOT_RECIPE = {
     *("source", "batch_size", "seed", "shuffle", "num_epochs", "sampler", "remainder"),
     *("sample_1_of_n_examples", "on_error", "num_threads", "num_readers", "prefetch"),
     *("image_labels", "no_image_labels_means_all", "retain_original_image", "max_skipped_share"),
+    *("num_workers", "cache_mb"),
 }
 
 
@@ -75,6 +77,7 @@ class Plan:
             self.resize = dataclasses.replace(self.resize, max_size=pipeline.max_size)
         readers = pipeline.num_readers
         self._num_readers = readers_for(pipeline.source) if readers is None else readers
+        self._cache = RowCache(pipeline.cache_mb * 2**20) if pipeline.cache_mb else None
         self.order = order_of(pipeline)
         self.partners = Partners(needs_of(pipeline.augment), self.order, pipeline.seed)
 
@@ -111,6 +114,8 @@ class Plan:
             rows=placement.rows,
             send=placement.send if send else _unchanged,
             depth=self._pipeline.prefetch,
+            cache=self._cache,
+            num_workers=self._pipeline.num_workers if span.steps > 1 else 0,
         )
         watch = SkipWatch(self._skip_limit) if self._skip_limit else None
         return BatchIterator(
@@ -174,11 +179,11 @@ class Plan:
         pipeline, row_format = self._pipeline, self.row_format
         return Loader(
             narrowed(pipeline.source, row_format.optional_fields),
-            self.order,
             self.partners,
             row_format,
             skip_errors=pipeline.on_error == "skip",
-            num_threads=pipeline.num_threads or min(usable_cores(), 32),
+            num_threads=pipeline.num_threads
+            or min(usable_cores(), 32 * (pipeline.num_workers or 1)),
             num_readers=self._num_readers,
         )
 

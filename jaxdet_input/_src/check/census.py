@@ -49,7 +49,8 @@ class Census:
             is_repeat = (firsts[groups] != np.arange(len(hashes))) & (hashes != 0)
             for index in map(int, np.flatnonzero(is_repeat)):
                 message = f"{what} is that of {locate(source, firsts[groups[index]])}."
-                yield Fault(kind, message, locate(source, index, fetch(source, index)), index)
+                where = locate(source, index, fetch(source, index).source_id)
+                yield Fault(kind, message, where, index)
         if not self._slots.any():
             yield Fault("no_objects", "No record has an object. Are the annotations elsewhere?")
         elif self._objects and (unused := [c for c in self._classes() if not c["objects"]]):

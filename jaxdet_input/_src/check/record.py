@@ -54,7 +54,9 @@ def examine(source: Source, index: int, rules: Rules) -> Findings:
         where = locate(source, index)
         cause = str(error).removeprefix(f"{where}: ")
         return Findings([Fault("unreadable_records", cause, where, index)])
-    return _Examination(example, verdict, rules, locate(source, index, example), index).run()
+    return _Examination(
+        example, verdict, rules, locate(source, index, example.source_id), index
+    ).run()
 
 
 @dataclasses.dataclass

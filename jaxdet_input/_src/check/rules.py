@@ -45,6 +45,7 @@ class Rules:
             "scores": pipeline.use_multiclass_scores,
             "additional_channels": pipeline.num_additional_channels,
             "image_labels": pipeline.image_labels,
+            "extras": pipeline.extras,
         }
         rules = cls(
             plan.screen,

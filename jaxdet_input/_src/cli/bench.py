@@ -1,20 +1,24 @@
 """Measures images per second and CPU time per image.
 
-Three things take turns on the same number of threads: bare decoding of images held in memory,
-the host half (read, check, parse, decode), and the whole pipeline with the device program. Each
-figure is the median of the rounds, after warming up.
+Four things take turns: bare decoding of images held in memory, the host half (read, check, parse,
+decode) on as many threads, the device program alone, and the whole pipeline. Each figure is the
+median of the rounds, after warming up.
 """
 
 import argparse
 import collections
+import contextlib
+import dataclasses
 import itertools
 import json
+import os
 import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -27,7 +31,13 @@ from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.pipeline import Pipeline
 
 _MOST_HELD_IMAGES = 256
-_TITLES = {"decode": "bare decoding", "host": "host half", "whole": "whole pipeline"}
+_TITLES = {
+    "decode": "bare decoding",
+    "host": "host half",
+    "cached": "from the cache",
+    "device": "device program",
+    "whole": "whole pipeline",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,12 +45,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batches", type=count, default=12, help="per round (default: 12)")
     parser.add_argument("--rounds", type=count, default=7, help="(default: 7)")
     parser.add_argument("--threads", type=count, help="(default: one per core)")
+    parser.add_argument("--workers", type=count, help="processes that share the threads")
+    parser.add_argument(
+        "--cache-mb", type=count, help="also time the host half's second epoch, with this cache"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
-    threads = {"num_threads": args.threads} if args.threads else {}
-    report = measure(pipeline_of(args, num_epochs=None, **threads), args.batches, args.rounds)
+    options = {"num_threads": args.threads, "num_workers": args.workers, "cache_mb": args.cache_mb}
+    overrides = {name: value for name, value in options.items() if value}
+    report = measure(pipeline_of(args, num_epochs=None, **overrides), args.batches, args.rounds)
     if args.json:
         print(json.dumps(report))
         return
@@ -50,23 +65,33 @@ def run(args: argparse.Namespace) -> None:
     )
     print(f"{'':16}{'images/s':>10}{'CPU ms/image':>14}")
     for name, title in _TITLES.items():
-        figures = report[name]
-        print(f"{title:16}{figures['images_per_s']:10.0f}{figures['cpu_ms_per_image']:14.2f}")
+        if figures := report.get(name):
+            print(f"{title:16}{figures['images_per_s']:10.0f}{figures['cpu_ms_per_image']:14.2f}")
     print(f"The host half takes {report['host_over_decode']:.2f} times the CPU of bare decoding.")
     print(f"Peak memory: {report['peak_rss_mb']:.0f} MB")
 
 
 def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
     """The report, as `--json` prints it."""
+    with_cache, pipeline = pipeline, dataclasses.replace(pipeline, cache_mb=0)
     images = batches * pipeline.batch_size
     pipeline.iterate().close()  # Fails early if the batch does not fit the devices.
     loader = pipeline._plan.loader
     held = _stored_images(pipeline)
-    runs: dict[str, list[dict[str, float]]] = {name: [] for name in _TITLES}
+    runs: dict[str, list[dict[str, float]]] = collections.defaultdict(list)
     for _ in range(rounds):
         runs["decode"].append(_timed(lambda: _decode(held, images, loader.num_threads), images))
-        for name, start in (("host", pipeline.host_batches), ("whole", pipeline.iterate)):
-            runs[name].append(_steady(start(), pipeline, batches))
+        runs["host"].append(_steady(pipeline.host_batches(), pipeline, batches))
+        runs["device"].append(_device(pipeline, batches))
+        runs["whole"].append(_steady(pipeline.iterate(), pipeline, batches))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Before the cache fills.
+    if with_cache.cache_mb:
+        with with_cache.host_batches() as first:
+            _consume(itertools.islice(first, pipeline.steps_per_epoch))
+        for _ in range(rounds):
+            later = with_cache.host_batches()
+            later.set_state(first.get_state())
+            runs["cached"].append(_steady(later, pipeline, batches))
     report: dict[str, Any] = {
         name: {key: statistics.median(run[key] for run in found) for key in found[0]}
         for name, found in runs.items()
@@ -75,7 +100,6 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
         host["cpu_ms_per_image"] / decode["cpu_ms_per_image"]
         for host, decode in zip(runs["host"], runs["decode"], strict=True)
     ]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return report | {
         "host_over_decode": statistics.median(ratios),
         "peak_rss_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
@@ -125,7 +149,40 @@ def _steady(batches: BatchIterator[Any], pipeline: Pipeline, steps: int) -> dict
     with batches:
         ready = map(jax.block_until_ready, batches)
         _consume(itertools.islice(ready, 2 * pipeline.prefetch + 2))
-        return _timed(lambda: _consume(itertools.islice(ready, steps)), steps * pipeline.batch_size)
+        images, before = steps * pipeline.batch_size, _cpu_seconds_of_children()
+        figures = _timed(lambda: _consume(itertools.islice(ready, steps)), images)
+        figures["cpu_ms_per_image"] += 1e3 * (_cpu_seconds_of_children() - before) / images
+        return figures
+
+
+def _device(pipeline: Pipeline, steps: int) -> dict[str, float]:
+    """Times the program on a batch that is on the devices already."""
+    with pipeline.iterate(transform=False) as batches:
+        raw = next(batches)
+
+    def work(steps: int) -> None:
+        before = None
+        for _ in range(steps):  # One step ahead, so that the devices never wait for Python.
+            batch = pipeline.transform(raw)
+            jax.block_until_ready(before)
+            before = batch
+        jax.block_until_ready(before)
+
+    work(2)
+    arrays = jax.tree.leaves([raw, jax.eval_shape(pipeline.transform, raw)])
+    moved = sum(array.size * array.dtype.itemsize for array in arrays) / pipeline.batch_size
+    return _timed(lambda: work(steps), steps * pipeline.batch_size) | {"bytes_per_image": moved}
+
+
+def _cpu_seconds_of_children() -> float:
+    """Of the worker processes that are running, of which `resource` knows nothing yet."""
+    ticks = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):  # The process has just ended.
+            fields = stat.read_bytes().rpartition(b")")[2].split()
+            if int(fields[1]) == os.getpid():
+                ticks += int(fields[11]) + int(fields[12])
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _consume(items: Iterator[Any]) -> None:

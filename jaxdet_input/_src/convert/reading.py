@@ -90,7 +90,7 @@ def _read(source: FileSource, index: int) -> tuple[Example, bytes | None]:
     if not isinstance(source, RecordSource):
         return source[index], None
     shard, within = source._find(index)
-    return _parsed(lambda: shard.read(within), source._parser)
+    return _parsed(lambda: bytes(shard.read(within)), source._parser)
 
 
 def _parsed(read: Callable[[], bytes], parser: Parser) -> tuple[Example, bytes]:

@@ -112,6 +112,9 @@ def _decoding(pipeline: "Pipeline", plan: Plan, row: RawBatch) -> Stage:
         arguments["partners"] = partners
     if pipeline.on_error == "skip":
         arguments["max_skipped_share"] = pipeline.max_skipped_share
+    for name in ("num_workers", "cache_mb"):
+        if value := getattr(pipeline, name):
+            arguments[name] = value
     size = plan.order.length
     return Stage("decode", arguments, size=size, runs_on="host", shapes=_raw_shapes(row))
 

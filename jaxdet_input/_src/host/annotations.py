@@ -1,6 +1,5 @@
 """Decides which of an example's objects go into a batch, and refuses those that make no sense."""
 
-import collections
 import dataclasses
 from typing import NamedTuple
 
@@ -54,10 +53,10 @@ class Screen:
     drop_unknown_classes: bool
     passing_labels: frozenset[int] = frozenset()
 
-    def __call__(
-        self, example: Example, counts: collections.Counter[str]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, example: Example, counts: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the indices of the objects that stay and their boxes, and counts the rest."""
+        if self._is_faultless(example):
+            return np.arange(len(example.boxes)), example.boxes
         stays, boxes, cases = self.judge(example)
         for kind, found in cases.items():
             if kind not in _COUNTED:
@@ -72,8 +71,7 @@ class Screen:
         boxes = example.boxes
         cases: dict[str, list[int]] = {}
         stays = self._known(example, cases)
-        # Plain Python beats NumPy on a few boxes. A NaN fails every comparison.
-        if not all(0 <= y0 < y1 <= 1 and 0 <= x0 < x1 <= 1 for y0, x0, y1, x1 in boxes.tolist()):
+        if not _are_inside(boxes):
             boxes, stays = _repaired(boxes, stays, cases)
         return Verdict(stays, boxes, cases)
 
@@ -107,6 +105,13 @@ class Screen:
     def _limit(self) -> int:
         return self.num_classes or 2**31 - 1
 
+    def _is_faultless(self, example: Example) -> bool:
+        """The usual case, which costs a fraction of a `Verdict`."""
+        check_num_objects(len(example.boxes))
+        labels = example.labels.tolist() or [0]
+        is_known = min(labels) >= 0 and max(labels) < self._limit and not example.unknown_names
+        return is_known and _are_inside(example.boxes)
+
     def _known(self, example: Example, cases: dict[str, list[int]]) -> np.ndarray:
         labels, limit = example.labels, self._limit
         known = np.ones(len(labels), bool)
@@ -121,6 +126,11 @@ class Screen:
         ]:
             cases["labels_out_of_range"] = wrong
         return known if self.drop_unknown_classes else np.ones_like(known)
+
+
+def _are_inside(boxes: np.ndarray) -> bool:
+    # Plain Python beats NumPy on a few boxes. A NaN fails every comparison.
+    return all(0.0 <= y0 < y1 <= 1.0 and 0.0 <= x0 < x1 <= 1.0 for y0, x0, y1, x1 in boxes.tolist())
 
 
 def _unknown(example: Example) -> list[int]:

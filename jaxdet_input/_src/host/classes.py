@@ -1,7 +1,5 @@
 """Classes beyond one label for each box: scores, the hierarchy, and those of the whole image."""
 
-import collections
-
 import numpy as np
 
 from jaxdet_input._src.errors import DataError
@@ -39,7 +37,7 @@ def scores_of(example: Example, kept: np.ndarray, labels: np.ndarray, width: int
 
 
 def image_labels_of(
-    example: Example, num_classes: int, hierarchy: LabelMap | None, counts: collections.Counter[str]
+    example: Example, num_classes: int, hierarchy: LabelMap | None, counts: dict[str, int]
 ) -> dict[str, list[int]]:
     """The labels for each of the `IMAGE_CLASSES`."""
     checked = needed(example, "image_labels")

@@ -1,104 +1,108 @@
-"""Turns positions into raw rows."""
+"""Turns record indices into raw rows."""
 
-import collections
 import dataclasses
 import threading
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from jaxdet_input._src.errors import DataError, FileAccessError
 from jaxdet_input._src.example import Example, Source
+from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.read_ahead import Reads
 from jaxdet_input._src.host.rows import RowFormat, mask_row
 from jaxdet_input._src.host.survey import fetch, has_known_class, locate
 from jaxdet_input._src.host.tally import Tally
-from jaxdet_input._src.needs import Partner
 from jaxdet_input._src.raw_batch import RawBatch
-from jaxdet_input._src.sampling.mixed_order import MixedOrder
-from jaxdet_input._src.sampling.order import Order
 
 
 @dataclasses.dataclass(frozen=True)
 class Loader:
-    """Has no state, so any thread may load any rows."""
+    """Has no state, so any thread or process may load any rows."""
 
     source: Source
-    order: Order | MixedOrder
     partners: Partners
     row_format: RowFormat
     skip_errors: bool
     num_threads: int
     num_readers: int
 
-    def load_rows(
-        self, raw: RawBatch, rows: range, reads: Reads, cancelled: threading.Event
-    ) -> Tally:
-        """Reads and decodes the records that the rows name, of which `reads` are begun."""
-        blocks = self.partners.blocks
-        jobs = [
-            _Job(
-                row,
-                int(raw.record_index[row]),
-                reads.pop(row, None),
-                blocks[row * len(blocks) // len(raw.key)],
-            )
-            for row in rows
+    def jobs(self, raw: RawBatch, rows: range) -> list[Job]:
+        """One for each of these rows, by the record that it names."""
+        blocks, count = self.partners.blocks, len(raw.key)
+        indices = raw.record_index[rows.start : rows.stop].tolist()
+        return [
+            Job(row, index, blocks[row * len(blocks) // count])
+            for row, index in zip(rows, indices, strict=True)
         ]
+
+    def fill(
+        self, raw: RawBatch, jobs: Sequence[Job], reads: Reads, cancelled: threading.Event
+    ) -> None:
+        """Reads and decodes records, of which `reads` are begun. A bad one sets its job's error."""
+        examples: dict[int, Example] = {}
+        kept: dict[int, np.ndarray] = {}
+
+        def read(job: Job) -> None:
+            examples[job.row] = self._read(job, raw, reads)
+
+        def annotate(job: Job) -> None:
+            kept[job.row] = self.row_format.write_objects(
+                examples[job.row], raw, job.row, job.counts
+            )
+
+        def decode(job: Job) -> None:
+            if self.row_format.write_image(examples[job.row], raw, job.row, kept[job.row]):
+                job.counts["shrunk_images"] = 1
+
         # Stage by stage, so that a decode does not flush the CPU's cache between the Python parts.
-        for stage in (self._read, self._annotate, self._decode):
+        stage: Callable[[Job], None]
+        for stage in (read, annotate, decode):
             for job in jobs:
                 if job.index >= 0 and job.error is None and not cancelled.is_set():
                     try:
-                        stage(job, raw)
+                        stage(job)
                     except DataError as error:
-                        where = f"{job.where}: " if job.where else ""
+                        where = f"{self._where(job)}: " if job.row in examples else ""
                         job.error = type(error)(f"{where}{error}")
-        tally = Tally(rows=sum(job.index >= 0 and not job.partner for job in jobs))
+
+    def settle(self, raw: RawBatch, jobs: Sequence[Job]) -> Tally:
+        """Raises or masks what failed, and sums up what there is to report."""
+        tally, loaded = Tally(), []
         for job in jobs:
             if job.error and (not self.skip_errors or isinstance(job.error, FileAccessError)):
                 raise job.error
-            if not raw.example_mask[job.row]:
+            if not (is_loaded := raw.example_mask[job.row]):
                 mask_row(raw, job.row)
-            if job.partner:  # A record is reported when its own turn comes.
+            if job.partner or job.index < 0:  # A partner is reported when its own turn comes.
                 continue
+            tally.rows += 1
             if job.error:
                 tally.add("skipped_records", 1, str(job.error))
-            if not raw.example_mask[job.row]:
-                continue
+            elif is_loaded:
+                loaded.append(job)
+        for job in loaded:
             for kind, count in job.counts.items():
-                tally.add(kind, count, job.where)
-            objects = np.count_nonzero(raw.objects.valid[job.row]) + raw.num_truncated[job.row]
-            tally.fullest = max(tally.fullest, (int(objects), job.where))
+                if count:
+                    tally.add(kind, count, tally.first.get(kind) or self._where(job))
+        if loaded:
+            rows = [job.row for job in loaded]
+            objects = raw.objects.valid[rows].sum(1) + raw.num_truncated[rows]
+            tally.fullest = int(objects.max()), self._where(loaded[objects.argmax()])
         return tally
 
-    def _read(self, job: "_Job", raw: RawBatch) -> None:
-        job.example = job.read.result() if job.read else fetch(self.source, job.index)
-        if job.partner and job.partner.with_objects and not has_known_class(job.example):
+    def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:
+        begun = reads.pop(job.row, None)
+        example = begun.result() if begun else fetch(self.source, job.index)
+        if job.needs_objects and not has_known_class(example):
             for index in self.partners.redraws(raw.key[job.row]):
                 raw.record_index[job.row] = job.index = index
-                job.example = fetch(self.source, index)
-                if has_known_class(job.example):
+                example = fetch(self.source, index)
+                if has_known_class(example):
                     break
-        job.where = locate(self.source, job.index, job.example)
+        job.source_id, job.has_objects = example.source_id, has_known_class(example)
+        return example
 
-    def _annotate(self, job: "_Job", raw: RawBatch) -> None:
-        job.kept = self.row_format.write_objects(job.example, raw, job.row, job.counts)
-
-    def _decode(self, job: "_Job", raw: RawBatch) -> None:
-        shrunk = self.row_format.write_image(job.example, raw, job.row, job.kept)
-        job.counts["shrunk_images"] = shrunk
-
-
-@dataclasses.dataclass
-class _Job:
-    row: int
-    index: int
-    read: Future[Example] | None
-    partner: Partner | None
-    example: Example = dataclasses.field(init=False)
-    kept: np.ndarray = dataclasses.field(init=False)
-    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    where: str = ""
-    error: DataError | None = None
+    def _where(self, job: Job) -> str:
+        return locate(self.source, job.index, job.source_id)

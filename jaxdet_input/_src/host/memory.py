@@ -1,4 +1,4 @@
-"""Reuses the memory of canvases, which saves the kernel from clearing it for every batch."""
+"""Reuses memory, which saves the kernel from clearing it for every batch."""
 
 import collections
 import math
@@ -35,6 +35,14 @@ def untouched_zeros(shape: tuple[int, ...]) -> np.ndarray:
     """An uint8 array that takes memory only for the pages that are written to."""
     memory = mmap.mmap(-1, math.prod(shape), mmap.MAP_PRIVATE)
     return np.frombuffer(memory, np.uint8).reshape(shape)
+
+
+def keep_freed_records() -> None:
+    """Stops glibc from returning a task's records to the kernel, only to fault them in again.
+
+    It keeps twice as much free memory as the largest block that was ever freed.
+    """
+    np.empty(4 * 2**20, np.uint8)
 
 
 def _give_back(pool: weakref.ref[CanvasPool], memory: mmap.mmap) -> None:

@@ -11,10 +11,12 @@ from collections.abc import Callable
 import grain
 import numpy as np
 
+from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Loader
-from jaxdet_input._src.host.memory import CanvasPool
+from jaxdet_input._src.host.memory import CanvasPool, keep_freed_records
 from jaxdet_input._src.host.read_ahead import ReadAhead, Reads
 from jaxdet_input._src.host.tally import Tally
+from jaxdet_input._src.host.workers import Workers
 from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.order import Span
 
@@ -36,12 +38,15 @@ class Prefetcher:
         rows: np.ndarray,
         send: Callable[[RawBatch], RawBatch],
         depth: int,
+        cache: RowCache | None,
+        num_workers: int,
     ) -> None:
-        self._tasks = _Tasks(loader, span, rows, send)
+        keep_freed_records()
+        self._tasks = _Tasks(loader, span, rows, send, cache, num_workers)
         dataset = grain.MapDataset.range(min(span.steps * self._tasks.per_batch, sys.maxsize))
         # Grain counts the task that is being waited for apart from those in its buffer.
         ahead = depth * self._tasks.per_batch
-        options = grain.ReadOptions(min(loader.num_threads, ahead), prefetch_buffer_size=ahead)
+        options = grain.ReadOptions(min(self._tasks.at_once, ahead), prefetch_buffer_size=ahead)
         self._results = iter(dataset.map(self._tasks.run).to_iter_dataset(options))
         _RUNNING.add(self)
         self._results.start_prefetch()
@@ -60,6 +65,8 @@ class Prefetcher:
         """Returns when every thread has ended, which each does after its current row."""
         self._tasks.cancelled.set()
         self._results.close()
+        if self._tasks.workers:
+            self._tasks.workers.close()
         # The garbage collector may call us on one of the threads, which cannot wait for itself.
         wait = threading.get_ident() not in self._tasks.threads
         if self._tasks.read_ahead:
@@ -99,11 +106,19 @@ class _Tasks:
     """Runs numbered tasks in any order, each filling its own rows of a shared batch."""
 
     def __init__(
-        self, loader: Loader, span: Span, rows: np.ndarray, send: Callable[[RawBatch], RawBatch]
+        self,
+        loader: Loader,
+        span: Span,
+        rows: np.ndarray,
+        send: Callable[[RawBatch], RawBatch],
+        cache: RowCache | None,
+        num_workers: int,
     ) -> None:
-        self._loader, self._send = loader, send
+        self._loader, self._send, self._cache = loader, send, cache
+        # Workers cannot read ahead, so more tasks are under way while they wait for a network.
+        self.at_once = max(loader.num_threads, num_workers, num_workers and loader.num_readers)
         self._count = len(rows) * len(loader.partners.blocks)
-        self._size = min(math.ceil(len(rows) / loader.num_threads), _MOST_ROWS_PER_TASK)
+        self._size = min(math.ceil(len(rows) / self.at_once), _MOST_ROWS_PER_TASK)
         self.per_batch = math.ceil(self._count / self._size)
         self.cancelled = threading.Event()
         self.threads: set[int] = set()
@@ -111,10 +126,12 @@ class _Tasks:
         self._lock = threading.Lock()
         self._draws = _Draws(loader, span, rows)
         self._open: dict[int, _OpenBatch] = {}
-        self.read_ahead = None
-        if loader.num_readers:
+        self.read_ahead = self.workers = None
+        if num_workers:
+            self.workers = Workers(loader, num_workers, self.at_once, self._size)
+        elif loader.num_readers:
             self.read_ahead = ReadAhead(
-                loader.source, loader.num_readers, self._draws.records, self._count
+                loader.source, loader.num_readers, self._draws.records, self._count, cache or ()
             )
 
     def run(self, task: int) -> _Result:
@@ -125,7 +142,7 @@ class _Tasks:
                 self._open[step] = self._start_batch(step)
             batch = self._open[step]
         rows = range(self._count)[part * self._size :][: self._size]
-        result = _Result(self._loader.load_rows(batch.raw, rows, batch.reads, self.cancelled))
+        result = _Result(self._load(batch, rows))
         with self._lock:
             batch.tasks_left -= 1
             if batch.tasks_left or self.cancelled.is_set():
@@ -135,6 +152,17 @@ class _Tasks:
             self._loader.partners.folded(batch.raw, self._draws.positions(step))
         )
         return result
+
+    def _load(self, batch: _OpenBatch, rows: range) -> Tally:
+        jobs = self._loader.jobs(batch.raw, rows)
+        missing = self._cache.restore(batch.raw, jobs) if self._cache else jobs
+        if self.workers:
+            self.workers.fill(batch.raw, missing)
+        else:
+            self._loader.fill(batch.raw, missing, batch.reads, self.cancelled)
+        if self._cache:
+            self._cache.keep(batch.raw, missing)
+        return self._loader.settle(batch.raw, jobs)
 
     def _start_batch(self, step: int) -> _OpenBatch:
         raw = self._loader.row_format.blank(self._pool.take())
@@ -148,7 +176,7 @@ class _Draws:
 
     def __init__(self, loader: Loader, span: Span, rows: np.ndarray) -> None:
         self._span, self._rows = span, rows
-        self._steps = steps = max(loader.order.lookahead // len(rows), 1)
+        self._steps = steps = max(loader.partners.order.lookahead // len(rows), 1)
 
         @functools.lru_cache(maxsize=4)
         def group(number: int) -> tuple[np.ndarray, np.ndarray]:

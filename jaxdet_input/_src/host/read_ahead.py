@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -18,12 +18,18 @@ class ReadAhead:
 
     Args:
         records_at: The record of each row of a step, or -1.
+        cached: The records that need no read.
     """
 
     def __init__(
-        self, source: Source, num_readers: int, records_at: Callable[[int], np.ndarray], rows: int
+        self,
+        source: Source,
+        num_readers: int,
+        records_at: Callable[[int], np.ndarray],
+        rows: int,
+        cached: Container[int],
     ) -> None:
-        self._source, self._records_at = source, records_at
+        self._source, self._records_at, self._cached = source, records_at, cached
         self._steps_ahead = math.ceil(2 * num_readers / rows)
         self._threads: set[int] = set()
         self._pool = ThreadPoolExecutor(
@@ -41,7 +47,7 @@ class ReadAhead:
             self._reads[self._next_step] = {
                 row: self._pool.submit(fetch, self._source, index)
                 for row, index in enumerate(self._records_at(self._next_step).tolist())
-                if index >= 0
+                if index >= 0 and index not in self._cached
             }
             self._next_step += 1
         return self._reads.pop(step)

@@ -1,6 +1,5 @@
 """The static shapes of a raw batch, and how an example is written into one of its rows."""
 
-import collections
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
@@ -51,7 +50,10 @@ class RowFormat:
     @property
     def optional_fields(self) -> list[str]:
         """Which of `Example`'s optional fields are needed."""
-        needs = vars(self) | {"additional_channels": self.num_additional_channels}
+        needs = vars(self) | {
+            "additional_channels": self.num_additional_channels,
+            "extras": self.object_extras or self.image_extras,
+        }
         return [name for name in OPTIONAL_FIELDS if needs[name]]
 
     def blank(self, canvases: np.ndarray) -> RawBatch:
@@ -103,7 +105,7 @@ class RowFormat:
         )
 
     def write_objects(
-        self, example: Example, raw: RawBatch, row: int, counts: collections.Counter[str]
+        self, example: Example, raw: RawBatch, row: int, counts: dict[str, int]
     ) -> np.ndarray:
         """Fills in a row's annotations, and counts what had to change. Returns the objects kept."""
         kept, boxes = self.screen(example, counts)
@@ -125,12 +127,6 @@ class RowFormat:
         for name in ("weights", "is_crowd", "difficult", "group_of", "area"):
             if (values := getattr(example, name)) is not None:
                 getattr(objects, name)[live] = values[kept]
-        for name, values in declared_extras(
-            self.object_extras, example.object_extras, len(example.boxes)
-        ):
-            objects.extras[name][live] = values[kept]
-        for name, values in declared_extras(self.image_extras, example.image_extras):
-            raw.image_extras[name][row] = values
         self._write_optional(example, raw, row, kept, counts)
         return kept
 
@@ -151,9 +147,16 @@ class RowFormat:
         raw: RawBatch,
         row: int,
         kept: np.ndarray,
-        counts: collections.Counter[str],
+        counts: dict[str, int],
     ) -> None:
         objects, live, num_classes = raw.objects, (row, slice(len(kept))), self.screen.num_classes
+        if self.object_extras:
+            count = len(example.boxes)
+            for name, values in declared_extras(self.object_extras, example.object_extras, count):
+                objects.extras[name][live] = values[kept]
+        if self.image_extras:
+            for name, values in declared_extras(self.image_extras, example.image_extras):
+                raw.image_extras[name][row] = values
         if self.masks:
             masks = masks_of(example).items
             present = np.array([masks[index] is not None for index in kept], bool)

@@ -40,7 +40,7 @@ class SkipLimit:
         """
         # Large enough to hold a few bad records if the data is at the limit.
         first = math.ceil(min(max(_FIRST_SAMPLE, 4 / self.share), _FULL_SAMPLE))
-        for pool in self.loader.order.pools:
+        for pool in self.loader.partners.order.pools:
             faults_in = functools.cache(functools.partial(self._faults, pool))
             count = min(first, pool.size)
             if not thoroughly and len(faults_in(count)) <= self.share * count / 2:
@@ -64,8 +64,9 @@ class SkipLimit:
         row_format = self.loader.row_format
         raw = row_format.blank(np.empty((1, *row_format.canvas, 3), np.uint8))
         raw.record_index[0] = index
-        tally = self.loader.load_rows(raw, range(1), {}, threading.Event())
-        return tally.first.get("skipped_records")
+        jobs = self.loader.jobs(raw, range(1))
+        self.loader.fill(raw, jobs, {}, threading.Event())
+        return self.loader.settle(raw, jobs).first.get("skipped_records")
 
     def _message(self, faults: list[tuple[int, str]], count: int, size: int) -> str:
         by_cause = collections.defaultdict(list)
@@ -90,7 +91,7 @@ class SkipWatch:
 
     def __init__(self, limit: SkipLimit) -> None:
         self._limit = limit
-        self._window = min(limit.loader.order.epoch_length, _FULL_SAMPLE)
+        self._window = min(limit.loader.partners.order.epoch_length, _FULL_SAMPLE)
         self._rows = self._skipped = 0
 
     def __call__(self, tally: Tally) -> None:

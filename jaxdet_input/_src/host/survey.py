@@ -50,12 +50,12 @@ def fetch(source: Source, index: int) -> Example:
     return example
 
 
-def locate(source: Source, index: int, example: Example | None = None) -> str:
+def locate(source: Source, index: int, source_id: str = "") -> str:
     """Names a record for messages."""
     place = source.locate(index) if hasattr(source, "locate") else f"record {index} of the source"
-    if not example or not example.source_id or place.endswith(f"image id {example.source_id}"):
+    if not source_id or place.endswith(f"image id {source_id}"):
         return place
-    return f"{place}, image {example.source_id!r}"
+    return f"{place}, image {source_id!r}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Survey:
             try:
                 screen(example, collections.Counter())
             except DataError as error:
-                failures.append(DataError(f"{locate(source, index, example)}: {error}"))
+                failures.append(DataError(f"{locate(source, index, example.source_id)}: {error}"))
         if len(failures) == min(len(source), _SAMPLE_SIZE):
             raise failures[0]
         return cls(
@@ -219,7 +219,7 @@ def _size_of(source: Source, index: int, example: Example) -> Size:
     try:
         return stored_size(example.image)
     except DataError as error:
-        raise DataError(f"{locate(source, index, example)}: {error}") from None
+        raise DataError(f"{locate(source, index, example.source_id)}: {error}") from None
 
 
 def _count_keypoints(example: Example) -> int:

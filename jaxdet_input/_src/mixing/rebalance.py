@@ -91,10 +91,14 @@ def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource
     def stays(part: Part) -> np.ndarray:
         found = np.ones(len(part), bool)
         for index, example in enumerate(each_example(part, range(len(part)))):
+            if example is None:
+                continue
             try:
-                found[index] = example is None or bool(predicate(example))
+                found[index] = bool(predicate(example))
             except Exception as error:
-                error.add_note(f"Raised by the predicate on {locate(part, index, example)}.")
+                error.add_note(
+                    f"Raised by the predicate on {locate(part, index, example.source_id)}."
+                )
                 raise
         return found
 

@@ -15,7 +15,7 @@ from jaxdet_input._src.remote import RemotePath
 from jaxdet_input._src.sources import tf_example
 from jaxdet_input._src.sources.array_record import ArrayRecordShard
 from jaxdet_input._src.sources.base import FileSource
-from jaxdet_input._src.sources.tf_features import Features
+from jaxdet_input._src.sources.tf_features import Features, Record
 from jaxdet_input._src.sources.tfrecord import TFRecordShard
 
 T = TypeVar("T")
@@ -27,9 +27,9 @@ _FINGERPRINT_RECORDS = 256  # Saved states of ArrayRecord data depend on it.
 class Parser(Protocol):
     """Knows the keys of the records."""
 
-    def source_id(self, record: bytes) -> str: ...
+    def source_id(self, record: Record) -> str: ...
 
-    def example(self, record: bytes, fields: Collection[str]) -> Example: ...
+    def example(self, record: Record, fields: Collection[str]) -> Example: ...
 
 
 class RecordSource(FileSource):
@@ -80,7 +80,7 @@ class RecordSource(FileSource):
         shard = bisect.bisect_right(self._starts, index) - 1
         return self._shards[shard], index - self._starts[shard]
 
-    def _parse(self, index: SupportsIndex, parse: Callable[[bytes], T]) -> T:
+    def _parse(self, index: SupportsIndex, parse: Callable[[Record], T]) -> T:
         shard, within = self._find(index)
         try:
             return parse(shard.read(within))

@@ -1,7 +1,7 @@
 """`tf.Example` messages with TFOD's keys, to and from `Example`."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from jaxdet_input._src.decode import Exif, Size, oriented
 from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.example import OPTIONAL_FIELDS, Example
 from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.sources.tf_features import Features, extra_name
+from jaxdet_input._src.sources.tf_features import Features, Record, extra_name
 from jaxdet_input._src.sources.tf_optional import parse_optional
 
 IMAGE, SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filename"
@@ -39,17 +39,17 @@ class TfodParser:
     label_map: LabelMap | None
     exif: Exif = "auto"
 
-    def source_id(self, record: bytes) -> str:
+    def source_id(self, record: Record) -> str:
         """The image's id, or else its file name."""
         return _source_id(Features(record))
 
-    def example(self, record: bytes, fields: Collection[str]) -> Example:
+    def example(self, record: Record, fields: Collection[str]) -> Example:
         """Reads a record, with these of the optional fields."""
         return parse(record, self.label_map, fields, self.exif)
 
 
 def parse(
-    record: bytes,
+    record: Record,
     label_map: LabelMap | None,
     fields: Collection[str] = OPTIONAL_FIELDS,
     exif: Exif = "auto",
@@ -86,10 +86,11 @@ def parse(
 
     unknown: list[str] = []
     if label_map is not None and by_text:
-        names = [text.decode(errors="replace") for text in texts]
-        found = [label_map.label_of(name) for name in names]
-        unknown = [name for name, label in zip(names, found, strict=True) if label is None]
-        labels: Sequence[float] = [-1 if label is None else label for label in found]
+        labels: list[float] = []
+        for text in texts:
+            if (label := label_map.label_of(name := text.decode(errors="replace"))) is None:
+                unknown.append(name)
+            labels.append(-1 if label is None else label)
     else:
         labels = [id_ - 1 for id_ in features.numbers(ID)]
         if labels and min(labels) < 0:
@@ -99,19 +100,26 @@ def parse(
                 "0 is the background."
             )
 
-    extras = features.numeric(NOT_EXTRAS)
     image = oriented(images[0], exif, lambda: _declared_size(features))
     further: dict[str, Any] = {name: optional.get(key) for name, key in OPTIONAL.items()}
+    if "extras" in fields:
+        further |= _extras(features)
     return Example(
         image,
         np.array(corners, np.float32).T,
         labels,
         source_id=_source_id(features),
-        object_extras={extra_name(k): v for k, v in extras.items() if k.startswith(OBJECT)},
-        image_extras={extra_name(k): v for k, v in extras.items() if not k.startswith(OBJECT)},
         unknown_names=tuple(unknown),
         **further | parse_optional(features, image, len(labels), label_map, fields),
     )
+
+
+def _extras(features: Features) -> dict[str, dict[str, np.ndarray]]:
+    extras = features.numeric(NOT_EXTRAS).items()
+    return {
+        "object_extras": {extra_name(k): v for k, v in extras if k.startswith(OBJECT)},
+        "image_extras": {extra_name(k): v for k, v in extras if not k.startswith(OBJECT)},
+    }
 
 
 def _declared_size(features: Features) -> Size | None:
@@ -126,6 +134,8 @@ def _source_id(features: Features) -> str:
 
 def first_id(features: Features, *keys: str) -> str:
     """The first text or integer under these keys."""
-    ids = [id_ for key in keys for id_ in features.values(key, "bytes_list", "int64_list")]
-    found = next(filter(lambda id_: id_ != b"", ids), b"")
-    return found.decode(errors="replace") if isinstance(found, bytes) else str(found)
+    for key in keys:
+        for id_ in features.values(key, "bytes_list", "int64_list"):
+            if id_ != b"":
+                return id_.decode(errors="replace") if isinstance(id_, bytes) else str(id_)
+    return ""

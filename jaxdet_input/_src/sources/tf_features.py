@@ -45,6 +45,8 @@ _POOL = descriptor_pool.DescriptorPool()
 _POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
 TFExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
 
+Record = bytes | memoryview
+
 _DTYPES = {"float_list": np.float32, "int64_list": np.int64}
 # Where an extra is stored whose own name would be read as something else.
 OBJECT_EXTRA, IMAGE_EXTRA = "image/object/extras/", "image/extras/"
@@ -59,7 +61,7 @@ def extra_name(key: str) -> str:
 class Features:
     """The features of one record. An absent key has no values."""
 
-    def __init__(self, record: bytes) -> None:
+    def __init__(self, record: Record) -> None:
         check_record_size(len(record))
         try:
             parsed = TFExample.FromString(record)
@@ -76,9 +78,11 @@ class Features:
 
     def values(self, key: str, *kinds: str) -> Sequence[Any]:
         """The values, which must be of one of these kinds."""
-        kind = self.kind(key)
-        values = () if kind is None else getattr(self.by_key[key], kind).value
-        if values and kind not in kinds:
+        feature = self.by_key.get(key)
+        if feature is None or (kind := feature.WhichOneof("kind")) is None:
+            return ()
+        values = getattr(feature, kind).value
+        if kind not in kinds and values:
             raise DataError(f"{key} is stored as {kind}, but should be {kinds[0]}.")
         if len(values) > MAX_OBJECTS and not key.startswith(_SEVERAL_PER_OBJECT):
             check_num_objects(len(values))  # Before each becomes a Python object.

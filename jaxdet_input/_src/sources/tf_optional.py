@@ -49,13 +49,11 @@ def parse_optional(
     names: Collection[str],
 ) -> _Fields:
     """Arguments of `Example`. What cannot be read goes into `faults`."""
-    record = _Record(features, image, num_objects, label_map)
     fields: _Fields = {"faults": {}}
-    for name in names:
-        keys, parse = _PARSERS[name]
-        if any(key in features.by_key for key in keys):
+    for name, (keys, parse) in _PARSERS.items():
+        if name in names and any(map(features.by_key.__contains__, keys)):
             try:
-                fields |= parse(record)
+                fields |= parse(_Record(features, image, num_objects, label_map))
             except DataError as error:
                 fields["faults"][name] = str(error)
     return fields

@@ -11,7 +11,7 @@ from jaxdet_input._src.errors import DataError, listing
 from jaxdet_input._src.example import Example
 from jaxdet_input._src.label_map import Relabeling
 from jaxdet_input._src.sources.tf_example import first_id
-from jaxdet_input._src.sources.tf_features import Features
+from jaxdet_input._src.sources.tf_features import Features, Record
 from jaxdet_input._src.stored_masks import StoredMasks
 
 _IDS = ("image/id", "image_id", "id", "image/filename", "image/file_name", "filename")
@@ -88,11 +88,11 @@ class TfdsParser:
     relabeling: Relabeling
     exif: Exif
 
-    def source_id(self, record: bytes) -> str:
+    def source_id(self, record: Record) -> str:
         """The image's id, or else its file name."""
         return first_id(Features(record), *_IDS)
 
-    def example(self, record: bytes, fields: Collection[str]) -> Example:
+    def example(self, record: Record, fields: Collection[str]) -> Example:
         """Reads a record, with these of the optional fields."""
         schema, features = self.schema, Features(record)
         if len(images := features.texts(schema.image)) != 1:

@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import struct
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import google_crc32c
 import numpy as np
@@ -22,11 +23,12 @@ _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _FRAMING = _HEADER.size + _FOOTER.size
 
+_Data = TypeVar("_Data", bytes, np.ndarray)
 # A record's place, its length, and a function that checks and returns its data.
 Streamed = tuple[str, int, Callable[[], bytes]]
 
 
-def _checksum(data: bytes) -> int:
+def _checksum(data: bytes | np.ndarray) -> int:
     crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
@@ -67,8 +69,8 @@ class TFRecordShard:
         """Where a record is, for messages."""
         return _locate(self.path, index, self.offsets[index])
 
-    def read(self, index: int) -> bytes:
-        """One record's data, after checking it."""
+    def read(self, index: int) -> memoryview:
+        """One record's data, after checking it. A copy would be made under the GIL."""
         start, stop = self.offsets[index : index + 2].tolist()
         record = read_range(self.path, start, stop)
         if len(record) < stop - start or length_in(record) != len(record) - _FRAMING:
@@ -76,7 +78,8 @@ class TFRecordShard:
                 f"{self.locate(index)}: the file was changed or damaged after it was indexed. "
                 "Open the source again."
             )
-        return _checked(record[_HEADER.size : -_FOOTER.size], record[-_FOOTER.size :])
+        data = np.frombuffer(record, np.uint8)[_HEADER.size : -_FOOTER.size]
+        return _checked(data, record[-_FOOTER.size :]).data
 
 
 def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
@@ -128,7 +131,7 @@ def _length(header: bytes) -> int:
     return length
 
 
-def _checked(data: bytes, footer: bytes) -> bytes:
+def _checked(data: _Data, footer: bytes) -> _Data:
     if _FOOTER.pack(_checksum(data)) != footer:
         raise DataError("the data is corrupt: it fails its CRC checksum. Copy the file again.")
     return data

@@ -1,0 +1,85 @@
+"""The program of a worker process. `workers.py` starts it, and holds the other end."""
+
+import contextlib
+import mmap
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+
+import cloudpickle
+import numpy as np
+
+from jaxdet_input._src.host.job import Job
+from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.memory import keep_freed_records
+from jaxdet_input._src.host.parts import Parts
+from jaxdet_input._src.host.survey import fetch
+from jaxdet_input._src.host.workers import shared_rows
+from jaxdet_input._src.needs import Partner
+
+
+class _Worker:
+    def __init__(self, loader: Loader, memory: int, rows: int) -> None:
+        self._loader = loader
+        self._shared = shared_rows(memory, loader.row_format, rows)
+        self._parts = Parts(self._shared)
+        self._readers = ThreadPoolExecutor(loader.num_readers) if loader.num_readers else None
+
+    def serve(self, socket: Connection) -> None:
+        """Ends the whole process once the trainer is gone."""
+        try:
+            with contextlib.suppress(EOFError, OSError):
+                while True:
+                    socket.send_bytes(self._reply(socket.recv()))
+        finally:
+            os._exit(1)
+
+    def _reply(self, request: tuple) -> bytes:
+        try:
+            return pickle.dumps(self._load(*request))
+        except BaseException as error:
+            where = f"In worker process {os.getpid()}:\n{traceback.format_exc()}"
+            with contextlib.suppress(Exception):  # Not every exception survives pickling.
+                error.add_note(where)
+                if isinstance(pickle.loads(reply := cloudpickle.dumps(error)), Exception):
+                    return reply
+            return pickle.dumps(RuntimeError(where))
+
+    def _load(
+        self, first_row: int, records: list[tuple[int, Partner | None]], keys: np.ndarray
+    ) -> list[tuple]:
+        jobs = [Job(row, *record) for row, record in enumerate(records)]
+        raw = self._loader.row_format.blank(self._shared.image[first_row:][: len(jobs)])
+        raw.key[:] = keys
+        reads = {}
+        if self._readers:
+            source = self._loader.source
+            reads = {job.row: self._readers.submit(fetch, source, job.index) for job in jobs}
+        self._loader.fill(raw, jobs, reads, threading.Event())
+        loaded = Parts(raw)
+        for job in jobs:
+            if job.error is None:  # The image is in its place already, and NumPy sees that.
+                self._parts[first_row + job.row] = loaded[job.row]
+        return [(job.index, job.source_id, job.has_objects, job.counts, job.error) for job in jobs]
+
+
+def main(rows: int, setup: int, memory: int, *sockets: int) -> None:
+    """Takes the number of shared rows, and then file descriptors."""
+    # A preempted trainer needs a few more batches, until all hosts agree to save.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with mmap.mmap(setup, 0, access=mmap.ACCESS_READ) as pickled:
+        worker = _Worker(pickle.loads(pickled), memory, rows)
+    os.close(setup)
+    keep_freed_records()
+    for socket in sockets:
+        threading.Thread(target=worker.serve, args=(Connection(socket),)).start()
+    threading.Event().wait()  # Thread pools take no work once the main thread has ended.
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,144 @@
+"""Loads rows in other processes, for hosts with more cores than one GIL can keep busy.
+
+Each of the prefetcher's threads hands its rows to a thread of a worker, through a *lane*: a socket
+and a few rows of shared memory. So the workers hold no position, and all of them share a batch.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import mmap
+import multiprocessing
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+
+import cloudpickle
+import jax
+import numpy as np
+
+from jaxdet_input._src.errors import ConfigError, listing
+from jaxdet_input._src.host.job import Job
+from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.parts import Parts
+from jaxdet_input._src.host.rows import RowFormat
+from jaxdet_input._src.raw_batch import RawBatch
+
+
+class Workers:
+    """Processes that end on `close`, and when this process does, however it ends."""
+
+    def __init__(self, loader: Loader, num_workers: int, num_lanes: int, rows: int) -> None:
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._free: queue.SimpleQueue[_Lane] = queue.SimpleQueue()
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            setup = theirs.enter_context(os.fdopen(os.memfd_create("jaxdet-input-loader"), "wb"))
+            setup.write(_pickled(loader))
+            setup.flush()
+            memory = os.memfd_create("jaxdet-input-rows")
+            theirs.callback(os.close, memory)
+            shared = shared_rows(memory, loader.row_format, num_lanes * rows)
+            pipes = [multiprocessing.Pipe() for _ in range(num_lanes)]
+            sockets = [theirs.enter_context(end).fileno() for _, end in pipes]
+            for worker in range(num_workers):
+                files = [setup.fileno(), memory, *sockets[worker::num_workers]]
+                self._processes.append(_start(files, num_lanes * rows))
+            for lane, process in zip(range(num_lanes), itertools.cycle(self._processes)):
+                self._free.put(_Lane(pipes[lane][0], process, lane * rows))
+            on_failure.pop_all()
+        self._shared = Parts(shared)
+
+    def fill(self, raw: RawBatch, jobs: Sequence[Job]) -> None:
+        """As `Loader.fill`."""
+        if not (jobs := [job for job in jobs if job.index >= 0]):
+            return
+        lane, rows = self._free.get(), Parts(raw)
+        try:
+            results = lane.run(jobs, raw.key[[job.row for job in jobs]])
+            for place, (job, result) in enumerate(zip(jobs, results, strict=True), lane.first_row):
+                job.index, job.source_id, job.has_objects, job.counts, job.error = result
+                raw.record_index[job.row] = job.index
+                if job.error is None:
+                    rows[job.row] = self._shared[place]
+        finally:
+            self._free.put(lane)
+
+    def close(self) -> None:
+        """Kills the processes, which have nothing to save. A `fill` that waits then raises."""
+        for process in self._processes:
+            process.kill()
+        for process in self._processes:
+            process.wait()
+
+
+def shared_rows(file: int, row_format: RowFormat, count: int) -> RawBatch:
+    """A batch whose arrays lie in a file, at the same places for every process."""
+    one, structure = jax.tree.flatten(row_format.blank(np.empty((1, *row_format.canvas, 3), "u1")))
+    sizes = [math.ceil(count * array.nbytes / mmap.PAGESIZE) * mmap.PAGESIZE for array in one]
+    os.ftruncate(file, sum(sizes))
+    memory = mmap.mmap(file, sum(sizes))
+    arrays = [
+        np.ndarray((count, *array.shape[1:]), array.dtype, memory, start)
+        for array, start in zip(one, itertools.accumulate(sizes, initial=0), strict=False)
+    ]
+    return jax.tree.unflatten(structure, arrays)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Lane:
+    socket: Connection
+    process: subprocess.Popen[bytes]
+    first_row: int
+
+    def run(self, jobs: Sequence[Job], keys: np.ndarray) -> list[tuple]:
+        try:
+            self.socket.send((self.first_row, [(job.index, job.partner) for job in jobs], keys))
+            reply = self.socket.recv_bytes()
+        except (EOFError, OSError):
+            raise RuntimeError(self._obituary(jobs)) from None
+        if isinstance(results := pickle.loads(reply), Exception):
+            raise results
+        return results
+
+    def _obituary(self, jobs: Sequence[Job]) -> str:
+        status = self.process.wait()
+        if status >= 0:
+            cause = f"exited with status {status}. What it printed is above"
+        elif status == -signal.SIGKILL:
+            cause = "was killed, most likely because the host ran out of memory"
+        else:
+            cause = f"ended by signal {-status} ({signal.strsignal(-status)})"
+        return (
+            f"The worker process {self.process.pid} {cause}. Its work included the records "
+            f"{listing(job.index for job in jobs)}. No batch is lost: the next call starts new "
+            "workers, and num_workers=0 loads in this process."
+        )
+
+
+def _pickled(loader: Loader) -> bytes:
+    try:
+        return cloudpickle.dumps(loader)
+    except Exception as error:
+        raise ConfigError(
+            f"num_workers needs a source and a sampler that can be pickled, but: {error}"
+        ) from error
+
+
+def _start(files: list[int], rows: int) -> subprocess.Popen[bytes]:
+    """Not by `multiprocessing`, whose workers run the trainer's script again."""
+    return subprocess.Popen(
+        [sys.executable, "-Pm", "jaxdet_input._src.host.worker", str(rows), *map(str, files)],
+        stdin=subprocess.DEVNULL,
+        pass_fds=files,
+        # An accelerator serves one process.
+        env=os.environ
+        | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        start_new_session=True,  # Ctrl-C is for the trainer.
+    )
