@@ -182,6 +182,18 @@ def test_a_large_photo_does_not_blow_up_the_canvas():
     assert counts == {"shrunk_images": 1}
 
 
+@pytest.mark.parametrize(
+    ("width", "fitted"), [(1000, [200, 250]), (1024, [200, 256]), (900, [228, 256])]
+)
+def test_a_jpeg_stays_at_a_scale_of_the_decoder_that_nearly_fills_the_canvas(width, fitted):
+    pixels = np.zeros((800, width, 3), np.uint8)
+    pixels[400:, width // 2 :] = 200
+    raw, _ = host_batch([jdi.Example(encode(pixels, "JPEG"))], canvas=(256, 256))
+    assert raw.true_shape[0].tolist() == fitted
+    bright = np.argwhere(raw.image[0, ..., 0] > 100)
+    assert [*bright.min(0), *bright.max(0) + 1] == [*np.divide(fitted, 2), *fitted]
+
+
 @pytest.mark.parametrize("size", [(4000, 6000), (1, 6000), (6000, 1), (1, 1)])
 def test_a_huge_or_thin_image_keeps_its_box_in_place(size):
     pixels = np.zeros(size, np.uint8)

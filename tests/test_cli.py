@@ -46,12 +46,13 @@ assert not [name for name in sys.modules if name.startswith("tensorflow")]
     assert np.asarray(Image.open("demo/batch.png")).std() > 30
 
 
-def test_bench_reports_all_three(capsys):
+def test_bench_reports_each_part(capsys):
     command = ["bench", "config.yaml", "--input", "*.record", "--batches", "2", "--rounds", "1"]
-    assert main([*command, "--json", "--split", "eval", "--threads", "3"]) == 0
+    assert main([*command, "--json", "--split", "eval", "--threads", "3", "--cache-mb", "9"]) == 0
     report = json.loads(capsys.readouterr().out)
+    assert report["device"].pop("bytes_per_image") > 3 * report["canvas"][0] * report["canvas"][1]
     assert (report["threads"], report["batch_size"]) == (3, 8)
-    for part in ("decode", "host", "whole"):
+    for part in ("decode", "host", "cached", "device", "whole"):
         assert report[part].keys() == {"images_per_s", "cpu_ms_per_image"}
         assert min(report[part].values()) > 0
     assert main(command) == 0

@@ -1,0 +1,123 @@
+"""Worker processes give what threads give, name what goes wrong, and never outlive the trainer."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from helpers import ROOT, assert_same, examples, over, small_pipeline, take
+from loading import demanding, everything
+
+import jaxdet_input as jdi
+from jaxdet_input._src.host.workers import Workers
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers need Linux")
+
+
+def workers_of(batches):
+    return batches._prefetcher._tasks.workers._processes
+
+
+def test_batches_counts_and_states_are_those_of_threads():
+    with demanding().host_batches(over(1)) as batches:
+        next(batches)
+        state = batches.get_state()
+    pipeline = demanding(num_workers=2, num_threads=3, num_readers=4, cache_mb=8)
+    assert_same(everything(pipeline, state), everything(demanding(), state))
+    assert pipeline.source.reads <= 12  # The survey's alone.
+    assert 2 in pipeline._plan._cache
+
+
+def test_after_a_worker_dies_the_same_batch_comes_again():
+    expected = take(small_pipeline().host_batches(), 6)
+    with small_pipeline(num_workers=1, prefetch=1).host_batches() as batches:
+        found = [next(batches)]
+        (first,) = workers_of(batches)
+        first.kill()
+        with pytest.raises(RuntimeError, match=rf"process {first.pid} was killed.*out of memory"):
+            for _ in range(5):
+                found.append(next(batches))
+        assert batches.position == 8 * len(found)
+        found += take(batches, 6 - len(found))
+        (second,) = workers_of(batches)
+    assert_same(found, expected)
+    assert second.poll() is not None
+
+
+def test_errors_cross_over_with_their_cause():
+    class StubbornError(Exception):
+        def __init__(self, one, other):
+            super().__init__(f"{one} and {other}")
+
+    class Failing(list):
+        trainer = os.getpid()
+
+        def __getitem__(self, index):
+            if os.getpid() != self.trainer and index < 4:
+                if index == 3:
+                    os._exit(7)
+                raise [jdi.DataError("worn"), KeyError("lost"), StubbornError("this", "that")][
+                    index
+                ]
+            return super().__getitem__(index)
+
+    loader = small_pipeline(Failing(examples(8)))._plan.loader
+    raw = loader.row_format.blank(np.empty((4, *loader.row_format.canvas, 3), np.uint8))
+    raw.record_index[:] = range(4)
+    jobs = loader.jobs(raw, range(4))
+    with contextlib.closing(Workers(loader, 1, 1, 1)) as workers:
+        workers.fill(raw, jobs[:1])
+        assert str(jobs[0].error) == "record 0 of the source: worn"
+        with pytest.raises(KeyError, match=r"(?s)lost.*record 1 .*in __getitem__"):
+            workers.fill(raw, jobs[1:2])
+        with pytest.raises(RuntimeError, match="StubbornError: this and that"):
+            workers.fill(raw, jobs[2:3])
+        with pytest.raises(RuntimeError, match=r"exited with status 7.*records 3\."):
+            workers.fill(raw, jobs[3:])
+
+
+def test_a_source_that_cannot_be_pickled_is_named():
+    source = type("Locked", (list,), {})(examples(20))
+    source.lock = threading.Lock()
+    pipeline = small_pipeline(source, num_workers=2)
+    with pytest.raises(jdi.ConfigError, match=r"can be pickled.*lock"):
+        next(pipeline.host_batches())
+    assert pipeline.batch_at(0).example_mask.all()  # One batch starts no worker.
+
+
+_TRAINER = """
+import sys
+from helpers import examples, small_pipeline
+
+class Own(list):
+    pass
+
+batches = small_pipeline(Own(examples(20)), num_workers=1).host_batches()
+for _ in sys.stdin:
+    for _ in range(4):
+        next(batches)
+    print(batches._prefetcher._tasks.workers._processes[0].pid, flush=True)
+"""
+
+
+def test_a_worker_needs_no_main_guard_survives_sigterm_and_ends_with_the_trainer(tmp_path):
+    (tmp_path / "trainer.py").write_text(_TRAINER)
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    with subprocess.Popen([sys.executable, tmp_path / "trainer.py"], env=env, **options) as trainer:
+        try:
+            print(file=trainer.stdin)
+            worker = int(trainer.stdout.readline())
+            os.kill(worker, signal.SIGTERM)
+            print(file=trainer.stdin)
+            assert int(trainer.stdout.readline()) == worker
+        finally:
+            trainer.kill()
+        # The worker holds the same pipe, which therefore ends only when the worker does.
+        assert select.select([trainer.stdout], [], [], 60)[0]
+        assert trainer.stdout.read() == ""
