@@ -14,6 +14,7 @@ from helpers import ROOT, assert_same, examples, over, small_pipeline, take
 from loading import demanding, everything
 
 import jaxdet_input as jdi
+from jaxdet_input._src.host.parts import Parts
 from jaxdet_input._src.host.workers import Workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers need Linux")
@@ -69,16 +70,16 @@ def test_errors_cross_over_with_their_cause():
     loader = small_pipeline(Failing(examples(8)))._plan.loader
     raw = loader.row_format.blank(np.empty((4, *loader.row_format.canvas, 3), np.uint8))
     raw.record_index[:] = range(4)
-    jobs = loader.jobs(raw, range(4))
+    rows, jobs = Parts(raw), loader.jobs(raw)
     with contextlib.closing(Workers(loader, 1, 1, 1)) as workers:
-        workers.fill(raw, jobs[:1])
+        workers.fill(rows, jobs[:1])
         assert str(jobs[0].error) == "record 0 of the source: worn"
         with pytest.raises(KeyError, match=r"(?s)lost.*record 1 .*in __getitem__"):
-            workers.fill(raw, jobs[1:2])
+            workers.fill(rows, jobs[1:2])
         with pytest.raises(RuntimeError, match="StubbornError: this and that"):
-            workers.fill(raw, jobs[2:3])
+            workers.fill(rows, jobs[2:3])
         with pytest.raises(RuntimeError, match=r"exited with status 7.*records 3\."):
-            workers.fill(raw, jobs[3:])
+            workers.fill(rows, jobs[3:])
 
 
 def test_a_source_that_cannot_be_pickled_is_named():

@@ -28,6 +28,7 @@ from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.skip_limit import SkipLimit, SkipWatch
 from jaxdet_input._src.host.survey import Survey, readers_for
 from jaxdet_input._src.host.tally import Reporter
+from jaxdet_input._src.host.tasks import Prefetching
 from jaxdet_input._src.iterator import BatchIterator
 from jaxdet_input._src.label_map import LabelMap
 from jaxdet_input._src.mixing.stream import order_of, survey_of
@@ -108,14 +109,13 @@ class Plan:
             if placement.mesh.is_multi_process:
                 check_agreement(placement.mesh, self._shared_settings(span, placement), position)
 
+        workers = self._pipeline.num_workers if span.steps > 1 else 0  # They take seconds to start.
         prefetch = functools.partial(
             Prefetcher,
             self.loader,
             rows=placement.rows,
             send=placement.send if send else _unchanged,
-            depth=self._pipeline.prefetch,
-            cache=self._cache,
-            num_workers=self._pipeline.num_workers if span.steps > 1 else 0,
+            options=Prefetching(self._pipeline.prefetch, workers, self._cache),
         )
         watch = SkipWatch(self._skip_limit) if self._skip_limit else None
         return BatchIterator(

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.parts import Parts
-from jaxdet_input._src.raw_batch import RawBatch
 
 _BYTES_OF_A_JOB = 512  # With its counts and its place in the table.
 
@@ -28,9 +27,9 @@ class RowCache:
     def __contains__(self, index: object) -> bool:
         return index in self._rows
 
-    def restore(self, raw: RawBatch, jobs: Sequence[Job]) -> list[Job]:
+    def restore(self, rows: Parts, jobs: Sequence[Job]) -> list[Job]:
         """Does those of the jobs that it can, and returns the others."""
-        rows, others = Parts(raw), []
+        others = []
         for job in jobs:
             done, parts = self._rows.get(job.index, (None, []))
             if done is None or (job.needs_objects and not done.has_objects):
@@ -40,13 +39,10 @@ class RowCache:
                 job.source_id, job.counts = done.source_id, done.counts
         return others
 
-    def keep(self, raw: RawBatch, jobs: Sequence[Job]) -> None:
+    def keep(self, rows: Parts, jobs: Sequence[Job]) -> None:
         """Copies the rows of those jobs that succeeded."""
-        if self._room <= 0 or not jobs:
-            return
-        rows = Parts(raw)
         for job in jobs:
-            if raw.example_mask[job.row] and job.index not in self._rows:
+            if self._room > 0 and rows.raw.example_mask[job.row] and job.index not in self._rows:
                 parts = [part.copy() for part in rows[job.row]]
                 size = _BYTES_OF_A_JOB + sum(map(sys.getsizeof, parts))
                 with self._lock:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,13 +28,12 @@ class Loader:
     num_threads: int
     num_readers: int
 
-    def jobs(self, raw: RawBatch, rows: range) -> list[Job]:
-        """One for each of these rows, by the record that it names."""
-        blocks, count = self.partners.blocks, len(raw.key)
-        indices = raw.record_index[rows.start : rows.stop].tolist()
+    def jobs(self, raw: RawBatch) -> list[Job]:
+        """One for each row, by the record that it names."""
+        blocks, indices = self.partners.blocks, raw.record_index.tolist()
         return [
-            Job(row, index, blocks[row * len(blocks) // count])
-            for row, index in zip(rows, indices, strict=True)
+            Job(row, index, blocks[row * len(blocks) // len(indices)])
+            for row, index in enumerate(indices)
         ]
 
     def fill(
@@ -57,7 +56,6 @@ class Loader:
                 job.counts["shrunk_images"] = 1
 
         # Stage by stage, so that a decode does not flush the CPU's cache between the Python parts.
-        stage: Callable[[Job], None]
         for stage in (read, annotate, decode):
             for job in jobs:
                 if job.index >= 0 and job.error is None and not cancelled.is_set():
@@ -67,29 +65,28 @@ class Loader:
                         where = f"{self._where(job)}: " if job.row in examples else ""
                         job.error = type(error)(f"{where}{error}")
 
-    def settle(self, raw: RawBatch, jobs: Sequence[Job]) -> Tally:
-        """Raises or masks what failed, and sums up what there is to report."""
-        tally, loaded = Tally(), []
+    def settle(self, raw: RawBatch, jobs: Sequence[Job]) -> None:
+        """Raises the first error that may not be skipped, and masks the rows without a record."""
         for job in jobs:
             if job.error and (not self.skip_errors or isinstance(job.error, FileAccessError)):
                 raise job.error
-            if not (is_loaded := raw.example_mask[job.row]):
+            if job.error or job.index < 0:
                 mask_row(raw, job.row)
-            if job.partner or job.index < 0:  # A partner is reported when its own turn comes.
-                continue
-            tally.rows += 1
+
+    def tally(self, raw: RawBatch, jobs: Sequence[Job]) -> Tally:
+        """Of all rows of a batch. A partner is left for when its own turn comes."""
+        own = [job for job in jobs if job.index >= 0 and not job.partner]
+        tally = Tally(rows=len(own))
+        for job in own:
             if job.error:
                 tally.add("skipped_records", 1, str(job.error))
-            elif is_loaded:
-                loaded.append(job)
-        for job in loaded:
+                continue
             for kind, count in job.counts.items():
                 if count:
                     tally.add(kind, count, tally.first.get(kind) or self._where(job))
-        if loaded:
-            rows = [job.row for job in loaded]
-            objects = raw.objects.valid[rows].sum(1) + raw.num_truncated[rows]
-            tally.fullest = int(objects.max()), self._where(loaded[objects.argmax()])
+        rows = [job.row for job in own]
+        if (objects := raw.objects.valid[rows].sum(1) + raw.num_truncated[rows]).any():
+            tally.fullest = int(objects.max()), self._where(own[objects.argmax()])
         return tally
 
     def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:

@@ -15,7 +15,7 @@ class Parts:
     """The rows of a batch, each as a list of arrays: all that follows from its record alone."""
 
     def __init__(self, raw: RawBatch) -> None:
-        self._raw = raw
+        self.raw = raw
         apart = dict.fromkeys(("image", "masks", "additional_channels", "record_index", "key"))
         self._annotations = jax.tree.leaves(dataclasses.replace(raw, **apart))  # type: ignore[arg-type]
 
@@ -29,10 +29,10 @@ class Parts:
         layers = self._layers(row)  # By the annotations just written.
         for layer, part in zip(layers, parts[len(self._annotations) :], strict=True):
             layer[...] = part
-        clear_around(self._raw.image[row], layers[0].shape[:2])
+        clear_around(self.raw.image[row], layers[0].shape[:2])
 
     def _layers(self, row: int) -> list[np.ndarray]:
-        raw = self._raw
+        raw = self.raw
         height, width = raw.true_shape[row].tolist()
         layers = [raw.image[row, :height, :width]]
         if raw.masks is not None:

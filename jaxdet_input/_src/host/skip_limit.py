@@ -64,9 +64,10 @@ class SkipLimit:
         row_format = self.loader.row_format
         raw = row_format.blank(np.empty((1, *row_format.canvas, 3), np.uint8))
         raw.record_index[0] = index
-        jobs = self.loader.jobs(raw, range(1))
+        (job,) = jobs = self.loader.jobs(raw)
         self.loader.fill(raw, jobs, {}, threading.Event())
-        return self.loader.settle(raw, jobs).first.get("skipped_records")
+        self.loader.settle(raw, jobs)
+        return str(job.error) if job.error else None
 
     def _message(self, faults: list[tuple[int, str]], count: int, size: int) -> str:
         by_cause = collections.defaultdict(list)

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
 import cloudpickle
-import numpy as np
 
 from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.loader import Loader
@@ -51,7 +50,7 @@ class _Worker:
             return pickle.dumps(RuntimeError(where))
 
     def _load(
-        self, first_row: int, records: list[tuple[int, Partner | None]], keys: np.ndarray
+        self, first_row: int, records: list[tuple[int, Partner | None]], keys: list[list[int]]
     ) -> list[tuple]:
         jobs = [Job(row, *record) for row, record in enumerate(records)]
         raw = self._loader.row_format.blank(self._shared.image[first_row:][: len(jobs)])
@@ -65,7 +64,9 @@ class _Worker:
         for job in jobs:
             if job.error is None:  # The image is in its place already, and NumPy sees that.
                 self._parts[first_row + job.row] = loaded[job.row]
-        return [(job.index, job.source_id, job.has_objects, job.counts, job.error) for job in jobs]
+        return [
+            (job.index, job.source_id, job.has_objects, dict(job.counts), job.error) for job in jobs
+        ]
 
 
 def main(rows: int, setup: int, memory: int, *sockets: int) -> None:

@@ -55,13 +55,13 @@ class Workers:
             on_failure.pop_all()
         self._shared = Parts(shared)
 
-    def fill(self, raw: RawBatch, jobs: Sequence[Job]) -> None:
+    def fill(self, rows: Parts, jobs: Sequence[Job]) -> None:
         """As `Loader.fill`."""
         if not (jobs := [job for job in jobs if job.index >= 0]):
             return
-        lane, rows = self._free.get(), Parts(raw)
+        lane, raw = self._free.get(), rows.raw
         try:
-            results = lane.run(jobs, raw.key[[job.row for job in jobs]])
+            results = lane.run(jobs, [raw.key[job.row].tolist() for job in jobs])
             for place, (job, result) in enumerate(zip(jobs, results, strict=True), lane.first_row):
                 job.index, job.source_id, job.has_objects, job.counts, job.error = result
                 raw.record_index[job.row] = job.index
@@ -97,7 +97,7 @@ class _Lane:
     process: subprocess.Popen[bytes]
     first_row: int
 
-    def run(self, jobs: Sequence[Job], keys: np.ndarray) -> list[tuple]:
+    def run(self, jobs: Sequence[Job], keys: list[list[int]]) -> list[tuple]:
         try:
             self.socket.send((self.first_row, [(job.index, job.partner) for job in jobs], keys))
             reply = self.socket.recv_bytes()
