@@ -21,6 +21,7 @@ from helpers import (
 from PIL import Image
 
 import jaxdet_input as jdi
+from jaxdet_input import ops
 
 GOOD = painted(0)
 NOISE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
@@ -192,6 +193,15 @@ def test_a_jpeg_stays_at_a_scale_of_the_decoder_that_nearly_fills_the_canvas(wid
     assert raw.true_shape[0].tolist() == fitted
     bright = np.argwhere(raw.image[0, ..., 0] > 100)
     assert [*bright.min(0), *bright.max(0) + 1] == [*np.divide(fitted, 2), *fitted]
+
+
+def test_a_phone_photo_needs_no_resize_unless_the_canvas_was_chosen():
+    photo = jdi.Example(encode(np.full((3000, 4000), 77, np.uint8), "JPEG"))
+    ssd = {"augment": [ops.SSDRandomCrop()], "resize": ops.FixedShapeResizer(300, 300)}
+    by_default, _ = host_batch([photo], **ssd)
+    chosen, _ = host_batch([photo], canvas=by_default.image.shape[1:3], **ssd)
+    assert by_default.true_shape[0].tolist() == [750, 1000]
+    assert chosen.true_shape[0].tolist() == [1008, 1344]
 
 
 @pytest.mark.parametrize("size", [(4000, 6000), (1, 6000), (6000, 1), (1, 1)])

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import math
 import struct
 from collections.abc import Callable, Iterator
 from typing import Literal, Self
@@ -18,9 +17,6 @@ Stored = bytes | np.ndarray
 Exif = Literal["auto", "apply", "ignore"]
 
 MAX_PIXELS = 175_000_000
-# A JPEG that the decoder can scale to this share of the canvas stays so, which spares a resize
-# that costs half as much again. A 12-megapixel photo at a quarter nearly fills 1024 pixels.
-_NEARLY = 15 / 16
 _JPEG_START = b"\xff\xd8"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 # By EXIF orientation, what turns the stored pixels upright. From 5 on, the sides change places.
@@ -119,16 +115,20 @@ def fitted_size(size: Size, canvas: Size) -> Size:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def decode_into(canvas: np.ndarray, image: Stored, stored: Size) -> Size:
-    """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it takes."""
+def decode_into(canvas: np.ndarray, image: Stored, stored: Size, enough: Size | None = None) -> Size:
+    """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it takes.
+
+    Args:
+        enough: A JPEG that must shrink may end up filling only this much, where that is a scale of
+            the decoder. It spares a resize, which costs about as much as the decoding.
+    """
     room = canvas.shape[:2]
     if not isinstance(image, bytes):
         pixels = _as_rgb(image)
     elif _fits(stored, room):
         pixels = decode_bytes(image, buffer=canvas.reshape(-1) if stored[1] == room[1] else None)
     else:
-        height, width = (math.ceil(side * _NEARLY) for side in fitted_size(stored, room))
-        pixels = decode_bytes(image, (height, width))
+        pixels = decode_bytes(image, fitted_size(stored, enough or room))
     if not _fits(pixels.shape, room):
         size = fitted_size(stored, room)
         pixels = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))

@@ -157,9 +157,11 @@ class Plan:
     def row_format(self) -> RowFormat:
         """The static shapes. The data is surveyed only for those that the arguments leave open."""
         pipeline = self._pipeline
+        useful = self._useful_side(pipeline.augment)
+        # Only the smallest crops can use the last quarter.
+        enough = max(0.75 * useful, _ALWAYS_KEPT_SIDE, *self._largest_output)
         return RowFormat(
-            pipeline.canvas
-            or self._survey.canvas(self._useful_side(pipeline.augment), self._largest_output),
+            pipeline.canvas or self._survey.canvas(useful, self._largest_output),
             pipeline.max_input_boxes or self._default_slots,
             self.screen,
             *(self._survey.split_extras(pipeline.extras) if pipeline.extras else ({}, {})),
@@ -171,6 +173,7 @@ class Plan:
             no_image_labels_means_all=pipeline.no_image_labels_means_all,
             drop_crowd=pipeline.drop_crowd,
             hierarchy=self.label_map if pipeline.expand_labels_hierarchy else None,
+            enough_side=math.inf if pipeline.canvas else enough,
         )
 
     @functools.cached_property

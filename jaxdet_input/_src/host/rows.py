@@ -1,6 +1,7 @@
 """The static shapes of a raw batch, and how an example is written into one of its rows."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,6 +32,7 @@ class RowFormat:
         slots: How many objects a row holds before augmentation.
         keypoints: With its count.
         hierarchy: The label map, if labels are to be expanded by it.
+        enough_side: If less than the canvas, the longer side that a shrunk image must keep.
     """
 
     canvas: Size
@@ -46,6 +48,13 @@ class RowFormat:
     no_image_labels_means_all: bool = True
     hierarchy: LabelMap | None = None
     drop_crowd: bool = False
+    enough_side: float = math.inf
+
+    @functools.cached_property
+    def _enough(self) -> Size:
+        """With a margin, so that a quarter of 4000 pixels will do for 1024."""
+        height, width = (math.ceil(15 / 16 * min(side, self.enough_side)) for side in self.canvas)
+        return height, width
 
     @property
     def optional_fields(self) -> list[str]:
@@ -133,7 +142,9 @@ class RowFormat:
     def write_image(self, example: Example, raw: RawBatch, row: int, kept: np.ndarray) -> bool:
         """Completes a row that has its annotations. Returns whether the image had to shrink."""
         size = tuple(raw.original_shape[row].tolist())
-        raw.true_shape[row] = fitted = decode_into(raw.image[row], example.image, size)
+        raw.true_shape[row] = fitted = decode_into(
+            raw.image[row], example.image, size, self._enough
+        )
         if self.masks:
             write_masks(raw.masks[row], example, kept, fitted)
         if self.num_additional_channels:
