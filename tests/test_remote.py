@@ -13,6 +13,7 @@ from helpers import (
     assert_same,
     flip_byte,
     record,
+    slow,
     small_pipeline,
     take,
     write_array_record,
@@ -50,10 +51,11 @@ def no_backoff(monkeypatch):
 
 
 @both_formats
-def test_remote_data_gives_the_batches_and_the_state_of_a_local_copy(name, gcs):
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=slow)])
+def test_remote_data_gives_the_batches_and_the_state_of_a_local_copy(name, workers, gcs):
     local = small_pipeline(jdi.open_source(gcs.root / f"bucket/*/{name}-*")).host_batches()
     source = pickle.loads(pickle.dumps(jdi.open_source(f"gs://bucket/*/{name}-*")))
-    with local, small_pipeline(source).host_batches() as remote:
+    with local, small_pipeline(source, num_workers=workers).host_batches() as remote:
         assert_same(take(remote, 6), take(local, 6))
         assert remote.get_state() == local.get_state()
     assert not [thread for thread in threading.enumerate() if "jaxdet" in thread.name]
