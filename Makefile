@@ -6,10 +6,30 @@ TPU_VENV ?= .venv-tpu
 # So does TensorFlow, so that `make test` shows that nothing needs it.
 TF_VENV ?= .venv-tf
 
+# What `make bench` reads: TFRecords of JPEGs with class texts, and TFOD's published configs.
+SHARED ?= ../shared
+BENCH_RECORDS ?= $(SHARED)/data/tfrecord/coco_train.record-*
+BENCH_LABEL_MAP ?= $(SHARED)/data/label_maps/mscoco_label_map.pbtxt
+BENCH_CONFIGS ?= $(SHARED)/data/configs
+# What it writes.
+BENCH_DIR ?= bench
+BENCH_PLOT ?= docs/performance.png
+# More arguments for benchmarks/beside_peers.py and benchmarks/footprint.py.
+BENCH_ARGS ?=
+FOOTPRINT_ARGS ?=
+# The Python of each contender. Name your own, or `make bench` creates these.
+HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep ^GPU)
+BENCH_PYTHON ?= $(if $(HAS_GPU),.venv-cuda,$(VENV))/bin/python
+TF_PYTHON ?= $(TF_VENV)/bin/python
+GRAIN_PYTHON ?= .venv-grain/bin/python
+TFOD_PYTHON ?= .venv-tfod/bin/python
+# A command that runs TFOD, as benchmarks/beside_peers.py describes it.
+TFOD ?= $(TFOD_PYTHON) $(SHARED)/tfod/run.py bench
+
 # Without bytecode, every process pays seconds to import JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tf lint tpu-check
+.PHONY: demo test test-tf lint tpu-check bench bench-data bench-peers bench-footprint
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -30,6 +50,27 @@ lint: $(VENV)/.installed-dev
 
 tpu-check: $(TPU_VENV)/.installed
 	tpu_scripts/compile_check.sh $(TPU_VENV)/bin/python
+
+# The stamps of those environments that this file creates, among the words of some commands.
+OWN_VENVS = $(VENV) $(TF_VENV) .venv-cuda .venv-grain .venv-tfod
+stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/python),$(1)))
+
+# One after the other even with -j, so that nothing else loads the cores.
+bench: bench-peers
+	$(MAKE) -o bench-data bench-footprint
+
+bench-data: $(call stamps,$(BENCH_PYTHON))
+	$(BENCH_PYTHON) benchmarks/prepare.py "$(BENCH_DIR)" --records "$(BENCH_RECORDS)" \
+	  --label-map "$(BENCH_LABEL_MAP)" --configs "$(BENCH_CONFIGS)"
+
+bench-peers: bench-data $(call stamps,$(TFOD) $(TF_PYTHON) $(GRAIN_PYTHON))
+	$(BENCH_PYTHON) benchmarks/beside_peers.py "$(BENCH_DIR)" --tfod "$(TFOD)" \
+	  --tf-python $(TF_PYTHON) --grain-python $(GRAIN_PYTHON) \
+	  $(if $(HAS_GPU),--accelerator) $(BENCH_ARGS)
+	$(BENCH_PYTHON) docs/plot_performance.py "$(BENCH_DIR)/turns.json" "$(BENCH_PLOT)"
+
+bench-footprint: bench-data
+	$(BENCH_PYTHON) benchmarks/footprint.py "$(BENCH_DIR)" $(FOOTPRINT_ARGS)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
@@ -52,4 +93,26 @@ $(TF_VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(TF_VENV)
 	@echo "Installing the dependencies and TensorFlow, which takes a few minutes."
 	$(TF_VENV)/bin/pip install -q -c constraints.txt -e . pytest scipy tensorflow-cpu==2.22.0
+	touch $@
+
+.venv-cuda/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	@echo "Installing the dependencies and CUDA, which takes a few minutes."
+	$(@D)/bin/pip install -q -c constraints.txt -e '.[cuda]'
+	touch $@
+
+.venv-grain/.installed: constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -c constraints.txt grain opencv-python-headless protobuf psutil simplejpeg
+	touch $@
+
+.venv-tfod/.installed:
+	@test -f "$(SHARED)/tfod/install.sh" || { \
+	  echo "$(SHARED)/tfod/install.sh is missing. Set SHARED, or TFOD to a command that runs TFOD." >&2; \
+	  exit 1; }
+	@command -v uv >/dev/null || { \
+	  echo "Installing TFOD needs uv. Install it, or set TFOD_PYTHON to a Python with TFOD." >&2; \
+	  exit 1; }
+	rm -rf $(@D)
+	"$(SHARED)/tfod/install.sh" $(@D)
 	touch $@
