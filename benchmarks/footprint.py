@@ -59,10 +59,14 @@ def tiny_record(class_text: str) -> bytes:
 
 
 def scaling(folder: Folder) -> list[dict[str, float]]:
-    """The shards are hard links to one file, so indexing them waits for no disk."""
+    """The shards are hard links to one file, so indexing them waits for no disk.
+
+    The device program is left out. It knows nothing of the data's size, and its memory varies
+    between processes by more than a million records take.
+    """
     class_text = next(iter(json.loads(folder.job(SSD300).read_text())["labels"]))
     rows: list[dict[str, float]] = []
-    print("Memory as the data grows, with a warm index (target: within 20 bytes a record)")
+    print("Host half's memory as the data grows, warm index (target: within 20 bytes a record)")
     print(f"{'records':>12}{'resident MB':>13}{'bytes/record':>14}{'first indexing':>20}")
     for shards in SHARD_COUNTS:
         with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
@@ -73,7 +77,7 @@ def scaling(folder: Folder) -> list[dict[str, float]]:
             data = ("--input", Path(scratch, "tiny-*.tfrecord"))
             env = {"JAXDET_INPUT_CACHE": str(Path(scratch, "indexes"))}
             index = probe("indexing", folder, *data, **env)
-            warm = probe("memory", folder, *data, "--steps", SCALING_STEPS, **env)
+            warm = probe("memory", folder, *data, "--raw", "--steps", SCALING_STEPS, **env)
         resident = warm["resident_mb"][-1]
         row = {"records": shards * PER_SHARD, "resident_mb": resident}
         row |= {"indexing_s": index["seconds"], "indexing_peak_mb": index["peak_mb"]}

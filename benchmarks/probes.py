@@ -51,20 +51,20 @@ def _shares(iterator: Any, step: float, steps: int) -> dict[str, float]:
         take(batches, WARM_UP)  # Without sleeping, so that no head start is left.
         start = time.perf_counter()
         for _ in range(steps):
+            time.sleep(step)
             asked = time.perf_counter()
             batch = next(batches)
             in_next += time.perf_counter() - asked
             jax.block_until_ready(batch)
             until_ready += time.perf_counter() - asked
-            time.sleep(step)
         total = time.perf_counter() - start
     return {"in_next": in_next / total, "until_ready": until_ready / total}
 
 
-def memory(pipeline: jdi.Pipeline, steps: int) -> dict[str, Any]:
+def memory(iterator: Any, steps: int) -> dict[str, Any]:
     """The median resident memory in each part of a run, and the peak."""
     resident = []
-    with pipeline.iterate() as batches:
+    with iterator as batches:
         for _ in range(steps):
             take(batches, 1)
             resident.append(memory_mb("VmRSS"))
@@ -96,6 +96,7 @@ def main() -> None:
     parser.add_argument("folder", type=Folder.at)
     parser.add_argument("--input", help="in place of the folder's records")
     parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--raw", action="store_true", help="memory without the device program")
     args = parser.parse_args()
     records, label_map = args.input or args.folder.pattern, args.folder.label_map
 
@@ -106,7 +107,7 @@ def main() -> None:
 
     probes = {
         "waiting": lambda: waiting(pipeline(), args.steps),
-        "memory": lambda: memory(pipeline(), args.steps),
+        "memory": lambda: memory(pipeline().iterate(transform=not args.raw), args.steps),
         "first_batch": lambda: first_batch(pipeline()),
         "indexing": lambda: indexing(records, label_map),
     }
