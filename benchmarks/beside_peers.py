@@ -29,7 +29,7 @@ Contender = Callable[[str], Turn]
 
 HERE = Path(__file__).parent
 CACHE_MB = round(1.25 * RECORDS)  # A COCO image has at most 640 x 640 x 3 bytes.
-OUR_BATCHES, OUR_ROUNDS = 16, 3
+OUR_BATCHES, OUR_ROUNDS = 12, 3
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 # Keeps freed memory, as tcmalloc would. Otherwise page faults on every fresh batch cost the tuned
 # peers up to two fifths of their time. TFOD and our pipeline run as they are installed.
@@ -60,7 +60,9 @@ class Commands:
     def ours(self, config: str) -> Turn:
         command = [sys.executable, "-m", "jaxdet_input", "bench", "--json"]
         command += self._arguments(config, OUR_BATCHES)
-        report = run([*command, "--rounds", OUR_ROUNDS, "--cache-mb", CACHE_MB])
+        compiled = {"JAX_COMPILATION_CACHE_DIR": str(self.folder.path / "compiled")}
+        command += [f"--rounds={OUR_ROUNDS}", f"--cache-mb={CACHE_MB}"]
+        report = run(command, os.environ | compiled)
         copy = {"copy": run([sys.executable, HERE / "bandwidth.py"])} if self.accelerator else {}
         parts = ("decode", "host", "cached", "whole", "device")
         return {part: report.pop(part) for part in parts} | {"ours": report} | copy

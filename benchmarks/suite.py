@@ -30,8 +30,8 @@ class Config:
 
 
 CONFIGS = {
-    SSD300: Config(f"{SSD300}.config", 64),
-    SSD640: Config(f"{SSD640}_coco17_tpu-8.config", 40),
+    SSD300: Config(f"{SSD300}.config", 48),
+    SSD640: Config(f"{SSD640}_coco17_tpu-8.config", 32),
     EFFICIENTDET: Config(f"{EFFICIENTDET}_coco17_tpu-8.config", 32),
     CENTERNET: Config(f"{CENTERNET}_coco17_tpu-8.config", 32),
 }

@@ -18,7 +18,7 @@ BARS = {
     "tf_data": ("tuned tf.data", PEER),
     "tfod": ("TFOD", PEER),
 }
-COLUMNS, LEFT, WIDTH, LABEL, ROW, TOP, BOTTOM = 2, 150, 370, 50, 22, 40, 40
+COLUMNS, LEFT, WIDTH, LABEL, ROW, TOP, BOTTOM = 2, 150, 380, 60, 22, 40, 40
 
 
 def plot(results: dict[str, Any]) -> Image.Image:

@@ -115,7 +115,9 @@ def fitted_size(size: Size, canvas: Size) -> Size:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def decode_into(canvas: np.ndarray, image: Stored, stored: Size, enough: Size | None = None) -> Size:
+def decode_into(
+    canvas: np.ndarray, image: Stored, stored: Size, enough: Size | None = None
+) -> Size:
     """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it takes.
 
     Args:
