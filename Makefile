@@ -29,7 +29,7 @@ TFOD ?= $(TFOD_PYTHON) $(SHARED)/tfod/run.py bench
 # Without bytecode, every process pays seconds to import JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tf lint tpu-check bench bench-data bench-peers bench-footprint
+.PHONY: demo test test-tf lint tpu-check bench bench-data bench-peers bench-footprint bench-host
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -58,6 +58,7 @@ stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/pytho
 # One after the other even with -j, so that nothing else loads the cores.
 bench: bench-peers
 	$(MAKE) -o bench-data bench-footprint
+	$(MAKE) -o bench-data bench-host
 
 bench-data: $(call stamps,$(BENCH_PYTHON))
 	$(BENCH_PYTHON) benchmarks/prepare.py "$(BENCH_DIR)" --records "$(BENCH_RECORDS)" \
@@ -71,6 +72,11 @@ bench-peers: bench-data $(call stamps,$(TFOD) $(TF_PYTHON) $(GRAIN_PYTHON))
 
 bench-footprint: bench-data
 	$(BENCH_PYTHON) benchmarks/footprint.py "$(BENCH_DIR)" $(FOOTPRINT_ARGS)
+
+bench-host: bench-data $(call stamps,$(TF_PYTHON) $(GRAIN_PYTHON))
+	$(BENCH_PYTHON) benchmarks/gil.py "$(BENCH_DIR)" --py-spy $(dir $(GRAIN_PYTHON))py-spy
+	$(BENCH_PYTHON) benchmarks/photos.py "$(BENCH_DIR)"
+	CUDA_VISIBLE_DEVICES= $(TF_PYTHON) benchmarks/cropped_decoding.py "$(BENCH_DIR)"
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
@@ -103,7 +109,7 @@ $(TF_VENV)/.installed: pyproject.toml constraints.txt
 
 .venv-grain/.installed: constraints.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q -c constraints.txt grain opencv-python-headless protobuf psutil simplejpeg
+	$(@D)/bin/pip install -q -c constraints.txt grain opencv-python-headless protobuf psutil py-spy simplejpeg
 	touch $@
 
 .venv-tfod/.installed:

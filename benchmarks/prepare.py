@@ -28,7 +28,7 @@ from jaxdet_input._src.sources.tfrecord_index import open_tfrecords
 
 def stored_records(pattern: str) -> Iterator[bytes]:
     for shard in open_tfrecords(expand(pattern)):
-        yield from map(shard.read, range(len(shard)))
+        yield from (bytes(shard.read(index)) for index in range(len(shard)))
 
 
 def write_repeated(records: Iterable[bytes], shards: list[Path], count: int) -> None:
