@@ -375,6 +375,79 @@ def test_communication_is_found_in_hlo(load, line, found):
     assert load("hlo").communication(f"ENTRY %main {{\n  {line}\n}}") == found
 
 
+@pytest.mark.parametrize(
+    ("result", "slices", "is_found"),
+    [
+        ("f32[8,640,640]", "1,1", True),
+        ("f32[3276800]", "1", True),
+        ("u8[8,13,640,640]", "1,13,1", True),
+        ("u8[8,100,112,112]", "1,1,1,1", True),
+        ("u8[8,100,112,1024]", "1,1,1,1024", False),  # Whole rows.
+        ("u8[8,13,640,640]", "1,13,640,1", False),  # Whole columns.
+        ("f32[8,200,17,2]", "1,1,1,2", False),  # Keypoints.
+    ],
+)
+def test_gathers_of_single_pixels_are_found_in_hlo(load, result, slices, is_found):
+    text = f"""%fused (p: f32[8]) -> f32[8] {{
+      %gather.1 = {result}{{2,1,0:T(8,128)}} gather(%p, %i), offset_dims={{}}, \
+slice_sizes={{{slices}}}, metadata={{op_name="jit(f)/mosaic/gather" stack_frame_id=3}}
+      %gather.2 = {result} all-gather(%p), metadata={{op_name="a gather(x)"}}
+    }}"""
+    found = [(each.shape, each.origin) for each in load("hlo").pixel_gathers(text, 8)]
+    assert found == [(result, "jit(f)/mosaic/gather")] * is_found
+
+
+BUFFERS = """HloModule jit_transform, entry_computation_layout={(f32[8,30]{1,0})->f32[8,30]{1,0}}
+
+%fused.1 (p: u8[8,30]) -> f32[8,30] {
+  ROOT %within = f32[8,30]{1,0} convert(%p), metadata={op_name="within"}
+}
+
+%body (p: (f32[8,30])) -> (f32[8,30]) {
+  %sum = f32[8,30]{1,0} add(%x, %x), metadata={op_name="loop"}
+  ROOT %tuple = (f32[8,30]{1,0}) tuple(%sum)
+}
+
+ENTRY %main (x: f32[8,30]) -> (f32[8,30], f32[240]) {
+  %x = f32[8,30]{1,0} parameter(0)
+  %a = f32[8,30]{1,0:T(8,128)S(1)} fusion(%x), calls=%fused.1, metadata={op_name="hue"}
+  %small = f32[8,29]{1,0} fusion(%x), calls=%fused.1
+  %bytes = u8[8,300]{1,0} fusion(%x), calls=%fused.1
+  %start = (f32[8,30]{1,0}, f32[8,30]{1,0:S(1)}, u32[]) copy-start(%a)
+  %done = f32[8,30]{1,0} copy-done(%start)
+  %loop = (f32[8,30]{1,0}) while(%t), condition=%go, body=%body
+  %pair = (f32[9,30]{1,0}, f32[8,30]{1,0}) fusion(%x), calls=%fused.1, metadata={op_name="two"}
+  %second = f32[8,30]{1,0} get-tuple-element(%pair), index=1
+  %image = f32[8,30]{1,0} copy(%a)
+  %flat = f32[240]{0} bitcast(%image)
+  ROOT %results = (f32[8,30]{1,0}, f32[240]{0}) tuple(%second, /*index=1*/%flat)
+}"""
+
+
+def test_float_buffers_are_those_that_reach_memory_on_the_way(load):
+    found = load("hlo").float_buffers(BUFFERS, 240)
+    assert [(each.shape, each.origin, each.on_die) for each in found] == [
+        ("f32[8,30]", "loop", False),
+        ("f32[8,30]", "hue", True),
+        ("f32[8,30]", "copy-done", False),
+        ("f32[9,30]", "two", False),
+    ]
+
+
+def test_the_compile_check_lets_only_a_warp_gather_pixels(load, monkeypatch):
+    check = load("compile_check")
+    monkeypatch.setattr(check, "ROWS_PER_CHIP", 1)
+
+    class Shuffle(jdi.ops.ColorOp):
+        def apply(self, key, scene):
+            return scene.recolor(lambda pixels: pixels.ravel()[pixels.astype("int32")])
+
+    augment = [jdi.ops.RandomAffine(output_size=100), Shuffle()]
+    report = check.check(check.lower(small_pipeline(augment=augment), over(8)))
+    assert "random_affine/warp" in report.findings()
+    assert [each.split("/")[-2] for each in report.problems[1:]] == ["shuffle"]
+
+
 def test_the_compile_check_lowers_the_iterators_program(load, monkeypatch):
     check = load("compile_check")
     monkeypatch.setattr(check, "ROWS_PER_CHIP", 1)
@@ -383,9 +456,9 @@ def test_the_compile_check_lowers_the_iterators_program(load, monkeypatch):
     with pipeline.iterate(sharding, transform=False) as raw, pipeline.iterate(sharding) as batches:
         assert_same(lowered.compile()(next(raw)), jax.device_get(next(batches)))
     # On a CPU it gathers, one row at a time, which the check must not take for a TPU's program.
-    assert check.check(lowered)[1] == ["lacks matrix products over all of a chip's rows"]
+    assert check.check(lowered).problems == ["lacks matrix products over all of a chip's rows"]
     monkeypatch.setattr(check, "MAX_TEMPORARY_BYTES", 1)
-    assert "GB or more" in check.check(lowered)[1][-1]
+    assert "GB or more" in check.check(lowered).problems[-1]
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)

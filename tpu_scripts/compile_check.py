@@ -4,7 +4,10 @@ import argparse
 import dataclasses
 import importlib.metadata
 import itertools
+import math
+import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
 from jaxdet_input._src.config.base import Split
+from jaxdet_input._src.device.warp import WARP_SCOPE
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 TOPOLOGIES = ("v5e:4x4", "v6e:2x4")
@@ -24,34 +28,84 @@ SPLITS: tuple[Split, ...] = ("train", "eval")
 CANVAS = (640, 640)
 ROWS_PER_CHIP = 8
 MAX_TEMPORARY_BYTES = 10**9
+COLUMNS = ("Temporary, MB", "Peak, MB", "Per-pixel gathers", "Float32 canvases", "Off the die")
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What the compiler made of one program, for one chip."""
+
+    text: str
+    memory: Any
+    gathers: list[hlo.Finding]
+    buffers: list[hlo.Finding]
+    problems: list[str]
+
+    def cells(self) -> list[str]:
+        """One for each of `COLUMNS`."""
+        sizes = self.memory.temp_size_in_bytes, self.memory.peak_memory_in_bytes
+        counted = self.gathers, self.buffers, [each for each in self.buffers if not each.on_die]
+        return [f"{size / 1e6:.0f}" for size in sizes] + [str(len(each)) for each in counted]
+
+    def findings(self) -> str:
+        """A line for each gather and each buffer."""
+        lines = [f"gather {each.shape} {each.origin}\n" for each in self.gathers]
+        for each in self.buffers:
+            lines.append(
+                f"buffer {each.shape} {'on' if each.on_die else 'off'} die {each.origin}\n"
+            )
+        return "".join(lines)
 
 
 def main() -> int:
-    """Prints a row for each program, and returns the exit status."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", type=Path, help="by default, all in configs/")
-    configs = parser.parse_args().configs or sorted(filter(Path.is_file, CONFIGS.iterdir()))
+    """Prints a Markdown table with a row for each program, and returns the exit status."""
+    args = parse_arguments()
     if has_routes(Path("/proc/net")):
         sys.exit("Refusing to load libtpu with a network in reach. Run `make tpu-check`.")
 
     print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "libtpu")))
     print(f"{ROWS_PER_CHIP} images per chip on a canvas of {CANVAS[0]} x {CANVAS[1]}")
-    failed = False
-    for topology in TOPOLOGIES:
-        devices: list[Any] = topologies.get_topology_desc(topology, "tpu").devices
-        sharding = NamedSharding(Mesh(np.array(devices), "batch"), P("batch"))
-        hosts = len({device.process_index for device in devices})
-        print(f"\n{topology}: {len(devices)} chips on {hosts} host{'s' * (hosts > 1)}")
-        check_detection(sharding)
-        print(f"  {'config':28}{'split':7}{'temporary':>10}{'peak':>8}  MB per chip", flush=True)
-        for config, split in itertools.product(configs, SPLITS):
-            memory, problems = check(lower(pipeline_of(config, split), sharding))
-            verdict = "FAILED: " + "; ".join(problems) if problems else "ok"
-            temporary, peak = memory.temp_size_in_bytes / 1e6, memory.peak_memory_in_bytes / 1e6
-            print(f"  {config.name:28}{split:7}{temporary:10.1f}{peak:8.1f}  {verdict}", flush=True)
-            failed |= bool(problems)
-    print("\nFAILED" if failed else "\nAll compiled. Nothing was run.")
-    return int(failed)
+    shardings = {name: sharding_of(name) for name in args.topology or TOPOLOGIES}
+    print(f"\nFigures are per chip, for {' / '.join(shardings)}.\n")
+    print(f"| Config | Split | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * len(COLUMNS)}")
+    failures = []
+    for split, config in itertools.product(args.split or SPLITS, args.configs):
+        pipeline, cells = pipeline_of(config, split), []
+        for topology, sharding in shardings.items():
+            report = check(lower(pipeline, sharding))
+            name = f"{config.name}-{split}-{topology.replace(':', '-')}"
+            failures += [f"FAILED: {name} {problem}" for problem in report.problems]
+            cells.append(report.cells())
+            if args.keep:
+                args.keep.mkdir(parents=True, exist_ok=True)
+                (args.keep / f"{name}.hlo").write_text(report.text)
+                (args.keep / f"{name}.txt").write_text(report.findings())
+        joined = (" / ".join(dict.fromkeys(column)) for column in zip(*cells, strict=True))
+        print(f"| `{config.name}` | {split} | {' | '.join(joined)} |", flush=True)
+    print("", *failures or ["All compiled. Nothing was run."], sep="\n")
+    return int(bool(failures))
+
+
+def parse_arguments() -> argparse.Namespace:
+    """Those of the command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    every = sorted(filter(Path.is_file, CONFIGS.iterdir()))
+    add = parser.add_argument
+    add("configs", nargs="*", type=Path, default=every, help="by default, all in configs/")
+    add("--topology", action="append", help=f"by default, {' and '.join(TOPOLOGIES)}")
+    add("--split", action="append", choices=SPLITS, help="by default, both")
+    add("--keep", type=Path, metavar="FOLDER", help="for each program's HLO, gathers and buffers")
+    return parser.parse_args()
+
+
+def sharding_of(topology: str) -> NamedSharding:
+    """The batch over all chips of a slice, once the check has proved itself on it."""
+    devices: list[Any] = topologies.get_topology_desc(topology, "tpu").devices
+    sharding = NamedSharding(Mesh(np.array(devices), "batch"), P("batch"))
+    hosts = len({device.process_index for device in devices})
+    print(f"\n{topology}: {len(devices)} chips on {hosts} host{'s' * (hosts > 1)}")
+    check_detection(sharding)
+    return sharding
 
 
 def has_routes(tables: Path) -> bool:
@@ -93,31 +147,53 @@ def lower(pipeline: jdi.Pipeline, sharding: NamedSharding) -> jax.stages.Lowered
     return program(raw)
 
 
-def check(lowered: jax.stages.Lowered) -> tuple[Any, list[str]]:
-    """Compiles a program. Returns its memory analysis, per chip, and what is wrong with it."""
+def check(lowered: jax.stages.Lowered) -> Report:
+    """Compiles a program, and reads the result."""
     compiled: Any = lowered.compile()
-    memory = compiled.memory_analysis()
+    text, memory = compiled.as_text(), compiled.memory_analysis()
+    gathers = hlo.pixel_gathers(text, ROWS_PER_CHIP)
     problems = [f"lacks {part}" for part in hlo.missing_parts(lowered.as_text(), ROWS_PER_CHIP)]
-    problems += [f"contains {name}" for name in hlo.communication(compiled.as_text())]
+    problems += [f"contains {name}" for name in hlo.communication(text)]
+    problems += [
+        f"gathers single pixels where it neither rotates nor shears: {each.shape} in {each.origin}"
+        for each in gathers
+        if not re.search(rf"\b{WARP_SCOPE}\b", each.origin)
+    ]
     if memory.temp_size_in_bytes >= MAX_TEMPORARY_BYTES:
         problems.append(f"needs {MAX_TEMPORARY_BYTES / 1e9:g} GB or more of temporary memory")
-    return memory, problems
+    return Report(text, memory, gathers, float_canvases(text), problems)
+
+
+def float_canvases(text: str) -> list[hlo.Finding]:
+    """The float32 buffers with at least as many values as a chip's canvases."""
+    return hlo.float_buffers(text, ROWS_PER_CHIP * math.prod(CANVAS) * 3)
 
 
 def check_detection(sharding: NamedSharding) -> None:
-    """Exits unless a collective and a callback are found in this compiler's text when there."""
-    controls = {
-        "a sum over chips": lambda x: jax.lax.psum(x, "batch"),
-        "a host callback": lambda x: jax.pure_callback(
-            np.negative, jax.ShapeDtypeStruct(x.shape, x.dtype), x
-        ),
+    """Exits unless all that the check looks for is found in this compiler's text when there."""
+
+    def gathers(text: str) -> list[str]:
+        return [each.shape for each in hlo.pixel_gathers(text, ROWS_PER_CHIP)]
+
+    def buffers(text: str) -> list[str]:
+        return [each.shape for each in float_canvases(text)]
+
+    def call_back(x: jax.Array) -> jax.Array:
+        return jax.pure_callback(np.negative, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    controls: dict[str, tuple[Callable[[jax.Array], jax.Array], Callable[[str], list[str]]]] = {
+        "a sum over chips": (lambda x: jax.lax.psum(x, "batch"), hlo.communication),
+        "a host callback": (call_back, hlo.communication),
+        "a per-pixel gather": (lambda x: x[0, 0, 0][x[:, 0]], gathers),
+        "a float32 canvas": (lambda x: jax.lax.optimization_barrier(x / 2).astype(int), buffers),
     }
-    rows = jax.ShapeDtypeStruct((sharding.num_devices, 128), np.float32, sharding=sharding)
-    for name, control in controls.items():
+    shape = (ROWS_PER_CHIP * sharding.num_devices, 3, *CANVAS)
+    rows = jax.ShapeDtypeStruct(shape, np.int32, sharding=sharding)
+    for name, (control, find) in controls.items():
         mapped = jax.shard_map(
             control, mesh=sharding.mesh, in_specs=P("batch"), out_specs=P("batch"), check_vma=False
         )
-        found = hlo.communication(jax.jit(mapped).lower(rows).compile().as_text() or "")
+        found = find(jax.jit(mapped).lower(rows).compile().as_text() or "")
         if not found:
             sys.exit(f"The check misses {name} in this compiler's output. Update hlo.py.")
         print(f"  control: {name} is detected, as {', '.join(found)}")

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -15,8 +16,11 @@ Affine = Float[Array, "2 3"]
 WarpMethod = Literal["BILINEAR", "NEAREST_NEIGHBOR"]
 # For each pixel of a new canvas, a row or a column of the old one.
 Sources = Int[Array, "height width"]
+# The TPU check lets a program gather single pixels only in a scope of this name.
+WARP_SCOPE = "warp"
 
 
+@jax.named_scope(WARP_SCOPE)
 def warped(
     picture: Picture,
     matrix: Affine,
@@ -47,6 +51,7 @@ def warped(
     return picture._on(result.canvas, result.masks, size, extent)
 
 
+@jax.named_scope(WARP_SCOPE)
 def looked_up(picture: Picture, rows: Sources, columns: Sources, fill: Array) -> Picture:
     """A flat picture with each pixel and its masks taken from elsewhere; `fill` from outside."""
     masks = picture.masks
