@@ -1,10 +1,14 @@
 """Reads bit-packed masks through the picture's view."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
+from jaxdet_input._src.device.stored import stored
 from jaxdet_input._src.device.view import MARGIN, View
 
 # Slot k is bit k % 8 of plane k // 8, so one lookup moves eight masks.
@@ -16,11 +20,23 @@ Lookup = Int[Array, "n length"]
 def render_planes(planes: Planes, view: View, size: Array, rows: Array, columns: Array) -> Planes:
     """The planes at these rows and columns of a picture of `size`."""
     rounding = view.sampling.align != "first" or view.sampling.round_masks
-
-    found = (
-        lookup(view, size, *pair, rounding=rounding)[None] for pair in enumerate((rows, columns))
+    rows, columns = stored(
+        [lookup(view, size, *pair, rounding=rounding) for pair in enumerate((rows, columns))]
     )
-    return _pick(planes, None, *found)
+
+    def by_transposing(planes: Planes) -> Planes:
+        """A CPU copies whole rows and transposes quickly, and gathers single bytes slowly."""
+        for table in (columns, rows):
+            found = jnp.take(stored(planes.swapaxes(1, 2)), table, 1, mode="clip")
+            planes = jnp.where(table[None, :, None] >= 0, found, 0)
+        return planes
+
+    def at_once(planes: Planes) -> Planes:
+        return _pick(jnp.take(planes, rows, 1, mode="clip"), rows[None], columns[None])
+
+    return jax.lax.platform_dependent(
+        planes, cpu=lambda planes: _in_turn(by_transposing, planes), default=at_once
+    )
 
 
 def crop_planes(
@@ -41,7 +57,20 @@ def crop_planes(
         lag = view.lag(axis) / view.scale[axis] if view.sampling.align == "first" else 0.0
         return lookup(view, size, axis, pixels, rounding=True, lag=lag)
 
-    return _pick(planes, slots // 8, along(0), along(1))
+    rows, columns = stored((along(0), along(1)))
+    by_row = planes.at[slots[:, None] // 8, rows.clip(0)].get(mode="promise_in_bounds")
+    return _pick(by_row, rows, columns)
+
+
+def planes_at(planes: Planes, rows: Int[Array, "h w"], columns: Int[Array, "h w"]) -> Planes:
+    """The planes at any pixels, each looked up on its own; zeros where a row or column is -1."""
+    index = stored(jnp.where((rows >= 0) & (columns >= 0), rows * planes.shape[2] + columns, -1))
+
+    def read(planes: Planes) -> Planes:
+        found = jnp.take(planes.reshape(len(planes), -1), index, 1, mode="clip")
+        return jnp.where(index[None] >= 0, found, 0)
+
+    return per_plane(read, planes)
 
 
 def unpack(
@@ -54,12 +83,37 @@ def unpack(
 
 def bounds(planes: Planes) -> Float[Array, "slots 4"]:
     """The box around each slot's mask, in pixels; zeros if it is empty."""
-    edges = []
-    for axis in (2, 1):
-        touched = bits_of(jnp.bitwise_or.reduce(planes, axis=axis))
-        first, stop = touched.argmax(1), touched.shape[1] - touched[:, ::-1].argmax(1)
-        edges.append(jnp.where(touched.any(1)[:, None], jnp.stack([first, stop], 1), 0))
-    return jnp.stack(edges, -1).reshape(-1, 4).astype(jnp.float32)
+
+    def of(planes: Planes) -> Array:
+        edges = []
+        for axis in (2, 1):
+            touched = bits_of(jnp.bitwise_or.reduce(planes, axis=axis))
+            first, stop = touched.argmax(1), touched.shape[1] - touched[:, ::-1].argmax(1)
+            edges.append(jnp.where(touched.any(1)[:, None], jnp.stack([first, stop], 1), 0))
+        return jnp.stack(edges, -1).reshape(-1, 4).astype(jnp.float32)
+
+    return per_plane(of, planes)
+
+
+def areas(planes: Planes) -> Float[Array, " slots"]:
+    """How many pixels each slot's mask has."""
+    shifts = jnp.arange(8, dtype=jnp.uint8)[None, :, None, None]
+    return per_plane(
+        lambda p: ((p[:, None] >> shifts) & 1).sum((2, 3), jnp.float32).ravel(), planes
+    )
+
+
+def union(planes: Planes, slots: Bool[Array, " slots"]) -> Bool[Array, "height width"]:
+    """Where any of these slots has its mask."""
+    chosen = jnp.packbits(slots, bitorder="little")[:, None, None]
+    # One pass over all planes. A CPU would reduce along the first axis byte by byte.
+    return functools.reduce(jnp.bitwise_or, planes & chosen) != 0
+
+
+def per_plane(function: Callable[[Planes], Array], planes: Planes) -> Array:
+    """Applies a function that treats each plane on its own, and gives zeros for an empty one."""
+    in_turn = functools.partial(_in_turn, function)
+    return jax.lax.platform_dependent(planes, cpu=in_turn, default=function)
 
 
 def bits_of(planes: UInt8[Array, "planes ..."]) -> Bool[Array, "slots ..."]:
@@ -83,11 +137,18 @@ def pick_by_matrix(planes: Array, columns: Lookup) -> Array:
     return found.astype(jnp.uint8)
 
 
-def _pick(planes: Planes, which: Array | None, rows: Lookup, columns: Lookup) -> Array:
-    if which is None:
-        by_row = jnp.take(planes, rows[0], 1, mode="clip")
-    else:
-        by_row = planes.at[which[:, None], rows.clip(0)].get(mode="promise_in_bounds")
+def _in_turn(function: Callable[[Planes], Array], planes: Planes) -> Array:
+    """Passes over the empty planes, which are most, since few images fill their slots."""
+    function = jax.jit(function)
+    nothing = function.eval_shape(planes[:1])
+
+    def on(plane: Planes) -> Array:
+        return jax.lax.cond(plane.max() > 0, function, lambda _: jnp.zeros_like(nothing), plane)
+
+    return jax.lax.collapse(jax.lax.map(on, planes[:, None]), 0, 2)
+
+
+def _pick(by_row: Array, rows: Lookup, columns: Lookup) -> Array:
     found = jax.lax.platform_dependent(by_row, columns, tpu=pick_by_matrix, default=pick_by_gather)
     return jnp.where(rows[:, :, None] >= 0, found, 0)
 

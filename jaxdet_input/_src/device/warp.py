@@ -5,11 +5,13 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from jaxdet_input._src.device.masks import Planes, lookup
+from jaxdet_input._src.device.masks import lookup, planes_at, render_planes
 from jaxdet_input._src.device.picture import Picture, Shape, _sized, floats, per_channel
-from jaxdet_input._src.device.view import MARGIN, Pair, ratio
+from jaxdet_input._src.device.render import render
+from jaxdet_input._src.device.stored import stored
+from jaxdet_input._src.device.view import MARGIN, Pair, Sampling, ratio
 
 # From (y, x, 1) to (y, x).
 Affine = Float[Array, "2 3"]
@@ -36,30 +38,37 @@ def warped(
         size: With `bound`, that of the result. None keeps both.
         fill: The colour all round the picture, with which `"BILINEAR"` blends its edge.
     """
-    if picture.view.resampled or method != "BILINEAR":
-        picture = picture.flat()
-    keeps_extent = size is None and not picture.view.moved
-    size, shape = (picture.size, picture.bound) if size is None else _sized(size, bound).values()
-    extent = picture.extent if keeps_extent else jnp.minimum(floats(size), floats(shape))
-    before = ratio(picture.extent, floats(picture.size)) if method != "BILINEAR" else floats((1, 1))
-    back = rescaled(inverted(matrix), ratio(floats(size), extent), before)
-    y, x = (position - 0.5 for position in mapped(back, *(p + 0.5 for p in grid(shape))))
-    fill = per_channel(fill, picture.canvas.shape[-1], picture.colors)
-    if method == "BILINEAR":
-        return picture._on(_bilinear(picture, y, x, fill), _masks_at(picture, y, x), size, extent)
-    result = looked_up(picture, nearest(y), nearest(x), fill)
-    return picture._on(result.canvas, result.masks, size, extent)
+    warp = _blended if method == "BILINEAR" else _unblended
+    return warp(picture, matrix, size, bound, _colour(picture, fill))
+
+
+def scaled(picture: Picture, matrix: Affine, size: Shape | None, fill: Array) -> Picture:
+    """`warped` bilinearly by a map that neither turns nor shears, so by whole rows and columns."""
+    picture = picture._unresampled()
+    back, shape, *frame = _frame(picture, matrix, size, None, floats((1, 1)))
+    (y, x), own_size = _sources(back, shape), floats(picture.size)
+    rows, columns, masks = y[:, 0], x[0], picture.masks
+    if masks is not None:
+        masks = render_planes(masks, picture.view, own_size, rows, columns)
+    view = picture.view.resized(own_size, own_size, Sampling())
+    view = view._read_at(back.diagonal(), jnp.stack([rows[0], columns[0]]))
+    share = _within(rows, own_size[0])[:, None] * _within(columns, own_size[1])[None]
+    pixels = _over(render(picture.canvas, view, shape), share, _colour(picture, fill))
+    return picture._on(stored(pixels), masks, *frame)
 
 
 @jax.named_scope(WARP_SCOPE)
 def looked_up(picture: Picture, rows: Sources, columns: Sources, fill: Array) -> Picture:
     """A flat picture with each pixel and its masks taken from elsewhere; `fill` from outside."""
+    height, width = picture.extent.astype(jnp.int32)
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     masks = picture.masks
     if masks is not None:
-        index, inside = _index(picture, rows, columns)
-        found = jnp.take(masks.reshape(len(masks), -1), index, 1, mode="clip")
-        masks = jnp.where(inside[None], found, 0)
-    return dataclasses.replace(picture, canvas=_read(picture, rows, columns, fill), masks=masks)
+        masks = planes_at(masks, jnp.where(inside, rows, -1), columns)
+    index = rows * picture.canvas.shape[1] + columns
+    found = jnp.take(picture.canvas.reshape(-1, len(fill)), index, 0, mode="clip")
+    canvas = jnp.where(inside[..., None], floats(found), fill[None, None])
+    return dataclasses.replace(picture, canvas=canvas, masks=masks)
 
 
 def grid(shape: tuple[int, ...]) -> tuple[Float[Array, "height 1"], Float[Array, "1 width"]]:
@@ -109,55 +118,90 @@ def inverted(matrix: Affine) -> Affine:
     return jnp.where(is_flat, floats([[0, 0, -1e6], [0, 0, -1e6]]), adjugate * factor)
 
 
+def _blended(
+    picture: Picture, matrix: Affine, size: Any, bound: Shape | None, fill: Array
+) -> Picture:
+    """Reads the picture through its view, so that crops and padding are free."""
+    picture = picture._unresampled()
+    back, shape, *frame = _frame(picture, matrix, size, bound, floats((1, 1)))
+    points, masks = _sources(back, shape), picture.masks
+    if masks is not None:
+        view, own_size = picture.view, floats(picture.size)
+        found = (lookup(view, own_size, *pair, rounding=True) for pair in enumerate(points))
+        masks = planes_at(masks, *found)
+    return picture._on(_bilinear(picture, *points, fill), masks, *frame)
+
+
+def _unblended(
+    picture: Picture, matrix: Affine, size: Any, bound: Shape | None, fill: Array
+) -> Picture:
+    picture = picture.flat()
+    to_canvas = ratio(picture.extent, floats(picture.size))
+    back, shape, *frame = _frame(picture, matrix, size, bound, to_canvas)
+    y, x = _sources(back, shape)
+    result = looked_up(picture, nearest(y), nearest(x), fill)
+    return picture._on(result.canvas, result.masks, *frame)
+
+
+def _frame(
+    picture: Picture, matrix: Affine, size: Any, bound: Shape | None, scale: Pair
+) -> tuple[Affine, Shape, Any, Pair]:
+    """The way from the new canvas to the old picture times `scale`; its shape, size and extent."""
+    keeps_extent = size is None and not picture.view.moved
+    size, shape = (picture.size, picture.bound) if size is None else _sized(size, bound).values()
+    extent = picture.extent if keeps_extent else jnp.minimum(floats(size), floats(shape))
+    return rescaled(inverted(matrix), ratio(floats(size), extent), scale), shape, size, extent
+
+
+def _sources(back: Affine, shape: Shape) -> tuple[Array, Array]:
+    """Where each pixel's centre comes from, as pixel indices."""
+    y, x = mapped(back, *(pixels + 0.5 for pixels in grid(shape)))
+    return y - 0.5, x - 0.5
+
+
 def _bilinear(picture: Picture, y: Array, x: Array, fill: Array) -> Array:
-    """At these points of the picture, read through its view, so that crops and padding are free."""
     view, size, (_, width, channels) = picture.view, floats(picture.size), picture.canvas.shape
     inside, unpadded, taps, weights = [], [], [], []
     for axis, pixels in enumerate((y, x)):
-        inside.append((jnp.minimum(pixels, size[axis] - 1 - pixels) + 1).clip(0, 1))
+        inside.append(_within(pixels, size[axis]))
         pixels = pixels.clip(0, size[axis] - 1)
         unpadded.append((jnp.minimum(*view.depths(axis, pixels)) + 1).clip(0, 1))
         pixels = pixels.clip(view.start[axis], view.stop[axis] - 1)
-        position = view.position(axis, pixels).clip(view.low[axis], view.high[axis])
+        position = stored(view.position(axis, pixels).clip(view.low[axis], view.high[axis]))
         taps.append(position.astype(jnp.int32))
         weights.append(position - jnp.floor(position))
+    canvas, first, weights = stored((picture.canvas, taps[0] * width + taps[1], weights))
 
-    def read(plane: Array) -> Array:
+    def read(values: Array, down: Array, across: Array) -> Array:
         def along(first: Array) -> Array:
-            left, right = (floats(jnp.take(plane, first + n, mode="clip")) for n in (0, 1))
-            return left + (right - left) * weights[1]
+            left, right = (floats(jnp.take(values, first + n, 0, mode="clip")) for n in (0, 1))
+            return left + (right - left) * across
 
-        upper, lower = (along((taps[0] + n) * width + taps[1]) for n in (0, 1))
-        return upper + (lower - upper) * weights[0]
+        upper, lower = along(first), along(first + width)
+        return upper + (lower - upper) * down
 
-    # Channel by channel, since a TPU would pad a last axis of three values to 128.
-    planes = jnp.moveaxis(picture.canvas, -1, 0).reshape(channels, -1)
-    pixels = jnp.stack([read(plane) for plane in planes], -1)
+    def by_pixel(canvas: Array) -> Array:
+        return read(canvas.reshape(-1, channels), *(weight[..., None] for weight in weights))
+
+    def by_channel(canvas: Array) -> Array:
+        """A TPU would pad a last axis of three values to 128."""
+        planes = jnp.moveaxis(canvas, -1, 0).reshape(channels, -1)
+        return jnp.stack([read(plane, *weights) for plane in planes], -1)
+
+    pixels = jax.lax.platform_dependent(canvas, cpu=by_pixel, default=by_channel)
     for (rows, columns), color in ((unpadded, view.fill), (inside, fill))[not view.padded :]:
-        share = (rows * columns)[..., None]
-        pixels = pixels * share + color[None, None] * (1 - share)
-    return pixels
+        pixels = _over(pixels, stored(rows * columns), color)
+    return stored(pixels)
 
 
-def _masks_at(picture: Picture, y: Array, x: Array) -> Planes | None:
-    if (masks := picture.masks) is None:
-        return None
-    size = floats(picture.size)
-    rows, columns = (lookup(picture.view, size, *pair, rounding=True) for pair in enumerate((y, x)))
-    found = jnp.take(masks.reshape(len(masks), -1), rows * masks.shape[2] + columns, 1, mode="clip")
-    return jnp.where(((rows >= 0) & (columns >= 0))[None], found, 0)
+def _within(pixels: Array, length: Array) -> Array:
+    """How much of a point's blend comes from a picture of this length."""
+    return (jnp.minimum(pixels, length - 1 - pixels) + 1).clip(0, 1)
 
 
-def _read(picture: Picture, rows: Sources, columns: Sources, fill: Array) -> Array:
-    index, inside = _index(picture, rows, columns)
-    found = jnp.take(picture.canvas.reshape(-1, len(fill)), index, 0, mode="clip")
-    return jnp.where(inside[..., None], floats(found), fill[None, None])
+def _over(pixels: Array, share: Float[Array, "height width"], color: Array) -> Array:
+    return pixels * share[..., None] + color[None, None] * (1 - share[..., None])
 
 
-def _index(
-    picture: Picture, rows: Sources, columns: Sources
-) -> tuple[Sources, Bool[Array, "height width"]]:
-    """Into the flattened canvas, and whether that pixel is the picture's."""
-    height, width = picture.extent.astype(jnp.int32)
-    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    return rows * picture.canvas.shape[1] + columns, inside
+def _colour(picture: Picture, fill: Array) -> Array:
+    return per_channel(fill, picture.canvas.shape[-1], picture.colors)

@@ -1,5 +1,6 @@
 """Random rotation, shear, scale and translation."""
 
+import dataclasses
 from typing import Annotated, Literal
 
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdet_input._src.arguments import Count, Fraction, NonNegative, Positive, Rule, check_order
 from jaxdet_input._src.device.picture import floats
-from jaxdet_input._src.device.warp import Affine, composed
+from jaxdet_input._src.device.warp import Affine, composed, scaled
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.pad import check_color
@@ -63,7 +64,12 @@ class RandomAffine(GeometricOp):
         output = as_shape("output_size", self.output_size)
         matrix = self._matrix(uniform(key, 6), floats(scene.size), floats(output or scene.size))
         fill = self.pad_color or scene.mean_color(all_channels=True)
-        return scene.warp(matrix, output, fill=fill).fit_boxes_to_masks()
+        moved = scene.warp(matrix, output, fill=fill)
+        if not (self.max_rotation or self.max_shear_x or self.max_shear_y):
+            # The same picture, without a lookup for each pixel.
+            picture = scaled(scene._picture, matrix, output, floats(fill))
+            moved = dataclasses.replace(moved, _picture=picture)
+        return moved.fit_boxes_to_masks()
 
     def _matrix(self, draws: Float[Array, "6"], size: Array, output: Array) -> Affine:
         """From draws for the rotation, the shear and the shift along y and x, and the scale."""

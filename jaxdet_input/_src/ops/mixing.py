@@ -13,9 +13,10 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxdet_input._src.arguments import Count, Fraction, NonNegative, check_order
-from jaxdet_input._src.device.masks import bits_of
+from jaxdet_input._src.device.masks import areas, bounds, union
 from jaxdet_input._src.device.objects import joined
 from jaxdet_input._src.device.picture import Picture, floats
+from jaxdet_input._src.device.stored import stored
 from jaxdet_input._src.device.view import ratio
 from jaxdet_input._src.errors import ConfigError
 from jaxdet_input._src.needs import Need, Partner
@@ -104,7 +105,7 @@ class Mosaic(_Mixing):
         side, fill = self.size, self.pad_color or 0.0
         corners = [(0, 0), (0, 1), (1, 0), (1, 1)]
         tiles = list(map(self._tile, [scene, *self._partners(key, scene)], corners))
-        canvases = [tile._picture.canvas for tile in tiles]
+        canvases = stored([tile._picture.canvas for tile in tiles])
         canvas = jnp.vstack([jnp.hstack(canvases[:2]), jnp.hstack(canvases[2:])])
         whole = np.array([2 * side, 2 * side], np.int32)
         placed = [
@@ -164,7 +165,7 @@ class MixUp(_Mixing):
         scene, partner = _on_one_grid(scene, partner, draws[:2])
         weight = jnp.where(is_mixed, between(draws[2], self.min_weight, self.max_weight), 0)
         own, other = scene._picture, partner._picture
-        canvas = between(weight, floats(own.canvas), other.canvas)
+        canvas = stored(between(weight, floats(own.canvas), other.canvas))
         masks = None if own.masks is None else jnp.concatenate([own.masks, other.shown_masks()])
         picture = dataclasses.replace(own, canvas=canvas, masks=masks)
         return _joined([scene, partner.keep(is_mixed)], picture)
@@ -195,19 +196,18 @@ class CopyPaste(_Mixing):
         (partner,) = self._partners(key, scene)
         draws = uniform(key, 3 + len(partner.valid))
         scene, partner = _on_one_grid(scene, partner, draws[:2])
-        bounds = partner._picture.mask_bounds()[: len(partner.valid)]
-        partner = partner.keep(bounds.any(1) & ~partner._objects.is_crowd)
+        has_pixels = partner._picture.mask_bounds()[: len(partner.valid)].any(1)
+        partner = partner.keep(has_pixels & ~partner._objects.is_crowd)
         ranks = jnp.where(partner.valid, draws[3:], 2).argsort().argsort()
         partner = partner.keep(
             floats(ranks) < jnp.floor(draws[2] * (floats(partner.valid.sum()) + 1))
         )
 
         planes = partner._picture.shown_masks()
-        chosen = jnp.packbits(partner.valid, bitorder="little")[:, None, None]
-        pasted = (planes & chosen).any(0)
+        pasted = stored(union(planes, partner.valid))
         scene = self._covered(scene, pasted)
         own = scene._picture
-        canvas = jnp.where(pasted[..., None], partner._picture.canvas, floats(own.canvas))
+        canvas = stored(jnp.where(pasted[..., None], partner._picture.canvas, floats(own.canvas)))
         masks = jnp.concatenate([own.shown_masks(), planes])
         return _joined([scene, partner], dataclasses.replace(own, canvas=canvas, masks=masks))
 
@@ -215,11 +215,10 @@ class CopyPaste(_Mixing):
         before, slots, size = scene._picture, len(scene.valid), floats(scene.size)
         planes = before.shown_masks()
         after = dataclasses.replace(before, masks=jnp.where(pasted[None], 0, planes))
-        lost = jnp.where(pasted[None], planes, 0).reshape(len(planes), -1)
-        is_covered = bits_of(jnp.bitwise_or.reduce(lost, axis=1))
+        is_covered = bounds(jnp.where(pasted[None], planes, 0)).any(1)
         boxes = after.mask_bounds()
         shifts = jnp.abs(boxes - before.mask_bounds()) * jnp.tile(size, 2)[None]
-        area = floats(bits_of(after.shown_masks()).sum((1, 2))) * ratio(size, before.extent).prod()
+        area = areas(after.shown_masks()) * ratio(size, before.extent).prod()
         stays = (shifts.max(1) <= self.max_shift + 1e-3) | (area > self.min_area)
         scene = dataclasses.replace(scene, _picture=after).keep(stays[:slots])
         if (points := scene._objects.keypoints) is not None:
@@ -234,8 +233,13 @@ def _on_one_grid(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, Sce
     """Both rendered, with the partner at the scene's size and on a canvas like the scene's."""
     own, size = scene._picture.flat(), floats(scene.size)
     start = jnp.floor(draws * jnp.maximum(floats(partner.size) - size, 0))
+    sizes = partner.size, scene.size
+    is_covering = (
+        all(isinstance(each, np.ndarray) for each in sizes) and np.greater_equal(*sizes).all()
+    )
     partner = partner.crop(start, size)
-    partner = partner.pad(size, bound=own.bound)
+    if not is_covering:  # Padding a padded picture would render it once more.
+        partner = partner.pad(size, bound=own.bound)
     rendered = partner._picture.thinned(own.extent, own.bound).flat()
     other = dataclasses.replace(own, canvas=rendered.canvas, masks=rendered.masks)
     return dataclasses.replace(scene, _picture=own), dataclasses.replace(partner, _picture=other)
