@@ -1,13 +1,15 @@
 """Reads bit-packed masks through the picture's view."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
+from jaxdet_input._src.device.per_plane import per_plane
 from jaxdet_input._src.device.stored import stored
 from jaxdet_input._src.device.view import MARGIN, View
 
@@ -15,28 +17,14 @@ from jaxdet_input._src.device.view import MARGIN, View
 Planes = UInt8[Array, "planes height width"]
 # For one axis, pixels of the canvas; -1 where there is no picture.
 Lookup = Int[Array, "n length"]
+Region = Bool[Array, "height width"]
 
 
 def render_planes(planes: Planes, view: View, size: Array, rows: Array, columns: Array) -> Planes:
     """The planes at these rows and columns of a picture of `size`."""
     rounding = view.sampling.align != "first" or view.sampling.round_masks
-    rows, columns = stored(
-        [lookup(view, size, *pair, rounding=rounding) for pair in enumerate((rows, columns))]
-    )
-
-    def by_transposing(planes: Planes) -> Planes:
-        """A CPU copies whole rows and transposes quickly, and gathers single bytes slowly."""
-        for table in (columns, rows):
-            found = jnp.take(stored(planes.swapaxes(1, 2)), table, 1, mode="clip")
-            planes = jnp.where(table[None, :, None] >= 0, found, 0)
-        return planes
-
-    def at_once(planes: Planes) -> Planes:
-        return _pick(jnp.take(planes, rows, 1, mode="clip"), rows[None], columns[None])
-
-    return jax.lax.platform_dependent(
-        planes, cpu=lambda planes: _in_turn(by_transposing, planes), default=at_once
-    )
+    tables = [lookup(view, size, *pair, rounding=rounding) for pair in enumerate((rows, columns))]
+    return per_plane(_by_transposing, planes, *stored(tables), at_once=_by_picking)
 
 
 def crop_planes(
@@ -65,12 +53,7 @@ def crop_planes(
 def planes_at(planes: Planes, rows: Int[Array, "h w"], columns: Int[Array, "h w"]) -> Planes:
     """The planes at any pixels, each looked up on its own; zeros where a row or column is -1."""
     index = stored(jnp.where((rows >= 0) & (columns >= 0), rows * planes.shape[2] + columns, -1))
-
-    def read(planes: Planes) -> Planes:
-        found = jnp.take(planes.reshape(len(planes), -1), index, 1, mode="clip")
-        return jnp.where(index[None] >= 0, found, 0)
-
-    return per_plane(read, planes)
+    return per_plane(_by_index, planes, index)
 
 
 def unpack(
@@ -83,37 +66,47 @@ def unpack(
 
 def bounds(planes: Planes) -> Float[Array, "slots 4"]:
     """The box around each slot's mask, in pixels; zeros if it is empty."""
-
-    def of(planes: Planes) -> Array:
-        edges = []
-        for axis in (2, 1):
-            touched = bits_of(jnp.bitwise_or.reduce(planes, axis=axis))
-            first, stop = touched.argmax(1), touched.shape[1] - touched[:, ::-1].argmax(1)
-            edges.append(jnp.where(touched.any(1)[:, None], jnp.stack([first, stop], 1), 0))
-        return jnp.stack(edges, -1).reshape(-1, 4).astype(jnp.float32)
-
-    return per_plane(of, planes)
+    return per_plane(_bounds, planes)
 
 
-def areas(planes: Planes) -> Float[Array, " slots"]:
-    """How many pixels each slot's mask has."""
-    shifts = jnp.arange(8, dtype=jnp.uint8)[None, :, None, None]
-    return per_plane(
-        lambda p: ((p[:, None] >> shifts) & 1).sum((2, 3), jnp.float32).ravel(), planes
-    )
+class Occlusion(NamedTuple):
+    """What a cover does to each slot's mask, in pixels."""
+
+    is_covered: Bool[Array, " slots"]
+    bounds_before: Float[Array, "slots 4"]
+    bounds_after: Float[Array, "slots 4"]
+    area_after: Float[Array, " slots"]
 
 
-def union(planes: Planes, slots: Bool[Array, " slots"]) -> Bool[Array, "height width"]:
+def occlusion(planes: Planes, shown: Region, cover: Region) -> Occlusion:
+    """Of the masks, only the part that is `shown` counts."""
+
+    def of(planes: Planes, shown: Region, cover: Region) -> Occlusion:
+        before = jnp.where(shown[None], planes, 0)
+        after = jnp.where(cover[None], 0, before)
+        is_covered = bits_of(jnp.bitwise_or.reduce(before ^ after, axis=1)).any(1)
+        return Occlusion(is_covered, _bounds(before), _bounds(after), _areas(after))
+
+    return per_plane(of, planes, shown, cover)
+
+
+def union(planes: Planes, slots: Bool[Array, " slots"]) -> Region:
     """Where any of these slots has its mask."""
     chosen = jnp.packbits(slots, bitorder="little")[:, None, None]
     # One pass over all planes. A CPU would reduce along the first axis byte by byte.
     return functools.reduce(jnp.bitwise_or, planes & chosen) != 0
 
 
-def per_plane(function: Callable[[Planes], Array], planes: Planes) -> Array:
-    """Applies a function that treats each plane on its own, and gives zeros for an empty one."""
-    in_turn = functools.partial(_in_turn, function)
-    return jax.lax.platform_dependent(planes, cpu=in_turn, default=function)
+def side_by_side(groups: Sequence[Planes], places: Sequence[tuple[int, int]]) -> Planes:
+    """One group after the other, each in its row and column of a grid of two by two."""
+    (_, height, width), first = groups[0].shape, 0
+    shape = (sum(map(len, groups)), 2 * height, 2 * width)
+    # Written in place. A CPU would pad and concatenate them byte by byte.
+    whole = stored(jnp.zeros(shape, jnp.uint8))
+    for planes, (row, column) in zip(stored(groups), places, strict=True):
+        whole = jax.lax.dynamic_update_slice(whole, planes, (first, row * height, column * width))
+        first += len(planes)
+    return whole
 
 
 def bits_of(planes: UInt8[Array, "planes ..."]) -> Bool[Array, "slots ..."]:
@@ -137,15 +130,36 @@ def pick_by_matrix(planes: Array, columns: Lookup) -> Array:
     return found.astype(jnp.uint8)
 
 
-def _in_turn(function: Callable[[Planes], Array], planes: Planes) -> Array:
-    """Passes over the empty planes, which are most, since few images fill their slots."""
-    function = jax.jit(function)
-    nothing = function.eval_shape(planes[:1])
+def _bounds(planes: Planes) -> Float[Array, "slots 4"]:
+    edges = []
+    for axis in (2, 1):
+        touched = bits_of(jnp.bitwise_or.reduce(planes, axis=axis))
+        first, stop = touched.argmax(1), touched.shape[1] - touched[:, ::-1].argmax(1)
+        edges.append(jnp.where(touched.any(1)[:, None], jnp.stack([first, stop], 1), 0))
+    return jnp.stack(edges, -1).reshape(-1, 4).astype(jnp.float32)
 
-    def on(plane: Planes) -> Array:
-        return jax.lax.cond(plane.max() > 0, function, lambda _: jnp.zeros_like(nothing), plane)
 
-    return jax.lax.collapse(jax.lax.map(on, planes[:, None]), 0, 2)
+def _areas(planes: Planes) -> Float[Array, " slots"]:
+    """In floats, since a CPU would write out every bit as an integer before it adds them."""
+    shifts = jnp.arange(8, dtype=jnp.uint8)[None, :, None, None]
+    return ((planes[:, None] >> shifts) & 1).sum((2, 3), jnp.float32).ravel()
+
+
+def _by_transposing(planes: Planes, rows: Array, columns: Array) -> Planes:
+    """A CPU copies whole rows and transposes quickly, and gathers single bytes slowly."""
+    for table in (columns, rows):
+        found = jnp.take(stored(planes.swapaxes(1, 2)), table, 1, mode="clip")
+        planes = jnp.where(table[None, :, None] >= 0, found, 0)
+    return planes
+
+
+def _by_picking(planes: Planes, rows: Array, columns: Array) -> Planes:
+    return _pick(jnp.take(planes, rows, 1, mode="clip"), rows[None], columns[None])
+
+
+def _by_index(planes: Planes, index: Array) -> Planes:
+    found = jnp.take(planes.reshape(len(planes), -1), index, 1, mode="clip")
+    return jnp.where(index[None] >= 0, found, 0)
 
 
 def _pick(by_row: Array, rows: Lookup, columns: Lookup) -> Array:

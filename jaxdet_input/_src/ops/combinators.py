@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 
@@ -17,13 +18,13 @@ from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import inner_words, inputs_of, needs_of, run_ops
 from jaxdet_input._src.ops.scene import Scene
-from jaxdet_input._src.ops.select import select
+from jaxdet_input._src.ops.select import switch
 
 __all__ = ["Chain", "Maybe", "OneOf", "Schedule"]
 
 
 class _Branching(Op):
-    """Runs every branch, since shapes are static, and keeps the result of one."""
+    """Gives the result of one branch, at shapes that would hold that of any."""
 
     @property
     @abc.abstractmethod
@@ -48,13 +49,13 @@ class _Branching(Op):
         check_no_resizer([op for ops in self._branches for op in ops])
 
     def _run(self, index: Array | int, key: PRNGKeyArray, scene: Scene) -> Scene:
-        inputs, results = scene._inputs, []
-        for number, ops in enumerate(self._branches):
-            words = inner_words(key, str(number))
-            result = run_ops(ops, words, dataclasses.replace(scene, _inputs=inputs))
-            inputs = result._inputs
-            results.append(dataclasses.replace(result, _inputs=()))
-        return select(jnp.asarray(index, jnp.int32), results)
+        def run(number: int) -> Scene:
+            inputs = scene._inputs[sum(len(needs_of(ops)) for ops in self._branches[:number]) :]
+            words, own = inner_words(key, str(number)), dataclasses.replace(scene, _inputs=inputs)
+            return dataclasses.replace(run_ops(self._branches[number], words, own), _inputs=())
+
+        branches = [functools.partial(run, number) for number in range(len(self._branches))]
+        return switch(jnp.asarray(index, jnp.int32), branches)
 
 
 class Chain(_Branching):

@@ -13,9 +13,10 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxdet_input._src.arguments import Count, Fraction, NonNegative, check_order
-from jaxdet_input._src.device.masks import areas, bounds, union
+from jaxdet_input._src.device.masks import occlusion, side_by_side, union
 from jaxdet_input._src.device.objects import joined
 from jaxdet_input._src.device.picture import Picture, floats
+from jaxdet_input._src.device.render import within
 from jaxdet_input._src.device.stored import stored
 from jaxdet_input._src.device.view import ratio
 from jaxdet_input._src.errors import ConfigError
@@ -114,14 +115,7 @@ class Mosaic(_Mixing):
         ]
         masks = None
         if scene._picture.masks is not None:
-            masks = jnp.concatenate(
-                [
-                    jnp.pad(
-                        t._picture.shown_masks(), [(0, 0), *((side * n, side * (1 - n)) for n in c)]
-                    )
-                    for t, c in zip(tiles, corners, strict=True)
-                ]
-            )
+            masks = side_by_side([tile._picture.shown_masks() for tile in tiles], corners)
         centred = _joined(placed, scene._picture._on(canvas, masks, whole, floats(whole)))
         shift = jnp.floor(side * uniform(key, 2, low=self.min_center, high=self.max_center)) - side
         shown = centred.crop(jnp.maximum(-shift, 0), 2 * side - jnp.abs(shift))
@@ -213,16 +207,17 @@ class CopyPaste(_Mixing):
 
     def _covered(self, scene: Scene, pasted: Bool[Array, "height width"]) -> Scene:
         before, slots, size = scene._picture, len(scene.valid), floats(scene.size)
-        planes = before.shown_masks()
+        extent, planes = before.extent, before.masks
+        assert planes is not None
+        shown = within(jnp.zeros_like(extent), extent, pasted.shape)[..., 0]
+        is_covered, old, new, area = occlusion(planes, shown, pasted)
+        boxes, pixel = new / jnp.tile(extent, 2)[None], ratio(size, extent)
+        shifts = jnp.abs(new - old) * jnp.tile(pixel, 2)[None]
+        stays = (shifts.max(1) <= self.max_shift + 1e-3) | (area * pixel.prod() > self.min_area)
         after = dataclasses.replace(before, masks=jnp.where(pasted[None], 0, planes))
-        is_covered = bounds(jnp.where(pasted[None], planes, 0)).any(1)
-        boxes = after.mask_bounds()
-        shifts = jnp.abs(boxes - before.mask_bounds()) * jnp.tile(size, 2)[None]
-        area = areas(after.shown_masks()) * ratio(size, before.extent).prod()
-        stays = (shifts.max(1) <= self.max_shift + 1e-3) | (area > self.min_area)
         scene = dataclasses.replace(scene, _picture=after).keep(stays[:slots])
         if (points := scene._objects.keypoints) is not None:
-            pixels = (points * before.extent[None, None]).astype(jnp.int32)
+            pixels = (points * extent[None, None]).astype(jnp.int32)
             is_hidden = pasted.at[pixels[..., 0], pixels[..., 1]].get(mode="clip")
             visibility = scene._objects.keypoint_visibility & ~is_hidden
             scene = scene._with_objects(keypoint_visibility=visibility)
