@@ -11,6 +11,7 @@ from scenes import assert_all_follows_the_pixels, marked, pixels_of, scene_with
 import jaxdet_input as jdi
 from jaxdet_input import ops
 from jaxdet_input._src.contract.paint import pipeline_with
+from jaxdet_input._src.device.warp import scaled
 
 BOXES = [[0.1, 0.2, 0.5, 0.6], [0.4, 0.5, 0.9, 1.0], [0.8, 0.0, 1.0, 0.1]]
 SLANT = np.array([[1.1, -0.4, 9.0], [0.3, 1.2, -14.0]])
@@ -105,3 +106,23 @@ def test_reading_through_a_view_equals_rendering_it_first():
     )
     assert_close(lazy, rendered)
     assert lazy[0].masks.any()
+
+
+@pytest.mark.parametrize("shrink", [1, 3])
+def test_a_map_without_rotation_gives_the_same_by_rows_and_columns(shrink):
+    scene = marked(30, 40, BOXES, canvas=(32, 48), stored=(30 * shrink, 40 * shrink))
+    matrix, fill = jnp.array([[1.37, 0, -4.3], [0, 0.61, 5.2]]), jnp.float32([7, 8, 9])
+
+    @jax.jit
+    def both(scene):
+        scene = (
+            scene.crop((3, 5), (20, 30))
+            .pad((24, 40), start=(0, 6), fill=200)
+            .flip(1, keypoint_permutation=range(16))
+        )
+        by_pixels = scene.warp(matrix, (36, 44), fill=fill)._picture
+        return scaled(scene._picture, matrix, (36, 44), fill), by_pixels
+
+    found, expected = both(scene)
+    assert expected.masks.any()
+    assert_close(found, expected)
