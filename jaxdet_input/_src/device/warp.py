@@ -1,6 +1,8 @@
 """Affine maps that a view cannot hold, such as rotation and shear. Each pixel is looked up."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
@@ -170,25 +172,34 @@ def _bilinear(picture: Picture, y: Array, x: Array, fill: Array) -> Array:
         position = stored(view.position(axis, pixels).clip(view.low[axis], view.high[axis]))
         taps.append(position.astype(jnp.int32))
         weights.append(position - jnp.floor(position))
-    canvas, first, weights = stored((picture.canvas, taps[0] * width + taps[1], weights))
 
-    def read(values: Array, down: Array, across: Array) -> Array:
-        def along(first: Array) -> Array:
-            left, right = (floats(jnp.take(values, first + n, 0, mode="clip")) for n in (0, 1))
+    def blend(read: Callable[[int, int], Array], down: Array, across: Array) -> Array:
+        def along(below: int) -> Array:
+            left, right = (floats(read(below, beside)) for beside in (0, 1))
             return left + (right - left) * across
 
-        upper, lower = along(first), along(first + width)
+        upper, lower = along(0), along(1)
         return upper + (lower - upper) * down
 
     def by_pixel(canvas: Array) -> Array:
-        return read(canvas.reshape(-1, channels), *(weight[..., None] for weight in weights))
+        canvas, first, shares = stored((canvas, taps[0] * width + taps[1], weights))
+        values = canvas.reshape(-1, channels)
+
+        def read(below: int, beside: int) -> Array:
+            return jnp.take(values, first + (below * width + beside), 0, mode="clip")
+
+        return blend(read, *(share[..., None] for share in shares))
 
     def by_channel(canvas: Array) -> Array:
-        """A TPU would pad a last axis of three values to 128."""
-        planes = jnp.moveaxis(canvas, -1, 0).reshape(channels, -1)
-        return jnp.stack([read(plane, *weights) for plane in planes], -1)
+        """A TPU would pad a last axis of three values to 128, and copy a canvas to flatten it."""
 
-    pixels = jax.lax.platform_dependent(canvas, cpu=by_pixel, default=by_channel)
+        def read(channel: int, below: int, beside: int) -> Array:
+            found = canvas.at[taps[0] + below, taps[1] + beside, jnp.int32(channel)]
+            return found.get(mode="clip", wrap_negative_indices=False)
+
+        return jnp.stack([blend(functools.partial(read, n), *weights) for n in range(channels)], -1)
+
+    pixels = jax.lax.platform_dependent(picture.canvas, cpu=by_pixel, default=by_channel)
     for (rows, columns), color in ((unpadded, view.fill), (inside, fill))[not view.padded :]:
         pixels = _over(pixels, stored(rows * columns), color)
     return stored(pixels)
