@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
 from jaxdet_input._src.batch import Batch
+from jaxdet_input._src.device.cpu import map_in_turn
 from jaxdet_input._src.device.picture import Shape, floats, per_channel, to_gray
 from jaxdet_input._src.device.render import render, within
 from jaxdet_input._src.device.targets import Targets
@@ -74,7 +75,7 @@ class Program:
         """A CPU renders faster when it takes one row at a time."""
         mapped: Callable[[RawBatch], Batch] = self._on_row
         for _ in raw.example_mask.shape:
-            mapped = functools.partial(jax.lax.map, mapped) if in_turn else jax.vmap(mapped)
+            mapped = functools.partial(map_in_turn, mapped) if in_turn else jax.vmap(mapped)
         return mapped(raw)
 
     def _on_row(self, row: RawBatch) -> Batch:

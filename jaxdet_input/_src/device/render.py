@@ -38,7 +38,7 @@ def mean_color(canvas: Canvas, view: View, size: Array) -> Float[Array, " channe
         covered = (jnp.minimum(centres + 0.5, high) - jnp.maximum(centres - 0.5, low)).clip(0)
         return covered / jnp.maximum(covered.sum(), 1e-9)
 
-    columns = (canvas.astype(jnp.float32) * coverage(0)[:, None, None]).sum(0)
+    columns = jnp.einsum("h,hwc->wc", coverage(0), canvas.astype(jnp.float32), precision="highest")
     share = ((stop - start) / size).prod()
     return share * (columns * coverage(1)[:, None]).sum(0) + (1 - share) * view.fill
 

@@ -191,8 +191,9 @@ def turn_hue(pixels: Pixels, turn: Array) -> Pixels:
     """Adds `turn` to the hue, which runs from 0 to 1."""
     red, green, blue = jnp.split(pixels, 3, -1)
     value, chroma = _value_and_chroma(pixels)
-    sector = jnp.select([value == red, value == green], [0.0, 2.0], 4.0).astype(pixels.dtype)
-    lean = jnp.select([value == red, value == green], [green - blue, blue - red], red - green)
+    # Not `jnp.select`, whose argmax is a pass of its own over the canvas.
+    sector = jnp.where(value == red, 0, jnp.where(value == green, 2, 4)).astype(pixels.dtype)
+    lean = jnp.where(value == red, green - blue, jnp.where(value == green, blue - red, red - green))
     # In sixths of the circle, from where each channel begins to fall.
     angle = sector + lean / chroma + 6 * turn + np.array([[[5, 3, 1]]], np.float32)
     angle -= 6 * jnp.floor(angle / 6)
