@@ -1,10 +1,12 @@
 """Steers XLA's CPU compiler round its slow paths. No value depends on any of this."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 T = TypeVar("T")
 
@@ -23,3 +25,18 @@ def map_in_turn(function: Callable[[Any], T], rows: Any) -> T:
 
     stacked = jax.lax.map(as_bits, rows)
     return jax.tree.map(lambda x, kind: x.view(kind), stacked, types[0])
+
+
+def stored(pixels: Array) -> Array:
+    """The same pixels, which a CPU computes once, in a loop of their own.
+
+    XLA would fuse their arithmetic into a gather or a reshape that follows, and then neither
+    vectorise it nor share it between taps. It fuses across `optimization_barrier`, but not across
+    a loop, even one that never runs.
+    """
+
+    def never(x: Array) -> Array:
+        return x[(0,) * x.ndim].astype(jnp.float32) > jnp.inf
+
+    loop = functools.partial(jax.lax.while_loop, never, lambda x: x + x)
+    return jax.lax.platform_dependent(pixels, cpu=loop, default=lambda x: x)

@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
+from jaxdet_input._src.device.cpu import stored
 from jaxdet_input._src.device.masks import Planes, bounds, render_planes
 from jaxdet_input._src.device.render import Canvas, mean_color, render, within
 from jaxdet_input._src.device.view import Pair, Sampling, View, swapped
@@ -129,7 +130,11 @@ class Picture:
         picture = self._unresampled()
         change = function if all_channels else self.on_colors(function)
         view = dataclasses.replace(picture.view, fill=change(picture.view.fill[None, None])[0, 0])
-        return dataclasses.replace(picture, canvas=change(floats(picture.canvas)), view=view)
+        return dataclasses.replace(picture.painted(change), view=view)
+
+    def painted(self, function: Callable[[Array], Array]) -> Self:
+        """With a function applied to the whole canvas, as float32."""
+        return dataclasses.replace(self, canvas=stored(function(floats(stored(self.canvas)))))
 
     def grayed(self) -> Self:
         """With one channel in place of the three colours."""
@@ -170,7 +175,7 @@ class Picture:
         height, width, channels = canvas.shape
         view = View.of(floats(size), extent, channels)
         return dataclasses.replace(
-            self, canvas=canvas, masks=masks, view=view, size=size, bound=(height, width)
+            self, canvas=stored(canvas), masks=masks, view=view, size=size, bound=(height, width)
         )
 
 

@@ -267,8 +267,8 @@ class Scene:
         def paint(canvas: Array) -> Array:
             return function(canvas, picture.extent)
 
-        canvas = (paint if all_channels else picture.on_colors(paint))(floats(picture.canvas))
-        return dataclasses.replace(self, _picture=dataclasses.replace(picture, canvas=canvas))
+        painted = picture.painted(paint if all_channels else picture.on_colors(paint))
+        return dataclasses.replace(self, _picture=painted)
 
     def mean_color(self, *, all_channels: bool = False) -> Float[Array, " channels"]:
         """The mean over the picture as it is now: without what was cropped, with the padding."""
