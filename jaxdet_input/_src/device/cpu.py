@@ -35,8 +35,8 @@ def stored(pixels: Array) -> Array:
     a loop, even one that never runs.
     """
 
-    def never(x: Array) -> Array:
-        return x[(0,) * x.ndim].astype(jnp.float32) > jnp.inf
+    def never(_: Array) -> Array:
+        return jax.lax.optimization_barrier(jnp.asarray(False))
 
     loop = functools.partial(jax.lax.while_loop, never, lambda x: x + x)
     return jax.lax.platform_dependent(pixels, cpu=loop, default=lambda x: x)
