@@ -20,12 +20,16 @@ def pair(*values):
 @pytest.mark.parametrize(
     "sampling", [Sampling(), Sampling(align="first"), Sampling("NEAREST_NEIGHBOR", "corners")]
 )
-def test_the_two_renderers_agree(sampling):
+def test_the_renderers_agree(sampling):
     @jax.jit
-    def both(size, flip, start, window, output):
+    def by_each(size, flip, start, window, output):
         view = View.of(size, jnp.minimum(size, pair(50, 70)), 3).flipped(size, flip).shifted(start)
         view = view.resized(window, output, sampling)
-        renderers = render.resample_by_gather, render.resample_by_matrices
+        renderers = (
+            render.resample_by_pixels,
+            render.resample_by_gather,
+            render.resample_by_matrices,
+        )
         return [each(jnp.asarray(NOISE), view, (64, 48)) for each in renderers]
 
     rng = np.random.default_rng(1)
@@ -33,19 +37,21 @@ def test_the_two_renderers_agree(sampling):
         size = rng.integers(1, 120, 2)
         start = rng.integers(0, size)
         window, output = rng.integers(1, size - start + 1), rng.integers(1, 65, 2)
-        gathered, multiplied = both(
+        by_pixels, gathered, multiplied = by_each(
             pair(*size), rng.random(2) < 0.5, pair(*start), pair(*window), pair(*output)
         )
         # A GPU multiplies in TensorFloat-32.
         tolerance = 0.01 if jax.default_backend() == "cpu" else 1
         np.testing.assert_allclose(gathered, multiplied, atol=tolerance)
+        np.testing.assert_allclose(gathered, by_pixels, atol=1e-3)
 
 
 def test_a_whole_recipe_gives_the_same_with_either(monkeypatch):
     steps = [ops.RandomHorizontalFlip(), ops.SSDRandomCrop(), ops.RandomScaleCropAndPadToSquare(24)]
     run = functools.partial(small_pipeline, [Example(NOISE)], augment=steps)
     gathered = run().batch_at(0).image
-    monkeypatch.setattr(render, "resample_by_gather", render.resample_by_matrices)
+    for name in ("resample_by_pixels", "resample_by_gather"):
+        monkeypatch.setattr(render, name, render.resample_by_matrices)
     np.testing.assert_allclose(run().batch_at(0).image, gathered, atol=1)
 
 

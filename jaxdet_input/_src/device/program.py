@@ -14,8 +14,9 @@ from jaxtyping import Array
 from jaxdet_input._src.batch import Batch
 from jaxdet_input._src.device.cpu import map_in_turn
 from jaxdet_input._src.device.picture import Shape, floats, per_channel, to_gray
-from jaxdet_input._src.device.render import render, within
+from jaxdet_input._src.device.render import has_two_taps, render, within
 from jaxdet_input._src.device.targets import Targets
+from jaxdet_input._src.device.view import View
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import named_key, run_ops
@@ -42,7 +43,7 @@ class Program:
         if isinstance(rows, jax.core.Tracer):
             sharding = jax.typeof(rows).sharding
             if not any(sharding.spec):  # Auto axes are the compiler's to partition.
-                return self._on_rows(raw, in_turn=False)
+                return self._on_rows(raw, on_cpu=False)
             return self._on_shards(raw, sharding)
         sharding = getattr(rows, "sharding", None)
         if not isinstance(sharding, NamedSharding):
@@ -60,23 +61,40 @@ class Program:
     def _on_shards(self, raw: RawBatch, sharding: NamedSharding | None) -> Batch:
         """Each device works on its own rows, so there can be no collective."""
         if sharding is None:
-            return self._on_rows(raw, in_turn=jax.default_backend() == "cpu")
+            return self._on_rows(raw, on_cpu=jax.default_backend() == "cpu")
         device = sharding.mesh.abstract_mesh.abstract_device
         on_cpu = device is not None and device.device_kind == "cpu"
         return jax.shard_map(
-            functools.partial(self._on_rows, in_turn=on_cpu),
+            functools.partial(self._on_rows, on_cpu=on_cpu),
             mesh=sharding.mesh,
             in_specs=sharding.spec,
             out_specs=sharding.spec,
             check_vma=False,
         )(raw)
 
-    def _on_rows(self, raw: RawBatch, *, in_turn: bool) -> Batch:
-        """A CPU renders faster when it takes one row at a time."""
+    def _on_rows(self, raw: RawBatch, *, on_cpu: bool) -> Batch:
+        """A CPU takes one row at a time, to keep it in its cache, unless one pass does it all."""
+        in_turn = on_cpu and not self._is_one_pass(raw)
         mapped: Callable[[RawBatch], Batch] = self._on_row
         for _ in raw.example_mask.shape:
             mapped = functools.partial(map_in_turn, mapped) if in_turn else jax.vmap(mapped)
         return mapped(raw)
+
+    def _is_one_pass(self, raw: RawBatch) -> bool:
+        """Whether only the last gather reads pixels, so that no canvas is made on the way."""
+
+        def view_of(image: Array, row: RawBatch) -> View:
+            scene = scene_of(dataclasses.replace(row, image=image), self.mirrored_keypoints)
+            return run_ops([*self.augment, self.resize], row.key, scene)._picture.view
+
+        if raw.masks is not None:
+            return False
+        axes = raw.example_mask.ndim
+        row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
+        traced, view = jax.make_jaxpr(view_of, return_shape=True)(row.image, row)
+        image = traced.jaxpr.invars[0]
+        is_read = any(operand is image for step in traced.eqns for operand in step.invars)
+        return has_two_taps(view.sampling) and not is_read
 
     def _on_row(self, row: RawBatch) -> Batch:
         stored = scene_of(row, self.mirrored_keypoints)

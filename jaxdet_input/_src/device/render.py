@@ -15,11 +15,16 @@ Pixels = Float[Array, "height width channels"]
 def render(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
     """The top left `shape` of the picture, as float32."""
     by_matrices = functools.partial(resample_by_matrices, shape=shape)
-    if not _has_two_taps(view.sampling):
+    if not has_two_taps(view.sampling):
         picture = by_matrices(canvas, view)
     else:
-        by_gather = functools.partial(resample_by_gather, shape=shape)
-        picture = jax.lax.platform_dependent(canvas, view, tpu=by_matrices, default=by_gather)
+        picture = jax.lax.platform_dependent(
+            canvas,
+            view,
+            tpu=by_matrices,
+            cpu=functools.partial(resample_by_pixels, shape=shape),
+            default=functools.partial(resample_by_gather, shape=shape),
+        )
     if view.padded:
         rows, columns = (_not_fill(view, axis, shape[axis]) for axis in (0, 1))
         share = rows[:, None, None] * columns[None, :, None]
@@ -38,7 +43,13 @@ def mean_color(canvas: Canvas, view: View, size: Array) -> Float[Array, " channe
         covered = (jnp.minimum(centres + 0.5, high) - jnp.maximum(centres - 0.5, low)).clip(0)
         return covered / jnp.maximum(covered.sum(), 1e-9)
 
-    columns = jnp.einsum("h,hwc->wc", coverage(0), canvas.astype(jnp.float32), precision="highest")
+    columns = jax.lax.platform_dependent(
+        coverage(0),
+        canvas.astype(jnp.float32),
+        # A CPU takes a hundred times as long for the sum, whose innermost axis is so short.
+        cpu=functools.partial(jnp.einsum, "h,hwc->wc"),
+        default=lambda weights, pixels: (pixels * weights[:, None, None]).sum(0),
+    )
     share = ((stop - start) / size).prod()
     return share * (columns * coverage(1)[:, None]).sum(0) + (1 - share) * view.fill
 
@@ -51,20 +62,25 @@ def within(start: Array, stop: Array, shape: tuple[int, ...]) -> Bool[Array, "he
     return in_rows[:, None, None] & in_columns[None, :, None]
 
 
+def resample_by_pixels(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
+    """Blends each pixel's four neighbours. For CPUs, where it stays cheap under `vmap`."""
+    (rows, down), (columns, right) = (_taps(canvas, view, axis, shape[axis]) for axis in (0, 1))
+
+    def read(below: int, beside: int) -> Array:
+        pixels = canvas.at[rows[:, None] + below, columns[None] + beside]
+        return pixels.get(mode="clip", wrap_negative_indices=False)
+
+    first, second = (_blend(read(0, tap), read(1, tap), down) for tap in (0, 1))
+    return _blend(first, second, right)
+
+
 def resample_by_gather(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
-    """Blends two rows, then two columns. For CPUs and GPUs."""
+    """Blends two rows, then two columns. For GPUs."""
     picture = canvas
     for axis in (0, 1):
-        # XLA stores a remainder in a table, where it would redo cheaper arithmetic for every
-        # pixel, and might round it differently for the index and for the weight.
-        positions = _positions(view, axis, shape[axis])
-        positions = jax.lax.rem(positions, jnp.float32(canvas.shape[axis]))
-        before = positions.astype(jnp.int32)
-        weight = jnp.expand_dims(jax.lax.rem(positions, jnp.float32(1)), (1 - axis, 2))
-        first, second = (
-            jnp.take(picture, before + tap, axis, mode="clip").astype(jnp.float32) for tap in (0, 1)
-        )
-        picture = first + (second - first) * weight
+        before, weight = _taps(canvas, view, axis, shape[axis])
+        first, second = (jnp.take(picture, before + tap, axis, mode="clip") for tap in (0, 1))
+        picture = _blend(first, second, weight)
     return picture
 
 
@@ -76,12 +92,26 @@ def resample_by_matrices(canvas: Canvas, view: View, shape: tuple[int, int]) -> 
     return product("xw,ywc->yxc", columns, product("yh,hwc->ywc", rows, canvas.astype(jnp.float32)))
 
 
+def _taps(canvas: Canvas, view: View, axis: int, length: int) -> tuple[Array, Array]:
+    """For each pixel along an axis, the first of its two neighbours, and the second's weight."""
+    # XLA stores a remainder in a table, where it would redo cheaper arithmetic for every
+    # pixel, and might round it differently for the index and for the weight.
+    positions = jax.lax.rem(_positions(view, axis, length), jnp.float32(canvas.shape[axis]))
+    weight = jnp.expand_dims(jax.lax.rem(positions, jnp.float32(1)), (1 - axis, 2))
+    return positions.astype(jnp.int32), weight
+
+
+def _blend(first: Array, second: Array, weight: Array) -> Array:
+    first, second = first.astype(jnp.float32), second.astype(jnp.float32)
+    return first + (second - first) * weight
+
+
 def _not_fill(view: View, axis: int, length: int) -> Float[Array, " length"]:
     depths = view.depths(axis, jnp.arange(length, dtype=jnp.float32))
     return (jnp.minimum(*depths) + 1).clip(0, 1)
 
 
-def _has_two_taps(sampling: Sampling) -> bool:
+def has_two_taps(sampling: Sampling) -> bool:
     """Whether a pixel blends at most two neighbours. With more, a gather gains little."""
     return sampling.is_plain_bilinear or sampling.method == "NEAREST_NEIGHBOR"
 
@@ -96,7 +126,7 @@ def _positions(view: View, axis: int, length: int) -> Float[Array, " length"]:
 def _weights(view: View, axis: int, length: int, canvas: int) -> Float[Array, "length canvas"]:
     sampling, taps = view.sampling, jnp.arange(canvas, dtype=jnp.float32)[None, :]
     clipped = _positions(view, axis, length)[:, None]
-    if _has_two_taps(sampling):
+    if has_two_taps(sampling):
         return _triangle(taps - clipped)
     first, last = jnp.floor(view.low[axis]), jnp.ceil(view.high[axis])
     centres = view.position(axis, jnp.arange(length, dtype=jnp.float32))[:, None]
