@@ -134,7 +134,12 @@ class Picture:
 
     def painted(self, function: Callable[[Array], Array]) -> Self:
         """With a function applied to the whole canvas, as float32."""
-        return dataclasses.replace(self, canvas=stored(function(floats(stored(self.canvas)))))
+        canvas = stored(self.canvas)
+        if canvas.dtype == jnp.uint8:
+            # Channel by channel, or a TPU stores the floats for a function that splits them.
+            channels = jnp.split(canvas, canvas.shape[-1], -1)
+            canvas = jnp.concatenate(list(map(floats, channels)), -1)
+        return dataclasses.replace(self, canvas=stored(function(floats(canvas))))
 
     def grayed(self) -> Self:
         """With one channel in place of the three colours."""
