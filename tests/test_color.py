@@ -1,9 +1,11 @@
 import colorsys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import small_pipeline, take
+from scenes import scene_with
 
 from jaxdet_input import Example, ops
 from jaxdet_input._src.ops.color import turn_hue
@@ -37,3 +39,12 @@ def test_the_mean_is_that_of_the_picture_as_it_is_now(canvas, tolerance):
     flattened = image(Frame(), ops.RandomAdjustContrast(0, 0))
     expected = np.broadcast_to(image(Frame()).mean((0, 1), float), flattened.shape)
     np.testing.assert_allclose(flattened, expected, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "op", [ops.RandomAbsolutePadImage(50, 50), ops.RandomZoomOut(1, 2, 2, pad_color=())]
+)
+def test_grey_with_two_more_channels_is_padded_with_the_mean_of_each(op):
+    key = jax.random.key(0)
+    scene = ops.RGBtoGray().apply(key, scene_with(np.full((4, 4, 5), [100, 100, 100, 30, 200])))
+    np.testing.assert_allclose(op.apply(key, scene)._picture.view.fill, [100, 30, 200], atol=0.02)

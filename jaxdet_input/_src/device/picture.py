@@ -193,8 +193,13 @@ def to_gray(pixels: Array, colors: int = 3) -> Array:
 
 
 def per_channel(color: Any, channels: int, colors: int) -> Float[Array, " channels"]:
-    """A colour for all channels, from one value, from one for each, or from RGB and zeros."""
+    """A colour for all channels, from one value, from one for each, or from RGB and zeros.
+
+    Three values are RGB even for grey with two more channels, unless they come as a row `[1, 3]`.
+    """
     color = jnp.atleast_1d(floats(color))
+    if color.shape == (1, channels):
+        return color[0]
     if len(color) in (1, channels) and (len(color) != 3 or colors == 3):
         return jnp.broadcast_to(color, channels)
     if len(color) != 3:

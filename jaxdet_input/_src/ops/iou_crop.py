@@ -49,7 +49,7 @@ class RandomZoomOut(GeometricOp):
         return scene.pad(
             padded,
             start=whole_between(for_start, 0, padded - size),
-            fill=self.pad_color or scene.mean_color(all_channels=True),
+            fill=self.pad_color or scene._mean_fill(),
             bound=grown(scene.bound, (self.max_ratio, self.max_ratio)),
         )
 

@@ -108,7 +108,7 @@ def pad_at_random(
     return scene.pad(
         padded,
         start=whole_between(draws[1], 0, padded - size),
-        fill=scene.mean_color(all_channels=True) if fill is None else fill,
+        fill=scene._mean_fill() if fill is None else fill,
         bound=bound,
     )
 

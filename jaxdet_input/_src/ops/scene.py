@@ -275,6 +275,10 @@ class Scene:
         mean = self._picture.mean()
         return mean if all_channels else jnp.broadcast_to(mean[: self._picture.colors], 3)
 
+    def _mean_fill(self) -> Float[Array, "1 channels"]:
+        """The mean as a `fill` that cannot be taken for RGB."""
+        return self._picture.mean()[None]
+
     def _resized(self, size: Pixels, bound: tuple[int, int] | None, sampling: Sampling) -> Self:
         return dataclasses.replace(self, _picture=self._picture.resized(size, bound, sampling))
 
