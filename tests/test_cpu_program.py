@@ -17,9 +17,10 @@ pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads a 
 ROWS, SIDE = 8, 96
 
 
-def compiled_with(*augment):
-    resize = ops.FixedShapeResizer(SIDE, SIDE)
-    pipeline = small_pipeline(augment=augment, resize=resize, dtype=jnp.bfloat16, canvas=(80, 80))
+def compiled_with(*augment, gray=False, **arguments):
+    resize = ops.FixedShapeResizer(SIDE, SIDE, convert_to_grayscale=gray)
+    arguments |= {"resize": resize, "dtype": jnp.bfloat16, "canvas": (80, 80)}
+    pipeline = small_pipeline(augment=augment, **arguments)
     sharding = NamedSharding(Mesh(np.array(jax.devices()[:1]), "batch"), P("batch"))
     with pipeline.iterate(sharding, transform=False) as batches:
         return pipeline._plan.program._jitted.lower(next(batches), sharding).compile()
@@ -34,6 +35,12 @@ def test_a_recipe_that_reads_no_pixels_writes_its_output_in_one_pass():
     compiled = compiled_with(ops.RandomHorizontalFlip(), ops.RandomScaleCropAndPadToSquare(SIDE))
     assert not re.search(rf"\[{ROWS},{SIDE},{SIDE},3\]\S* dynamic-update-slice", compiled.as_text())
     assert compiled.memory_analysis().temp_size_in_bytes < ROWS * SIDE * SIDE * 3
+
+
+@pytest.mark.parametrize("option", ["gray", "retain_original_image"])
+def test_pixels_that_are_used_twice_store_nothing_for_the_whole_batch(option):
+    memory = compiled_with(**{option: True}).memory_analysis()
+    assert memory.temp_size_in_bytes < ROWS * SIDE * SIDE * 4
 
 
 def test_colours_change_one_row_at_a_time(with_contrast):

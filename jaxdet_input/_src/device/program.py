@@ -18,6 +18,7 @@ from jaxdet_input._src.device.render import has_two_taps, render, within
 from jaxdet_input._src.device.targets import Targets
 from jaxdet_input._src.device.view import View
 from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import named_key, run_ops
 from jaxdet_input._src.ops.scene import Scene, scene_of
@@ -74,20 +75,22 @@ class Program:
 
     def _on_rows(self, raw: RawBatch, *, on_cpu: bool) -> Batch:
         """A CPU takes one row at a time, to keep it in its cache, unless one pass does it all."""
-        in_turn = on_cpu and not self._is_one_pass(raw)
-        mapped: Callable[[RawBatch], Batch] = self._on_row
+        one_pass = on_cpu and self._is_one_pass(raw)
+        in_turn = on_cpu and not one_pass
+        mapped: Callable[[RawBatch], Batch] = functools.partial(self._on_row, one_pass=one_pass)
         for _ in raw.example_mask.shape:
             mapped = functools.partial(map_in_turn, mapped) if in_turn else jax.vmap(mapped)
         return mapped(raw)
 
     def _is_one_pass(self, raw: RawBatch) -> bool:
-        """Whether only the last gather reads pixels, so that no canvas is made on the way."""
+        """Whether only the last gather reads pixels, and each value that it gives is used once."""
 
         def view_of(image: Array, row: RawBatch) -> View:
             scene = scene_of(dataclasses.replace(row, image=image), self.mirrored_keypoints)
             return run_ops([*self.augment, self.resize], row.key, scene)._picture.view
 
-        if raw.masks is not None:
+        is_plain = isinstance(self.normalize, Normalize | None) and not self.resize._is_gray
+        if raw.masks is not None or self.retain_original_image or not is_plain:
             return False
         axes = raw.example_mask.ndim
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
@@ -96,7 +99,7 @@ class Program:
         is_read = any(operand is image for step in traced.eqns for operand in step.invars)
         return has_two_taps(view.sampling) and not is_read
 
-    def _on_row(self, row: RawBatch) -> Batch:
+    def _on_row(self, row: RawBatch, *, one_pass: bool = False) -> Batch:
         stored = scene_of(row, self.mirrored_keypoints)
         augmented = run_ops(self.augment, row.key, stored)
         if row.inputs:  # A skipped record's partners are there all the same.
@@ -104,7 +107,7 @@ class Program:
         shape = self.resize._shape_for(augmented.bound)
         scene = run_ops([self.resize], row.key, augmented)
         with jax.named_scope("render"):
-            image = self._image(scene, shape, self.normalize).astype(self.dtype)
+            image = self._image(scene, shape, self.normalize, one_pass=one_pass).astype(self.dtype)
             originals = self._originals(row.key, stored)
         with jax.named_scope("targets"):
             fields, num_cut = self.targets(scene, shape)
@@ -129,7 +132,12 @@ class Program:
         )
 
     def _image(
-        self, scene: Scene, shape: Shape, normalize: Callable[[Array], Array] | None
+        self,
+        scene: Scene,
+        shape: Shape,
+        normalize: Callable[[Array], Array] | None,
+        *,
+        one_pass: bool = False,
     ) -> Array:
         """The picture, padded, grey if the resizer says so, and normalised before or after that."""
         picture = scene._picture
@@ -141,7 +149,7 @@ class Program:
                 image = jnp.where(inside, image, fill.astype(image.dtype)[None, None])
             return to_gray(image, picture.colors) if self.resize._is_gray else image
 
-        image = render(picture.canvas, picture.view, shape)
+        image = render(picture.canvas, picture.view, shape, one_pass=one_pass)
         if normalize is None:
             return finish(image)
         return finish(normalize(image)) if self.pad_after_normalize else normalize(finish(image))

@@ -12,19 +12,15 @@ Canvas = Real[Array, "canvas_height canvas_width channels"]
 Pixels = Float[Array, "height width channels"]
 
 
-def render(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
-    """The top left `shape` of the picture, as float32."""
+def render(canvas: Canvas, view: View, shape: tuple[int, int], *, one_pass: bool = False) -> Pixels:
+    """The top left `shape` of the picture, as float32. `one_pass` picks `resample_by_pixels`."""
     by_matrices = functools.partial(resample_by_matrices, shape=shape)
     if not has_two_taps(view.sampling):
         picture = by_matrices(canvas, view)
     else:
-        picture = jax.lax.platform_dependent(
-            canvas,
-            view,
-            tpu=by_matrices,
-            cpu=functools.partial(resample_by_pixels, shape=shape),
-            default=functools.partial(resample_by_gather, shape=shape),
-        )
+        gather = resample_by_pixels if one_pass else resample_by_gather
+        by_gather = functools.partial(gather, shape=shape)
+        picture = jax.lax.platform_dependent(canvas, view, tpu=by_matrices, default=by_gather)
     if view.padded:
         rows, columns = (_not_fill(view, axis, shape[axis]) for axis in (0, 1))
         share = rows[:, None, None] * columns[None, :, None]
@@ -63,7 +59,10 @@ def within(start: Array, stop: Array, shape: tuple[int, ...]) -> Bool[Array, "he
 
 
 def resample_by_pixels(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
-    """Blends each pixel's four neighbours. For CPUs, where it stays cheap under `vmap`."""
+    """Blends each pixel's four neighbours. For a CPU, which finds this cheaper under `vmap`.
+
+    That holds only if each value is used once. Otherwise XLA stores an index for every tap.
+    """
     (rows, down), (columns, right) = (_taps(canvas, view, axis, shape[axis]) for axis in (0, 1))
 
     def read(below: int, beside: int) -> Array:
@@ -75,7 +74,7 @@ def resample_by_pixels(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pi
 
 
 def resample_by_gather(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
-    """Blends two rows, then two columns. For GPUs."""
+    """Blends two rows, then two columns. For CPUs and GPUs."""
     picture = canvas
     for axis in (0, 1):
         before, weight = _taps(canvas, view, axis, shape[axis])
