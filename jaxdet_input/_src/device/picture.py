@@ -10,9 +10,9 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
-from jaxdet_input._src.device.cpu import stored
 from jaxdet_input._src.device.masks import Planes, bounds, render_planes
 from jaxdet_input._src.device.render import Canvas, mean_color, render, within
+from jaxdet_input._src.device.stored import stored
 from jaxdet_input._src.device.view import Pair, Sampling, View, swapped
 from jaxdet_input._src.errors import ConfigError
 

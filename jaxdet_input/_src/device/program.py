@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
 from jaxdet_input._src.batch import Batch
-from jaxdet_input._src.device.cpu import map_in_turn
+from jaxdet_input._src.device.in_turn import map_in_turn
 from jaxdet_input._src.device.picture import Shape, floats, per_channel, to_gray
 from jaxdet_input._src.device.render import has_two_taps, render, within
 from jaxdet_input._src.device.targets import Targets

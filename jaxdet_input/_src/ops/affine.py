@@ -63,7 +63,7 @@ class RandomAffine(GeometricOp):
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         output = as_shape("output_size", self.output_size)
         matrix = self._matrix(uniform(key, 6), floats(scene.size), floats(output or scene.size))
-        fill = self.pad_color or scene.mean_color(all_channels=True)
+        fill = self.pad_color or scene._mean_fill()
         moved = scene.warp(matrix, output, fill=fill)
         if not (self.max_rotation or self.max_shear_x or self.max_shear_y):
             # The same picture, without a lookup for each pixel.
