@@ -48,3 +48,10 @@ def test_grey_with_two_more_channels_is_padded_with_the_mean_of_each(op):
     key = jax.random.key(0)
     scene = ops.RGBtoGray().apply(key, scene_with(np.full((4, 4, 5), [100, 100, 100, 30, 200])))
     np.testing.assert_allclose(op.apply(key, scene)._picture.view.fill, [100, 30, 200], atol=0.02)
+
+
+def test_a_warp_of_grey_with_two_more_channels_is_filled_with_the_mean_of_each():
+    key, op = jax.random.key(0), ops.RandomAffine(output_size=16, pad_color=())
+    scene = ops.RGBtoGray().apply(key, scene_with(np.full((4, 4, 5), [100, 100, 100, 30, 200])))
+    corners = np.asarray(op.apply(key, scene)._picture.canvas)[::15, ::15].reshape(4, 3)
+    np.testing.assert_allclose(corners, [[100, 30, 200]] * 4, atol=0.02)

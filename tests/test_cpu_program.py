@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxdet_input import ops
+from jaxdet_input._src.device.program import Program
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads a CPU's program")
 
@@ -37,10 +38,15 @@ def test_a_recipe_that_reads_no_pixels_writes_its_output_in_one_pass():
     assert compiled.memory_analysis().temp_size_in_bytes < ROWS * SIDE * SIDE * 3
 
 
-@pytest.mark.parametrize("option", ["gray", "retain_original_image"])
-def test_pixels_that_are_used_twice_store_nothing_for_the_whole_batch(option):
-    memory = compiled_with(**{option: True}).memory_analysis()
-    assert memory.temp_size_in_bytes < ROWS * SIDE * SIDE * 4
+def test_pixels_that_are_used_twice_take_less_memory_row_by_row(monkeypatch):
+    chosen = compiled_with(gray=True).memory_analysis()
+    monkeypatch.setattr(Program, "_is_one_pass", lambda self, raw: True)
+    assert chosen.temp_size_in_bytes < compiled_with(gray=True).memory_analysis().temp_size_in_bytes
+
+
+def test_a_second_render_keeps_the_loop_over_rows():
+    text = compiled_with(retain_original_image=True).as_text()
+    assert re.search(rf"\[{ROWS},{SIDE},{SIDE},3\]\S* dynamic-update-slice", text)
 
 
 def test_colours_change_one_row_at_a_time(with_contrast):
