@@ -24,7 +24,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdet_input._src.cli.options import add_config_arguments, count, pipeline_of
+from jaxdet_input._src.cli.options import add_config_arguments, count, given, pipeline_of
 from jaxdet_input._src.decode import decode_bytes
 from jaxdet_input._src.errors import DataError
 from jaxdet_input._src.iterator import BatchIterator
@@ -44,8 +44,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--batches", type=count, default=12, help="per round (default: 12)")
     parser.add_argument("--rounds", type=count, default=7, help="(default: 7)")
-    parser.add_argument("--threads", type=count, help="(default: one per core)")
-    parser.add_argument("--workers", type=count, help="processes that share the threads")
+    parser.add_argument(
+        "--threads",
+        dest="num_threads",
+        metavar="THREADS",
+        type=count,
+        help="(default: one per core)",
+    )
+    parser.add_argument(
+        "--workers",
+        dest="num_workers",
+        metavar="WORKERS",
+        type=count,
+        help="processes that share the threads",
+    )
     parser.add_argument(
         "--cache-mb", type=count, help="also time the host half's second epoch, with this cache"
     )
@@ -53,8 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {"num_threads": args.threads, "num_workers": args.workers, "cache_mb": args.cache_mb}
-    overrides = {name: value for name, value in options.items() if value}
+    overrides = given(args, "num_threads", "num_workers", "cache_mb")
     report = measure(pipeline_of(args, num_epochs=None, **overrides), args.batches, args.rounds)
     if args.json:
         print(json.dumps(report))
@@ -149,9 +160,11 @@ def _steady(batches: BatchIterator[Any], pipeline: Pipeline, steps: int) -> dict
     with batches:
         ready = map(jax.block_until_ready, batches)
         _consume(itertools.islice(ready, 2 * pipeline.prefetch + 2))
-        images, before = steps * pipeline.batch_size, _cpu_seconds_of_children()
+        # Reading /proc takes long enough to give the prefetching a head start.
+        of_workers = _cpu_seconds_of_children if pipeline.num_workers else lambda: 0.0
+        images, before = steps * pipeline.batch_size, of_workers()
         figures = _timed(lambda: _consume(itertools.islice(ready, steps)), images)
-        figures["cpu_ms_per_image"] += 1e3 * (_cpu_seconds_of_children() - before) / images
+        figures["cpu_ms_per_image"] += 1e3 * (of_workers() - before) / images
         return figures
 
 
