@@ -19,7 +19,7 @@ from PIL import Image
 from suite import SSD300, Folder, run
 
 import jaxdet_input as jdi
-from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.writer.annotations import serialize
 
 PER_SHARD, SHARD_COUNTS = 10**5, (1, 10, 100)

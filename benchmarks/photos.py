@@ -20,8 +20,8 @@ from PIL import Image
 from suite import SSD300, Folder
 
 import jaxdet_input as jdi
-from jaxdet_input._src.decode import decode_bytes
-from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.io.images import decode_bytes
+from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.writer.annotations import serialize
 
 HEIGHT, WIDTH, TILES = 3024, 4032, 4

@@ -21,9 +21,9 @@ from suite import CONFIGS, RECORDS, SHARDS, Folder
 import jaxdet_input as jdi
 from jaxdet_input import ops
 from jaxdet_input._src.ops.crop import SSD_OPERATIONS
-from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.sources.formats.records import tfrecord
+from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
 from jaxdet_input._src.sources.paths import expand
-from jaxdet_input._src.sources.tfrecord_index import open_tfrecords
 
 
 def stored_records(pattern: str) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 import jaxdet_input as jdi
-from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.writer.annotations import serialize
 
 # Each runs in a folder that holds `data.tfrecord` and `data.gz`.

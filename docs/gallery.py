@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 import jaxdet_input as jdi
 from jaxdet_input import ops, recipes
-from jaxdet_input._src.cli.drawing import draw
+from jaxdet_input._src.tools.preview.drawing import draw
 
 HEIGHT, WIDTH = 180, 240
 NAMES = ("kite", "house", "tree")

@@ -5,22 +5,22 @@ The public interface is what this module, `ops`, `recipes`, `checkpoint` and `te
 """
 
 from jaxdet_input import checkpoint, ops, recipes, testing
-from jaxdet_input._src.batch import Batch
+from jaxdet_input._src.core.batch import Batch
+from jaxdet_input._src.core.errors import ConfigError, DataError, StateError
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.forms import Keypoints, Masks
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.describe.describe import describe
-from jaxdet_input._src.describe.description import Description, Stage
-from jaxdet_input._src.errors import ConfigError, DataError, StateError
-from jaxdet_input._src.example import Example
-from jaxdet_input._src.iterator import BatchIterator
-from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.mixing.mix import mix
-from jaxdet_input._src.mixing.rebalance import drop_empty, repeat_rare, select
-from jaxdet_input._src.pipeline import Pipeline
-from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.pipeline.description import Description, Stage
+from jaxdet_input._src.pipeline.iterator import BatchIterator
+from jaxdet_input._src.pipeline.pipeline import Pipeline
 from jaxdet_input._src.sampling.sampler import EpochSampler
+from jaxdet_input._src.sources.derived.mix import mix
+from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare, select
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.streams.shuffle_batch import shuffle_batch
 from jaxdet_input._src.streams.shuffle_buffer import shuffle_buffer
-from jaxdet_input._src.targets import Keypoints, Masks
 
 __version__ = "0.1.0"
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import orbax.checkpoint as ocp
 
-from jaxdet_input._src.iterator import STATE_FILE, BatchIterator
+from jaxdet_input._src.pipeline.iterator import STATE_FILE, BatchIterator
 
 __all__ = ["IteratorHandler", "IteratorRestore", "IteratorSave"]
 

@@ -24,4 +24,4 @@ from jaxdet_input._src.ops.pad import *
 from jaxdet_input._src.ops.photometric import *
 from jaxdet_input._src.ops.resize import *
 from jaxdet_input._src.ops.scale import *
-from jaxdet_input._src.ops.scene import *
+from jaxdet_input._src.scene.scene import *

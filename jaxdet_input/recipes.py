@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxdet_input import ops
-from jaxdet_input._src.arguments import Count, Natural, checked
 from jaxdet_input._src.config.base import Split
-from jaxdet_input._src.targets import Masks
+from jaxdet_input._src.core.arguments import Count, Natural, checked
+from jaxdet_input._src.core.forms import Masks
 
 __all__ = ["copy_paste", "detr", "efficientdet", "large_scale_jitter", "retinanet", "ssd", "yolox"]
 

@@ -1,5 +1,5 @@
 """Tests for ops of your own."""
 
-from jaxdet_input._src.contract.checks import check_op
+from jaxdet_input._src.tools.contract.checks import check_op
 
 __all__ = ["check_op"]

@@ -9,8 +9,8 @@ from helpers import encode, painted
 
 import jaxdet_input as jdi
 from jaxdet_input._src.cli.main import main
-from jaxdet_input._src.convert import reading
-from jaxdet_input._src.sources.tf_features import Features
+from jaxdet_input._src.sources.formats.records.tf_features import Features
+from jaxdet_input._src.tools.convert import reading
 
 LABEL_MAP = jdi.LabelMap(
     ("red", 'gr"e\\en\n', "", "blé", ""),

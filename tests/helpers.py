@@ -17,8 +17,8 @@ from PIL import Image
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.sources import tfrecord
-from jaxdet_input._src.sources.tf_features import TFExample
+from jaxdet_input._src.sources.formats.records import tfrecord
+from jaxdet_input._src.sources.formats.records.tf_features import TFExample
 from jaxdet_input._src.sources.writer.annotations import serialize
 
 ROOT = Path(__file__).parent.parent

@@ -8,7 +8,7 @@ from helpers import encode, over, small_pipeline, take
 from mixing import Named
 
 from jaxdet_input import ops
-from jaxdet_input._src.contract.paint import annotated
+from jaxdet_input._src.tools.contract.paint import annotated
 
 
 def demanding(**arguments):

@@ -13,7 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
-from jaxdet_input._src.sources import shared_scan, tfrecord, tfrecord_index
+from jaxdet_input._src.sources.formats.records import shared_scan, tfrecord, tfrecord_index
 
 SAVED_STEP, LAST_STEP = 3, 8  # An epoch has 36 records, which is four and a half steps.
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdet_input._src.ops.scene import scene_of
-from jaxdet_input._src.raw_batch import Objects, RawBatch
+from jaxdet_input._src.core.raw_batch import Objects, RawBatch
+from jaxdet_input._src.scene.scene import scene_of
 
 SLOTS = 8
 

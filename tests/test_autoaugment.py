@@ -14,10 +14,10 @@ from tfod import autoaugment_cases as cases
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.device import levels
 from jaxdet_input._src.ops.autoaugment.op import run
 from jaxdet_input._src.ops.autoaugment.policies import POLICIES
 from jaxdet_input._src.ops.autoaugment.steps import STAGES, tabulate
+from jaxdet_input._src.scene import levels
 
 TFOD = dict(np.load(cases.REFERENCE / "autoaugment.npz"))
 TFOD_STEPS = json.loads(str(TFOD["steps"]))

@@ -22,9 +22,9 @@ from helpers import (
 from PIL import Image
 
 import jaxdet_input as jdi
-from jaxdet_input._src.check import faults as fault_kinds
 from jaxdet_input._src.cli.main import main
-from jaxdet_input._src.host.tally import KINDS
+from jaxdet_input._src.host.repairs import KINDS
+from jaxdet_input._src.tools.check import faults as fault_kinds
 
 CONFIG = """
 source: {path: data.record, label_map: labels.pbtxt}

@@ -18,7 +18,7 @@ from helpers import SHARED, encode, needs_shared
 from pycocotools import mask as coco_mask
 
 import jaxdet_input as jdi
-from jaxdet_input._src.example import narrowed, needed
+from jaxdet_input._src.core.example import narrowed, required_field
 from jaxdet_input._src.sources.segmentation import _runs
 
 RLE = coco_mask.encode(np.asfortranarray(MASK))["counts"].decode()
@@ -154,7 +154,7 @@ def test_run_lengths_agree_with_pycocotools():
 def test_a_bad_mask_is_an_error_only_for_those_who_need_it(segmentation, message, opened):
     example = assert_is_the_dog(opened(coco([annotation(segmentation=segmentation)])))
     with pytest.raises(jdi.DataError, match=f"mask 0: .*{message}"):
-        needed(example, "masks")[0]
+        required_field(example, "masks")[0]
 
 
 def test_a_resized_copy_of_the_images_keeps_everything_in_place(opened, tmp_path):

@@ -7,7 +7,7 @@ from helpers import ROOT, over, record, take, write_tfrecord
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.pipeline import ARGUMENTS
+from jaxdet_input._src.pipeline.pipeline import ARGUMENTS
 
 LABELS = """\
 item { id: 1 name: "/m/1" display_name: "red" }

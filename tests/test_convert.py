@@ -17,7 +17,7 @@ from helpers import FIXTURES, NAMES, encode, painted, record, write_array_record
 from PIL import Image
 
 import jaxdet_input as jdi
-from jaxdet_input._src.decode import Oriented, decode_bytes, decode_channel, stored_size
+from jaxdet_input._src.io.images import Oriented, decode_bytes, decode_channel, stored_size
 from jaxdet_input._src.sources.writer import shards
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")

@@ -24,7 +24,7 @@ from gcs_emulator import Emulator
 from helpers import SHARED, assert_same, needs_shared, record, small_pipeline, write_tfrecord
 
 import jaxdet_input as jdi
-from jaxdet_input._src.decode import decode_bytes
+from jaxdet_input._src.io.images import decode_bytes
 
 
 @pytest.fixture(autouse=True)

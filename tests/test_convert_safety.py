@@ -11,7 +11,7 @@ from forks import exit_status, forked
 from helpers import record, write_tfrecord
 
 import jaxdet_input as jdi
-from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.writer.folder import Destination
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")

@@ -17,9 +17,9 @@ from helpers import NAMES, over, record, small_pipeline, write_array_record, wri
 from test_config import LABELS, TFOD, YAML, settings
 
 import jaxdet_input as jdi
-from jaxdet_input._src.config.label_map import read_label_map
-from jaxdet_input._src.example import OPTIONAL_FIELDS
-from jaxdet_input._src.sources import tf_example, tfrecord_index
+from jaxdet_input._src.core.example import OPTIONAL_FIELDS
+from jaxdet_input._src.io.label_map_file import read_label_map
+from jaxdet_input._src.sources.formats.records import tf_example, tfrecord_index
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -15,9 +15,9 @@ from mixing import example, letters, long_tailed
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src import iterator
 from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.host import rows
+from jaxdet_input._src.pipeline import iterator
 
 
 def names(stages):

@@ -6,7 +6,7 @@ from annotated import CSV, DATASETS, JPEG, PIXELS, assert_is_the_dog, turned, wr
 from helpers import encode, record, small_pipeline, write_tfrecord
 
 import jaxdet_input as jdi
-from jaxdet_input._src import decode
+from jaxdet_input._src.io import images as decode
 
 UPRIGHT, STORED = (40, 80), (80, 40)
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import FIXTURES, python, record, write_tfrecord
 
 import jaxdet_input as jdi
-from jaxdet_input._src.sources import tfrecord, tfrecord_index
+from jaxdet_input._src.sources.formats.records import tfrecord, tfrecord_index
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from helpers import NAMES, over, record, small_pipeline, take, write_tfrecord
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.contract.paint import annotated, pipeline_with
+from jaxdet_input._src.tools.contract.paint import annotated, pipeline_with
 
 EXAMPLE = annotated(0)
 POINTS = np.array(EXAMPLE.keypoints, np.float32)

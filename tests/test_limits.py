@@ -12,10 +12,10 @@ from converting import convert, full
 from helpers import ROOT, record, small_pipeline, write_array_record, write_tfrecord
 
 import jaxdet_input as jdi
-from jaxdet_input._src import limits
-from jaxdet_input._src.config import textproto
-from jaxdet_input._src.decode import MAX_PIXELS
-from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.core import limits
+from jaxdet_input._src.io import textproto
+from jaxdet_input._src.io.images import MAX_PIXELS
+from jaxdet_input._src.sources.formats.records import tfrecord
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.contract.paint import annotated, pipeline_with
+from jaxdet_input._src.tools.contract.paint import annotated, pipeline_with
 
 SIZE = (48, 64)
 EXAMPLE = annotated(0, SIZE)

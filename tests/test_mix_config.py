@@ -11,7 +11,7 @@ import jaxdet_input as jdi
 from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.config.data import each_source_arguments
 from jaxdet_input._src.config.read import read_config
-from jaxdet_input._src.pipeline import ARGUMENTS
+from jaxdet_input._src.pipeline.pipeline import ARGUMENTS
 
 NOTHING = dict.fromkeys(
     ["object__class__text", "object__class__label"]

@@ -14,7 +14,7 @@ from every_op import OPS
 from helpers import assert_close, over, slow, take
 
 from jaxdet_input import ops
-from jaxdet_input._src.contract.paint import assert_on_the_paint, pipeline_with
+from jaxdet_input._src.tools.contract.paint import assert_on_the_paint, pipeline_with
 
 # They leave the paint recognisable, and the boxes around it.
 MILD = [

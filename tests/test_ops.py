@@ -14,8 +14,8 @@ from helpers import assert_close, encode, slow, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.contract.checks import Trial
-from jaxdet_input._src.contract.paint import annotated, assert_on_the_paint, pipeline_with
+from jaxdet_input._src.tools.contract.checks import OpContract
+from jaxdet_input._src.tools.contract.paint import annotated, assert_on_the_paint, pipeline_with
 
 every_op = pytest.mark.parametrize("name", OPS)
 # What moves boxes off the paint, or changes their unit, by design.
@@ -41,7 +41,7 @@ CASES = {name: op for name, op in OPS.items() if name not in COLOURS} | {
 @pytest.mark.parametrize("name", CASES)
 def test_the_contract(name):
     """The parts that need only one compilation. The others are slow, and follow below."""
-    trial = Trial(CASES[name])
+    trial = OpContract(CASES[name])
     if name not in OWN_TESTS:
         trial.check_annotations(tight=not re.search("crop|mosaic|mix_up|paste", name))
     for batch in trial.check_awkward_examples():
@@ -110,7 +110,7 @@ def test_the_canvas_changes_neither_draws_nor_boxes(encoded):
 @slow
 @every_op
 def test_an_op_gives_the_same_eagerly_and_under_vmap(name):
-    trial = Trial(OPS[name])
+    trial = OpContract(OPS[name])
     trial.check_lowering()
     trial.check_transformations()
 
@@ -119,7 +119,7 @@ def test_an_op_gives_the_same_eagerly_and_under_vmap(name):
 def test_an_op_is_a_value(name):
     op = OPS[name]
     copy = pickle.loads(pickle.dumps(op))
-    Trial(op).check_value()
+    OpContract(op).check_value()
     assert copy == op == eval(repr(op), vars(ops))
     assert hash(copy) == hash(op)
     with pytest.raises(dataclasses.FrozenInstanceError):

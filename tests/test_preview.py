@@ -6,8 +6,10 @@ from helpers import encode, painted, record, write_tfrecord
 from PIL import Image
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli import drawing, picture, stored
 from jaxdet_input._src.cli.main import main
+from jaxdet_input._src.tools.preview import batches as picture
+from jaxdet_input._src.tools.preview import drawing
+from jaxdet_input._src.tools.preview import examples as stored
 
 CONFIG = """
 source: PATH_TO_BE_CONFIGURED/train.record

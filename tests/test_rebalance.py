@@ -17,8 +17,8 @@ from helpers import (
 from mixing import Named, drawn, example, letters, loaded, long_tailed
 
 import jaxdet_input as jdi
-from jaxdet_input._src.mixing import scan
-from jaxdet_input._src.sources import tf_example
+from jaxdet_input._src.sources.derived import scan
+from jaxdet_input._src.sources.formats.records import tf_example
 
 # For `long_tailed()` and the threshold 0.3.
 FACTORS = np.array([np.sqrt(0.3 / 0.02)] * 2 + [np.sqrt(0.3 / 0.09)] * 9 + [1] * 89)

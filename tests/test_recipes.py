@@ -10,8 +10,8 @@ from helpers import ROOT, assert_close, assert_same, over, slow, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops, recipes
-from jaxdet_input._src.contract.paint import annotated, assert_on_the_paint, pipeline_with
-from jaxdet_input._src.pipeline import ARGUMENTS
+from jaxdet_input._src.pipeline.pipeline import ARGUMENTS
+from jaxdet_input._src.tools.contract.paint import annotated, assert_on_the_paint, pipeline_with
 
 SOURCE = [annotated(index) for index in range(12)]
 SIDES = {"ssd": 300, "retinanet": 1344, "efficientdet": 512, "detr": 1333, "yolox": 640}

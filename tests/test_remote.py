@@ -22,9 +22,9 @@ from helpers import (
 from tfod import cases
 
 import jaxdet_input as jdi
-from jaxdet_input._src import files
 from jaxdet_input._src.cli.main import main
-from jaxdet_input._src.sources import array_record
+from jaxdet_input._src.io import files
+from jaxdet_input._src.sources.formats.records import array_record
 
 both_formats = pytest.mark.parametrize("name", ["train", "array"])
 

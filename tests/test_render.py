@@ -7,8 +7,8 @@ import pytest
 from helpers import small_pipeline
 
 from jaxdet_input import Example, ops
-from jaxdet_input._src.device import masks, render
-from jaxdet_input._src.device.view import Sampling, View
+from jaxdet_input._src.scene import masks, render
+from jaxdet_input._src.scene.view import Sampling, View
 
 NOISE = np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)
 

@@ -7,8 +7,8 @@ from helpers import assert_close, over, small_pipeline, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.device import masks
-from jaxdet_input._src.device.per_plane import per_plane
+from jaxdet_input._src.scene import masks
+from jaxdet_input._src.scene.per_plane import per_plane
 
 
 def test_only_the_planes_in_use_are_taken():

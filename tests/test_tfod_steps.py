@@ -11,8 +11,8 @@ from tfod import cases
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.contract.paint import annotated, pipeline_with
 from jaxdet_input._src.ops import base
+from jaxdet_input._src.tools.contract.paint import annotated, pipeline_with
 
 OPTIONS = """
     adjust_gamma autoaugment_image convert_class_logits_to_softmax drop_label_probabilistically

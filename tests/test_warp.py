@@ -10,8 +10,8 @@ from scenes import assert_all_follows_the_pixels, marked, pixels_of, scene_with
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.contract.paint import pipeline_with
-from jaxdet_input._src.device.warp import scaled
+from jaxdet_input._src.scene.warp import scaled
+from jaxdet_input._src.tools.contract.paint import pipeline_with
 
 BOXES = [[0.1, 0.2, 0.5, 0.6], [0.4, 0.5, 0.9, 1.0], [0.8, 0.0, 1.0, 0.1]]
 SLANT = np.array([[1.1, -0.4, 9.0], [0.3, 1.2, -14.0]])

@@ -14,7 +14,7 @@ from helpers import ROOT, assert_same, examples, over, small_pipeline, take
 from loading import demanding, everything
 
 import jaxdet_input as jdi
-from jaxdet_input._src.host.parts import Parts
+from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.workers import Workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers need Linux")
@@ -70,7 +70,7 @@ def test_errors_cross_over_with_their_cause():
     loader = small_pipeline(Failing(examples(8)))._plan.loader
     raw = loader.row_format.blank(np.empty((4, *loader.row_format.canvas, 3), np.uint8))
     raw.record_index[:] = range(4)
-    rows, jobs = Parts(raw), loader.jobs(raw)
+    rows, jobs = RowArrays(raw), loader.jobs(raw)
     with contextlib.closing(Workers(loader, 1, 1, 1)) as workers:
         workers.fill(rows, jobs[:1])
         assert str(jobs[0].error) == "record 0 of the source: worn"

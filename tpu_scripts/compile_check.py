@@ -20,7 +20,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
 from jaxdet_input._src.config.base import Split
-from jaxdet_input._src.device.warp import WARP_SCOPE
+from jaxdet_input._src.scene.warp import WARP_SCOPE
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 TOPOLOGIES = ("v5e:4x4", "v6e:2x4")

@@ -25,10 +25,10 @@ import jax
 import numpy as np
 
 from jaxdet_input._src.cli.options import add_config_arguments, count, given, pipeline_of
-from jaxdet_input._src.decode import decode_bytes
-from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.iterator import BatchIterator
-from jaxdet_input._src.pipeline import Pipeline
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.io.images import decode_bytes
+from jaxdet_input._src.pipeline.iterator import BatchIterator
+from jaxdet_input._src.pipeline.pipeline import Pipeline
 
 _MOST_HELD_IMAGES = 256
 _TITLES = {

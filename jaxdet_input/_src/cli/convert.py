@@ -7,13 +7,18 @@ from pathlib import Path
 
 from jaxdet_input._src.cli.options import add_source_arguments, count, source_arguments
 from jaxdet_input._src.cli.subject import is_config
-from jaxdet_input._src.convert.conversion import Conversion, Options
-from jaxdet_input._src.convert.reading import open_input
-from jaxdet_input._src.errors import ConfigError, listing
-from jaxdet_input._src.files import as_file
-from jaxdet_input._src.sources.converted import LABEL_MAP, SKIPPED, Manifest, label_map_beside
+from jaxdet_input._src.core.errors import ConfigError, listing
+from jaxdet_input._src.io.files import as_file
+from jaxdet_input._src.io.threads import usable_cores
+from jaxdet_input._src.sources.formats.records.converted import (
+    LABEL_MAP,
+    SKIPPED,
+    Manifest,
+    label_map_beside,
+)
 from jaxdet_input._src.sources.writer.folder import Destination
-from jaxdet_input._src.threads import usable_cores
+from jaxdet_input._src.tools.convert.conversion import Conversion, Options
+from jaxdet_input._src.tools.convert.reading import open_input
 
 _TFRECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".record")
 _PROMISE = re.compile(

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from jaxdet_input._src.cli.options import count
-from jaxdet_input._src.cli.picture import save_picture
-from jaxdet_input._src.cli.shapes import shapes_files, write_files
-from jaxdet_input._src.pipeline import Pipeline
+from jaxdet_input._src.pipeline.pipeline import Pipeline
+from jaxdet_input._src.tools.demo import shapes_files, write_files
+from jaxdet_input._src.tools.preview.batches import save_picture
 
 _RECORDS, _HELD_OUT = 100, 100
 _STOP_AFTER, _STEPS = 3, 10

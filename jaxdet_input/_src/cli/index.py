@@ -6,15 +6,15 @@ from jaxdet_input._src.cli.options import add_data_arguments, add_reader_argumen
 from jaxdet_input._src.cli.subject import is_config
 from jaxdet_input._src.config.data import each_source_arguments
 from jaxdet_input._src.config.read import read_config
-from jaxdet_input._src.errors import ConfigError, DataError
-from jaxdet_input._src.files import for_each
-from jaxdet_input._src.pipeline import ARGUMENTS
+from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.io.files import for_each
+from jaxdet_input._src.pipeline.pipeline import ARGUMENTS
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.formats.records.source import RecordSource
+from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard
+from jaxdet_input._src.sources.formats.records.tfrecord_index import cache_folder, is_indexed
 from jaxdet_input._src.sources.open import open_source
-from jaxdet_input._src.sources.records import RecordSource
 from jaxdet_input._src.sources.splits import SplitIfAny
-from jaxdet_input._src.sources.tfrecord import TFRecordShard
-from jaxdet_input._src.sources.tfrecord_index import cache_folder, is_indexed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any, get_args
 
-from jaxdet_input._src.decode import Exif
-from jaxdet_input._src.pipeline import Pipeline
+from jaxdet_input._src.io.images import Exif
+from jaxdet_input._src.pipeline.pipeline import Pipeline
 from jaxdet_input._src.sources.open import Format
 
 

@@ -10,22 +10,22 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxdet_input._src.arguments import Natural, checked
-from jaxdet_input._src.check.text import printable
 from jaxdet_input._src.cli.options import add_stream_arguments, count
-from jaxdet_input._src.cli.picture import save_picture
-from jaxdet_input._src.cli.subject import Subject, add_subject_arguments
-from jaxdet_input._src.errors import ConfigError, DataError
-from jaxdet_input._src.host.survey import fetch
+from jaxdet_input._src.cli.subject import DataOrConfig, add_target_arguments
+from jaxdet_input._src.core.arguments import Natural, checked
+from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.core.forms import mirror_permutation
+from jaxdet_input._src.host.sample import fetch
 from jaxdet_input._src.ops.flip import RandomHorizontalFlip
-from jaxdet_input._src.pipeline import Pipeline
-from jaxdet_input._src.targets import mirror_permutation
+from jaxdet_input._src.pipeline.pipeline import Pipeline
+from jaxdet_input._src.tools.check.text import printable
+from jaxdet_input._src.tools.preview.batches import save_picture
 
 _LAST_STEP = 10**12  # Positions have 64 bits.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_subject_arguments(parser)
+    add_target_arguments(parser)
     add_stream_arguments(parser)
     parser.add_argument("--out", type=Path, default=Path("preview.png"), help="%(default)s")
     parser.add_argument("--step", type=int, default=0, help="which batch (default: the first)")
@@ -36,15 +36,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    step, subject = checked("--step", args.step, Natural), Subject(args)
+    step, target = checked("--step", args.step, Natural), DataOrConfig(args)
     if step > _LAST_STEP:
         raise ConfigError(f"--step must be at most {_LAST_STEP:,}, but is {step:,}.")
-    source = subject.open()
-    if subject.config:
-        pipeline = subject.pipeline(source, normalize=None)
+    source = target.open()
+    if target.config:
+        pipeline = target.pipeline(source, normalize=None)
     else:
         size = args.batch_size or min(args.rows, len(source))
-        pipeline = _with_all_there_is(subject.pipeline(source, batch_size=size), step, args.rows)
+        pipeline = _with_all_there_is(target.pipeline(source, batch_size=size), step, args.rows)
     try:
         drawn = save_picture(pipeline, step, args.out, args.rows, args.draws)
     except (ConfigError, DataError) as error:

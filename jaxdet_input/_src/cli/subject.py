@@ -13,25 +13,25 @@ from jaxdet_input._src.cli.options import (
     source_arguments,
 )
 from jaxdet_input._src.config.base import Config
-from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES
 from jaxdet_input._src.config.data import each_source_arguments, open_data
 from jaxdet_input._src.config.read import read_config
-from jaxdet_input._src.errors import ConfigError, DataError, located
-from jaxdet_input._src.example import Source
-from jaxdet_input._src.files import as_file, read_range
-from jaxdet_input._src.mixing.mix import mix
+from jaxdet_input._src.core.errors import ConfigError, DataError, located
+from jaxdet_input._src.core.example import Source
+from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
+from jaxdet_input._src.io.files import as_file, read_range
 from jaxdet_input._src.ops.crop import RandomCropImage
 from jaxdet_input._src.ops.flip import RandomHorizontalFlip
 from jaxdet_input._src.ops.resize import KeepAspectRatioResizer
-from jaxdet_input._src.pipeline import ARGUMENTS, Pipeline
+from jaxdet_input._src.pipeline.pipeline import ARGUMENTS, Pipeline
+from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.folders import absolute
+from jaxdet_input._src.sources.formats.yolo.names import is_data_yaml
 from jaxdet_input._src.sources.open import open_source
-from jaxdet_input._src.sources.yolo_names import is_data_yaml
 
 _TFOD_BLOCK = re.compile(rb"(^|\}|\xef\xbb\xbf)[ \t]*model\s*:?\s*[{<]", re.MULTILINE)
 
 
-def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that `Subject` reads."""
     parser.add_argument(
         "paths",
@@ -52,7 +52,7 @@ def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
     add_reader_argument(config)
 
 
-class Subject:
+class DataOrConfig:
     """The source and the pipeline that the options describe.
 
     Attributes:

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.files import File
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.io.files import File
 from jaxdet_input._src.sources.detect import dataset_format
 from jaxdet_input._src.sources.splits import SplitIfAny
 

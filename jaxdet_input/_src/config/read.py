@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
-from jaxdet_input._src.arguments import checked
 from jaxdet_input._src.config.base import Config, Split
-from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES
-from jaxdet_input._src.config.textproto import read_textproto
 from jaxdet_input._src.config.tfod import read_tfod, reader_names
 from jaxdet_input._src.config.yaml import read_yaml
-from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.files import as_file
+from jaxdet_input._src.core.arguments import checked
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
+from jaxdet_input._src.io.files import as_file
+from jaxdet_input._src.io.textproto import read_textproto
 
 
 def read_config(

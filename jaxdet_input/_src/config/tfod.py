@@ -6,16 +6,16 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from jaxdet_input._src.arguments import Count, Natural, NonNegative, build
 from jaxdet_input._src.config import tfod_fields as fields
 from jaxdet_input._src.config.base import Config, Split
-from jaxdet_input._src.config.textproto import Field, read_textproto
 from jaxdet_input._src.config.tfod_preprocess import preprocess_of
-from jaxdet_input._src.errors import located, unknown
-from jaxdet_input._src.files import File
+from jaxdet_input._src.core.arguments import Count, Natural, NonNegative, build
+from jaxdet_input._src.core.errors import located, unknown
+from jaxdet_input._src.core.forms import Keypoints
+from jaxdet_input._src.io.files import File
+from jaxdet_input._src.io.textproto import Field, read_textproto
 from jaxdet_input._src.ops.base import Op, registered
 from jaxdet_input._src.ops.resize import IdentityResizer, Resizer
-from jaxdet_input._src.targets import Keypoints
 
 _LOG = logging.getLogger("jaxdet_input")
 

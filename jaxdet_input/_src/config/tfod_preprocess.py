@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from jaxdet_input._src.config.textproto import Field
-from jaxdet_input._src.errors import located
+from jaxdet_input._src.core.errors import located
+from jaxdet_input._src.io.textproto import Field
 from jaxdet_input._src.ops.normalize import Normalize
 
 _MINUS_ONE_TO_ONE = Normalize(mean=127.5, std=127.5)

@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import yaml
 
-from jaxdet_input._src.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.config.base import Config, Split
-from jaxdet_input._src.config.bounded_yaml import BoundedLoader, explained
-from jaxdet_input._src.config.text import read_text
-from jaxdet_input._src.errors import ConfigError, located, unknown
-from jaxdet_input._src.files import File, as_file
-from jaxdet_input._src.limits import MAX_CONFIG_BYTES
+from jaxdet_input._src.core.arguments import Natural, NonNegative, Share, build, checked
+from jaxdet_input._src.core.errors import ConfigError, located, unknown
+from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
+from jaxdet_input._src.io.bounded_yaml import BoundedLoader, explained
+from jaxdet_input._src.io.files import File, as_file
+from jaxdet_input._src.io.text import read_text
 from jaxdet_input._src.ops.base import Op, registered
 from jaxdet_input._src.ops.normalize import Normalize
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import grain
 
-from jaxdet_input._src.describe.description import ENDLESS, Stage, joined, unknown_stage
+from jaxdet_input._src.pipeline.description import ENDLESS, Stage, joined, unknown_stage
 from jaxdet_input._src.streams.shuffle_batch import ShuffleBatch
 from jaxdet_input._src.streams.shuffle_buffer import ShuffleBuffer
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import grain
 
-from jaxdet_input._src.describe.description import ENDLESS, Stage, unknown_stage
 from jaxdet_input._src.describe.grain_datasets import attribute, batched_size, grain_stages
+from jaxdet_input._src.pipeline.description import ENDLESS, Stage, unknown_stage
 from jaxdet_input._src.sampling.sampler import EpochSampler
 
 _TRANSFORMS = {

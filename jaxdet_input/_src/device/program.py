@@ -11,18 +11,19 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
-from jaxdet_input._src.batch import Batch
-from jaxdet_input._src.device.in_turn import map_in_turn
-from jaxdet_input._src.device.picture import Shape, floats, per_channel, to_gray
-from jaxdet_input._src.device.render import has_two_taps, render, within
+from jaxdet_input._src.core.batch import Batch
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.targets import Targets
-from jaxdet_input._src.device.view import View
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import named_key, run_ops
-from jaxdet_input._src.ops.scene import Scene, scene_of
-from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.scene.in_turn import map_in_turn
+from jaxdet_input._src.scene.picture import Shape, per_channel, to_gray
+from jaxdet_input._src.scene.render import has_two_taps, render, within
+from jaxdet_input._src.scene.scene import Scene, scene_of
+from jaxdet_input._src.scene.view import View
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

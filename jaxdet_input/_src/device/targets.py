@@ -8,12 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdet_input._src.boxes import BoxFormat, BoxUnits, points_to_format, to_format, unit_in_pixels
-from jaxdet_input._src.device.masks import crop_planes, render_planes, unpack
-from jaxdet_input._src.device.picture import Picture, Shape, floats
-from jaxdet_input._src.ops.scene import Scene
-from jaxdet_input._src.raw_batch import Objects
-from jaxdet_input._src.targets import Keypoints, Masks, as_shape
+from jaxdet_input._src.core.boxes import (
+    BoxFormat,
+    BoxUnits,
+    floats,
+    points_to_format,
+    to_format,
+    unit_in_pixels,
+)
+from jaxdet_input._src.core.forms import Keypoints, Masks, as_shape
+from jaxdet_input._src.core.raw_batch import Objects
+from jaxdet_input._src.scene.masks import crop_planes, render_planes, unpack
+from jaxdet_input._src.scene.picture import Picture, Shape
+from jaxdet_input._src.scene.scene import Scene
 
 _MERGE_STEPS = 9999  # Boxes are the same if their corners are, on a grid this fine.
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxdet_input._src.errors import ConfigError, StateError, listing
+from jaxdet_input._src.core.errors import ConfigError, StateError, listing
 
 _MESSAGE_BYTES = 2048
 

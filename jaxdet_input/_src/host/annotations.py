@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdet_input._src.errors import DataError, listing
-from jaxdet_input._src.example import Example
-from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.limits import check_num_objects
+from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.limits import check_num_objects
 
 # Annotation tools overshoot the edge a little. More than this share of the image is a mistake.
 _TOLERANCE = 0.1
@@ -26,7 +26,7 @@ _BOX_CAUSES = {
 }
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
     """What the rules say of an example's objects.
 
     Attributes:
@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Screen:
+class ObjectChecker:
     """The rules that objects must pass.
 
     Attributes:
@@ -57,7 +57,7 @@ class Screen:
         """Returns the indices of the objects that stay and their boxes, and counts the rest."""
         if self._is_faultless(example):
             return np.arange(len(example.boxes)), example.boxes
-        stays, boxes, cases = self.judge(example)
+        stays, boxes, cases = self.assess(example)
         for kind, found in cases.items():
             if kind not in _COUNTED:
                 raise DataError(self.explain(example, kind, found))
@@ -65,7 +65,7 @@ class Screen:
         (indices,) = stays.nonzero()
         return indices, boxes[indices]
 
-    def judge(self, example: Example) -> Verdict:
+    def assess(self, example: Example) -> Assessment:
         """Finds every case, and refuses none."""
         check_num_objects(len(example.boxes))
         boxes = example.boxes
@@ -73,7 +73,7 @@ class Screen:
         stays = self._known(example, cases)
         if not _are_inside(boxes):
             boxes, stays = _repaired(boxes, stays, cases)
-        return Verdict(stays, boxes, cases)
+        return Assessment(stays, boxes, cases)
 
     def explain(self, example: Example, kind: str, indices: list[int]) -> str:
         """Words a case of a `Verdict`: all the unknown classes, or else the first object."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxdet_input._src.host.job import Job
-from jaxdet_input._src.host.parts import Parts
+from jaxdet_input._src.host.row_arrays import RowArrays
 
 _BYTES_OF_A_JOB = 512  # With its counts and its place in the table.
 
@@ -27,19 +27,19 @@ class RowCache:
     def __contains__(self, index: object) -> bool:
         return index in self._rows
 
-    def restore(self, rows: Parts, jobs: Sequence[Job]) -> list[Job]:
+    def restore(self, rows: RowArrays, jobs: Sequence[Job]) -> list[Job]:
         """Does those of the jobs that it can, and returns the others."""
         others = []
         for job in jobs:
             done, parts = self._rows.get(job.index, (None, []))
-            if done is None or (job.needs_objects and not done.has_objects):
+            if done is None or (job.requires_objects and not done.has_objects):
                 others.append(job)
             else:
                 rows[job.row] = parts
                 job.source_id, job.counts = done.source_id, done.counts
         return others
 
-    def keep(self, rows: Parts, jobs: Sequence[Job]) -> None:
+    def keep(self, rows: RowArrays, jobs: Sequence[Job]) -> None:
         """Copies the rows of those jobs that succeeded."""
         for job in jobs:
             if self._room > 0 and rows.raw.example_mask[job.row] and job.index not in self._rows:

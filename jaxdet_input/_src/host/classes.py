@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.example import Example, as_array, needed
-from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Example, as_array, required_field
+from jaxdet_input._src.core.label_map import LabelMap
 
 IMAGE_CLASSES = ("image_classes", "verified_neg_classes", "not_exhaustive_classes")
 
@@ -22,7 +22,7 @@ def with_ancestors(labels: np.ndarray, label_map: LabelMap) -> tuple[np.ndarray,
 
 def scores_of(example: Example, kept: np.ndarray, labels: np.ndarray, width: int) -> np.ndarray:
     """The kept objects' scores. Without stored ones, their labels as one-hot."""
-    stored = needed(example, "scores")
+    stored = required_field(example, "scores")
     if stored is None or not len(kept):
         return labels[:, None] == np.arange(width)
     scores = as_array("scores", stored, np.float32)
@@ -40,7 +40,7 @@ def image_labels_of(
     example: Example, num_classes: int, hierarchy: LabelMap | None, counts: dict[str, int]
 ) -> dict[str, list[int]]:
     """The labels for each of the `IMAGE_CLASSES`."""
-    checked = needed(example, "image_labels")
+    checked = required_field(example, "image_labels")
     columns = checked, example.negative_labels, example.not_exhaustive_labels
     found = [as_array("image labels", column, np.int64).ravel().tolist() for column in columns]
     if hierarchy:

@@ -3,8 +3,8 @@
 import collections
 import dataclasses
 
-from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.needs import Partner
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.ops.host_inputs import Partner
 
 
 @dataclasses.dataclass(slots=True)
@@ -25,6 +25,6 @@ class Job:
     error: DataError | None = None
 
     @property
-    def needs_objects(self) -> bool:
+    def requires_objects(self) -> bool:
         """Whether a record without any is to be drawn again."""
         return self.partner is not None and self.partner.with_objects

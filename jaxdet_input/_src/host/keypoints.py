@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from jaxdet_input._src.errors import DataError, listing
-from jaxdet_input._src.example import Example, as_array, needed
+from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.example import Example, as_array, required_field
 
 
 def stored_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
     """The points `[n, K, 2]`, with zeros where not labelled, and which are labelled."""
-    stored, rows = needed(example, "keypoints"), len(example.boxes)
+    stored, rows = required_field(example, "keypoints"), len(example.boxes)
     points = as_array("keypoints", () if stored is None else stored, np.float32)
     if not points.size:
         return None

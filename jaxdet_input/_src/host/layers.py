@@ -3,15 +3,15 @@
 import numpy as np
 from PIL import Image
 
-from jaxdet_input._src.decode import Size, decode_channel
-from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.example import Example, needed
-from jaxdet_input._src.stored_masks import StoredMasks
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.io.images import Size, decode_channel
+from jaxdet_input._src.io.masks import StoredMasks
 
 
 def masks_of(example: Example) -> StoredMasks:
     """One for each box, none of them decoded yet."""
-    stored = needed(example, "masks")
+    stored = required_field(example, "masks")
     masks = StoredMasks.of([None] * len(example.boxes) if stored is None else stored, example.image)
     if len(masks) != len(example.boxes):
         raise DataError(f"there are {len(masks)} masks, but {len(example.boxes)} boxes.")
@@ -32,7 +32,7 @@ def write_masks(planes: np.ndarray, example: Example, kept: np.ndarray, size: Si
 
 def write_channels(canvas: np.ndarray, example: Example, size: Size) -> None:
     """Fills the top left `size` of a canvas with the additional channels."""
-    stored = needed(example, "additional_channels")
+    stored = required_field(example, "additional_channels")
     if getattr(stored, "ndim", 0) in (2, 3):
         stored = np.moveaxis(np.atleast_3d(stored), -1, 0)
     if isinstance(stored, bytes):

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxdet_input._src.errors import DataError, FileAccessError
-from jaxdet_input._src.example import Example, Source
+from jaxdet_input._src.core.errors import DataError, FileAccessError
+from jaxdet_input._src.core.example import Example, Source
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.read_ahead import Reads
+from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.rows import RowFormat, mask_row
-from jaxdet_input._src.host.survey import fetch, has_known_class, locate
-from jaxdet_input._src.host.tally import Tally
-from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.host.sample import fetch, has_known_class, locate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,26 +73,26 @@ class Loader:
             if job.error or job.index < 0:
                 mask_row(raw, job.row)
 
-    def tally(self, raw: RawBatch, jobs: Sequence[Job]) -> Tally:
+    def repairs(self, raw: RawBatch, jobs: Sequence[Job]) -> RepairCounts:
         """Of all rows of a batch. A partner is left for when its own turn comes."""
         own = [job for job in jobs if job.index >= 0 and not job.partner]
-        tally = Tally(rows=len(own))
+        repairs = RepairCounts(rows=len(own))
         for job in own:
             if job.error:
-                tally.add("skipped_records", 1, str(job.error))
+                repairs.add("skipped_records", 1, str(job.error))
                 continue
             for kind, count in job.counts.items():
                 if count:
-                    tally.add(kind, count, tally.first.get(kind) or self._where(job))
+                    repairs.add(kind, count, repairs.first.get(kind) or self._where(job))
         rows = [job.row for job in own]
         if (objects := raw.objects.valid[rows].sum(1) + raw.num_truncated[rows]).any():
-            tally.fullest = int(objects.max()), self._where(own[objects.argmax()])
-        return tally
+            repairs.fullest = int(objects.max()), self._where(own[objects.argmax()])
+        return repairs
 
     def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:
         begun = reads.pop(job.row, None)
         example = begun.result() if begun else fetch(self.source, job.index)
-        if job.needs_objects and not has_known_class(example):
+        if job.requires_objects and not has_known_class(example):
             for index in self.partners.redraws(raw.key[job.row]):
                 raw.record_index[job.row] = job.index = index
                 example = fetch(self.source, index)

@@ -10,8 +10,8 @@ import functools
 import jax
 import numpy as np
 
-from jaxdet_input._src.needs import Need, Partner
-from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.ops.host_inputs import HostInput, Partner
 from jaxdet_input._src.sampling.hashing import derive, example_keys, key_data, root_key
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order
@@ -23,14 +23,14 @@ _REDRAWS = 16
 class Partners:
     """A pure function of the seed and the position, like the order itself."""
 
-    needs: tuple[Need, ...]
+    host_inputs: tuple[HostInput, ...]
     order: Order | MixedOrder
     seed: int
 
     @functools.cached_property
     def blocks(self) -> tuple[Partner | None, ...]:
         """Whose rows each block holds. None is the examples' own."""
-        return None, *(need for need in self.needs if isinstance(need, Partner))
+        return None, *(need for need in self.host_inputs if isinstance(need, Partner))
 
     def draw(self, positions: np.ndarray, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """The records and keys of all blocks, for `[steps, rows]` positions. -1 is a blank row."""
@@ -54,7 +54,7 @@ class Partners:
 
     def folded(self, raw: RawBatch, positions: np.ndarray) -> RawBatch:
         """The first block, with the others as its inputs. No array is copied."""
-        if not self.needs:
+        if not self.host_inputs:
             return raw
         rows = len(positions)
         blocks = (
@@ -66,7 +66,7 @@ class Partners:
             next(blocks)
             if isinstance(need, Partner)
             else need.holds(positions, self.order.epoch_length)
-            for need in self.needs
+            for need in self.host_inputs
         )
         return dataclasses.replace(own, inputs=inputs)
 

@@ -11,8 +11,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, Sharding
 from jax.sharding import PartitionSpec as P
 
-from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.raw_batch import RawBatch
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.raw_batch import RawBatch
 
 Layout = Literal["global", "pmap"]
 

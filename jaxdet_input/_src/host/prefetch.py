@@ -8,11 +8,11 @@ from collections.abc import Callable
 import grain
 import numpy as np
 
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.memory import keep_freed_records
-from jaxdet_input._src.host.tally import Tally
+from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.tasks import Prefetching, Tasks
-from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.order import Span
 
 
@@ -41,7 +41,7 @@ class Prefetcher:
         _RUNNING.add(self)
         self._results.start_prefetch()
 
-    def take(self) -> tuple[RawBatch, Tally]:
+    def take(self) -> tuple[RawBatch, RepairCounts]:
         """The next batch. After an error, the prefetcher is good only for closing."""
         (batch,) = [each for _ in range(self._tasks.per_batch) for each in next(self._results)]
         return batch

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from jaxdet_input._src.example import Example, Source
-from jaxdet_input._src.host.survey import fetch
+from jaxdet_input._src.core.example import Example, Source
+from jaxdet_input._src.host.sample import fetch
 
 Reads = dict[int, Future[Example]]
 

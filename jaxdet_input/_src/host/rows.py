@@ -9,17 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdet_input._src.decode import Size, decode_into, stored_size
-from jaxdet_input._src.errors import DataError, listing
-from jaxdet_input._src.example import OPTIONAL_FIELDS, Example
-from jaxdet_input._src.host.annotations import Screen
+from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.forms import Keypoints
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.raw_batch import Objects, RawBatch
+from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.classes import IMAGE_CLASSES, image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
 from jaxdet_input._src.host.memory import untouched_zeros
-from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.raw_batch import Objects, RawBatch
-from jaxdet_input._src.targets import Keypoints
+from jaxdet_input._src.io.images import Size, decode_into, stored_size
 
 Extras = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -37,7 +37,7 @@ class RowFormat:
 
     canvas: Size
     slots: int
-    screen: Screen
+    checker: ObjectChecker
     object_extras: Extras = dataclasses.field(default_factory=dict)
     image_extras: Extras = dataclasses.field(default_factory=dict)
     masks: bool = False
@@ -67,7 +67,7 @@ class RowFormat:
 
     def blank(self, canvases: np.ndarray) -> RawBatch:
         """A batch of padding rows, one pixel large and without objects, on these canvases."""
-        rows, num_classes = len(canvases), self.screen.num_classes or 0
+        rows, num_classes = len(canvases), self.checker.num_classes or 0
         points, channels = self.keypoints and self.keypoints.count, self.num_additional_channels
 
         def per_object(dtype: Any, *shape: int) -> np.ndarray:
@@ -117,7 +117,7 @@ class RowFormat:
         self, example: Example, raw: RawBatch, row: int, counts: dict[str, int]
     ) -> np.ndarray:
         """Fills in a row's annotations, and counts what had to change. Returns the objects kept."""
-        kept, boxes = self.screen(example, counts)
+        kept, boxes = self.checker(example, counts)
         if self.drop_crowd and example.is_crowd is not None:
             single = ~example.is_crowd[kept]
             kept, boxes = kept[single], boxes[single]
@@ -160,7 +160,11 @@ class RowFormat:
         kept: np.ndarray,
         counts: dict[str, int],
     ) -> None:
-        objects, live, num_classes = raw.objects, (row, slice(len(kept))), self.screen.num_classes
+        objects, live, num_classes = (
+            raw.objects,
+            (row, slice(len(kept))),
+            self.checker.num_classes,
+        )
         if self.object_extras:
             count = len(example.boxes)
             for name, values in declared_extras(self.object_extras, example.object_extras, count):

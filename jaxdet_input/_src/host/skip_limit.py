@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.example import spread
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import spread
 from jaxdet_input._src.host.loader import Loader
-from jaxdet_input._src.host.survey import locate
-from jaxdet_input._src.host.tally import Tally
+from jaxdet_input._src.host.repairs import RepairCounts
+from jaxdet_input._src.host.sample import locate
 from jaxdet_input._src.sampling.order import Pool
 
 _FIRST_SAMPLE, _FULL_SAMPLE = 64, 1024
@@ -95,9 +95,9 @@ class SkipWatch:
         self._window = min(limit.loader.partners.order.epoch_length, _FULL_SAMPLE)
         self._rows = self._skipped = 0
 
-    def __call__(self, tally: Tally) -> None:
+    def __call__(self, repairs: RepairCounts) -> None:
         """Takes the tally of one batch. After an error, it is as if the batch had not come."""
-        rows, skipped = self._rows + tally.rows, self._skipped + tally.counts["skipped_records"]
+        rows, skipped = self._rows + repairs.rows, self._skipped + repairs.counts["skipped_records"]
         if rows >= self._window:
             if skipped > max(self._limit.share * rows, 1):
                 self._limit.check(thoroughly=True)

@@ -8,16 +8,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.memory import CanvasPool
 from jaxdet_input._src.host.partners import Partners
-from jaxdet_input._src.host.parts import Parts
 from jaxdet_input._src.host.read_ahead import ReadAhead, Reads
-from jaxdet_input._src.host.tally import Tally
+from jaxdet_input._src.host.repairs import RepairCounts
+from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.workers import Workers
-from jaxdet_input._src.raw_batch import RawBatch
 from jaxdet_input._src.sampling.order import Span
 
 # More rows in a task save Python time; fewer spread a batch over more threads.
@@ -39,7 +39,7 @@ class Prefetching:
 
 @dataclasses.dataclass
 class _OpenBatch:
-    rows: Parts
+    rows: RowArrays
     jobs: list[Job]
     reads: Reads
     tasks_left: int
@@ -79,7 +79,7 @@ class Tasks:
                 loader.source, loader.num_readers, self._draws.records, count, self._cache or ()
             )
 
-    def run(self, task: int) -> list[tuple[RawBatch, Tally]]:
+    def run(self, task: int) -> list[tuple[RawBatch, RepairCounts]]:
         """The batch, if this task is the last of it to end. Grain would pass over a None."""
         self.threads.add(threading.get_ident())
         step, part = divmod(int(task), self.per_batch)
@@ -94,7 +94,7 @@ class Tasks:
                 return []
             del self._open[step]
         raw = self._loader.partners.folded(batch.rows.raw, self._draws.positions(step))
-        return [(self._send(raw), self._loader.tally(batch.rows.raw, batch.jobs))]
+        return [(self._send(raw), self._loader.repairs(batch.rows.raw, batch.jobs))]
 
     def _load(self, batch: _OpenBatch, jobs: list[Job]) -> None:
         rows = batch.rows
@@ -111,7 +111,7 @@ class Tasks:
         raw = self._loader.row_format.blank(self._pool.take())
         raw.record_index[:], raw.key[:] = self._draws.records(step), self._draws.keys(step)
         reads = self.read_ahead.take(step) if self.read_ahead else {}
-        return _OpenBatch(Parts(raw), self._loader.jobs(raw), reads, self.per_batch)
+        return _OpenBatch(RowArrays(raw), self._loader.jobs(raw), reads, self.per_batch)
 
 
 class _Draws:

@@ -16,17 +16,17 @@ import cloudpickle
 from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.memory import keep_freed_records
-from jaxdet_input._src.host.parts import Parts
-from jaxdet_input._src.host.survey import fetch
+from jaxdet_input._src.host.row_arrays import RowArrays
+from jaxdet_input._src.host.sample import fetch
 from jaxdet_input._src.host.workers import shared_rows
-from jaxdet_input._src.needs import Partner
+from jaxdet_input._src.ops.host_inputs import Partner
 
 
 class _Worker:
     def __init__(self, loader: Loader, memory: int, rows: int) -> None:
         self._loader = loader
         self._shared = shared_rows(memory, loader.row_format, rows)
-        self._parts = Parts(self._shared)
+        self._parts = RowArrays(self._shared)
         self._readers = ThreadPoolExecutor(loader.num_readers) if loader.num_readers else None
 
     def serve(self, socket: Connection) -> None:
@@ -60,7 +60,7 @@ class _Worker:
             source = self._loader.source
             reads = {job.row: self._readers.submit(fetch, source, job.index) for job in jobs}
         self._loader.fill(raw, jobs, reads, threading.Event())
-        loaded = Parts(raw)
+        loaded = RowArrays(raw)
         for job in jobs:
             if job.error is None:  # The image is in its place already, and NumPy sees that.
                 self._parts[first_row + job.row] = loaded[job.row]

@@ -23,12 +23,12 @@ import cloudpickle
 import jax
 import numpy as np
 
-from jaxdet_input._src.errors import ConfigError, listing
+from jaxdet_input._src.core.errors import ConfigError, listing
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.loader import Loader
-from jaxdet_input._src.host.parts import Parts
+from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.rows import RowFormat
-from jaxdet_input._src.raw_batch import RawBatch
 
 
 class Workers:
@@ -53,9 +53,9 @@ class Workers:
             for lane, process in zip(range(num_lanes), itertools.cycle(self._processes)):
                 self._free.put(_Lane(pipes[lane][0], process, lane * rows))
             on_failure.pop_all()
-        self._shared = Parts(shared)
+        self._shared = RowArrays(shared)
 
-    def fill(self, rows: Parts, jobs: Sequence[Job]) -> None:
+    def fill(self, rows: RowArrays, jobs: Sequence[Job]) -> None:
         """As `Loader.fill`."""
         if not (jobs := [job for job in jobs if job.index >= 0]):
             return
@@ -102,12 +102,12 @@ class _Lane:
             self.socket.send((self.first_row, [(job.index, job.partner) for job in jobs], keys))
             reply = self.socket.recv_bytes()
         except (EOFError, OSError):
-            raise RuntimeError(self._obituary(jobs)) from None
+            raise RuntimeError(self._exit_message(jobs)) from None
         if isinstance(results := pickle.loads(reply), Exception):
             raise results
         return results
 
-    def _obituary(self, jobs: Sequence[Job]) -> str:
+    def _exit_message(self, jobs: Sequence[Job]) -> str:
         status = self.process.wait()
         if status >= 0:
             cause = f"exited with status {status}. What it printed is above"

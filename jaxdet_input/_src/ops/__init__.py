@@ -1,1 +1,1 @@
-"""One file per family of ops, and the `Scene` that they work on."""
+"""The augmentations and resizers, one file per family."""

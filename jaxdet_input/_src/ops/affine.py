@@ -6,14 +6,21 @@ from typing import Annotated, Literal
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, Fraction, NonNegative, Positive, Rule, check_order
-from jaxdet_input._src.device.picture import floats
-from jaxdet_input._src.device.warp import Affine, composed, scaled
+from jaxdet_input._src.core.arguments import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Rule,
+    check_order,
+)
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.forms import as_shape
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.pad import check_color
-from jaxdet_input._src.ops.scene import Scene
-from jaxdet_input._src.targets import as_shape
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.warp import Affine, composed, scaled
 
 __all__ = ["RandomAffine"]
 

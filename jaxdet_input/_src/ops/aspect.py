@@ -9,11 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import Arguments, Count, Fraction, Positive, Share, check_order
+from jaxdet_input._src.core.arguments import (
+    Arguments,
+    Count,
+    Fraction,
+    Positive,
+    Share,
+    check_order,
+)
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.crop import SSD_OPERATIONS, SSDRandomCrop, SSDRandomCropOperation
 from jaxdet_input._src.ops.draws import uniform
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = [
     "RandomCropToAspectRatio",

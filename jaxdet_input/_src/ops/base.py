@@ -9,9 +9,9 @@ from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import Arguments
-from jaxdet_input._src.needs import Need
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.core.arguments import Arguments
+from jaxdet_input._src.ops.host_inputs import HostInput
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["ColorOp", "GeometricOp", "Op"]
 
@@ -54,7 +54,7 @@ class Op(Arguments, abc.ABC):
         """Returns the changed scene. Must be traceable, and draw only from `key`."""
 
     @property
-    def _needs(self) -> tuple[Need, ...]:
+    def _host_inputs(self) -> tuple[HostInput, ...]:
         """What the host must give besides the example. It arrives as the scene's `_inputs`."""
         return ()
 

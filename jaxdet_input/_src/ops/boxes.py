@@ -6,11 +6,11 @@ from typing import Literal
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import NonNegative
-from jaxdet_input._src.device.picture import floats
+from jaxdet_input._src.core.arguments import NonNegative
+from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.draws import uniform
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["DropSmallBoxes", "RandomJitterBoxes", "ScaleBoxesToPixelCoordinates"]
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Fraction, NonNegative, check_order
-from jaxdet_input._src.device.picture import to_gray
+from jaxdet_input._src.core.arguments import Fraction, NonNegative, check_order
 from jaxdet_input._src.ops.base import ColorOp
 from jaxdet_input._src.ops.draws import between, chance, uniform
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.picture import to_gray
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = [
     "AdjustGamma",

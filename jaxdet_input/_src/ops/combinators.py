@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Fraction, Natural, NonNegative
-from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.needs import Need, Partner, Window
+from jaxdet_input._src.core.arguments import Fraction, Natural, NonNegative
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import Op, absent_after, zoom_of
 from jaxdet_input._src.ops.draws import uniform
+from jaxdet_input._src.ops.host_inputs import HostInput, Partner, Window
 from jaxdet_input._src.ops.resize import Resizer
-from jaxdet_input._src.ops.run import inner_words, inputs_of, needs_of, run_ops
-from jaxdet_input._src.ops.scene import Scene
-from jaxdet_input._src.ops.select import switch
+from jaxdet_input._src.ops.run import host_inputs_of, inner_words, inputs_of, run_ops
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.select import switch
 
 __all__ = ["Chain", "Maybe", "OneOf", "Schedule"]
 
@@ -35,8 +35,8 @@ class _Branching(Op):
         return max(map(zoom_of, self._branches))
 
     @property
-    def _needs(self) -> tuple[Need, ...]:
-        return sum((needs_of(ops, f"{i}/") for i, ops in enumerate(self._branches)), ())
+    def _host_inputs(self) -> tuple[HostInput, ...]:
+        return sum((host_inputs_of(ops, f"{i}/") for i, ops in enumerate(self._branches)), ())
 
     def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
         return frozenset.intersection(*(absent_after(ops, before) for ops in self._branches))
@@ -50,7 +50,9 @@ class _Branching(Op):
 
     def _run(self, index: Array | int, key: PRNGKeyArray, scene: Scene) -> Scene:
         def run(number: int) -> Scene:
-            inputs = scene._inputs[sum(len(needs_of(ops)) for ops in self._branches[:number]) :]
+            inputs = scene._inputs[
+                sum(len(host_inputs_of(ops)) for ops in self._branches[:number]) :
+            ]
             words, own = inner_words(key, str(number)), dataclasses.replace(scene, _inputs=inputs)
             return dataclasses.replace(run_ops(self._branches[number], words, own), _inputs=())
 
@@ -169,15 +171,17 @@ class Schedule(_Branching):
         return Window(self.start_epoch, self.stop_epoch, in_epochs=True)
 
     @property
-    def _needs(self) -> tuple[Need, ...]:
-        def within(need: Need, inside: bool) -> Need:
+    def _host_inputs(self) -> tuple[HostInput, ...]:
+        def within(need: HostInput, inside: bool) -> HostInput:
             if not isinstance(need, Partner):
                 return need
             window = dataclasses.replace(self._window, inside=inside)
             return dataclasses.replace(need, windows=(*need.windows, window))
 
-        split = len(needs_of(self.ops))
-        return self._window, *(within(need, i < split) for i, need in enumerate(super()._needs))
+        split = len(host_inputs_of(self.ops))
+        return self._window, *(
+            within(need, i < split) for i, need in enumerate(super()._host_inputs)
+        )
 
     def validate(self) -> None:
         super().validate()

@@ -2,10 +2,10 @@
 
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import Fraction
+from jaxdet_input._src.core.arguments import Fraction
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import uniform
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["RandomSelfConcatImage"]
 

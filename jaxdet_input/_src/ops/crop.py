@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxdet_input._src import boxes as box_math
-from jaxdet_input._src.arguments import Arguments, Fraction, Positive, Share, check_order
+from jaxdet_input._src.core import boxes as box_math
+from jaxdet_input._src.core.arguments import Arguments, Fraction, Positive, Share, check_order
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import uniform
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["RandomCropImage", "SSDRandomCrop", "SSDRandomCropOperation"]
 

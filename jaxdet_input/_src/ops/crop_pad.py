@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import NonNegative, Positive
-from jaxdet_input._src.device.picture import floats
+from jaxdet_input._src.core.arguments import NonNegative, Positive
+from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.crop import (
     SSD_OPERATIONS,
@@ -22,7 +22,7 @@ from jaxdet_input._src.ops.crop import (
 )
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.pad import check_color, grown, pad_at_random
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = [
     "RandomCropPadImage",

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxdet_input._src import boxes as box_math
-from jaxdet_input._src.arguments import Count, Fraction, Positive, Rule, Share, check_order
-from jaxdet_input._src.device.picture import floats
-from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.core import boxes as box_math
+from jaxdet_input._src.core.arguments import Count, Fraction, Positive, Rule, Share, check_order
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import between, uniform, whole_between
 from jaxdet_input._src.ops.pad import check_color, grown
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["RandomIoUCrop", "RandomZoomOut"]
 

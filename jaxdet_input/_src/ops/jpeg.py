@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Fraction, Rule, check_order
-from jaxdet_input._src.device.levels import whole_levels
+from jaxdet_input._src.core.arguments import Fraction, Rule, check_order
 from jaxdet_input._src.ops.base import ColorOp
 from jaxdet_input._src.ops.draws import uniform, whole_between
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.levels import whole_levels
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["RandomJpegQuality"]
 

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, Fraction, Positive
+from jaxdet_input._src.core.arguments import Count, Fraction, Positive
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.draws import uniform
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["ConvertClassLogitsToSoftmax", "DropLabelProbabilistically", "RemapLabels"]
 

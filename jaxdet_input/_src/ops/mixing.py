@@ -12,21 +12,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, Fraction, NonNegative, check_order
-from jaxdet_input._src.device.masks import occlusion, side_by_side, union
-from jaxdet_input._src.device.objects import joined
-from jaxdet_input._src.device.picture import Picture, floats
-from jaxdet_input._src.device.render import within
-from jaxdet_input._src.device.stored import stored
-from jaxdet_input._src.device.view import ratio
-from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.needs import Need, Partner
+from jaxdet_input._src.core.arguments import Count, Fraction, NonNegative, check_order
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import GeometricOp, Op, absent_after
 from jaxdet_input._src.ops.combinators import check_no_resizer
 from jaxdet_input._src.ops.draws import between, uniform
+from jaxdet_input._src.ops.host_inputs import HostInput, Partner
 from jaxdet_input._src.ops.pad import check_color
-from jaxdet_input._src.ops.run import inner_words, inputs_of, needs_of, run_ops
-from jaxdet_input._src.ops.scene import Scene, scene_of
+from jaxdet_input._src.ops.run import host_inputs_of, inner_words, inputs_of, run_ops
+from jaxdet_input._src.scene.masks import occlusion, side_by_side, union
+from jaxdet_input._src.scene.objects import joined
+from jaxdet_input._src.scene.picture import Picture
+from jaxdet_input._src.scene.render import within
+from jaxdet_input._src.scene.scene import Scene, scene_of
+from jaxdet_input._src.scene.stored import stored
+from jaxdet_input._src.scene.view import ratio
 
 __all__ = ["CopyPaste", "MixUp", "Mosaic"]
 
@@ -39,13 +40,13 @@ class _Mixing(GeometricOp):
     partner_ops: tuple[Op, ...] = ()
 
     @property
-    def _needs(self) -> tuple[Need, ...]:
+    def _host_inputs(self) -> tuple[HostInput, ...]:
         return tuple(
             need
             for number in range(self._count)
             for need in (
                 Partner(str(number), self._with_objects),
-                *needs_of(self.partner_ops, f"{number}/"),
+                *host_inputs_of(self.partner_ops, f"{number}/"),
             )
         )
 

@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, Fraction, Natural, NonNegative, check_order
-from jaxdet_input._src.device.picture import floats
-from jaxdet_input._src.device.render import within
-from jaxdet_input._src.device.view import ratio
+from jaxdet_input._src.core.arguments import Count, Fraction, Natural, NonNegative, check_order
+from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.base import ColorOp
 from jaxdet_input._src.ops.draws import between, uniform, whole_between
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.render import within
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.view import ratio
 
 __all__ = ["RandomBlackPatches", "RandomPatchGaussian", "RandomPixelValueScale"]
 

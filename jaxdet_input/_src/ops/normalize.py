@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Arguments, Positive
-from jaxdet_input._src.device.picture import per_channel
-from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.core.arguments import Arguments, Positive
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import ColorOp
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.picture import per_channel
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["Normalize", "NormalizeImage", "SubtractChannelMean"]
 

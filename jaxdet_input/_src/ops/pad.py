@@ -6,12 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, Natural
-from jaxdet_input._src.device.picture import Shape, floats
-from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.core.arguments import Count, Natural
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import uniform, whole_between
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.picture import Shape
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["PadToSize", "RandomAbsolutePadImage", "RandomPadImage"]
 

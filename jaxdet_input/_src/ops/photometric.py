@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Fraction, Natural, NonNegative, check_order
-from jaxdet_input._src.device.picture import floats, to_gray
+from jaxdet_input._src.core.arguments import Fraction, Natural, NonNegative, check_order
+from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.base import ColorOp
 from jaxdet_input._src.ops.color import Pixels, _value_and_chroma, turn_hue
 from jaxdet_input._src.ops.draws import between, uniform
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.picture import to_gray
+from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["RandomHSVJitter", "RandomPhotometricDistort"]
 

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, check_order
-from jaxdet_input._src.device.picture import Shape, floats
-from jaxdet_input._src.device.view import Method, Sampling, ratio
-from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.core.arguments import Count, check_order
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.forms import as_shape
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.pad import check_color
-from jaxdet_input._src.ops.scene import Scene
-from jaxdet_input._src.targets import as_shape
+from jaxdet_input._src.scene.picture import Shape
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.view import Method, Sampling, ratio
 
 __all__ = [
     "ConditionalShapeResizer",

@@ -10,17 +10,17 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdet_input._src.errors import ConfigError
-from jaxdet_input._src.needs import Need, Partner
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import Op, name_of
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.ops.host_inputs import HostInput, Partner
+from jaxdet_input._src.scene.scene import Scene
 
 
 def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
     """Takes the inputs that `needs_of(ops)` lists off the front of the scene's."""
     inputs = scene._inputs
     for name, op in _named(ops):
-        own, inputs = inputs[: len(op._needs)], inputs[len(op._needs) :]
+        own, inputs = inputs[: len(op._host_inputs)], inputs[len(op._host_inputs) :]
         with jax.named_scope(name_of(type(op))):
             scene = op.apply(named_key(words, name), dataclasses.replace(scene, _inputs=own))
         if not isinstance(scene, Scene):
@@ -30,7 +30,7 @@ def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
 
 def inputs_of(op: Op, scene: Scene) -> tuple[Any, ...]:
     """What the host gave for the op's needs."""
-    if len(scene._inputs) != len(op._needs):
+    if len(scene._inputs) != len(op._host_inputs):
         raise ConfigError(
             f"{type(op).__name__} needs more than its own example. Put it in `augment`, or in "
             "Maybe, OneOf, Chain or Schedule there, and transform that pipeline's raw batches."
@@ -38,14 +38,14 @@ def inputs_of(op: Op, scene: Scene) -> tuple[Any, ...]:
     return scene._inputs
 
 
-def needs_of(ops: Sequence[Op], prefix: str = "") -> tuple[Need, ...]:
+def host_inputs_of(ops: Sequence[Op], prefix: str = "") -> tuple[HostInput, ...]:
     """Those of all the ops, with a name for each partner that tells it from the others."""
     return tuple(
         dataclasses.replace(need, name=f"{prefix}{name}/{need.name}")
         if isinstance(need, Partner)
         else need
         for name, op in _named(ops)
-        for need in op._needs
+        for need in op._host_inputs
     )
 
 

@@ -6,13 +6,13 @@ from typing import Any, get_args
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.arguments import Count, Fraction, Positive, check_order
-from jaxdet_input._src.device.picture import floats
-from jaxdet_input._src.device.view import Method, Sampling, ratio
+from jaxdet_input._src.core.arguments import Count, Fraction, Positive, check_order
+from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import between, uniform, whole_between
-from jaxdet_input._src.ops.scene import Scene
-from jaxdet_input._src.ops.select import select
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.select import select
+from jaxdet_input._src.scene.view import Method, Sampling, ratio
 
 __all__ = [
     "RandomDownscaleToTargetPixels",

@@ -22,12 +22,12 @@ _LONGEST_PERIOD = 2**31  # Its square fits int64.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Strand:
+class SourceStream:
     """The endless stream of one source: pass after pass, each in an order of its own.
 
     Attributes:
         indices: Its records among those of all sources.
-        number: Tells its orders from those of the other strands.
+        number: Tells its orders from those of the other sources.
         factors: For each record, how often it comes in a pass, in units of `repeats.ONE`.
     """
 
@@ -41,7 +41,7 @@ class Strand:
         return self._repeats.epoch_length if self._repeats else len(self.indices)
 
     def records(self, draws: np.ndarray, seed: int, shuffle: bool) -> np.ndarray:
-        """The record at each of these numbers of the strand's own draws."""
+        """The record at each of these numbers of the source's own draws."""
         passes, places = np.divmod(draws, self.epoch_length)
         if shuffle:
             keys = derive(root_key(seed, f"order of source {self.number}"), passes)
@@ -55,8 +55,8 @@ class Strand:
         """`indices[places]`."""
         return self.indices.start + places * self.indices.step
 
-    def shares(self) -> Iterator[tuple["Strand", Fraction]]:
-        """Each strand with its share of the stream."""
+    def shares(self) -> Iterator[tuple["SourceStream", Fraction]]:
+        """Each source with its share of the stream."""
         yield self, Fraction(1)
 
     def __str__(self) -> str:
@@ -69,16 +69,16 @@ class Strand:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Braid:
+class Interleaving:
     """Two streams in turns: of any first `n` draws, `first` has `n * share`, rounded."""
 
-    first: "Strand | Braid"
-    second: "Strand | Braid"
+    first: "SourceStream | Interleaving"
+    second: "SourceStream | Interleaving"
     share: Fraction
 
     @property
     def epoch_length(self) -> int:
-        """That of a pass over each strand."""
+        """That of a pass over each source."""
         return self.first.epoch_length + self.second.epoch_length
 
     def records(self, draws: np.ndarray, seed: int, shuffle: bool) -> np.ndarray:
@@ -96,31 +96,33 @@ class Braid:
                 records[is_own] = stream.records(own_draws[is_own], seed, shuffle)
         return records
 
-    def shares(self) -> Iterator[tuple[Strand, Fraction]]:
-        """Each strand with its share of the stream."""
+    def shares(self) -> Iterator[tuple[SourceStream, Fraction]]:
+        """Each source with its share of the stream."""
         for stream, share in ((self.first, self.share), (self.second, 1 - self.share)):
-            yield from ((strand, share * within) for strand, within in stream.shares())
+            yield from ((source, share * within) for source, within in stream.shares())
 
     def __str__(self) -> str:
         return f"({self.first} {self.share.numerator}:{self.share.denominator} {self.second})"
 
 
-def braided(streams: Sequence[Strand | Braid], weights: Sequence[Fraction]) -> Strand | Braid:
+def interleave(
+    streams: Sequence[SourceStream | Interleaving], weights: Sequence[Fraction]
+) -> SourceStream | Interleaving:
     """A balanced tree, each level of which adds less than 1 to a stream's error in any window."""
     if len(streams) == 1:
         return streams[0]
     half = len(streams) // 2
     # This also takes the rounding out of floats, so that 0.1 and 0.3 are 1 and 3.
     share = Fraction(sum(weights[:half]), sum(weights)).limit_denominator(_LONGEST_PERIOD)
-    first, second = (braided(streams[part], weights[part]) for part in np.s_[:half, half:])
-    return Braid(first, second, share)
+    first, second = (interleave(streams[part], weights[part]) for part in np.s_[:half, half:])
+    return Interleaving(first, second, share)
 
 
 @dataclasses.dataclass(frozen=True)
 class MixedOrder:
     """Maps positions to indices of a mixed or rebalanced source. It stands in for an `Order`."""
 
-    stream: Strand | Braid
+    stream: SourceStream | Interleaving
     seed: int
     shuffle: bool
     num_epochs: int | None
@@ -143,13 +145,13 @@ class MixedOrder:
     @property
     def pools(self) -> list[Pool]:
         """The records of each source."""
-        return [Pool(len(strand.indices), strand.index_of) for strand, _ in self.stream.shares()]
+        return [Pool(len(source.indices), source.index_of) for source, _ in self.stream.shares()]
 
     @property
     def is_even(self) -> bool:
         """Whether each epoch has each record once."""
         shares = self.stream.shares()
-        return all(share * self.epoch_length == len(strand.indices) for strand, share in shares)
+        return all(share * self.epoch_length == len(source.indices) for source, share in shares)
 
     def records(self, positions: np.ndarray) -> np.ndarray:
         """The source's index at each position."""

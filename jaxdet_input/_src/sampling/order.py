@@ -11,7 +11,7 @@ from typing import NamedTuple
 import grain
 import numpy as np
 
-from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.sampling.sampler import EpochSampler, record_keys
 
 _FINGERPRINT_POSITIONS = 256

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import grain
 import numpy as np
 
-from jaxdet_input._src.arguments import Count, check_fields
+from jaxdet_input._src.core.arguments import Count, check_fields
 from jaxdet_input._src.sampling.hashing import derive, root_key
 from jaxdet_input._src.sampling.permutation import permute
 

@@ -8,16 +8,23 @@ from typing import Any, SupportsIndex
 import msgspec
 import numpy as np
 
-from jaxdet_input._src.decode import Exif, Size, exif_orientation, is_scaled, oriented, stored_size
-from jaxdet_input._src.errors import DataError, FileAccessError, reading
-from jaxdet_input._src.example import Example
-from jaxdet_input._src.files import as_file
-from jaxdet_input._src.label_map import Relabeling
-from jaxdet_input._src.remote import SCHEME
+from jaxdet_input._src.core.errors import DataError, FileAccessError, reading
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.label_map import Relabeling
+from jaxdet_input._src.io.files import as_file
+from jaxdet_input._src.io.images import (
+    Exif,
+    Size,
+    exif_orientation,
+    is_scaled,
+    oriented,
+    stored_size,
+)
+from jaxdet_input._src.io.masks import StoredMasks
+from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.segmentation import parse_mask
 from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations
-from jaxdet_input._src.stored_masks import StoredMasks
 
 _NUMBERS = msgspec.json.Decoder(list[float | None], strict=False)
 

@@ -9,8 +9,8 @@ from typing import Self, SupportsIndex
 import numpy as np
 import numpy.typing as npt
 
-from jaxdet_input._src.example import OPTIONAL_FIELDS, Example
-from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.label_map import LabelMap
 
 
 class FileSource(abc.ABC):

@@ -2,14 +2,17 @@
 
 from typing import Literal
 
-from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES
-from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.files import as_file, read_range
-from jaxdet_input._src.sources import array_record, coco, csv_labels, tfds, tfrecord, voc
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
+from jaxdet_input._src.io.files import as_file, read_range
 from jaxdet_input._src.sources.folders import Folders, name_of, suffix
+from jaxdet_input._src.sources.formats import csv_labels, voc
+from jaxdet_input._src.sources.formats.coco import reader as coco
+from jaxdet_input._src.sources.formats.records import array_record, tfrecord
+from jaxdet_input._src.sources.formats.tfds import reader as tfds
+from jaxdet_input._src.sources.formats.yolo.layout import has_labels
+from jaxdet_input._src.sources.formats.yolo.names import data_yaml
 from jaxdet_input._src.sources.paths import Paths, is_record_name, locations, patterns_of
-from jaxdet_input._src.sources.yolo_layout import has_labels
-from jaxdet_input._src.sources.yolo_names import data_yaml
 
 DatasetFormat = Literal["coco", "voc", "yolo", "csv", "tfds"]
 

@@ -11,11 +11,11 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from jaxdet_input._src.config.text import read_text
-from jaxdet_input._src.errors import ConfigError, DataError, reading
-from jaxdet_input._src.example import spread
-from jaxdet_input._src.files import File, as_file, for_each
-from jaxdet_input._src.remote import SCHEME, RemotePath
+from jaxdet_input._src.core.errors import ConfigError, DataError, reading
+from jaxdet_input._src.core.example import spread
+from jaxdet_input._src.io.files import File, as_file, for_each
+from jaxdet_input._src.io.remote import SCHEME, RemotePath
+from jaxdet_input._src.io.text import read_text
 
 _IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _IMAGE_FOLDERS = ("images", "Images", "JPEGImages", "imgs", "img", "data")

@@ -6,25 +6,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from jaxdet_input._src.arguments import checked
-from jaxdet_input._src.config.label_map import as_label_map
-from jaxdet_input._src.decode import Exif
-from jaxdet_input._src.errors import ConfigError, DataError, listing
-from jaxdet_input._src.files import File, as_file, for_each, read_range
-from jaxdet_input._src.label_map import LabelMap, Relabeling
-from jaxdet_input._src.sources import array_record, coco, csv_labels, tfds, tfrecord, voc, yolo
+from jaxdet_input._src.core.arguments import checked
+from jaxdet_input._src.core.errors import ConfigError, DataError, listing
+from jaxdet_input._src.core.label_map import LabelMap, Relabeling
+from jaxdet_input._src.io.files import File, as_file, for_each, read_range
+from jaxdet_input._src.io.images import Exif
+from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.annotated import AnnotatedSource
 from jaxdet_input._src.sources.base import FileSource
-from jaxdet_input._src.sources.compressed import refuse_compressed
-from jaxdet_input._src.sources.converted import converted_label_map
 from jaxdet_input._src.sources.detect import dataset_format
 from jaxdet_input._src.sources.folders import Folders, absolute
+from jaxdet_input._src.sources.formats import csv_labels, voc
+from jaxdet_input._src.sources.formats.coco import reader as coco
+from jaxdet_input._src.sources.formats.records import array_record, tfrecord
+from jaxdet_input._src.sources.formats.records.compressed import refuse_compressed
+from jaxdet_input._src.sources.formats.records.converted import converted_label_map
+from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
+from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
+from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
+from jaxdet_input._src.sources.formats.tfds import reader as tfds
+from jaxdet_input._src.sources.formats.tfds.parser import TfdsParser
+from jaxdet_input._src.sources.formats.yolo import reader as yolo
 from jaxdet_input._src.sources.paths import PathLike, Paths, expand, locations, patterns_of
-from jaxdet_input._src.sources.records import RecordSource, Shard
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.tf_example import TfodParser
-from jaxdet_input._src.sources.tfds_example import TfdsParser
-from jaxdet_input._src.sources.tfrecord_index import open_tfrecords
 
 Format = Literal["tfrecord", "array_record", "coco", "voc", "yolo", "csv", "tfds"]
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxdet_input._src.errors import ConfigError, DataError, listing, reading
-from jaxdet_input._src.files import File, as_file
-from jaxdet_input._src.remote import RemotePath
+from jaxdet_input._src.core.errors import ConfigError, DataError, listing, reading
+from jaxdet_input._src.io.files import File, as_file
+from jaxdet_input._src.io.remote import RemotePath
 from jaxdet_input._src.sources.folders import Folders, absolute, name_of
 from jaxdet_input._src.sources.splits import SplitIfAny, has_word, warn_if_mixed
 

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from jaxdet_input._src.config.bounded_yaml import YAML_SUFFIXES
-from jaxdet_input._src.errors import DataError
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
 from jaxdet_input._src.sources.folders import Folders, name_of, parent, suffix
 from jaxdet_input._src.sources.splits import SplitIfAny, choose, other_splits
 

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from jaxdet_input._src.decode import MAX_PIXELS, Size
-from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.stored_masks import StoredMask
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.io.images import MAX_PIXELS, Size
+from jaxdet_input._src.io.masks import StoredMask
 
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
 # pycocotools allocates by the length of an outline, so this is checked first. In image sizes.

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Collection
 
-from jaxdet_input._src.errors import DataError, listing
+from jaxdet_input._src.core.errors import DataError, listing
 
 _VALIDATION = ("val", "valid", "validation", "eval")
 _SPLIT = re.compile(r"(?<![a-z])(train|e?val|test)")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdet_input._src.decode import Size
-from jaxdet_input._src.label_map import LabelMap, tidy
+from jaxdet_input._src.core.label_map import LabelMap, normalize_name
+from jaxdet_input._src.io.images import Size
 
 CROWD, DIFFICULT = 1, 2
 
@@ -178,7 +178,7 @@ class NamedClasses:
 
     def number(self, name: str) -> int:
         """A provisional number."""
-        return self.seen.setdefault(tidy(name), len(self.seen))
+        return self.seen.setdefault(normalize_name(name), len(self.seen))
 
     def finish(self, table: Table) -> Annotations:
         """Renumbers the classes in the order of their names, which no order of files changes."""

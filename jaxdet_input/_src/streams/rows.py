@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdet_input._src.arguments import Natural, checked, plain
-from jaxdet_input._src.errors import ConfigError, DataError
+from jaxdet_input._src.core.arguments import Natural, checked, to_python
+from jaxdet_input._src.core.errors import ConfigError, DataError
 
 Shape = tuple[int, ...]
 
@@ -20,7 +20,7 @@ def flat_shapes(shapes: Any) -> list[Shape]:
 
     def is_shape(node: Any) -> bool:
         if isinstance(node, list | tuple):
-            return not any(isinstance(plain(item), list | tuple | dict) for item in node)
+            return not any(isinstance(to_python(item), list | tuple | dict) for item in node)
         return not isinstance(node, dict)
 
     found = jax.tree.leaves(shapes, is_leaf=is_shape)

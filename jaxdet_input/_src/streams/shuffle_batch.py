@@ -7,8 +7,8 @@ import grain
 import jax
 import numpy as np
 
-from jaxdet_input._src.arguments import Count, Natural, checked
-from jaxdet_input._src.errors import ConfigError
+from jaxdet_input._src.core.arguments import Count, Natural, checked
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.streams.buffer import Policy
 from jaxdet_input._src.streams.rows import Shape, Splitter, flat_shapes
 from jaxdet_input._src.streams.stream import ShuffledStream

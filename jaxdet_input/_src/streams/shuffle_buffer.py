@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import grain
 
-from jaxdet_input._src.arguments import Count, checked
+from jaxdet_input._src.core.arguments import Count, checked
 from jaxdet_input._src.streams.buffer import Policy
 from jaxdet_input._src.streams.stream import ShuffledStream
 

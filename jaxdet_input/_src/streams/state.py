@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from jaxdet_input._src.arguments import plain
-from jaxdet_input._src.errors import StateError, listing
+from jaxdet_input._src.core.arguments import to_python
+from jaxdet_input._src.core.errors import StateError, listing
 from jaxdet_input._src.streams.buffer import Mark, Policy
 
 VERSION = 1
@@ -45,7 +45,7 @@ def loaded(policy: Policy, state: Mapping[str, Any]) -> tuple[int, int, Mark]:
             f"The state belongs to another stream: {'; '.join(differences)}. Resume with the "
             "arguments that it was saved with."
         )
-    epoch, position, read, drawn = counts = [plain(state[name]) for name in _COUNTS]
+    epoch, position, read, drawn = counts = [to_python(state[name]) for name in _COUNTS]
     are_counts = all(type(count) is int and 0 <= count < sys.maxsize for count in counts)
     if not (are_counts and drawn <= position and 0 <= read - drawn <= policy.capacity):
         found = ", ".join(f"{name} is {state[name]!r}" for name in _COUNTS)

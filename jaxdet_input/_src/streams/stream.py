@@ -6,7 +6,7 @@ from typing import Any
 
 import grain
 
-from jaxdet_input._src.errors import ConfigError, StateError
+from jaxdet_input._src.core.errors import ConfigError, StateError
 from jaxdet_input._src.streams.buffer import BLANK, Buffer, Mark, Policy
 from jaxdet_input._src.streams.rewinding import repeat_step, rewind
 from jaxdet_input._src.streams.state import loaded, saved

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxdet_input._src.device import warp
-from jaxdet_input._src.device.picture import floats, per_channel
-from jaxdet_input._src.device.view import Pair, ratio
+from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.autoaugment.task import GRAY, Task
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene import warp
+from jaxdet_input._src.scene.picture import per_channel
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.view import Pair, ratio
 
 _FILL = (GRAY, GRAY, GRAY)
 

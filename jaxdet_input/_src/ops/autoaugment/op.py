@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.device.levels import whole_levels
-from jaxdet_input._src.device.picture import floats
+from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.autoaugment.moves import move_picture
 from jaxdet_input._src.ops.autoaugment.policies import POLICIES
 from jaxdet_input._src.ops.autoaugment.steps import SIGNED, STAGES, Scope, tabulate
 from jaxdet_input._src.ops.autoaugment.task import Stage, Task
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import uniform, whole_between
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.levels import whole_levels
+from jaxdet_input._src.scene.scene import Scene
 
 # The canvas, the masks, the objects and the map to the stored image: all that a stage changes.
 State = tuple[Any, Any, Any, Any]

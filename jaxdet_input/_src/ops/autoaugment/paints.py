@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxdet_input._src.device.levels import Counts, Table, histogram, through_table, whole_levels
-from jaxdet_input._src.device.picture import floats, to_gray
-from jaxdet_input._src.device.render import within
-from jaxdet_input._src.device.view import ratio
+from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.autoaugment.task import GRAY, Task
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.levels import Counts, Table, histogram, through_table, whole_levels
+from jaxdet_input._src.scene.picture import to_gray
+from jaxdet_input._src.scene.render import within
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.view import ratio
 
 
 class Tone(enum.IntEnum):

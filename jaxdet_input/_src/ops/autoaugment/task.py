@@ -5,7 +5,7 @@ from collections.abc import Callable
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdet_input._src.ops.scene import Scene
+from jaxdet_input._src.scene.scene import Scene
 
 GRAY = 128.0  # What shows where pixels were moved away or cut out.
 

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxdet_input._src.errors import DataError
-from jaxdet_input._src.example import Example, as_array, needed
-from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.sources import tf_example as keys
-from jaxdet_input._src.sources import tf_optional
-from jaxdet_input._src.sources.tf_features import IMAGE_EXTRA, OBJECT_EXTRA, Features
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Example, as_array, required_field
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.sources.formats.records import tf_example as keys
+from jaxdet_input._src.sources.formats.records import tf_optional
+from jaxdet_input._src.sources.formats.records.tf_features import (
+    IMAGE_EXTRA,
+    OBJECT_EXTRA,
+    Features,
+)
 
 _KINDS = {
     **dict.fromkeys([*keys.CORNERS, keys.OPTIONAL["weights"], keys.OPTIONAL["area"]], np.float32),
@@ -45,9 +49,9 @@ def features_of(
     for name, key in keys.OPTIONAL.items():
         if (values := getattr(example, name)) is not None:
             features.put(key, values)
-    if needed(example, "keypoints") is not None:
+    if required_field(example, "keypoints") is not None:
         _put_keypoints(features, example)
-    if needed(example, "scores") is not None:
+    if required_field(example, "scores") is not None:
         features.put(tf_optional.SCORES, as_array("scores", example.scores, np.float32))
     _put_image_labels(features, example, label_map)
     for name, values in example.object_extras.items():
@@ -100,7 +104,7 @@ def _put_keypoints(features: Features, example: Example) -> None:
 
 def _put_image_labels(features: Features, example: Example, label_map: LabelMap | None) -> None:
     labels: dict[str, Iterable[int]] = {
-        tf_optional.IMAGE_ID: needed(example, "image_labels"),
+        tf_optional.IMAGE_ID: required_field(example, "image_labels"),
         tf_optional.NEGATIVE: example.negative_labels,
         tf_optional.NOT_EXHAUSTIVE: example.not_exhaustive_labels,
     }

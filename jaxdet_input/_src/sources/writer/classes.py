@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from jaxdet_input._src.example import Example
-from jaxdet_input._src.label_map import LabelMap
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.label_map import LabelMap
 
 _MOST_CLASSES = 1_000_000
 

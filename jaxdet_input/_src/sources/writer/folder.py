@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jaxdet_input._src.errors import ConfigError, FileAccessError, listing
-from jaxdet_input._src.files import File, as_file
-from jaxdet_input._src.sources.converted import own_files
+from jaxdet_input._src.core.errors import ConfigError, FileAccessError, listing
+from jaxdet_input._src.io.files import File, as_file
+from jaxdet_input._src.sources.formats.records.converted import own_files
 
 
 class Destination:

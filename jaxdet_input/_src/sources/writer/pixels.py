@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from jaxdet_input._src.decode import (
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.io.images import (
     Oriented,
     Size,
     Stored,
@@ -16,7 +17,6 @@ from jaxdet_input._src.decode import (
     is_scaled,
     stored_size,
 )
-from jaxdet_input._src.errors import DataError
 
 _JPEG_QUALITY = 95
 _SIGNATURES = {"jpeg": b"\xff\xd8", "png": b"\x89PNG", "bmp": b"BM", "gif": b"GIF", "webp": b"RIFF"}

@@ -7,15 +7,15 @@ import os
 
 import numpy as np
 
-from jaxdet_input._src.decode import Size, fitted_size, stored_size
-from jaxdet_input._src.example import Example, needed
-from jaxdet_input._src.label_map import LabelMap
-from jaxdet_input._src.limits import check_record_size
-from jaxdet_input._src.sources import tf_example as keys
-from jaxdet_input._src.sources.tf_features import Features
-from jaxdet_input._src.sources.tf_optional import CHANNELS, MASK, MASK_WEIGHT
+from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.limits import check_record_size
+from jaxdet_input._src.io.images import Size, fitted_size, stored_size
+from jaxdet_input._src.io.masks import StoredMasks
+from jaxdet_input._src.sources.formats.records import tf_example as keys
+from jaxdet_input._src.sources.formats.records.tf_features import Features
+from jaxdet_input._src.sources.formats.records.tf_optional import CHANNELS, MASK, MASK_WEIGHT
 from jaxdet_input._src.sources.writer import annotations, pixels
-from jaxdet_input._src.stored_masks import StoredMasks
 
 _FORMAT, _HASH = "image/format", "image/key/sha256"
 
@@ -60,9 +60,9 @@ class RecordWriter:
             features.put("image/filename", [os.fsencode(file_name)])
         self._put_image(features, example, size, notes)
 
-        if is_new and len(channels := needed(example, "additional_channels")):
+        if is_new and len(channels := required_field(example, "additional_channels")):
             features.put(CHANNELS, pixels.encode_channels(channels, stored, size))
-        if (masks := needed(example, "masks") if is_new else example.masks) is not None:
+        if (masks := required_field(example, "masks") if is_new else example.masks) is not None:
             masks = StoredMasks.of(masks, example.image)
             if is_new or any(item is None for item in masks.items):
                 _put_masks(features, masks, example.mask_weights, stored, size)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from jaxdet_input._src.sources import tfrecord
+from jaxdet_input._src.sources.formats.records import tfrecord
 
 SHARD_BYTES = 256 * 2**20
 

@@ -1,0 +1,1 @@
+"""The types that all layers share: examples, batches, fields, label maps and errors."""

@@ -1,0 +1,248 @@
+"""What the trainer receives."""
+
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
+
+from jaxdet_input._src.core.arguments import checked
+from jaxdet_input._src.core.boxes import (
+    BoxFormat,
+    BoxUnits,
+    floats,
+    from_format,
+    points_to_format,
+    to_format,
+    unit_in_pixels,
+)
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.paste import paste_masks
+
+
+@struct.dataclass
+class Batch:
+    """A pytree of `B` rows with `M = max_boxes` object slots each.
+
+    Live objects come first, in their stored order. Empty slots hold zeros, and the label -1.
+    A field that was not asked for is None. Microbatches and the pmap layout split `B` into
+    several leading axes.
+
+    Attributes:
+        image: The augmented, resized and normalised pixels.
+        boxes: In the pipeline's `box_format` and `box_units`.
+        labels: Zero-based.
+        valid: The one mask for every per-object field.
+        classes: With `one_hot`, the labels; with `use_multiclass_scores`, the stored scores; with
+            `merge_multiple_boxes`, k-hot.
+        masks: Over the padded image or over each box, as `Pipeline.masks` says.
+        mask_weights: As stored; otherwise 1, and 0 for an object that has no mask.
+        keypoints: In the boxes' units and order: `(y, x)` for `"yxyx"`, otherwise `(x, y)`. Zeros
+            where not visible.
+        keypoint_visibility: Whether a keypoint is labelled, and was not cropped away.
+        keypoint_weights: The visibility times `Keypoints.weights`.
+        image_classes: K-hot, the classes that the image was checked for. With `image_labels`, like
+            `verified_neg_classes` and `not_exhaustive_classes`.
+        original_image: The stored image through the resizer alone, as uint8. With
+            `retain_original_image`, like `original_additional_channels`.
+        area: Each object's area in the stored image, in pixels.
+        true_shape: The part of `image` that the resizer did not pad.
+        original_shape: The size of the stored image.
+        record_index: The index in the source; -1 in padding rows.
+        example_mask: False for padding rows and skipped records.
+        num_truncated: Objects lost to `max_boxes` or `max_input_boxes`.
+        key: Threefry key data for the trainer's own draws, which follows from the position.
+        extras: The user's own fields.
+    """
+
+    image: Float[Array, "*B H W C"]
+    boxes: Float[Array, "*B M 4"]
+    labels: Int[Array, "*B M"]
+    valid: Bool[Array, "*B M"]
+    weights: Float[Array, "*B M"]
+    is_crowd: Bool[Array, "*B M"]
+    difficult: Bool[Array, "*B M"]
+    group_of: Bool[Array, "*B M"]
+    area: Float[Array, "*B M"]
+    true_shape: Int[Array, "*B 2"]
+    original_shape: Int[Array, "*B 2"]
+    record_index: Int[Array, " *B"]
+    example_mask: Bool[Array, " *B"]
+    num_truncated: Int[Array, " *B"]
+    key: UInt32[Array, "*B 2"]
+    extras: dict[str, Array]
+    # The affine map from (y, x, 1) in output pixels to (y, x) in stored pixels.
+    _to_stored: Float[Array, "*B 2 3"]
+    classes: Float[Array, "*B M K"] | None = None
+    masks: Bool[Array, "*B M h w"] | None = None
+    keypoints: Float[Array, "*B M P 2"] | None = None
+    keypoint_visibility: Bool[Array, "*B M P"] | None = None
+    box_format: BoxFormat = struct.field(pytree_node=False, default="yxyx")
+    box_units: BoxUnits = struct.field(pytree_node=False, default="padded")
+    num_classes: int | None = struct.field(pytree_node=False, default=None)
+    mask_weights: Float[Array, "*B M"] | None = None
+    keypoint_weights: Float[Array, "*B M P"] | None = None
+    image_classes: Float[Array, "*B K"] | None = None
+    verified_neg_classes: Float[Array, "*B K"] | None = None
+    not_exhaustive_classes: Float[Array, "*B K"] | None = None
+    original_image: UInt8[Array, "*B H0 W0 C0"] | None = None
+    original_additional_channels: UInt8[Array, "*B H0 W0 A"] | None = None
+    # What `ScaleBoxesToPixelCoordinates` multiplied the coordinates by.
+    _box_scale: Float[Array, "*B 2"] | None = None
+    _masks_in_boxes: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def pixel_mask(self) -> Bool[Array, "*B H W"]:
+        """True for the image, and false for the resizer's padding. DETR's own is the opposite."""
+        rows, columns = (jnp.arange(n, dtype=jnp.int32) for n in self.image.shape[-3:-1])
+        leading = tuple(range(self.example_mask.ndim))
+        in_rows = jnp.expand_dims(rows, leading) < self.true_shape[..., :1]
+        in_columns = jnp.expand_dims(columns, leading) < self.true_shape[..., 1:]
+        return in_rows[..., :, None] & in_columns[..., None, :]
+
+    def to_original(self, boxes: ArrayLike, *, format: BoxFormat = "xyxy") -> Array:
+        """Maps boxes back to pixels of the stored image, undoing every op. It does not clip.
+
+        Args:
+            boxes: `[B, n, 4]`, in the pipeline's `box_format` and `box_units`.
+            format: The format of the result. COCO's evaluator wants `"xywh"`.
+        """
+        checked("format", format, BoxFormat)
+        pixels = self._in_pixels(self._rows_of("boxes", boxes, "n", 4))
+        corners = self._in_stored(pixels[..., np.array([[0, 1], [0, 3], [2, 1], [2, 3]])])
+        return to_format(jnp.concatenate([corners.min(-2), corners.max(-2)], -1), format)
+
+    def keypoints_to_original(
+        self, keypoints: ArrayLike, *, format: Literal["xy", "yx"] = "xy"
+    ) -> Array:
+        """Maps keypoints back to pixels of the stored image. It does not undo a flip's permutation.
+
+        Args:
+            keypoints: `[B, n, P, 2]`, in the units and order of `self.keypoints`.
+            format: The order of the result.
+        """
+        checked("format", format, Literal["xy", "yx"])
+        points = points_to_format(
+            self._rows_of("keypoints", keypoints, "n", "P", 2), self.box_format
+        )
+        stored = self._in_stored(floats(points) * self._box_unit[..., None, :2])
+        return stored if format == "yx" else jnp.flip(stored, -1)
+
+    def masks_to_original(
+        self, masks: ArrayLike, boxes: ArrayLike | None = None
+    ) -> list[np.ndarray]:
+        """Pastes masks into the stored images, on the host, since those differ in size.
+
+        On a pod, call it on a batch of this host's rows.
+
+        Args:
+            masks: `[B, n, h, w]` of any `h` and `w`: booleans, or scores to be interpolated.
+            boxes: `[B, n, 4]` as for `to_original`, if each mask covers its box. Otherwise each
+                covers the padded image.
+
+        Returns:
+            For each row an array `[n, *original_shape]`, of booleans or float32.
+        """
+        values = np.asarray(self._rows_of("masks", masks, "n", "h", "w"))
+        if boxes is not None:
+            windows = np.asarray(
+                self._in_pixels(self._rows_of("boxes", boxes, values.shape[-3], 4))
+            )
+        elif self._masks_in_boxes:
+            raise ConfigError("The pipeline's masks are relative to their boxes: pass `boxes` too.")
+        else:
+            windows = np.broadcast_to([0, 0, *self.image.shape[-3:-1]], (*values.shape[:-2], 4))
+        to_stored, shapes = np.asarray(self._to_stored), np.asarray(self.original_shape)
+        return [
+            paste_masks(values[row], windows[row], to_stored[row], shapes[row])
+            for row in np.ndindex(self.example_mask.shape)
+        ]
+
+    def as_tfod(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns `(features, labels)` under the names and in the conventions of TFOD.
+
+        `features["hash"]`, which tells images apart, is the record index. Keypoints that are not
+        visible are NaN, and masks have the image's type.
+        """
+        classes = self.classes
+        if classes is None:
+            if self.num_classes is None:
+                raise ConfigError("TFOD's classes are one-hot: give the pipeline num_classes.")
+            classes = jax.nn.one_hot(self.labels, self.num_classes, dtype=jnp.float32)
+        to_padded = jnp.ones_like(self._unit("padded"))
+        if self.box_units != "padded":
+            to_padded = self._unit(self.box_units) / self._unit("padded")
+        boxes = from_format(self.boxes, self.box_format) * to_padded
+        channels = jnp.full_like(self.true_shape[..., :1], self.image.shape[-1])
+        features: dict[str, Any] = {
+            "image": self.image,
+            "hash": self.record_index,
+            "true_image_shape": jnp.concatenate([self.true_shape, channels], -1),
+            "original_image_spatial_shape": self.original_shape,
+        }
+        labels: dict[str, Any] = {
+            "num_groundtruth_boxes": self.valid.sum(-1, dtype=jnp.int32),
+            "groundtruth_boxes": boxes,
+            "groundtruth_classes": classes,
+            "groundtruth_confidences": classes,
+            "groundtruth_weights": self.weights,
+            "groundtruth_area": self.area,
+            "groundtruth_is_crowd": self.is_crowd,
+            "groundtruth_difficult": self.difficult.astype(jnp.int32),
+            "groundtruth_group_of": self.group_of,
+        }
+        keypoints, masks = self.keypoints, self.masks
+        if keypoints is not None and self.keypoint_visibility is not None:
+            keypoints = points_to_format(keypoints, self.box_format) * to_padded[..., None, :2]
+            hidden = self.valid[..., None] & ~self.keypoint_visibility
+            keypoints = jnp.where(hidden[..., None], jnp.nan, keypoints)
+        features |= {
+            "original_image": self.original_image,
+            "image_additional_channels": self.original_additional_channels,
+        }
+        labels |= {
+            "groundtruth_instance_masks": None if masks is None else masks.astype(self.image.dtype),
+            "groundtruth_instance_mask_weights": self.mask_weights,
+            "groundtruth_keypoints": keypoints,
+            "groundtruth_keypoint_visibilities": self.keypoint_visibility,
+            "groundtruth_keypoint_weights": self.keypoint_weights,
+            "groundtruth_image_classes": self.image_classes,
+            "groundtruth_verified_neg_classes": self.verified_neg_classes,
+            "groundtruth_not_exhaustive_classes": self.not_exhaustive_classes,
+        }
+        return _present(features), _present(labels)
+
+    def _unit(self, units: BoxUnits) -> Array:
+        return unit_in_pixels(units, self.image.shape[-3:-1], self.true_shape)
+
+    @property
+    def _box_unit(self) -> Array:
+        unit = self._unit(self.box_units)
+        if self._box_scale is None:
+            return unit
+        return unit / jnp.concatenate([self._box_scale] * 2, -1)[..., None, :]
+
+    def _in_pixels(self, boxes: Array) -> Array:
+        return from_format(floats(boxes), self.box_format) * self._box_unit
+
+    def _in_stored(self, points: Float[Array, "*B n P 2"]) -> Float[Array, "*B n P 2"]:
+        # Products and sums, since a TPU would round a matrix product to bfloat16.
+        by_y, by_x, shift = (self._to_stored[..., None, None, :, column] for column in range(3))
+        return points[..., :1] * by_y + points[..., 1:] * by_x + shift
+
+    def _rows_of(self, name: str, values: Any, *axes: int | str) -> Any:
+        """Checks for the batch's leading axes, and then these, of which a name is any length."""
+        values = values if isinstance(values, jax.Array) else np.asarray(values)
+        expected = (*self.example_mask.shape, *axes)
+        pairs = zip(expected, values.shape, strict=False)
+        if values.ndim != len(expected) or any(isinstance(a, int) and a != b for a, b in pairs):
+            shown = ", ".join(map(str, expected))
+            raise ConfigError(f"{name} must have shape [{shown}], but has {list(values.shape)}.")
+        return values
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

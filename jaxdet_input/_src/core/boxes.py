@@ -1,0 +1,70 @@
+"""Box conventions. Inside the library a box is `(ymin, xmin, ymax, xmax)`."""
+
+from typing import Any, Literal
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+BoxFormat = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
+BoxUnits = Literal["padded", "true", "pixels"]
+
+
+def to_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Array, "*n 4"]:
+    """Converts from `yxyx`."""
+    if box_format == "yxyx":
+        return boxes
+    low, high = jnp.flip(boxes[..., :2], -1), jnp.flip(boxes[..., 2:], -1)
+    halves = {
+        "xyxy": (low, high),
+        "xywh": (low, high - low),
+        "cxcywh": ((low + high) / 2, high - low),
+    }
+    return jnp.concatenate(halves[box_format], -1)
+
+
+def from_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Array, "*n 4"]:
+    """Converts to `yxyx`."""
+    if box_format == "yxyx":
+        return boxes
+    first, second = jnp.flip(boxes[..., :2], -1), jnp.flip(boxes[..., 2:], -1)
+    halves = {
+        "xyxy": (first, second),
+        "xywh": (first, first + second),
+        "cxcywh": (first - second / 2, first + second / 2),
+    }
+    return jnp.concatenate(halves[box_format], -1)
+
+
+def points_to_format(points: Float[Array, "*n 2"], box_format: BoxFormat) -> Float[Array, "*n 2"]:
+    """Orders `(y, x)` as boxes of this format are ordered, or the other way round."""
+    return points if box_format == "yxyx" else jnp.flip(points, -1)
+
+
+def unit_in_pixels(
+    units: BoxUnits, padded_shape: tuple[int, ...], true_shape: Array
+) -> Float[Array, "*batch 1 4"]:
+    """How many output pixels one unit is, shaped to multiply `yxyx` boxes."""
+    size = {"padded": padded_shape, "true": true_shape, "pixels": 1}[units]
+    size = jnp.broadcast_to(jnp.asarray(size, jnp.float32), true_shape.shape)
+    return jnp.concatenate([size, size], -1)[..., None, :]
+
+
+def area(boxes: Float[Array, "*n 4"]) -> Float[Array, " *n"]:
+    """The area of each box."""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def overlap(windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"]) -> Float[Array, "w n"]:
+    """The area that each window shares with each box."""
+
+    def shared(axis: int) -> Array:
+        start = jnp.maximum(windows[:, None, axis], boxes[None, :, axis])
+        stop = jnp.minimum(windows[:, None, axis + 2], boxes[None, :, axis + 2])
+        return jnp.maximum(stop - start, 0)
+
+    return shared(0) * shared(1)
+
+
+def floats(values: Any) -> Array:
+    """Anything as a float32 array."""
+    return jnp.asarray(values).astype(jnp.float32)

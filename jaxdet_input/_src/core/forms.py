@@ -1,0 +1,80 @@
+"""The forms in which a pipeline can deliver masks and keypoints."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from jaxdet_input._src.core.arguments import Arguments, Count, NonNegative
+from jaxdet_input._src.core.errors import ConfigError
+
+_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?=[ _.-])|(?<=[ _.-])[lr]$")
+_OPPOSITE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+
+
+class Masks(Arguments):
+    """Instance masks at a size of your choice, for `Pipeline(masks=...)`.
+
+    >>> Masks(size=28, relative_to="box")
+    Masks(size=(28, 28), relative_to='box')
+
+    Attributes:
+        size: The height and width of each mask, or one number for both. By default the image's.
+        relative_to: Whether a mask covers the padded image or its object's box.
+    """
+
+    size: tuple[Count, ...] | Count | None = None
+    relative_to: Literal["image", "box"] = "image"
+
+    def validate(self) -> None:
+        if self.size is None and self.relative_to == "box":
+            raise ConfigError("masks relative to their boxes need a size, such as size=28.")
+        object.__setattr__(self, "size", as_shape("size", self.size))
+
+
+class Keypoints(Arguments):
+    """Which keypoints to deliver, for `Pipeline(keypoints=...)`.
+
+    >>> Keypoints(names=["nose", "left_eye", "right_eye"]).count
+    3
+
+    Attributes:
+        count: How many each object has. By default as many as in a sample of the data.
+        names: Picks and orders the keypoints by name, where the data names them. Those that an
+            object lacks are invisible.
+        weights: For each keypoint, its value in `Batch.keypoint_weights` when visible.
+        from_label_map: Takes `names` from the label map.
+    """
+
+    count: Count | None = None
+    names: tuple[str, ...] = ()
+    weights: tuple[NonNegative, ...] = ()
+    from_label_map: bool = False
+
+    def validate(self) -> None:
+        counts = {"count": self.count, "names": len(self.names), "weights": len(self.weights)}
+        given = {name: count for name, count in counts.items() if count}
+        if len(set(given.values())) > 1:
+            raise ConfigError(f"these must agree on the number of keypoints, but say {given}.")
+        object.__setattr__(self, "count", max(given.values(), default=None))
+
+
+def as_shape(name: str, size: object) -> tuple[int, int] | None:
+    """A height and width, from a checked argument that may have only one number for both."""
+    if size is None:
+        return None
+    if not isinstance(size, tuple) or len(size) not in (1, 2):
+        raise ConfigError(f"{name} must be one number, or a height and a width, but is {size}.")
+    return size[0], size[-1]
+
+
+def mirror_permutation(names: Sequence[str]) -> tuple[int, ...]:
+    """Each keypoint's mirror image, or nothing if the names do not tell.
+
+    >>> mirror_permutation(["nose", "left_eye", "RIGHT_EYE", "r_hip", "l_hip"])
+    (0, 2, 1, 4, 3)
+    """
+    names = [name.lower() for name in names]
+    opposites = [_SIDE.sub(lambda side: _OPPOSITE[side[0]], name) for name in names]
+    if opposites == names or len(set(names)) < len(names) or set(opposites) != set(names):
+        return ()
+    return tuple(map(names.index, opposites))

@@ -1,0 +1,137 @@
+"""Class names, and the dataset's own ids for them."""
+
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Mapping
+
+import numpy as np
+import numpy.typing as npt
+
+Relatives = Mapping[int, tuple[int, ...]]
+ClassId = int | str
+
+_HIGHEST_SPARSE_ID = 100_000
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelMap:
+    """Relates labels, which count from zero, to class names and to the dataset's ids.
+
+    A label is the id minus one, unless `ids` says otherwise. A gap in the ids stays a gap,
+    with an empty name.
+
+    >>> label_map = LabelMap(("cat", "", "dog"))
+    >>> label_map.label_of("dog"), label_map.to_ids([2, 0, -1]).tolist()
+    (2, [3, 1, -1])
+
+    Attributes:
+        names: The name of each label.
+        aliases: Labels by other texts that records may use, such as `/m/01g317` for `person`.
+        keypoint_names: The name of each keypoint, by its id. Classes share one numbering.
+        ancestors: For a label, those of the classes that it is a kind of.
+        descendants: For a label, those of its kinds.
+        ids: The id of each label, for a dataset whose ids do not count from 1.
+    """
+
+    names: tuple[str, ...]
+    aliases: Mapping[str, int] = dataclasses.field(default_factory=dict, repr=False, hash=False)
+    keypoint_names: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    ancestors: Relatives = dataclasses.field(default_factory=dict, repr=False, hash=False)
+    descendants: Relatives = dataclasses.field(default_factory=dict, repr=False, hash=False)
+    ids: tuple[ClassId, ...] = dataclasses.field(default=(), repr=False)
+
+    @property
+    def num_classes(self) -> int:
+        """The highest label plus one."""
+        return len(self.names)
+
+    def label_of(self, text: str) -> int | None:
+        """The label that a record's class text stands for, or None."""
+        return self._labels.get(text)
+
+    def to_ids(self, labels: npt.ArrayLike) -> np.ndarray:
+        """The dataset's own ids of `labels`. The -1 of empty slots stays -1."""
+        labels = np.asarray(labels)
+        if not self.ids:
+            return np.where(labels < 0, -1, labels + 1)
+        is_text = any(isinstance(id_, str) for id_ in self.ids)
+        ids = np.array([*self.ids, -1], object if is_text else np.int64)
+        # A model may have more classes than the dataset. Those have no id.
+        return ids[np.where((labels < 0) | (labels >= len(self.ids)), -1, labels).astype(int)]
+
+    @functools.cached_property
+    def _labels(self) -> dict[str, int]:
+        return {name: label for label, name in enumerate(self.names) if name} | dict(self.aliases)
+
+
+def normalize_name(name: str) -> str:
+    """A class name, spelled one way where two ways look the same.
+
+    >>> tidy(" cafe\\u0301\\xa0noir") == "caf\\xe9 noir"
+    True
+    """
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def numbered(names: Mapping[ClassId, str]) -> LabelMap:
+    """The label map of a dataset that gives these ids to these names.
+
+    >>> numbered({1: "a", 3: "b"}).names, numbered({0: "a", 2: "b"}).to_ids([0, 2]).tolist()
+    (('a', '', 'b'), [0, 2])
+    """
+    numbers = [id_ for id_ in names if isinstance(id_, int) and 0 <= id_ <= _HIGHEST_SPARSE_ID]
+    if len(numbers) < len(names):
+        ids = sorted(names, key=lambda id_: (isinstance(id_, str), id_))
+    else:
+        ids = [*range(0 if 0 in names else 1, max(numbers, default=0) + 1)]
+    counts_from_one = ids == [*range(1, len(ids) + 1)]
+    return LabelMap(
+        tuple(names.get(id_, "") for id_ in ids), ids=() if counts_from_one else tuple(ids)
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Relabeling:
+    """From the labels that a dataset stores to those of the label map in use."""
+
+    stored_names: tuple[str, ...]
+    label_map: LabelMap
+    table: np.ndarray
+
+    @classmethod
+    def of(
+        cls, own: LabelMap, given: LabelMap | None, *, has_ids: bool = True, is_named: bool = True
+    ) -> "Relabeling":
+        """Matches the classes of a dataset to those that the user gave.
+
+        Args:
+            has_ids: Whether `to_ids` must keep leading to the ids of `own`.
+            is_named: Whether to match by name, or else by position.
+        """
+        if given is None:
+            return cls(own.names, own, np.arange(own.num_classes))
+        if not is_named:
+            count = max(own.num_classes, given.num_classes)
+            own = LabelMap(tuple(map(str, range(count))), ids=tuple(range(count)))
+        labels = {normalize_name(name): label for name, label in given._labels.items()}
+        found = [given._labels.get(name, labels.get(normalize_name(name))) for name in own.names]
+        if not is_named or given.names == own.names:  # Names need not be distinct.
+            found = [i if i < given.num_classes else None for i in range(own.num_classes)]
+        own_ids = own.to_ids(range(own.num_classes)).tolist()
+        ids = {label: id_ for label, id_ in zip(found, own_ids, strict=True) if label is not None}
+        if has_ids and given.to_ids(list(ids)).tolist() != list(ids.values()):
+            all_ids = tuple(ids.get(label, -1) for label in range(given.num_classes))
+            given = dataclasses.replace(given, ids=all_ids)
+        if own.keypoint_names and not given.keypoint_names:
+            given = dataclasses.replace(given, keypoint_names=own.keypoint_names)
+        return cls(own.names, given, np.array([-1 if i is None else i for i in found], np.int64))
+
+    def objects(self, stored: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+        """An example's `labels` and `unknown_names`."""
+        labels = self.table[stored]
+        return labels, tuple(self.stored_names[label] for label in stored[labels < 0].tolist())
+
+    def known(self, stored: np.ndarray) -> list[int]:
+        """The labels of those classes that the label map has."""
+        return [label for label in self.table[stored].tolist() if label >= 0]

@@ -1,0 +1,30 @@
+"""Bounds on input, far above real use, so that a bad file cannot exhaust time or memory.
+
+The one on pixels is in `decode.py`.
+"""
+
+from jaxdet_input._src.core.errors import DataError
+
+MAX_RECORD_BYTES = 512 * 2**20
+MAX_OBJECTS = 1_000_000
+MAX_CONFIG_BYTES = 16 * 2**20
+MAX_CONFIG_DEPTH = 64
+MAX_CONFIG_VALUES = 1_000_000
+
+
+def check_record_size(size: int) -> None:
+    """Refuses a record of so many bytes."""
+    if size > MAX_RECORD_BYTES:
+        raise DataError(
+            f"the record has {size:,} bytes, over the limit of {MAX_RECORD_BYTES:,}. Store the "
+            "image as JPEG and the masks as PNG, or cut the image into tiles."
+        )
+
+
+def check_num_objects(count: int) -> None:
+    """Refuses an image with so many objects."""
+    if count > MAX_OBJECTS:
+        raise DataError(
+            f"the record has {count:,} objects, over the limit of {MAX_OBJECTS:,}. Were the "
+            "objects of many images written into one?"
+        )

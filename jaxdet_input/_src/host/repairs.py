@@ -1,0 +1,79 @@
+"""What the host half changed or left out, so that nothing vanishes unreported."""
+
+import collections
+import dataclasses
+import logging
+import warnings
+from collections.abc import Callable
+
+_LOG = logging.getLogger("jaxdet_input")
+
+KINDS = {
+    "skipped_records": "Skipped a bad record",
+    "unknown_class_objects": "Dropped an object whose class is not in the label map",
+    "degenerate_boxes": "Dropped a box that has no area or is NaN",
+    "clipped_boxes": "Clipped a box that reaches a little outside its image",
+    "missing_masks": "Gave an empty mask, of weight 0, to an object that has none",
+    "unknown_image_labels": "Dropped a class of a whole image that is out of range",
+    "shrunk_images": "Shrank an image that is larger than the canvas, which `canvas=` sets",
+}
+
+
+@dataclasses.dataclass
+class RepairCounts:
+    """Counts by kind, the first case of each kind, and the record with the most objects."""
+
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    first: dict[str, str] = dataclasses.field(default_factory=dict)
+    fullest: tuple[int, str] = (0, "")
+    rows: int = 0  # Without padding.
+
+    def add(self, kind: str, count: int, where: str) -> None:
+        """Notes `count` cases at one record."""
+        if count:
+            self.counts[kind] += count
+            self.first.setdefault(kind, where)
+
+    def merge(self, other: "RepairCounts") -> None:
+        """Adds a tally of later records."""
+        self.counts += other.counts
+        self.rows += other.rows
+        self.first = other.first | self.first
+        self.fullest = max(self.fullest, other.fullest)
+
+
+class RepairReporter:
+    """Sums the tallies of delivered batches, and speaks once of each kind of case.
+
+    Args:
+        watch: Sees each tally first, and may refuse its batch by raising.
+    """
+
+    def __init__(
+        self,
+        max_boxes: int,
+        most_sampled_objects: int,
+        watch: Callable[[RepairCounts], None] | None = None,
+    ) -> None:
+        self.total = RepairCounts()
+        self._watch = watch
+        self._max_boxes = max_boxes
+        self._most_sampled_objects = most_sampled_objects
+
+    def report(self, repairs: RepairCounts) -> None:
+        """Takes the tally of one batch."""
+        if self._watch:
+            self._watch(repairs)
+        for kind, where in repairs.first.items():
+            if kind not in self.total.first:
+                _LOG.warning("%s (the iterator's `counts` has the total): %s", KINDS[kind], where)
+        objects, where = repairs.fullest
+        is_first_overflow = self.total.fullest[0] <= self._max_boxes < objects
+        self.total.merge(repairs)
+        if is_first_overflow:
+            warnings.warn(
+                f"{where} has {objects} objects, but max_boxes is {self._max_boxes}. "
+                "`batch.num_truncated` counts those that are cut. "
+                f"max_boxes={max(objects, self._most_sampled_objects)} fits all records seen.",
+                stacklevel=2,
+            )

@@ -1,0 +1,1 @@
+"""Files, buckets, the cache folder, image decoding and text formats."""

@@ -1,0 +1,238 @@
+"""Stored images to RGB arrays that fit a canvas."""
+
+import contextlib
+import io
+import struct
+from collections.abc import Callable, Iterator
+from typing import Literal, Self
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from jaxdet_input._src.core.errors import DataError
+
+Size = tuple[int, int]
+Stored = bytes | np.ndarray
+Exif = Literal["auto", "apply", "ignore"]
+
+MAX_PIXELS = 175_000_000
+_JPEG_START = b"\xff\xd8"
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
+# By EXIF orientation, what turns the stored pixels upright. From 5 on, the sides change places.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Oriented(bytes):
+    """An encoded image that is measured and decoded as its EXIF `orientation`, 2 to 8, turns it."""
+
+    orientation: int
+
+    def __new__(cls, data: bytes, orientation: int) -> Self:
+        image = super().__new__(cls, data)
+        image.orientation = orientation
+        return image
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, int]]:
+        return Oriented, (bytes(self), self.orientation)
+
+
+def exif_orientation(data: bytes) -> int:
+    """From 1, upright, to 8. It is 1 if the tag is absent or unreadable.
+
+    It is also 1 for a TIFF, which the decoder always turns upright.
+    """
+    with contextlib.suppress(OSError, SyntaxError, ValueError, TypeError, struct.error):
+        if block := _exif_block(data):
+            tags = Image.Exif()
+            tags.load(block)
+            if (orientation := tags.get(ExifTags.Base.Orientation, 1)) in _TURNS:
+                return int(orientation)
+    return 1
+
+
+def oriented(
+    data: bytes, exif: Exif, declared: Callable[[], Size | None] = lambda: None, usual: bool = False
+) -> bytes:
+    """The image as it was annotated: `data` itself, or an `Oriented`.
+
+    Args:
+        declared: Gives the size that the annotation states. With `"auto"`, it decides where it can.
+        usual: Whether the format's own tool applies the orientation.
+    """
+    if exif == "ignore" or (orientation := exif_orientation(data)) == 1:
+        return data
+    applies = usual or exif == "apply"
+    if exif == "auto" and orientation >= 5 and (stated := declared()) and min(stated) > 0:
+        with contextlib.suppress(DataError):  # It comes again when the image is decoded.
+            size = stored_size(data)
+            if is_scaled(stated, size) != is_scaled(stated, size[::-1]):
+                applies = is_scaled(stated, size[::-1])
+    return Oriented(data, orientation) if applies else data
+
+
+def is_scaled(size: Size, other: Size) -> bool:
+    """Whether two sizes have the same proportions, up to a pixel of the smaller.
+
+    >>> is_scaled((3000, 4000), (375, 499)), is_scaled((3000, 4000), (500, 375))
+    (True, False)
+    """
+    return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
+
+
+def stored_size(image: Stored) -> Size:
+    """The height and width, from the header alone."""
+    if not isinstance(image, bytes):
+        height, width = _as_rgb(image).shape[:2]
+    else:
+        try:
+            height, width, *_ = simplejpeg.decode_jpeg_header(image)
+        except (ValueError, KeyError):
+            with _opened(image) as opened:
+                width, height = opened.size
+    if height * width > MAX_PIXELS:
+        raise DataError(
+            f"the image has {width} x {height} pixels, over the limit of {MAX_PIXELS:,} in all."
+        )
+    return (width, height) if _is_sideways(image) else (height, width)
+
+
+def fitted_size(size: Size, canvas: Size) -> Size:
+    """`size`, shrunk in proportion if it does not fit.
+
+    >>> fitted_size((3000, 4000), (640, 640)), fitted_size((1, 4000), (640, 640))
+    ((480, 640), (1, 640))
+    """
+    scale = min(1, canvas[0] / size[0], canvas[1] / size[1])
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def decode_into(
+    canvas: np.ndarray, image: Stored, stored: Size, enough: Size | None = None
+) -> Size:
+    """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it takes.
+
+    Args:
+        enough: A JPEG that must shrink may end up filling only this much, where that is a scale of
+            the decoder. It spares a resize, which costs about as much as the decoding.
+    """
+    room = canvas.shape[:2]
+    if not isinstance(image, bytes):
+        pixels = _as_rgb(image)
+    elif _fits(stored, room):
+        pixels = decode_bytes(image, buffer=canvas.reshape(-1) if stored[1] == room[1] else None)
+    else:
+        pixels = decode_bytes(image, fitted_size(stored, enough or room))
+    if not _fits(pixels.shape, room):
+        size = fitted_size(stored, room)
+        pixels = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+    height, width, _ = pixels.shape
+    canvas[:height, :width] = pixels  # Free if they were decoded there.
+    clear_around(canvas, (height, width))
+    return height, width
+
+
+def clear_around(canvas: np.ndarray, size: tuple[int, ...]) -> None:
+    """Sets all but the top left `size` to zero."""
+    canvas[: size[0], size[1] :] = canvas[size[0] :] = 0
+
+
+def decode_bytes(
+    data: bytes, at_least: Size = (0, 0), buffer: np.ndarray | None = None
+) -> np.ndarray:
+    """Decodes by content. A JPEG is scaled down in the decoder as far as `at_least` allows."""
+    if isinstance(data, Oriented):
+        pixels = _decode_as_stored(data, at_least[::-1] if _is_sideways(data) else at_least, None)
+        return np.asarray(Image.fromarray(pixels).transpose(_TURNS[data.orientation]))
+    return _decode_as_stored(data, at_least, buffer)
+
+
+def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) -> np.ndarray:
+    if data.startswith(_JPEG_START):
+        # The fast DCT with smooth upsampling gives TensorFlow's pixels, bit for bit. What
+        # libjpeg-turbo refuses, such as stray bytes between segments, Pillow reads or diagnoses.
+        with contextlib.suppress(ValueError, KeyError):
+            return simplejpeg.decode_jpeg(
+                data, fastdct=True, min_height=at_least[0], min_width=at_least[1], buffer=buffer
+            )
+    with _opened(data) as opened:
+        if opened.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.
+            return _as_rgb((np.asarray(opened) >> 8).astype(np.uint8))
+        opened.info.pop("transparency", None)
+        return np.asarray(opened.convert("RGB"))
+
+
+def decode_channel(stored: Stored) -> np.ndarray:
+    """One channel `[height, width]`, such as a mask, in the type that it is stored in."""
+    if isinstance(stored, bytes):
+        with _opened(stored) as opened:
+            opened.info.pop("transparency", None)
+            is_grey = len(opened.getbands()) == 1 and opened.mode not in ("P", "1")
+            grey = opened if is_grey else opened.convert("L")
+            if isinstance(stored, Oriented):
+                grey = grey.transpose(_TURNS[stored.orientation])
+            return np.asarray(grey)
+    values = np.asarray(stored)
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
+        raise DataError(
+            "it must be an encoded image or numbers [height, width], but is "
+            f"{values.dtype} {list(values.shape)}."
+        )
+    return values
+
+
+def _fits(size: tuple[int, ...], room: Size) -> bool:
+    return size[0] <= room[0] and size[1] <= room[1]
+
+
+def _is_sideways(image: Stored) -> bool:
+    return isinstance(image, Oriented) and image.orientation >= 5
+
+
+def _exif_block(data: bytes) -> bytes | None:
+    if not data.startswith(_JPEG_START):
+        with _opened(data) as opened:
+            return None if opened.format == "TIFF" else opened.info.get("exif")
+    # This runs for every record, and Pillow would parse all the segments, in Python.
+    start = 2
+    while b"\xff\xe0" <= data[start : start + 2] <= b"\xff\xfe":  # Metadata and comments.
+        stop = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        if data.startswith(b"Exif\0\0", start + 4):
+            return data[start + 4 : stop]
+        start = stop
+    return None
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
+            yield opened
+    except UnidentifiedImageError:
+        raise DataError(
+            f"the image is not a valid {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file. "
+            f"Its {len(data)} bytes begin with {data[:12]!r}."
+        ) from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise DataError(f"the image cannot be decoded: {error}") from None
+
+
+def _as_rgb(image: np.ndarray) -> np.ndarray:
+    pixels = np.asarray(image)
+    is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
+    if pixels.dtype != np.uint8 or not is_image or not pixels.size:
+        found = f"{pixels.dtype} {list(pixels.shape)}" if pixels.ndim else type(image).__name__
+        raise DataError(
+            "the image must be encoded bytes, or a uint8 array [height, width] or "
+            f"[height, width, 1, 3 or 4], but is {found}."
+        )
+    pixels = np.atleast_3d(pixels)[..., :3]
+    return np.broadcast_to(pixels, (*pixels.shape[:2], 3))

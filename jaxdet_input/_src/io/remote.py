@@ -1,0 +1,131 @@
+"""Objects in Cloud Storage, through gcsfs, with as much of `pathlib.Path` as the library uses."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import os
+import posixpath
+from collections.abc import Iterator
+from typing import Any
+
+from jaxdet_input._src.core.errors import ConfigError
+
+SCHEME = "gs://"
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class RemotePath:
+    """A `gs://` path. Its methods raise `OSError`, after gcsfs has tried six times.
+
+    Attributes:
+        stamp: The object's size and generation, if a listing has told them.
+    """
+
+    url: str
+    stamp: tuple[int, int] | None = dataclasses.field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "RemotePath":
+        return RemotePath(SCHEME + posixpath.normpath(f"{self.url.removeprefix(SCHEME)}/{name}"))
+
+    @property
+    def name(self) -> str:
+        """The last part."""
+        return posixpath.basename(self.url)
+
+    @property
+    def suffix(self) -> str:
+        """The extension, with its dot."""
+        return posixpath.splitext(self.name)[1]
+
+    @property
+    def parent(self) -> "RemotePath":
+        """The folder."""
+        return self / ".."
+
+    def read_bytes(self, start: int | None = None, stop: int | None = None) -> bytes:
+        """The object, or a range of it, in one request."""
+        with _client() as gcs:
+            # fsspec's asynchronous form, since the blocking one takes 40% more CPU time.
+            request = asyncio.run_coroutine_threadsafe(
+                gcs._cat_file(self.url, start, stop), gcs.loop
+            )
+            try:
+                return request.result()
+            finally:
+                request.cancel()
+
+    def write_bytes(self, content: bytes) -> None:
+        """Replaces the object, which Cloud Storage does atomically."""
+        with _client() as gcs:
+            gcs.pipe_file(self.url, content)
+
+    def kind(self) -> str | None:
+        """`"file"`, `"directory"`, or None if there is no such thing."""
+        with _client() as gcs, contextlib.suppress(FileNotFoundError):
+            return gcs.info(self.url)["type"]
+        return None
+
+    def stamped(self) -> "RemotePath":
+        """The same path with its stamp."""
+        if self.stamp is not None:
+            return self
+        with _client() as gcs:
+            return _listed(gcs.info(self.url))
+
+    def files(self) -> list["RemotePath"]:
+        """The objects directly in this folder."""
+        with _client() as gcs:
+            return [_listed(info) for info in gcs.ls(self.url, True) if info["type"] == "file"]
+
+    def entries(self) -> list[tuple[str, bool]]:
+        """The name of each thing directly in this folder, and whether it is a folder itself."""
+        with _client() as gcs:
+            kinds = {SCHEME + i["name"].rstrip("/"): i["type"] for i in gcs.ls(self.url, True)}
+        kinds.pop(self.url, None)  # A file lists itself, and so does a folder's placeholder.
+        return [(posixpath.basename(url), kind != "file") for url, kind in kinds.items()]
+
+    def matches(self) -> list["RemotePath"]:
+        """The objects that this path matches as a glob."""
+        with _client() as gcs, contextlib.suppress(FileNotFoundError):
+            found = gcs.glob(self.url, detail=True).values()
+            return [_listed(info) for info in found if info["type"] == "file"]
+        return []
+
+
+def _listed(info: dict[str, Any]) -> RemotePath:
+    return RemotePath(SCHEME + info["name"], (int(info["size"]), int(info.get("generation") or 0)))
+
+
+@contextlib.contextmanager
+def _client() -> Iterator[Any]:
+    try:
+        yield _file_system(os.environ.get("STORAGE_EMULATOR_HOST"), os.getpid())
+    except FileNotFoundError:
+        raise FileNotFoundError(2, "No such object") from None
+    except (ConfigError, OSError):
+        raise
+    except Exception as error:  # gcsfs lets those of aiohttp and google-auth through.
+        raise OSError(f"{type(error).__name__}: {error}") from error
+
+
+@functools.lru_cache(maxsize=1)
+def _file_system(emulator: str | None, process_id: int) -> Any:
+    """One client per process, since a client does not survive a fork."""
+    if emulator:
+        # Nothing may then ask a metadata server, and ArrayRecord's own client must follow too.
+        os.environ["GCSFS_NO_TELEMETRY"] = "1"
+        url = emulator if "://" in emulator else f"http://{emulator}"
+        os.environ["CLOUD_STORAGE_EMULATOR_ENDPOINT"] = url
+    try:
+        # Not the package's default class, which also needs the Storage Control API.
+        from gcsfs.core import GCSFileSystem
+    except ImportError:
+        raise ConfigError(
+            "gs:// paths need gcsfs. Install the extra: pip install '.[gcs]'"
+        ) from None
+    options = {"token": "anon"} if emulator else {}
+    return GCSFileSystem(use_listings_cache=False, skip_instance_cache=True, **options)

@@ -1,0 +1,37 @@
+"""Reads the text of a config or a label map."""
+
+import io
+from pathlib import Path
+
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.io.files import File
+
+
+def read_text(path: File, limit: int | None = None) -> str:
+    """UTF-8, with or without a byte-order mark, and with any line endings.
+
+    Args:
+        limit: The most bytes that the file may have.
+    """
+    try:
+        content = path.read_bytes() if limit is None else _read_at_most(path, limit)
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(
+            f"{path}, line {line}: this is not UTF-8 text. If it is the right file, save it again "
+            "as UTF-8."
+        ) from None
+
+
+def _read_at_most(path: File, limit: int) -> bytes:
+    if isinstance(path, Path):
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    else:
+        content = path.read_bytes(0, limit + 1)
+    if len(content) > limit:
+        raise ConfigError(f"{path} is over the limit of {limit:,} bytes. Is it the right file?")
+    return content

@@ -1,0 +1,1 @@
+"""`Pipeline`, its iterator, its state and its description."""

@@ -1,0 +1,168 @@
+"""The answer of `describe`, as objects, as text and as JSON."""
+
+import dataclasses
+import functools
+import math
+import os
+import reprlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxdet_input._src.core.arguments import to_python
+
+# The length that Grain gives a dataset without an end.
+ENDLESS = sys.maxsize
+
+_PRINTED_INPUTS = 4
+_SHORT = reprlib.Repr()
+_SHORT.maxstring, _SHORT.maxlist, _SHORT.maxdict = 120, 8, 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """One step of a dataset.
+
+    >>> print(Stage("batch", {"batch_size": 8}, size=13))
+    batch(batch_size=8)
+
+    Attributes:
+        name: What the step is called where it was written, or "unknown".
+        arguments: Its arguments as JSON values. A function is given by its name.
+        size: How many elements it yields: `sys.maxsize` if endless, None if that is not known.
+        runs_on: Where it runs, such as "host" or "devices", if that is known.
+        shapes: The type and shape of each field that it yields, such as "uint8[8,64,64,3]".
+        inputs: For a step that joins datasets, the stages of each of them.
+    """
+
+    name: str
+    arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
+    size: int | None = None
+    runs_on: str | None = None
+    shapes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    inputs: tuple[tuple["Stage", ...], ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arguments", _json_value(self.arguments))
+
+    def __str__(self) -> str:
+        arguments = (f"{key}={_SHORT.repr(value)}" for key, value in self.arguments.items())
+        return f"{self.name}({', '.join(arguments)})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The stage as JSON values. An endless size is "endless"."""
+        return {
+            "name": self.name,
+            "arguments": _json_value(self.arguments),
+            "size": "endless" if self.size == ENDLESS else self.size,
+            "runs_on": self.runs_on,
+            "shapes": dict(self.shapes),
+            "inputs": [[stage.to_dict() for stage in stages] for stages in self.inputs],
+        }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Description:
+    """What was applied to a dataset, in which order, with which arguments. Print it to read it.
+
+    Attributes:
+        shuffled: Whether a stage shuffles. None if only an unknown stage might.
+        repeated: Whether the data comes more than once. None if only an unknown stage might
+            repeat it.
+        batch_size: The number of rows of an element, or None if no known stage batches.
+        stages: From the source to the output.
+        warnings: A sentence for each order of stages that is usually a mistake.
+        facts: Whatever else is known about the whole, by name, as JSON values.
+    """
+
+    shuffled: bool | None
+    repeated: bool | None
+    batch_size: int | None
+    stages: tuple[Stage, ...]
+    warnings: tuple[str, ...] = ()
+    facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "facts", _json_value(self.facts))
+
+    def __repr__(self) -> str:
+        answers = {True: "yes", False: "no", None: "unknown"}
+        facts = {
+            "shuffled": answers[self.shuffled],
+            "repeated": answers[self.repeated],
+            "batch_size": self.batch_size,
+            **self.facts,
+        }
+        lines = [f"{name.replace('_', ' ')}: {_fact(value)}" for name, value in facts.items()]
+        lines += ["stages:", *_stage_lines(self.stages, "  ")]
+        return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The description as values that `json.dumps` takes."""
+        return {
+            "shuffled": self.shuffled,
+            "repeated": self.repeated,
+            "batch_size": self.batch_size,
+            "stages": [stage.to_dict() for stage in self.stages],
+            "warnings": list(self.warnings),
+            "facts": _json_value(self.facts),
+        }
+
+
+def unknown_stage(kind: str, **fields: Any) -> Stage:
+    """Stands for a step of which nothing is known but its type."""
+    return Stage("unknown", {"type": kind}, **fields)
+
+
+def joined(inputs: Sequence[Sequence[Stage]], stage: Stage) -> list[Stage]:
+    """The stages up to `stage`, given those of the datasets that it reads."""
+    if len(inputs) == 1:
+        return [*inputs[0], stage]
+    return [dataclasses.replace(stage, inputs=tuple(map(tuple, inputs)))]
+
+
+def _stage_lines(stages: Sequence[Stage], indent: str) -> Iterator[str]:
+    size, shapes = None, None
+    for number, stage in enumerate(stages, 1):
+        notes = [f"on the {stage.runs_on}"] if stage.runs_on else []
+        if stage.size != size:
+            sizes = {None: "size unknown", ENDLESS: "endless", 1: "1 element"}
+            notes.append(sizes.get(stage.size) or f"{stage.size:,} elements")
+        yield f"{indent}{number}. {stage}" + (f"  [{', '.join(notes)}]" if notes else "")
+        if stage.shapes and stage.shapes != shapes:
+            yield f"{indent}   -> {_fact(stage.shapes)}"
+        for index, branch in enumerate(stage.inputs[:_PRINTED_INPUTS]):
+            yield f"{indent}   input {index}:"
+            yield from _stage_lines(branch, indent + "     ")
+        if stage.inputs[_PRINTED_INPUTS:]:
+            yield f"{indent}   and {len(stage.inputs) - _PRINTED_INPUTS} more"
+        size, shapes = stage.size, stage.shapes or shapes
+
+
+def _fact(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}: {_fact(item)}" for key, item in value.items()) or "none"
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return "none" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def _json_value(value: Any) -> Any:
+    """A copy made of JSON's types. Other objects are named, since their `repr` may be any size."""
+    if isinstance(value, functools.partial):
+        return _json_value(value.func)
+    if hasattr(value, "__name__"):
+        return value.__name__
+    value = to_python(value)
+    if isinstance(value, Mapping):
+        return {str(key): _json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(item) for item in value]
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if value is None or isinstance(value, int | float | str):
+        return value
+    return type(value).__name__

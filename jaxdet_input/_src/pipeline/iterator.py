@@ -1,0 +1,165 @@
+"""The iterator that trainers hold."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Self, TypeVar
+
+import grain
+import jax
+
+from jaxdet_input._src.core.errors import StateError
+from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.host.prefetch import Prefetcher
+from jaxdet_input._src.host.repairs import KINDS, RepairReporter
+from jaxdet_input._src.pipeline.state import StreamIdentity
+from jaxdet_input._src.sampling.order import Span
+
+T = TypeVar("T")
+
+STATE_FILE = "metadata"  # As `ocp.args.JsonSave` names it, so that either reads the other's.
+
+
+class BatchIterator(grain.DatasetIterator[T]):
+    """A resumable iterator of batches, and a context manager. `Pipeline` makes it.
+
+    Its threads start with the first batch, and end on `close`, at the end of the data, on any
+    error, and when the iterator is dropped. After an error the position is unchanged, and `next`
+    tries the same batch again. Use it from one thread.
+    """
+
+    def __init__(
+        self,
+        span: Span,
+        identity: StreamIdentity,
+        prefetch: Callable[[Span], Prefetcher],
+        finish: Callable[[RawBatch], T],
+        reporter: RepairReporter,
+        agree: Callable[[int], None] | None,
+        *,
+        epoch_length: int,
+        is_one_epoch: bool = False,
+    ) -> None:
+        super().__init__()
+        self._prefetcher: Prefetcher | None = None
+        self._span, self._identity, self._reporter = span, identity, reporter
+        self._prefetch, self._finish = prefetch, finish
+        self._agree, self._has_agreed = agree, False
+        self._epoch_length, self._is_one_epoch = epoch_length, is_one_epoch
+        self._seconds_waited = 0.0
+        self._position = span.start
+        self._is_closed = False
+
+    def __next__(self) -> T:
+        try:
+            self.start_prefetch()
+            if self._agree and not self._has_agreed:
+                self._agree(self._position)
+                self._has_agreed = True
+            if self._prefetcher is None or not self._remaining.steps:
+                raise StopIteration
+            start = time.perf_counter()
+            raw, repairs = self._prefetcher.take()
+            self._seconds_waited += time.perf_counter() - start
+            # On the caller's thread, because all hosts must launch programs in the same order.
+            batch = self._finish(raw)
+            self._reporter.report(repairs)
+        except BaseException:
+            self._stop()
+            raise
+        self._position = min(self._position + self._span.batch_size, self._span.stop)
+        return batch
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"BatchIterator(position={self._position}, batch_size={self._span.batch_size})"
+
+    @property
+    def position(self) -> int:
+        """Where the next batch starts: the number of examples before it, over all hosts."""
+        return self._position
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in which the next batch starts, from 0: the number of epochs completed."""
+        return self._position // self._epoch_length
+
+    @property
+    def seconds_waited(self) -> float:
+        """How long `next` has waited for this host's reading and decoding, in all.
+
+        It leaves out compiling, and the device half, which runs on after `next` returns. If it
+        grows by a fair part of each step, the input is what limits the training.
+        """
+        return self._seconds_waited
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """What this host has changed or left out in the batches that this iterator delivered."""
+        return {kind: self._reporter.total.counts[kind] for kind in KINDS}
+
+    def get_state(self) -> dict[str, Any]:
+        """A small JSON dict, the same on every host. Prefetched batches do not count."""
+        return self._identity.state_at(self._position)
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Continues where `state` was saved, in constant time.
+
+        Raises:
+            StateError: If it was saved with other data, another seed or another sampler.
+        """
+        position = self._identity.position_in(state)
+        if self._is_one_epoch and not self._span.start <= position <= self._span.stop:
+            length = self._span.stop - self._span.start
+            raise StateError(
+                f"The state is in epoch {position // length} (position {position}), but this "
+                f"iterator covers epoch {self._span.start // length} alone."
+            )
+        self._stop()
+        self._position, self._has_agreed = position, False
+
+    async def save(self, directory: Any) -> Awaitable[None]:
+        """For Orbax's v1 interface. Writes one file, where Grain's writes one per process."""
+        state = json.dumps(self.get_state())
+
+        async def write() -> None:
+            folder = await directory.await_creation()
+            if jax.process_index() == 0:
+                await asyncio.to_thread((folder / STATE_FILE).write_text, state)
+
+        return write()
+
+    async def load(self, directory: Any) -> Awaitable[None]:
+        """For Orbax's v1 interface."""
+
+        async def read() -> None:
+            self.set_state(json.loads(await asyncio.to_thread((directory / STATE_FILE).read_text)))
+
+        return read()
+
+    def start_prefetch(self) -> None:
+        """Starts loading before the first `next`, for instance while the model compiles."""
+        if self._is_closed:
+            raise ValueError("The iterator is closed.")
+        if self._prefetcher is None and self._remaining.steps:
+            self._prefetcher = self._prefetch(self._remaining)
+
+    def close(self) -> None:
+        """Ends the threads. `get_state` still works afterwards."""
+        self._is_closed = True
+        self._stop()
+
+    @property
+    def _remaining(self) -> Span:
+        return self._span.starting_at(self._position)
+
+    def _stop(self) -> None:
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher is not None:
+            prefetcher.close()

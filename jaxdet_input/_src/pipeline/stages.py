@@ -1,0 +1,208 @@
+"""What `Pipeline.describe` answers. Shapes come from tracing, so nothing is compiled."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import grain
+import jax
+import numpy as np
+
+from jaxdet_input._src.core.example import Source
+from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.device.program import Program
+from jaxdet_input._src.ops.base import Op, name_of
+from jaxdet_input._src.ops.run import run_ops
+from jaxdet_input._src.pipeline.description import ENDLESS, Description, Stage, joined
+from jaxdet_input._src.pipeline.plan import Plan
+from jaxdet_input._src.sampling.mixed_order import MixedOrder
+from jaxdet_input._src.sampling.order import Order
+from jaxdet_input._src.sampling.sampler import EpochSampler
+from jaxdet_input._src.scene.scene import scene_of
+from jaxdet_input._src.sources.derived.part import Part
+from jaxdet_input._src.sources.derived.source import DerivedSource
+
+if TYPE_CHECKING:
+    from jaxdet_input._src.pipeline.pipeline import Pipeline
+
+_TARGET_ARGUMENTS = (
+    *("max_boxes", "one_hot", "use_multiclass_scores", "merge_multiple_boxes", "box_format"),
+    *("box_units", "masks", "keypoints", "retain_original_image", "dtype"),
+)
+
+
+def describe_pipeline(pipeline: "Pipeline", origin: Mapping[str, Any]) -> Description:
+    """`origin` holds the facts about the config that the pipeline came from."""
+    plan, rows = pipeline._plan, pipeline.batch_size
+    order, row_format = plan.order, plan.row_format
+    canvases = np.empty((len(plan.partners.blocks), *row_format.canvas, 3), np.uint8)
+    blank = plan.partners.folded(row_format.blank(canvases), np.zeros(1, np.int64))
+    steps = ENDLESS if order.length == ENDLESS else plan.span().steps
+    raw = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), blank)
+    batching = {"batch_size": rows, "remainder": pipeline.remainder}
+    stages = [
+        *_source_stages(pipeline.source),
+        *_order_stages(pipeline, order),
+        _decoding(pipeline, plan, jax.tree.map(lambda x: x[0], blank)),
+        Stage("batch", batching, size=steps, runs_on="host", shapes=_raw_shapes(raw)),
+        Stage("transfer", {"prefetch": pipeline.prefetch}, size=steps, runs_on="host"),
+        *(
+            dataclasses.replace(stage, size=steps, runs_on="devices")
+            for stage in _device_stages(pipeline, plan.program, raw)
+        ),
+    ]
+    facts = {
+        "records": len(pipeline.source),
+        "classes": plan.num_classes,
+        "examples_per_epoch": order.epoch_length,
+        "steps_per_epoch": pipeline.steps_per_epoch,
+        **_shares(order),
+        "canvas": row_format.canvas,
+        "bytes_sent_per_step": rows * sum(leaf.nbytes for leaf in jax.tree.leaves(blank)),
+    }
+    is_uneven = isinstance(order, MixedOrder) and not order.is_even
+    repeated = is_uneven or order.length > order.epoch_length
+    shuffled = pipeline.shuffle if pipeline.sampler is None else _shuffles(pipeline.sampler)
+    return Description(
+        shuffled=shuffled,
+        repeated=repeated,
+        batch_size=rows,
+        stages=tuple(stages),
+        warnings=tuple(_warnings(pipeline, shuffled, steps)),
+        facts=facts | dict(origin),
+    )
+
+
+def _source_stages(source: Source) -> list[Stage]:
+    if not isinstance(source, DerivedSource):
+        return [Stage("source", {"type": type(source).__name__}, size=len(source), runs_on="host")]
+    content = source._content
+    calls = [Stage(s.name, s.arguments, size=s.size, runs_on="host") for s in source._steps]
+    if isinstance(content, Part):
+        return [*_source_stages(content.source), *calls]
+    return [*joined(list(map(_source_stages, content.sources)), calls[0]), *calls[1:]]
+
+
+def _order_stages(pipeline: "Pipeline", order: Order | MixedOrder) -> Iterator[Stage]:
+    if (n := pipeline.sample_1_of_n_examples) > 1:
+        size = sum(pool.size for pool in order.pools)
+        yield Stage("sample_1_of_n_examples", {"n": n}, size=size, runs_on="host")
+    if pipeline.sampler is not None:
+        arguments = {"type": type(pipeline.sampler).__name__}
+        yield Stage("sampler", arguments, size=order.length, runs_on="host")
+        return
+    if pipeline.shuffle:
+        yield Stage("shuffle", {"seed": pipeline.seed}, size=order.epoch_length, runs_on="host")
+    if pipeline.num_epochs != 1:
+        epochs = {"num_epochs": pipeline.num_epochs}
+        yield Stage("repeat", epochs, size=order.length, runs_on="host")
+
+
+def _decoding(pipeline: "Pipeline", plan: Plan, row: RawBatch) -> Stage:
+    arguments = {
+        "canvas": plan.row_format.canvas,
+        "max_input_boxes": plan.row_format.slots,
+        "unknown_classes": pipeline.unknown_classes,
+        "expand_labels_hierarchy": pipeline.expand_labels_hierarchy,
+        "on_error": pipeline.on_error,
+    }
+    if pipeline.drop_crowd:
+        arguments["drop_crowd"] = True
+    if partners := len(plan.partners.blocks) - 1:
+        arguments["partners"] = partners
+    if pipeline.on_error == "skip":
+        arguments["max_skipped_share"] = pipeline.max_skipped_share
+    for name in ("num_workers", "cache_mb"):
+        if value := getattr(pipeline, name):
+            arguments[name] = value
+    size = plan.order.length
+    return Stage("decode", arguments, size=size, runs_on="host", shapes=_raw_shapes(row))
+
+
+def _device_stages(pipeline: "Pipeline", program: Program, raw: RawBatch) -> list[Stage]:
+    batch = jax.eval_shape(program, raw)
+    stages, rows = [], pipeline.batch_size
+
+    def trace(row: RawBatch) -> None:
+        scene = scene_of(row, program.mirrored_keypoints)
+        for op in program.augment:
+            scene = run_ops([op], row.key, scene)
+            size = scene.size.tolist() if isinstance(scene.size, np.ndarray) else "??"
+            shapes = {
+                "image": _to_text(np.float32, rows, *size, scene._picture.canvas.shape[-1]),
+                "boxes": _to_text(scene.boxes.dtype, rows, *scene.boxes.shape),
+            }
+            stages.append(Stage(name_of(type(op)), _arguments(op), shapes=shapes))
+
+    jax.eval_shape(trace, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), raw))
+    resized = {"image": _to_text(np.float32, *batch.image.shape)}
+    stages.append(Stage(name_of(type(program.resize)), _arguments(program.resize), shapes=resized))
+    if (normalize := program.normalize) is not None:
+        own = (
+            _arguments(normalize)
+            if dataclasses.is_dataclass(normalize)
+            else {"function": normalize}
+        )
+        stages.append(
+            Stage("normalize", own | {"pad_after_normalize": program.pad_after_normalize})
+        )
+    targets = {name: _arguments(getattr(pipeline, name)) for name in _TARGET_ARGUMENTS}
+    return [*stages, Stage("targets", targets, shapes=_shapes(vars(batch)))]
+
+
+def _shares(order: Order | MixedOrder) -> dict[str, list[float]]:
+    """For each source of a mix, its share and how often an epoch goes through it."""
+    if not isinstance(order, MixedOrder) or len(shares := list(order.stream.shares())) == 1:
+        return {}
+    passes = [share * order.epoch_length / source.epoch_length for source, share in shares]
+    return {
+        "shares": [float(f"{float(share):.4g}") for _, share in shares],
+        "passes_per_epoch": [float(f"{float(each):.4g}") for each in passes],
+    }
+
+
+def _shuffles(sampler: Any) -> bool | None:
+    if isinstance(sampler, EpochSampler):
+        return sampler.shuffle
+    if isinstance(sampler, grain.samplers.SequentialSampler):
+        return False
+    return getattr(sampler, "_shuffle", None)  # Grain's `IndexSampler` has no public way to tell.
+
+
+def _warnings(pipeline: "Pipeline", shuffled: bool | None, steps: int) -> Iterator[str]:
+    if shuffled is False and pipeline.augment:
+        yield "The data is augmented, as for training, but not shuffled."
+    if not steps:
+        yield "There is no batch: remainder='drop' leaves out examples that do not fill one."
+
+
+def _arguments(value: Any) -> Any:
+    """A dataclass as a dict, also within others."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: _arguments(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if not isinstance(value, tuple | list):
+        return value
+    return [
+        {name_of(type(v)): _arguments(v)} if isinstance(v, Op) else _arguments(v) for v in value
+    ]
+
+
+def _raw_shapes(raw: RawBatch) -> dict[str, str]:
+    """The fields that take room."""
+    fields = {"image": raw.image, "boxes": raw.objects.boxes, "keypoints": raw.objects.keypoints}
+    return _shapes(
+        fields | {"packed_masks": raw.masks, "additional_channels": raw.additional_channels}
+    )
+
+
+def _shapes(fields: Mapping[str, Any]) -> dict[str, str]:
+    extras = {f"extras.{name}": value for name, value in fields.get("extras", {}).items()}
+    return {
+        name: _to_text(value.dtype, *value.shape)
+        for name, value in {**fields, **extras}.items()
+        if hasattr(value, "shape") and not name.startswith("_")
+    }
+
+
+def _to_text(dtype: Any, *shape: object) -> str:
+    return f"{np.dtype(dtype).name}[{','.join(map(str, shape))}]"

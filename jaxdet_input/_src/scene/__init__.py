@@ -1,0 +1,1 @@
+"""The `Scene` that an op receives, and the renderers behind it."""

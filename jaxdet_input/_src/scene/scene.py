@@ -1,0 +1,330 @@
+"""One example on its way through the ops."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxdet_input._src.core import boxes as box_math
+from jaxdet_input._src.core.arguments import checked
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.raw_batch import Objects, RawBatch
+from jaxdet_input._src.scene import warp as warping
+from jaxdet_input._src.scene.objects import clipped, joined, moved, permuted
+from jaxdet_input._src.scene.picture import Picture
+from jaxdet_input._src.scene.view import Method, Sampling, View, ratio, swapped
+
+__all__ = ["Scene"]
+
+Pixels = ArrayLike | Sequence[ArrayLike]
+
+
+@struct.dataclass
+class Scene:
+    """A picture and its objects. Each method returns a new scene in which both moved together.
+
+    Boxes, masks and keypoints all follow. No method touches a pixel, except where it says so: the
+    picture is resampled once, after the last op. Sizes and offsets are `(y, x)` in whole pixels of
+    the current picture, which starts at the stored image's size however large the canvas is.
+    """
+
+    _picture: Picture
+    _objects: Objects
+    # The affine map from (y, x, 1) as fractions of the picture to (y, x) in stored pixels.
+    _to_stored: Float[Array, "2 3"]
+    # What the coordinates of the output are to be multiplied by.
+    _box_scale: Float[Array, "2"] | None = None
+    # Each keypoint's mirror image, where their names tell.
+    _mirrored: tuple[int, ...] = struct.field(pytree_node=False, default=())
+    # What the host gave for the needs of the op that is running.
+    _inputs: tuple[Any, ...] = ()
+
+    @property
+    def size(self) -> Any:
+        """The picture's height and width. A NumPy array if it is the same for all examples."""
+        return self._picture.size
+
+    @property
+    def bound(self) -> tuple[int, int]:
+        """The static size at which the picture is rendered, should that be needed."""
+        return self._picture.bound
+
+    @property
+    def boxes(self) -> Float[Array, "slots 4"]:
+        """`(ymin, xmin, ymax, xmax)` as fractions of the picture."""
+        return self._objects.boxes
+
+    @property
+    def labels(self) -> Int[Array, " slots"]:
+        """Zero-based."""
+        return self._objects.labels
+
+    @property
+    def valid(self) -> Bool[Array, " slots"]:
+        """Which slots hold an object."""
+        return self._objects.valid
+
+    def keep(self, mask: ArrayLike) -> Self:
+        """Drops the objects for which `mask` is false, with all their fields."""
+        return self._with_objects(valid=self.valid & mask)
+
+    def with_boxes(self, boxes: Float[Array, "slots 4"]) -> Self:
+        """Replaces the boxes and moves nothing else. An object without area is dropped."""
+        return self._with_objects(boxes=boxes).keep((boxes[:, 2:] > boxes[:, :2]).all(1))
+
+    def fit_boxes_to_masks(self) -> Self:
+        """Makes each box the bounds of its mask, if it has one. A moved picture is rendered first.
+
+        An object whose mask has left the picture is dropped.
+        """
+        if self._picture.masks is None:
+            return self
+        picture = self._picture.flat()
+        tight = picture.mask_bounds()[: len(self.boxes)]
+        boxes = jnp.where(self._objects.has_mask[:, None], tight, self.boxes)
+        return dataclasses.replace(self, _picture=picture).with_boxes(boxes)
+
+    def with_labels(self, labels: Int[Array, " slots"]) -> Self:
+        """Replaces the labels."""
+        return self._with_objects(labels=labels)
+
+    def flip(
+        self, axis: int, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()
+    ) -> Self:
+        """Mirrors the picture: top to bottom for axis 0, left to right for axis 1.
+
+        Args:
+            axis: Which way.
+            when: If false, nothing happens.
+            keypoint_permutation: Each keypoint's mirror image. By default their names must tell.
+        """
+        if axis not in (0, 1):
+            raise ConfigError(f"axis must be 0 or 1, but is {axis!r}.")
+        permutation = keypoint_permutation or self._mirrored
+        if not permutation and (points := self._objects.keypoints) is not None:
+            raise ConfigError(
+                "A mirror turns a left eye into a right one, and the keypoints' names do not tell "
+                "which are pairs. Give the flip a keypoint_flip_permutation; if there are no "
+                f"pairs, it is {list(range(points.shape[1]))}."
+            )
+        return self._flipped(axis, when)._permuted(permutation, when)
+
+    def rotate90(self, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()) -> Self:
+        """Turns the picture a quarter counter-clockwise, which copies the canvas."""
+        turn = jnp.asarray(when)
+        linear, shift = self._to_stored[:, :2], self._to_stored[:, 2]
+        scene = dataclasses.replace(
+            self,
+            _picture=self._picture.transposed(turn),
+            _objects=moved(self._objects, lambda points: swapped(points, turn)),
+            _to_stored=jnp.column_stack([swapped(linear, turn), shift]),
+        )
+        return scene._flipped(0, when)._permuted(keypoint_permutation, when)
+
+    def crop(
+        self,
+        start: Pixels,
+        size: Pixels,
+        *,
+        min_overlap: ArrayLike = 0.0,
+        clip_boxes: ArrayLike = True,
+        when: ArrayLike = True,
+        bound: tuple[int, int] | None = None,
+    ) -> Self:
+        """Cuts out a window, limited to the picture, and drops the objects outside it.
+
+        Args:
+            start: The window's top left pixel.
+            size: Its height and width.
+            min_overlap: The share of its box that an object needs in the window to stay.
+            clip_boxes: Whether to cut the boxes to the window, and hide the keypoints outside it.
+            when: If false, nothing happens.
+            bound: The largest result, if that is known. It makes later renderings cheaper.
+        """
+        full = floats(self.size)
+        first = jnp.where(when, jnp.clip(floats(start), 0, full - 1), 0)
+        extent = jnp.where(when, jnp.clip(floats(size), 1, full - first), full)
+        window = jnp.concatenate([first / full, ratio(first + extent, full)])
+        shared = box_math.overlap(window[None], self.boxes)[0]
+        # The slack keeps rounding from dropping a box that lies wholly inside.
+        stays = (shared > 0) & (shared * (1 + 1e-5) >= min_overlap * box_math.area(self.boxes))
+        scene = self.keep(stays | jnp.logical_not(when))._reframed(
+            self._picture.cropped(first, extent, bound), first / full, ratio(extent, full)
+        )
+        objects = clipped(scene._objects, jnp.logical_and(clip_boxes, when))
+        return dataclasses.replace(scene, _objects=objects)
+
+    def pad(
+        self,
+        size: Pixels,
+        *,
+        start: Pixels = (0, 0),
+        fill: ArrayLike | Sequence[float] = 0.0,
+        bound: tuple[int, int] | None = None,
+    ) -> Self:
+        """Places the picture on a larger one. A picture that is padded already is rendered first.
+
+        Args:
+            size: The new height and width, which must hold the picture.
+            start: Where the picture's top left pixel goes.
+            fill: The colour around it, from 0 to 255: one value, RGB, or one per channel.
+            bound: The largest `size`; needed if that is traced.
+        """
+        old, first = floats(self.size), floats(start)
+        picture = self._picture.padded(size, bound, first, floats(fill))
+        return self._reframed(picture, -first / old, ratio(floats(size), old))
+
+    def resize(
+        self,
+        size: Pixels,
+        *,
+        bound: tuple[int, int] | None = None,
+        half_pixel_centers: bool = True,
+        antialias: bool = False,
+        method: Method = "BILINEAR",
+    ) -> Self:
+        """Stretches the picture. One that is already resized is rendered first.
+
+        Args:
+            size: The new height and width.
+            bound: The largest `size`; needed if that is traced.
+            half_pixel_centers: False aligns the first pixels' centres instead, as TFOD does.
+            antialias: Whether to average over all the pixels that a shrunk pixel covers.
+            method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
+        """
+        method = checked("method", method, Method)
+        sampling = Sampling(method, "edges" if half_pixel_centers else "first", antialias)
+        return self._resized(size, bound, sampling)
+
+    def warp(
+        self,
+        matrix: ArrayLike | Sequence[Pixels],
+        size: Pixels | None = None,
+        *,
+        bound: tuple[int, int] | None = None,
+        fill: ArrayLike | Sequence[float] = 0.0,
+        method: warping.WarpMethod = "BILINEAR",
+        clip_boxes: ArrayLike = True,
+    ) -> Self:
+        """Renders the picture through an affine map, and drops the objects that leave it.
+
+        Each box is fitted around its moved corners. Keypoints keep their order, so mirror with
+        `flip`.
+
+        Args:
+            matrix: `[2, 3]`. It takes `(y, x, 1)` to the new `(y, x)`, both in pixels from the top
+                left corner, so that the first pixel's centre is at `(0.5, 0.5)`.
+            size: The new height and width; by default the old ones.
+            bound: The largest `size`; needed if that is traced.
+            fill: The colour around the old picture, as in `pad`.
+            method: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`. Masks always take the nearest pixel.
+            clip_boxes: Whether to cut the boxes to the picture, and hide the keypoints outside it.
+        """
+        affine, method = floats(matrix), checked("method", method, warping.WarpMethod)
+        if affine.shape != (2, 3):
+            raise ConfigError(f"matrix must have shape [2, 3], but has {list(affine.shape)}.")
+        picture = warping.warped(self._picture, affine, size, bound, floats(fill), method)
+        in_fractions = warping.rescaled(affine, floats(self.size), 1 / floats(picture.size))
+        objects = moved(self._objects, lambda points: warping.mapped_points(in_fractions, points))
+        shown = objects.boxes.clip(0, 1)
+        # The margin keeps rounding from leaving a trace of a box that ends at the edge.
+        stays = (shown[:, 2:] - shown[:, :2] > 1e-6).all(1) & (warping.determinant(affine) != 0)
+        return dataclasses.replace(
+            self,
+            _picture=picture,
+            _objects=clipped(objects, clip_boxes),
+            _to_stored=warping.composed(self._to_stored, warping.inverted(in_fractions)),
+        ).keep(stays)
+
+    def recolor(self, function: Callable[[Array], Array], *, all_channels: bool = False) -> Self:
+        """Changes every pixel, padding included. A picture that was resized is rendered first.
+
+        Args:
+            function: Maps float32 pixels `[height, width, 3]` of any height and width to new ones,
+                each pixel on its own. A grey picture comes as three equal channels.
+            all_channels: Passes the channels as they are instead, additional ones too.
+        """
+        picture = self._picture.recolored(function, all_channels=all_channels)
+        return dataclasses.replace(self, _picture=picture)
+
+    def repaint(
+        self, function: Callable[[Array, Array], Array], *, all_channels: bool = False
+    ) -> Self:
+        """Changes pixels by their place or their neighbours. A moved picture is rendered first.
+
+        Args:
+            function: Takes a float32 canvas `[height, width, 3]` and the height and width of its
+                top left part that holds the picture, and returns the changed canvas. That part is
+                `size`, unless the picture was shrunk to fit.
+            all_channels: As in `recolor`.
+        """
+        picture = self._picture.flat()
+
+        def paint(canvas: Array) -> Array:
+            return function(canvas, picture.extent)
+
+        painted = picture.painted(paint if all_channels else picture.on_colors(paint))
+        return dataclasses.replace(self, _picture=painted)
+
+    def mean_color(self, *, all_channels: bool = False) -> Float[Array, " channels"]:
+        """The mean over the picture as it is now: without what was cropped, with the padding."""
+        mean = self._picture.mean()
+        return mean if all_channels else jnp.broadcast_to(mean[: self._picture.colors], 3)
+
+    def _mean_fill(self) -> Float[Array, "1 channels"]:
+        """The mean as a `fill` that cannot be taken for RGB."""
+        return self._picture.mean()[None]
+
+    def _resized(self, size: Pixels, bound: tuple[int, int] | None, sampling: Sampling) -> Self:
+        return dataclasses.replace(self, _picture=self._picture.resized(size, bound, sampling))
+
+    def _flipped(self, axis: int, when: ArrayLike) -> Self:
+        axes = (jnp.arange(2) == axis) & when
+        origin = floats(axes)
+        return self._reframed(self._picture.flipped(axes), origin, 1 - 2 * origin)
+
+    def _doubled(self, axis: int, when: Array) -> Self:
+        """Puts a copy of the picture and its objects below (axis 0) or beside (axis 1) it."""
+        along = floats((jnp.arange(2) == axis) & when)
+        scene = self._reframed(self._picture.doubled(axis, when), jnp.zeros_like(along), 1 + along)
+        copies = moved(scene.keep(when)._objects, lambda points: points + along[None, None] / 2)
+        return dataclasses.replace(scene, _objects=joined(scene._objects, copies))
+
+    def _permuted(self, permutation: Sequence[int], when: ArrayLike) -> Self:
+        if self._objects.keypoints is None or not permutation:
+            return self
+        return dataclasses.replace(self, _objects=permuted(self._objects, permutation, when))
+
+    def _with_objects(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, _objects=dataclasses.replace(self._objects, **changes))
+
+    def _reframed(self, picture: Picture, origin: Array, extent: Array) -> Self:
+        """Moves everything that has coordinates into the frame of a new picture.
+
+        The frame starts at `origin` and spans `extent`, both in fractions of the current picture.
+        A negative extent mirrors.
+        """
+        objects = moved(self._objects, lambda p: (p - origin[None, None]) / extent[None, None])
+        linear, shift = self._to_stored[:, :2], self._to_stored[:, 2]
+        to_stored = jnp.column_stack(
+            [linear * extent[None], shift + (linear * origin[None]).sum(1)]
+        )
+        return dataclasses.replace(self, _picture=picture, _objects=objects, _to_stored=to_stored)
+
+
+def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
+    """The scene of one row of a raw batch."""
+    canvas = row.image
+    if row.additional_channels is not None:
+        canvas = jnp.concatenate([canvas, row.additional_channels], -1)
+    height, width, channels = canvas.shape
+    size = floats(row.original_shape)
+    view = View.of(size, floats(row.true_shape), channels)
+    picture = Picture(canvas, row.masks, view, row.original_shape, (height, width))
+    to_stored = jnp.eye(2, 3, dtype=jnp.float32) * size[:, None]
+    return Scene(picture, row.objects, to_stored, None, mirrored_keypoints, row.inputs)

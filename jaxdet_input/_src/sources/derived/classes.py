@@ -1,0 +1,153 @@
+"""Brings the classes of several sources into one label map, by name."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxdet_input._src.core.errors import ConfigError, listing
+from jaxdet_input._src.core.example import Example, as_array
+from jaxdet_input._src.core.label_map import LabelMap
+
+_IMAGE_LABELS = ("image_labels", "negative_labels", "not_exhaustive_labels")
+
+
+def common_label_map(label_maps: Sequence[LabelMap | None]) -> LabelMap | None:
+    """The first label map, followed by the classes that the others add."""
+    named = [each for each in label_maps if each is not None]
+    if not named:
+        return None
+    if len(named) < len(label_maps):
+        raise ConfigError(
+            f"Source {label_maps.index(None)} of the mix has no label map, so its classes cannot "
+            "be matched by name. Open it with one. If its labels already follow the mix's, pass "
+            "that label map to mix()."
+        )
+    common = named[0]
+    for number, own in enumerate(named[1:], 1):
+        if own != common:
+            common = _joined(common, own, number)
+    return common
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Renumbering:
+    """From one label map to another. `table` has -1 for a class that the other lacks."""
+
+    own: LabelMap
+    table: np.ndarray
+    num_classes: int
+
+    @classmethod
+    def between(cls, own: LabelMap, target: LabelMap, number: int) -> "Renumbering":
+        """Matches the classes of source `number` by their names and aliases."""
+        return cls(own, np.array(_matches(own, target, number), np.int64), target.num_classes)
+
+    def labels(self, labels: np.ndarray) -> np.ndarray:
+        """A label that the source's own map lacks becomes -1, and never another source's class."""
+        is_own = (labels >= 0) & (labels < len(self.table))
+        return np.where(is_own, self.table[labels * is_own], -1)
+
+    def __call__(self, example: Example) -> Example:
+        """The example with every field that speaks of classes renumbered."""
+        labels = self.labels(example.labels)
+        lost = (labels < 0) & ((example.labels != -1) | (not example.unknown_names))
+        changes: dict[str, Any] = {
+            name: self.labels(as_array(name, stored, np.int64))
+            for name in _IMAGE_LABELS
+            if len(stored := getattr(example, name))
+        }
+        if example.scores is not None and len(labels):
+            changes |= self._scores(example)
+        if not example.keypoint_names and example.keypoints is not None:
+            names = self.own.keypoint_names
+            if as_array("keypoints", example.keypoints, np.float32).shape[1:2] == (len(names),):
+                changes["keypoint_names"] = names
+        unknown = (*example.unknown_names, *map(self._name, example.labels[lost].tolist()))
+        return dataclasses.replace(example, labels=labels, unknown_names=unknown, **changes)
+
+    def _name(self, label: int) -> str:
+        name = self.own.names[label] if 0 <= label < len(self.table) else ""
+        return name or f"id {label + 1}"
+
+    def _scores(self, example: Example) -> dict[str, Any]:
+        stored = as_array("scores", example.scores, np.float32)
+        if stored.shape != (len(example.boxes), len(self.table)):
+            fault = (
+                f"the scores have shape {list(stored.shape)}, but there are {len(example.boxes)} "
+                f"objects and the source has {len(self.table)} classes."
+            )
+            return {"scores": None, "faults": {**example.faults, "scores": fault}}
+        scores = np.zeros((len(stored), self.num_classes), np.float32)
+        np.add.at(scores.T, self.table[self.table >= 0], stored.T[self.table >= 0])
+        return {"scores": scores}
+
+
+def _texts(label_map: LabelMap) -> list[set[str]]:
+    """What each class is called. A name that several have tells nothing about the others."""
+    texts: list[set[str]] = [set() for _ in label_map.names]
+    for text in filter(None, {*label_map.names, *label_map.aliases}):
+        if (label := label_map.label_of(text)) is not None:
+            texts[label].add(text)
+    return [own or {name} - {""} for own, name in zip(texts, label_map.names, strict=True)]
+
+
+def _matches(own: LabelMap, target: LabelMap, number: int) -> list[int]:
+    matches = []
+    for label, texts in enumerate(_texts(own)):
+        found = {match for match in map(target.label_of, texts) if match is not None}
+        if len(found) > 1:
+            raise ConfigError(
+                f"The class {own.names[label]!r} of source {number} of the mix is known as "
+                f"{listing(map(repr, sorted(texts)))}, which are different classes of the mix. "
+                "Pass mix() a label map in which they are one."
+            )
+        matches.append(found.pop() if found else -1)
+    return matches
+
+
+def _joined(common: LabelMap, own: LabelMap, number: int) -> LabelMap:
+    names, aliases = list(common.names), dict(common.aliases)
+    spellings = {_plain(name): name for name in common.names if name}
+    table = _matches(own, common, number)
+    for label, texts in enumerate(_texts(own)):
+        if texts and table[label] < 0:
+            name = own.names[label]
+            if (alike := spellings.get(_plain(name), name)) != name:
+                raise ConfigError(
+                    f"Source {number} of the mix has the class {name!r}, and an earlier one has "
+                    f"{alike!r}. Say whether they are one class: pass mix() a label map that has "
+                    f"both, or one as an alias, like item {{ id: 1 name: {name!r} display_name: "
+                    f"{alike!r} }}."
+                )
+            table[label] = len(names)
+            names.append(name)
+        aliases = dict.fromkeys(sorted(texts), table[label]) | aliases
+    # A name that two classes now have keeps meaning the earlier one.
+    earlier = {name: common.label_of(name) for name in common.names if name}
+    aliases |= {name: label for name, label in earlier.items() if label is not None}
+    points = (name for name in own.keypoint_names if name not in common.keypoint_names)
+    return LabelMap(
+        tuple(names),
+        aliases,
+        (*common.keypoint_names, *filter(None, points)),
+        _relatives(common.ancestors, own.ancestors, table),
+        _relatives(common.descendants, own.descendants, table),
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def _relatives(
+    common: Mapping[int, tuple[int, ...]], own: Mapping[int, tuple[int, ...]], table: list[int]
+) -> dict[int, tuple[int, ...]]:
+    known = {label: new for label, new in enumerate(table) if new >= 0}
+    joined = dict(common)
+    for label in sorted(own.keys() & known.keys()):
+        added = (known[relative] for relative in own[label] if relative in known)
+        joined[known[label]] = tuple(dict.fromkeys([*joined.get(known[label], ()), *added]))
+    return joined

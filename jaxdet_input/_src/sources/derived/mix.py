@@ -1,0 +1,84 @@
+"""`mix`: several sources as one."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxdet_input._src.core.arguments import NonNegative, checked
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.example import Example, Source
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.io.label_map_file import as_label_map
+from jaxdet_input._src.sources.derived.classes import Renumbering, common_label_map
+from jaxdet_input._src.sources.derived.source import DerivedSource, Mixture, as_derived
+from jaxdet_input._src.sources.paths import PathLike
+
+
+def mix(
+    sources: Sequence[Source],
+    weights: Sequence[float] | None = None,
+    *,
+    label_map: PathLike | LabelMap | Sequence[str] | None = None,
+) -> DerivedSource:
+    """A source from which a `Pipeline` draws each of `sources` in a fixed share.
+
+    The sources take turns evenly, so every batch is within a few rows of the shares. Each goes
+    through its records without replacement, and starts over in a fresh order at its own pace. An
+    epoch has as many examples as the sources have together. No record is read here.
+
+    >>> cats, dogs = [Example(b"", source_id="cat")] * 3, [Example(b"", source_id="dog")] * 2
+    >>> pets = mix([cats, dogs], weights=[1, 4])
+    >>> len(pets), pets.source_ids([0, 4]), pets.origins([0, 4]).tolist()
+    (5, ['cat', 'dog'], [0, 1])
+
+    Args:
+        sources: Any sources, mixed or rebalanced ones included.
+        weights: One for each source; only their ratios matter, and 0 leaves a source out. Without
+            them, each epoch has each record once, as evaluation needs.
+        label_map: The classes of the mix. Those that it lacks are unknown classes, and a source
+            without a label map must already follow it. By default the classes of the first source,
+            followed by the new names of the others.
+
+    Returns:
+        A source of all the records, one source after the other, with `label_map`,
+        `source_ids(indices)` and `origins(indices)`.
+    """
+    if not isinstance(sources, list | tuple) or not sources or isinstance(sources[0], Example):
+        raise ConfigError(f"mix takes a list of sources, but got {sources!r:.200}.")
+    members = list(map(as_derived, sources))
+    numbers = range(len(members))
+    if weights is not None:
+        weights = checked("weights", weights, tuple[NonNegative, ...])
+        if len(weights) != len(members) or not any(weights):
+            raise ConfigError(
+                f"mix needs a weight for each of its {len(members)} sources, and one above 0, but "
+                f"got {list(weights)}."
+            )
+    drawn = tuple(number for number in numbers if weights is None or weights[number])
+    if label_map is None:
+        classes = common_label_map([member.label_map for member in members])
+    else:
+        classes = as_label_map(label_map)
+    blend = Mixture(
+        tuple(_member(members[number], number, classes) for number in drawn),
+        drawn,
+        None if weights is None else tuple(filter(None, weights)),
+    )
+    return DerivedSource(blend, classes)._after("mix", weights=blend.weights)
+
+
+def _member(source: DerivedSource, number: int, classes: LabelMap | None) -> DerivedSource:
+    own = source.label_map
+    renumberings: tuple[Renumbering, ...] = ()
+    if (
+        own
+        and classes
+        and (own.names, own.keypoint_names) != (classes.names, classes.keypoint_names)
+    ):
+        renumberings = (Renumbering.between(own, classes, number),)
+    return source._changed(
+        lambda part: dataclasses.replace(
+            part,
+            renumberings=part.renumberings + renumberings,
+            where=f"source {number} of the mix, {part.where}",
+        )
+    )

@@ -1,0 +1,117 @@
+"""One source within a derived source."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Collection
+from typing import Self
+
+import numpy as np
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Example, Source, narrowed
+from jaxdet_input._src.host.sample import fetch, locate
+from jaxdet_input._src.sources.derived.classes import Renumbering
+from jaxdet_input._src.sources.derived.scan import Classes, classes_in
+
+
+class Scan:
+    """The classes in a source, found once for everything that is derived from it."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    @functools.cached_property
+    def classes(self) -> Classes:
+        """In the source's own labels and indices."""
+        return classes_in(self._source)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Part:
+    """A source, or some of its records, with the classes of the whole. Itself a source.
+
+    Attributes:
+        kept: The indices that stay, ascending. None is all.
+        renumberings: Applied in turn, one for each mix that changed the label map.
+        factors: How often each kept record comes in a pass, in units of `repeats.ONE`.
+        where: Goes before a record's place in messages.
+    """
+
+    source: Source
+    scan: Scan
+    kept: np.ndarray | None = None
+    renumberings: tuple[Renumbering, ...] = ()
+    factors: np.ndarray | None = None
+    where: str = ""
+
+    def __len__(self) -> int:
+        return len(self.source if self.kept is None else self.kept)
+
+    def __getitem__(self, index: int) -> Example:
+        try:
+            example = fetch(self.source, self._stored(index))
+        except DataError as error:
+            raise type(error)(f"{self.where}{error}") from None
+        try:
+            for renumber in self.renumberings:
+                example = renumber(example)
+        except DataError as error:
+            raise DataError(f"{self.locate(index)}: {error}") from None
+        return example
+
+    def locate(self, index: int) -> str:
+        """Where a record is stored."""
+        return self.where + locate(self.source, self._stored(index))
+
+    def source_id(self, index: int) -> str:
+        """A record's image id, in the cheapest way that the source has."""
+        if hasattr(self.source, "source_ids"):
+            return self.source.source_ids([self._stored(index)])[0]
+        return self[index].source_id
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether reads go over the network."""
+        return getattr(self.source, "is_remote", False)
+
+    @property
+    def fingerprint(self) -> str | None:
+        """That of the source, if it has one. `identity` adds which records are kept."""
+        return getattr(self.source, "fingerprint", None)
+
+    def identity(self, fingerprint: str) -> str:
+        """Identifies the part, given the fingerprint of its content. Saved states depend on it."""
+        if self.kept is None:
+            return fingerprint
+        digest = hashlib.sha256(fingerprint.encode() + self.kept.astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def classes(self) -> Classes:
+        """In the part's own labels and indices."""
+        stored = self.scan.classes
+        records, labels, is_bad = stored.records, stored.labels.astype(np.int64), stored.is_bad
+        for renumber in self.renumberings:
+            labels = renumber.labels(labels)
+        if self.kept is not None:
+            places = np.full(len(is_bad), -1)
+            places[self.kept] = np.arange(len(self.kept))
+            records, is_bad = places[records], is_bad[self.kept]
+        # Two classes of a record may have become one.
+        pairs = np.unique((records.astype(np.int64) << 31 | labels)[(records >= 0) & (labels >= 0)])
+        records, labels = np.divmod(pairs, 2**31)
+        return Classes(records, labels, is_bad)
+
+    def keeping(self, stays: np.ndarray) -> Self:
+        """The records for which `stays` is true."""
+        if stays.all():
+            return self
+        kept = np.flatnonzero(stays) if self.kept is None else self.kept[stays]
+        factors = None if self.factors is None else self.factors[stays]
+        return dataclasses.replace(self, kept=kept, factors=factors)
+
+    def _narrowed(self, fields: Collection[str]) -> Self:
+        return dataclasses.replace(self, source=narrowed(self.source, fields))
+
+    def _stored(self, index: int) -> int:
+        return index if self.kept is None else int(self.kept[index])

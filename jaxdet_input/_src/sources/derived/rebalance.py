@@ -1,0 +1,120 @@
+"""Repeats some records, and leaves out others. Each function reads the annotations of all."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxdet_input._src.core.arguments import Share, checked
+from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.core.example import Example, Source
+from jaxdet_input._src.host.sample import locate
+from jaxdet_input._src.sampling.repeats import ONE, lvis_factor
+from jaxdet_input._src.sources.derived.part import Part
+from jaxdet_input._src.sources.derived.scan import each_example
+from jaxdet_input._src.sources.derived.source import DerivedSource, as_derived
+
+_LOG = logging.getLogger("jaxdet_input")
+
+
+def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
+    """A source whose images with rare classes a `Pipeline` draws more often: LVIS's repeat factors.
+
+    A class that is in the share `f` of the images has the factor `max(1, sqrt(threshold / f))`, and
+    an image has the largest of its classes' factors. With 2.3 it comes twice in each epoch, and a
+    third time in 3 epochs of 10. Epochs get longer, but all have the same length.
+
+    The records and their indices stay as they are. In a mix, classes are counted over all records,
+    and weights still hold.
+    """
+    threshold = checked("threshold", threshold, Share)
+    derived = as_derived(source)
+    if any(part.factors is not None for part in derived._parts):
+        raise ConfigError("The source already repeats its rare classes. Use repeat_rare once.")
+    classes = {part: part.classes() for part in derived._parts}
+    present, counts = np.unique(
+        np.concatenate([found.labels for found in classes.values()]), return_counts=True
+    )
+    by_class = np.array(
+        [lvis_factor(n, len(derived), threshold) for n in counts.tolist()], np.int64
+    )
+    if not (by_class > ONE).any():
+        _LOG.warning(
+            "repeat_rare changes nothing: no class is in less than %g of the %d records. Raise the "
+            "threshold.",
+            threshold,
+            len(derived),
+        )
+
+    def repeated(part: Part) -> Part:
+        factors, found = np.full(len(part), ONE), classes[part]
+        np.maximum.at(factors, found.records, by_class[np.searchsorted(present, found.labels)])
+        return dataclasses.replace(part, factors=factors)
+
+    return derived._changed(repeated)._after("repeat_rare", threshold=threshold)
+
+
+def drop_empty(source: Source) -> DerivedSource:
+    """The records that have an object of a known class, numbered anew. Otherwise like `select`.
+
+    >>> len(drop_empty([Example(b""), Example(b"", [[0, 0, 1, 1]], [0])]))
+    1
+    """
+
+    def stays(part: Part) -> np.ndarray:
+        found = part.classes()
+        return found.is_bad | (np.bincount(found.records, minlength=len(part)) > 0)
+
+    return _subset(source, stays, "drop_empty", "Is it the right label map?")
+
+
+def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource:
+    """The records for which `predicate(example)` is true, numbered anew.
+
+    A record that cannot be read stays, to fail or be skipped in its turn. Weights and repeat
+    factors still hold.
+
+    >>> source = [Example(b"", source_id=name) for name in "abc"]
+    >>> select(source, lambda example: example.source_id != "b").source_ids([0, 1])
+    ['a', 'c']
+
+    Args:
+        source: Any source.
+        predicate: Gets each example once, in order, with its image still encoded. It must give the
+            same answers on every host.
+    """
+    if not callable(predicate):
+        raise ConfigError(f"predicate must be a function of an Example, but is {predicate!r:.200}.")
+
+    def stays(part: Part) -> np.ndarray:
+        found = np.ones(len(part), bool)
+        for index, example in enumerate(each_example(part, range(len(part)))):
+            if example is None:
+                continue
+            try:
+                found[index] = bool(predicate(example))
+            except Exception as error:
+                error.add_note(
+                    f"Raised by the predicate on {locate(part, index, example.source_id)}."
+                )
+                raise
+        return found
+
+    return _subset(source, stays, "select", "Check the predicate.", predicate=predicate)
+
+
+def _subset(
+    source: Source, stays: Callable[[Part], np.ndarray], name: str, hint: str, **functions: Any
+) -> DerivedSource:
+    def kept(part: Part) -> Part:
+        if not len(subset := part.keeping(stays(part))):
+            raise DataError(f"{part.where}{name} leaves none of {len(part)} records. {hint}")
+        return subset
+
+    # By name, since a lambda would keep the source from being pickled.
+    names = {key: getattr(each, "__name__", type(each).__name__) for key, each in functions.items()}
+    result = as_derived(source)._changed(kept)._after(name, **names)
+    _LOG.info("%s leaves out %d of %d records.", name, len(source) - len(result), len(source))
+    return result

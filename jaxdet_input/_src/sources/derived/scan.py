@@ -1,0 +1,133 @@
+"""Finds the classes of every record, without decoding an image.
+
+That means reading all of a record file, so its result is kept beside the TFRecord indexes. A file
+of version 1 holds, little-endian: `JDLB`, the version (uint32), the number of records (int64), for
+each record its number of classes or -1 if it could not be read (int32), those classes (int32), and
+the CRC-32 of all that.
+"""
+
+import array
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import struct
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from jaxdet_input._src.core.errors import DataError, FileAccessError
+from jaxdet_input._src.core.example import Example, Source, narrowed
+from jaxdet_input._src.host.sample import readers_for, reads
+from jaxdet_input._src.io.files import File, stamp_of, write_atomically
+from jaxdet_input._src.io.progress import progress_bar
+from jaxdet_input._src.sources.formats.records.array_record import ArrayRecordShard
+from jaxdet_input._src.sources.formats.records.source import RecordSource
+from jaxdet_input._src.sources.formats.records.tfrecord_index import cache_folder
+
+T = TypeVar("T")
+
+_MAGIC, _VERSION = b"JDLB", 1
+_HEADER, _CRC = struct.Struct("<4sIq"), struct.Struct("<I")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Classes:
+    """Which record has an object of which known class, as pairs, and which records are bad."""
+
+    records: np.ndarray
+    labels: np.ndarray
+    is_bad: np.ndarray
+
+    def to_bytes(self) -> bytes:
+        """The content of a cache file."""
+        counts = np.bincount(self.records, minlength=len(self.is_bad)) - self.is_bad
+        labels = self.labels[np.argsort(self.records, kind="stable")]
+        body = _HEADER.pack(_MAGIC, _VERSION, len(counts))
+        body += np.concatenate([counts, labels]).astype("<i4").tobytes()
+        return body + _CRC.pack(zlib.crc32(body))
+
+    @classmethod
+    def from_bytes(cls, content: bytes, size: int) -> "Classes | None":
+        """None if the content is damaged, or of another version or number of records."""
+        body, header = content[: -_CRC.size], _HEADER.pack(_MAGIC, _VERSION, size)
+        if not body.startswith(header) or content[-_CRC.size :] != _CRC.pack(zlib.crc32(body)):
+            return None
+        counts, labels = np.split(np.frombuffer(body, "<i4", offset=_HEADER.size), [size])
+        return cls(np.repeat(np.arange(size, dtype=np.int32), counts.clip(0)), labels, counts < 0)
+
+
+def each_example(source: Source, indices: Sequence[int]) -> Iterator[Example | None]:
+    """The examples in order, with None for a bad one. It fails or is skipped in its turn."""
+    return _attempts(
+        (read for _, read in reads(source, indices, readers_for(source))), len(indices)
+    )
+
+
+def classes_in(source: Source) -> Classes:
+    """Scans what the cache does not know. A record that was bad may be good by now."""
+    file, size = _cache_file(source), len(source)
+    cached = None
+    with contextlib.suppress(OSError):
+        cached = Classes.from_bytes(file.read_bytes(), size) if file else None
+    known = cached or Classes(np.zeros(0, np.int32), np.zeros(0, np.int32), np.ones(size, bool))
+    unread, is_bad = np.flatnonzero(known.is_bad).tolist(), known.is_bad.copy()
+    records, labels = array.array("i"), array.array("i")
+    for index, own in zip(unread, _labels(source, unread), strict=True):
+        if own is not None:
+            distinct = sorted(set(own.tolist()) - {-1})
+            records.extend([index] * len(distinct))
+            labels.extend(distinct)
+            is_bad[index] = False
+    found = Classes(np.append(known.records, records), np.append(known.labels, labels), is_bad)
+    if file and is_bad.sum() < len(unread):
+        try:
+            write_atomically(file, found.to_bytes())
+        except OSError as error:
+            warnings.warn(
+                f"Cannot keep the records' classes in {file.parent} ({error.strerror or error}), "
+                "so every run will read them again. Set JAXDET_INPUT_CACHE to a folder that can "
+                "be written.",
+                stacklevel=2,
+            )
+    return found
+
+
+def _labels(source: Source, indices: Sequence[int]) -> Iterator[np.ndarray | None]:
+    # A source that holds its annotations apart can tell them without opening the image.
+    if labels_of := getattr(type(source), "_labels_of", None):
+        return _attempts((functools.partial(labels_of, source, i) for i in indices), len(indices))
+    return map(_sound_labels, each_example(narrowed(source, ()), indices))
+
+
+def _sound_labels(example: Example | None) -> np.ndarray | None:
+    if example is None:
+        return None
+    lowest = -1 if example.unknown_names else 0
+    return example.labels if all(lowest <= n < 2**31 for n in example.labels.tolist()) else None
+
+
+def _attempts(tasks: Iterator[Callable[[], T]], count: int) -> Iterator[T | None]:
+    with progress_bar("Reading annotations", count, "records", delay=2) as progress:
+        for task in tasks:
+            try:
+                result = task()
+            except FileAccessError:  # It may pass, and another host would find something else.
+                raise
+            except DataError:
+                result = None
+            yield result
+            progress.update()
+
+
+def _cache_file(source: Source) -> File | None:
+    if type(source) is not RecordSource:  # A subclass may change the labels.
+        return None
+    # The fingerprint covers every TFRecord, but only a sample of an ArrayRecord file.
+    stamps = [stamp_of(s.path) for s in source._shards if isinstance(s, ArrayRecordShard)]
+    names = source.label_map and (source.label_map.names, sorted(source.label_map.aliases.items()))
+    key = ascii([source.fingerprint, stamps, names]).encode()
+    return cache_folder() / f"{hashlib.sha256(key).hexdigest()[:32]}.classes"

@@ -1,0 +1,170 @@
+"""The source that `mix`, `repeat_rare`, `select` and `drop_empty` return."""
+
+import bisect
+import dataclasses
+import hashlib
+import itertools
+import operator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+import numpy.typing as npt
+
+from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.core.example import Example, Source
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.sampling.mixed_order import Interleaving, SourceStream, interleave
+from jaxdet_input._src.sources.derived.part import Part, Scan
+
+
+class Step(NamedTuple):
+    """A call that made a derived source, for `describe`, with the number of records after it."""
+
+    name: str
+    arguments: dict[str, Any]
+    size: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mixture:
+    """Sources that take turns.
+
+    Attributes:
+        numbers: The place of each among the arguments of `mix`, where some may have had weight 0.
+        weights: None gives each the share that its size has.
+    """
+
+    sources: tuple["DerivedSource", ...]
+    numbers: tuple[int, ...]
+    weights: tuple[float, ...] | None
+
+
+class DerivedSource:
+    """The records of one or more sources, one source after the other. Thread-safe and picklable.
+
+    Indexing gives each record once. Weights and repeats are in the order that a `Pipeline` draws.
+
+    Attributes:
+        label_map: The class names of the whole, or None.
+    """
+
+    def __init__(
+        self, content: Part | Mixture, label_map: LabelMap | None, steps: Sequence[Step] = ()
+    ) -> None:
+        self.label_map = label_map
+        self._content, self._steps = content, tuple(steps)
+        self._parts: list[Part] = (
+            [content]
+            if isinstance(content, Part)
+            else [part for source in content.sources for part in source._parts]
+        )
+        self._starts = [0, *itertools.accumulate(map(len, self._parts))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: SupportsIndex) -> Example:
+        part, within = self._find(index)
+        return part[within]
+
+    def __repr__(self) -> str:
+        # A stock Grain DataLoader compares this text when it restores, so it holds no path.
+        fingerprint = self._identity([str(part.fingerprint) for part in self._parts])
+        return f"DerivedSource(num_records={len(self)}, fingerprint={fingerprint!r})"
+
+    def source_ids(self, indices: npt.ArrayLike) -> list[str]:
+        """The image ids of `batch.record_index`, as a flat list. Padding rows give `""`."""
+        flat = np.ravel(indices).tolist()
+        return ["" if index == -1 else Part.source_id(*self._find(index)) for index in flat]
+
+    def origins(self, indices: npt.ArrayLike) -> np.ndarray:
+        """Which of the sources of `mix` each of `batch.record_index` is from. -1 stays -1."""
+        indices, blend = np.asarray(indices), self._content
+        if isinstance(blend, Part):
+            return np.minimum(indices, 0)
+        ends = np.cumsum([0, *map(len, blend.sources)])
+        return np.array([-1, *blend.numbers])[np.searchsorted(ends, indices, side="right")]
+
+    def locate(self, index: SupportsIndex) -> str:
+        """Where a record is stored."""
+        return Part.locate(*self._find(index))
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether any reads go over the network."""
+        return any(part.is_remote for part in self._parts)
+
+    def _narrowed(self, fields: Collection[str]) -> "DerivedSource":
+        return self._changed(lambda part: part._narrowed(fields))
+
+    def _changed(self, change: Callable[[Part], Part]) -> "DerivedSource":
+        """The same tree of sources, with each part changed."""
+        content = self._content
+        if isinstance(content, Part):
+            return DerivedSource(change(content), self.label_map, self._steps)
+        sources = tuple(source._changed(change) for source in content.sources)
+        return DerivedSource(
+            dataclasses.replace(content, sources=sources), self.label_map, self._steps
+        )
+
+    def _after(self, name: str, **arguments: Any) -> "DerivedSource":
+        steps = (*self._steps, Step(name, arguments, len(self)))
+        return DerivedSource(self._content, self.label_map, steps)
+
+    def _identity(self, fingerprints: Sequence[str]) -> str:
+        """Identifies the whole, given each part's fingerprint. Saved states depend on it."""
+        parts = list(map(Part.identity, self._parts, fingerprints))
+        if len(parts) == 1:
+            return parts[0]
+        return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:16]
+
+    def _stream(self, stride: int) -> SourceStream | Interleaving | None:
+        """The order of every `stride`-th record of each source; None if any sampler would do."""
+        if len(self._parts) == 1 and self._parts[0].factors is None:
+            return None
+        leaves = (
+            SourceStream(
+                range(start, start + len(part), stride),
+                number,
+                None if part.factors is None else part.factors[::stride],
+            )
+            for number, (part, start) in enumerate(zip(self._parts, self._starts, strict=False))
+        )
+        return self._interleaved(leaves)
+
+    def _interleaved(self, leaves: Iterator[SourceStream]) -> SourceStream | Interleaving:
+        if isinstance(self._content, Part):
+            return next(leaves)
+        streams = [source._interleaved(leaves) for source in self._content.sources]
+        weights = self._content.weights or [stream.epoch_length for stream in streams]
+        return interleave(streams, [Fraction(weight) for weight in weights])
+
+    def _find(self, index: SupportsIndex) -> tuple[Part, int]:
+        index = range(len(self))[operator.index(index)]
+        number = bisect.bisect_right(self._starts, index) - 1
+        return self._parts[number], index - self._starts[number]
+
+
+def check_source(source: Any) -> None:
+    """Refuses what is not a source, or is an empty one."""
+    is_indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if isinstance(source, str | bytes) or not is_indexable:
+        raise ConfigError(
+            f"source must come from open_source(), or have __len__ and __getitem__, but is "
+            f"{source!r:.200}."
+        )
+    if not 0 < len(source) < 2**31:
+        raise DataError(f"A source needs 1 to 2^31 - 1 records, but has {len(source)}.")
+
+
+def as_derived(source: Source) -> DerivedSource:
+    """Any source as a derived one."""
+    if isinstance(source, DerivedSource):
+        return source
+    check_source(source)
+    label_map = getattr(source, "label_map", None)
+    return DerivedSource(
+        Part(source, Scan(source)), label_map if isinstance(label_map, LabelMap) else None
+    )

@@ -1,0 +1,1 @@
+"""COCO JSON, and LVIS's variant of it."""

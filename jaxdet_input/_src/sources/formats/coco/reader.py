@@ -1,0 +1,179 @@
+"""COCO JSON, and LVIS's variant of it."""
+
+import collections
+import dataclasses
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from jaxdet_input._src.core.errors import listing
+from jaxdet_input._src.core.label_map import ClassId
+from jaxdet_input._src.io.files import as_file, read_range
+from jaxdet_input._src.sources.folders import Folders, name_of
+from jaxdet_input._src.sources.formats.coco.schema import (
+    IMAGE,
+    OBJECT,
+    Document,
+    Image,
+    classes_of,
+    id_key,
+    load,
+)
+from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.table import CROWD, Annotations, Table
+
+_SIGN = re.compile(rb'"(images|annotations)"\s*:\s*\[')
+_OTHER_TASKS = ("captions_", "panoptic_", "stuff_")
+
+
+def search(folders: Folders, root: str) -> list[str]:
+    """The annotation files in a dataset's folder, or one level down."""
+    files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, ".json")]
+    files = [file for file in files if not name_of(file).startswith(_OTHER_TASKS)]
+    return [file for file in files if _SIGN.search(read_range(as_file(file), 0, 2**20))]
+
+
+def read(request: Request) -> Annotations:
+    """Records are in the order of each file's `images`."""
+    files, _ = request.files(search, "COCO JSON file")
+    documents = [(file, load(file)) for file in files]
+    label_map, columns = classes_of(documents)
+    ids = label_map.to_ids(range(label_map.num_classes)).tolist()
+    labels = {id_: label for label, id_ in enumerate(ids) if label_map.names[label]}
+    table, ends = Table(), []
+    for file, document, keypoints in _with_keypoints(documents):
+        reader = _Reader(file, table, labels)
+        reader.add_images(document.images, request)
+        reader.add_objects(document.annotations, keypoints)
+        ends.append(len(table))
+    table.note_overlap(ends)
+    return Annotations(table, label_map, columns)
+
+
+def _with_keypoints(
+    documents: Sequence[tuple[str, Document]],
+) -> Iterator[tuple[str, Document, Sequence[msgspec.Raw]]]:
+    """COCO keeps keypoints in a second file about the same images, which joins the first."""
+    if len(documents) == 1:
+        yield *documents[0], ()
+        return
+    groups = collections.defaultdict(list)
+    for file, document in documents:
+        entries = map(_loosely, document.images)
+        images = frozenset((str(e.get("id")), str(e.get("file_name"))) for e in entries)
+        groups[images].append((file, document))
+    for group in groups.values():
+        has_points = [any(c.keypoints for c in document.categories) for _, document in group]
+        if sorted(has_points) == [False, True]:
+            yield *group[has_points.index(False)], group[has_points.index(True)][1].annotations
+        else:
+            yield from ((file, document, ()) for file, document in group)
+
+
+@dataclasses.dataclass
+class _Reader:
+    file: str
+    table: Table
+    labels: Mapping[ClassId, int]
+    records: dict[ClassId, int] = dataclasses.field(default_factory=dict)
+    orphans: list[ClassId] = dataclasses.field(default_factory=list)
+
+    def add_images(self, entries: Sequence[msgspec.Raw], request: Request) -> None:
+        images, causes = [], {}
+        for number, entry in enumerate(entries):
+            try:
+                images.append(IMAGE.decode(entry))
+            except ValueError as error:
+                images.append(Image(id_key(_loosely(entry).get("id", f"none (entry {number})"))))
+                causes[number] = f"its entry in `images` is unreadable: {error}."
+        names = [image.name for image in images]
+        find = request.folders.image_finder(self.file, names, request.images)
+        for number, (image, name) in enumerate(zip(images, names, strict=True)):
+            id_ = id_key(image.id)
+            lists = image.neg_category_ids or (), image.not_exhaustive_category_ids or ()
+            record = self.table.add_image(
+                str(id_),
+                find(name),
+                f"{self.file}, image id {id_}",
+                (_side(image.height), _side(image.width)),
+                *([self.labels[k] for k in map(id_key, ids) if k in self.labels] for ids in lists),
+            )
+            if not name:
+                self.table.refuse(record, causes.get(number, "it has no file_name."))
+            if self.records.setdefault(id_, record) != record:
+                for each in (record, self.records[id_]):
+                    self.table.refuse(each, "several images have this id. Give each its own.")
+
+    def add_objects(self, entries: Sequence[msgspec.Raw], second: Sequence[msgspec.Raw]) -> None:
+        """Objects take the keypoints of those in `second` that have their id."""
+        table = self.table
+        joined = {(r, id_key(found.id)): found.keypoints for r, _, found in self._objects(second)}
+        for record, label, found in self._objects(entries):
+            x, y, width, height = (math.nan,) * 4 if None in found.bbox else found.bbox
+            points = joined.pop((record, id_key(found.id)), b"") if joined else b""
+            table.add_object(
+                record,
+                label,
+                (y, x, y + height, x + width),
+                CROWD if found.iscrowd else 0,
+                math.nan if found.area is None else found.area,
+                _unless_empty(found.segmentation),
+                _unless_empty(points or found.keypoints),
+            )
+        if self.orphans:
+            ids = listing(map(repr, dict.fromkeys(self.orphans)), 20)
+            table.faults.append(
+                f"{self.file}: {len(self.orphans)} annotations are left out, because `images` "
+                f"lacks their image_id: {ids}."
+            )
+        if joined:
+            table.faults.append(
+                f"{self.file}: {len(joined)} annotations of the keypoints file are left out, "
+                f"because this file lacks their id: {listing((id_ for _, id_ in joined), 20)}."
+            )
+
+    def _objects(self, entries: Sequence[msgspec.Raw]) -> Iterator[tuple[int, int, Any]]:
+        """The record, the label and the content of each annotation that can be used."""
+        for entry in entries:
+            try:
+                found = OBJECT.decode(entry)
+            except ValueError as error:
+                fields = _loosely(entry)
+                cause = f"is unreadable: {error}. Its bbox is {fields.get('bbox')!r:.80}."
+                self._refuse(fields.get("image_id"), fields.get("id"), cause)
+                continue
+            record = self.records.get(id_key(found.image_id))
+            label = self.labels.get(id_key(found.category_id))
+            if record is None or label is None:
+                cause = f"has the category_id {found.category_id!r}, which `categories` lacks."
+                self._refuse(found.image_id, found.id, cause)
+            else:
+                yield record, label, found
+
+    def _refuse(self, image_id: Any, id_: Any, cause: str) -> None:
+        if (record := self.records.get(id_key(image_id))) is None:
+            self.orphans.append(id_key(image_id))
+        else:
+            name = "an annotation" if id_ is None else f"annotation {id_!r}"
+            self.table.refuse(record, f"{name} {cause}")
+
+
+def _loosely(entry: msgspec.Raw) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(entry, type=dict)
+    except ValueError:
+        return {}
+
+
+def _side(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+
+
+def _unless_empty(text: Any) -> bytes:
+    return b"" if len(text) < 5 and bytes(text) in (b"[]", b"[[]]", b"null", b'""') else text

@@ -1,0 +1,138 @@
+"""What a COCO JSON file holds."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.label_map import ClassId, LabelMap, numbered
+from jaxdet_input._src.sources.folders import read_all
+
+_Id = int | float | str
+_NOTHING = msgspec.Raw(b"")
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:\.0)?")
+
+
+class Category(msgspec.Struct):
+    """An entry of `categories`."""
+
+    id: _Id
+    name: str | int | None = None
+    keypoints: list[str | int] | None = None
+
+
+class Image(msgspec.Struct, gc=False):
+    """An entry of `images`."""
+
+    id: _Id
+    file_name: str | None = None
+    coco_url: str | None = None
+    height: Any = None
+    width: Any = None
+    neg_category_ids: list[_Id] | None = None
+    not_exhaustive_category_ids: list[_Id] | None = None
+
+    @property
+    def name(self) -> str:
+        """The file. LVIS gives only a URL, which ends in the folder and the file."""
+        return self.file_name or "/".join((self.coco_url or "").split("/")[-2:])
+
+
+class Object(msgspec.Struct, gc=False):
+    """An entry of `annotations`."""
+
+    image_id: _Id
+    category_id: _Id
+    bbox: tuple[float | None, float | None, float | None, float | None]
+    id: Any = None
+    iscrowd: bool | int | None = None
+    area: float | None = None
+    segmentation: msgspec.Raw = _NOTHING
+    keypoints: msgspec.Raw = _NOTHING
+
+
+class Document(msgspec.Struct):
+    """Images and annotations are parsed one by one, so that a bad one spoils only its record."""
+
+    images: list[msgspec.Raw]
+    categories: list[Category] = []
+    annotations: list[msgspec.Raw] = []
+
+
+# Not strict, so that numbers may be in quotes.
+_DOCUMENT = msgspec.json.Decoder(Document, strict=False)
+IMAGE = msgspec.json.Decoder(Image, strict=False)
+OBJECT = msgspec.json.Decoder(Object, strict=False)
+
+
+def load(file: str) -> Document:
+    """Reads a file."""
+    (data,) = read_all([file])
+    try:
+        try:
+            return _DOCUMENT.decode(data)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            # Python's own parser takes the NaN that Python writes, and names the line of a fault.
+            return _DOCUMENT.decode(msgspec.json.encode(json.loads(data)))
+    except msgspec.ValidationError as error:
+        raise DataError(
+            f"{file} is not COCO JSON, with images, annotations and categories: {error}."
+        ) from None
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"{file}, line {error.lineno}, column {error.colno}: this is not valid JSON, or it is "
+            f"cut short: {error.msg}."
+        ) from None
+    except UnicodeError:
+        raise DataError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+    except (RecursionError, ValueError) as error:
+        raise DataError(f"{file} is not valid JSON: {error}") from None
+
+
+def id_key(id_: Any) -> ClassId:
+    """Exporters mix 7, 7.0 and "7"."""
+    if isinstance(id_, int) and abs(id_) < 10**18:
+        return id_
+    whole = _WHOLE.fullmatch(str(id_))
+    return int(whole[1]) if whole else str(id_)
+
+
+def classes_of(documents: Sequence[tuple[str, Document]]) -> tuple[LabelMap, dict[int, list[int]]]:
+    """The label map, and each class's keypoint columns.
+
+    Only `categories` decides, so a class that a split never uses shifts nothing.
+    """
+    names: dict[ClassId, str] = {}
+    points: dict[ClassId, list[str]] = {}
+    for file, document in documents:
+        if document.annotations and not document.categories:
+            raise DataError(f"{file} has annotations but no categories, which name the classes.")
+        for category in document.categories:
+            id_ = id_key(category.id)
+            name = str(id_ if category.name in (None, "") else category.name)
+            if names.setdefault(id_, name) != name:
+                raise DataError(
+                    f"{file}: the category id {id_!r} stands for {name!r}, but also for "
+                    f"{names[id_]!r}. Give each class its own id."
+                )
+            if category.keypoints:
+                points[id_] = [*map(str, category.keypoints)]
+    label_map = numbered(names)
+    ids = label_map.to_ids(range(label_map.num_classes)).tolist()
+    # A name that a class uses twice gets two columns.
+    keys = {
+        label: [(name, points[id_][:k].count(name)) for k, name in enumerate(points[id_])]
+        for label, id_ in enumerate(ids)
+        if id_ in points
+    }
+    columns = [*dict.fromkeys(key for of_class in keys.values() for key in of_class)]
+    return (
+        dataclasses.replace(label_map, keypoint_names=tuple(name for name, _ in columns)),
+        {label: [*map(columns.index, of_class)] for label, of_class in keys.items()},
+    )

@@ -1,0 +1,1 @@
+"""TFRecord and ArrayRecord files of `tf.Example`s."""

@@ -1,0 +1,99 @@
+"""A source over shards of `tf.Example` records."""
+
+import bisect
+import functools
+import hashlib
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol, SupportsIndex, TypeVar
+
+from jaxdet_input._src.core.errors import DataError, FileAccessError
+from jaxdet_input._src.core.example import Example, spread
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.io.files import for_each
+from jaxdet_input._src.io.remote import RemotePath
+from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.formats.records import tf_example
+from jaxdet_input._src.sources.formats.records.array_record import ArrayRecordShard
+from jaxdet_input._src.sources.formats.records.tf_features import Features, Record
+from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard
+
+T = TypeVar("T")
+Shard = TFRecordShard | ArrayRecordShard
+
+_FINGERPRINT_RECORDS = 256  # Saved states of ArrayRecord data depend on it.
+
+
+class Parser(Protocol):
+    """Knows the keys of the records."""
+
+    def source_id(self, record: Record) -> str: ...
+
+    def example(self, record: Record, fields: Collection[str]) -> Example: ...
+
+
+class RecordSource(FileSource):
+    """Reads a record when its example is asked for. By default it has TFOD's keys."""
+
+    def __init__(
+        self, shards: Sequence[Shard], label_map: LabelMap | None, parser: Parser | None = None
+    ) -> None:
+        super().__init__(label_map)
+        self._parser = parser or tf_example.TfodParser(label_map)
+        self._shards = tuple(shards)
+        self._starts = [0, *itertools.accumulate(map(len, shards))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: SupportsIndex) -> Example:
+        return self._parse(index, lambda record: self._parser.example(record, self._fields))
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether reads go over the network."""
+        return any(isinstance(shard.path, RemotePath) for shard in self._shards)
+
+    def locate(self, index: SupportsIndex) -> str:
+        """The file that holds a record, and its place there."""
+        shard, within = self._find(index)
+        return shard.locate(within)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Identifies the content, wherever the files lie and whatever they are called."""
+        digest = hashlib.sha256(b"".join(shard.digest for shard in self._shards))
+        places = (self._find(index) for index in spread(len(self), _FINGERPRINT_RECORDS))
+        sample = [place for place in places if isinstance(place[0], ArrayRecordShard)]
+        digest.update(b"".join(for_each(_hash_of, sample, at_once=self.is_remote)))
+        return digest.hexdigest()[:16]
+
+    def _class_texts(self, index: int) -> Sequence[bytes]:
+        """What a record stores beside its class ids."""
+        return self._parse(index, lambda record: Features(record).texts(tf_example.TEXT))
+
+    def _source_id(self, index: int) -> str:
+        return self._parse(index, self._parser.source_id)
+
+    def _find(self, index: SupportsIndex) -> tuple[Shard, int]:
+        index = self._in_range(index)
+        shard = bisect.bisect_right(self._starts, index) - 1
+        return self._shards[shard], index - self._starts[shard]
+
+    def _parse(self, index: SupportsIndex, parse: Callable[[Record], T]) -> T:
+        shard, within = self._find(index)
+        try:
+            return parse(shard.read(within))
+        except FileAccessError:
+            raise
+        except DataError as error:
+            raise DataError(f"{shard.locate(within)}: {error}") from None
+
+
+def _hash_of(place: tuple[Shard, int]) -> bytes:
+    try:
+        return hashlib.sha256(place[0].read(place[1])).digest()
+    except FileAccessError:
+        raise
+    except DataError:
+        return b"corrupt"  # It is named or skipped when its turn comes.

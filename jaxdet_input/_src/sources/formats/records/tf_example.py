@@ -1,0 +1,141 @@
+"""`tf.Example` messages with TFOD's keys, to and from `Example`."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.io.images import Exif, Size, oriented
+from jaxdet_input._src.sources.formats.records.tf_features import Features, Record, extra_name
+from jaxdet_input._src.sources.formats.records.tf_optional import parse_optional
+
+IMAGE, SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filename"
+OBJECT = "image/object/"
+CORNERS = [f"{OBJECT}bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
+TEXT, ID = f"{OBJECT}class/text", f"{OBJECT}class/label"
+OPTIONAL = {
+    "weights": f"{OBJECT}weight",
+    "area": f"{OBJECT}area",
+    "is_crowd": f"{OBJECT}is_crowd",
+    "difficult": f"{OBJECT}difficult",
+    "group_of": f"{OBJECT}group_of",
+}
+NOT_EXTRAS = (
+    *CORNERS,
+    *OPTIONAL.values(),
+    *(IMAGE, SOURCE_ID, _FILENAME, TEXT, "image/format", "image/key/"),
+    *(ID, "image/height", "image/width", f"{OBJECT}mask", f"{OBJECT}keypoint/"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class TfodParser:
+    """Reads records for a source."""
+
+    label_map: LabelMap | None
+    exif: Exif = "auto"
+
+    def source_id(self, record: Record) -> str:
+        """The image's id, or else its file name."""
+        return _source_id(Features(record))
+
+    def example(self, record: Record, fields: Collection[str]) -> Example:
+        """Reads a record, with these of the optional fields."""
+        return parse(record, self.label_map, fields, self.exif)
+
+
+def parse(
+    record: Record,
+    label_map: LabelMap | None,
+    fields: Collection[str] = OPTIONAL_FIELDS,
+    exif: Exif = "auto",
+) -> Example:
+    """Reads a record. With a label map, class text wins over class numbers, as in TFOD.
+
+    Args:
+        fields: Which of the optional fields to read.
+    """
+    features = Features(record)
+    images = features.texts(IMAGE)
+    if len(images) != 1:
+        raise DataError(
+            f"expected one image under {IMAGE!r}, but found {len(images)}. The record needs "
+            f"TFOD's keys, and has: {listing(sorted(features.by_key)) or 'none'}."
+        )
+    corners = [features.numbers(key) for key in CORNERS]
+    optional: dict[str, Any] = {
+        key: values for key in OPTIONAL.values() if (values := features.numbers(key))
+    }
+    texts = features.texts(TEXT)
+    by_text = label_map is not None and any(texts)
+    classes: dict[str, Any] = {TEXT: texts} if by_text else {ID: features.numbers(ID)}
+    if any(texts) and not by_text and not classes[ID]:
+        raise DataError(
+            f"the classes are given only as text, such as {texts[0].decode(errors='replace')!r}. "
+            "Pass a label map."
+        )
+    for key, column in (dict(zip(CORNERS, corners, strict=True)) | classes | optional).items():
+        if len(column) != len(corners[0]):
+            raise DataError(
+                f"{key} has {len(column)} values, but {CORNERS[0]} has {len(corners[0])}."
+            )
+
+    unknown: list[str] = []
+    if label_map is not None and by_text:
+        labels: list[float] = []
+        for text in texts:
+            if (label := label_map.label_of(name := text.decode(errors="replace"))) is None:
+                unknown.append(name)
+            labels.append(-1 if label is None else label)
+    else:
+        labels = [id_ - 1 for id_ in features.numbers(ID)]
+        if labels and min(labels) < 0:
+            highest = f" to {label_map.num_classes}" if label_map else ""
+            raise DataError(
+                f"{ID} holds the id {min(labels) + 1}, but ids run from 1{highest}; "
+                "0 is the background."
+            )
+
+    image = oriented(images[0], exif, lambda: _declared_size(features))
+    further: dict[str, Any] = {name: optional.get(key) for name, key in OPTIONAL.items()}
+    if "extras" in fields:
+        further |= _extras(features)
+    return Example(
+        image,
+        np.array(corners, np.float32).T,
+        labels,
+        source_id=_source_id(features),
+        unknown_names=tuple(unknown),
+        **further | parse_optional(features, image, len(labels), label_map, fields),
+    )
+
+
+def _extras(features: Features) -> dict[str, dict[str, np.ndarray]]:
+    extras = features.numeric(NOT_EXTRAS).items()
+    return {
+        "object_extras": {extra_name(k): v for k, v in extras if k.startswith(OBJECT)},
+        "image_extras": {extra_name(k): v for k, v in extras if not k.startswith(OBJECT)},
+    }
+
+
+def _declared_size(features: Features) -> Size | None:
+    keys = [key for key in ("image/height", "image/width") if features.kind(key) == "int64_list"]
+    sides = [int(side) for key in keys for side in features.numbers(key)]
+    return (sides[0], sides[1]) if len(sides) == 2 else None
+
+
+def _source_id(features: Features) -> str:
+    return first_id(features, SOURCE_ID, _FILENAME)
+
+
+def first_id(features: Features, *keys: str) -> str:
+    """The first text or integer under these keys."""
+    for key in keys:
+        for id_ in features.values(key, "bytes_list", "int64_list"):
+            if id_ != b"":
+                return id_.decode(errors="replace") if isinstance(id_, bytes) else str(id_)
+    return ""

@@ -1,0 +1,128 @@
+"""The wire format of `tf.Example`, without TensorFlow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.limits import MAX_OBJECTS, check_num_objects, check_record_size
+
+# The wire format of tf.Example. Field 2 of the top message exists only in tf.SequenceExample.
+_SCHEMA = """
+name: "example.proto" syntax: "proto3"
+message_type { name: "Bytes" field { name: "value" number: 1 label: LABEL_REPEATED
+                                     type: TYPE_BYTES } }
+message_type { name: "Floats" field { name: "value" number: 1 label: LABEL_REPEATED
+                                      type: TYPE_FLOAT } }
+message_type { name: "Ints" field { name: "value" number: 1 label: LABEL_REPEATED
+                                    type: TYPE_INT64 } }
+message_type {
+  name: "Feature" oneof_decl { name: "kind" }
+  field { name: "bytes_list" number: 1 type: TYPE_MESSAGE type_name: ".Bytes" oneof_index: 0 }
+  field { name: "float_list" number: 2 type: TYPE_MESSAGE type_name: ".Floats" oneof_index: 0 }
+  field { name: "int64_list" number: 3 type: TYPE_MESSAGE type_name: ".Ints" oneof_index: 0 }
+}
+message_type {
+  name: "Features"
+  nested_type {
+    name: "FeatureEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type: TYPE_MESSAGE type_name: ".Feature" }
+  }
+  field { name: "feature" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE
+          type_name: ".Features.FeatureEntry" }
+}
+message_type {
+  name: "Example"
+  field { name: "features" number: 1 type: TYPE_MESSAGE type_name: ".Features" }
+  field { name: "feature_lists" number: 2 type: TYPE_BYTES }
+}
+"""
+# A pool of our own, so that nothing clashes if the user also imports TensorFlow.
+_POOL = descriptor_pool.DescriptorPool()
+_POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
+TFExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+
+Record = bytes | memoryview
+
+_DTYPES = {"float_list": np.float32, "int64_list": np.int64}
+# Where an extra is stored whose own name would be read as something else.
+OBJECT_EXTRA, IMAGE_EXTRA = "image/object/extras/", "image/extras/"
+_SEVERAL_PER_OBJECT = ("image/object/keypoint/", "image/object/class/multiclass_scores")
+
+
+def extra_name(key: str) -> str:
+    """The name of the extra that is stored under this key."""
+    return key.removeprefix(OBJECT_EXTRA if key.startswith(OBJECT_EXTRA) else IMAGE_EXTRA)
+
+
+class Features:
+    """The features of one record. An absent key has no values."""
+
+    def __init__(self, record: Record) -> None:
+        check_record_size(len(record))
+        try:
+            parsed = TFExample.FromString(record)
+        except message.DecodeError:
+            raise DataError("the record is not a tf.Example.") from None
+        if parsed.feature_lists:
+            raise DataError("the record is a tf.SequenceExample. Only tf.Example is supported.")
+        self._message, self.by_key = parsed, parsed.features.feature
+
+    def kind(self, key: str) -> str | None:
+        """`"bytes_list"`, `"float_list"` or `"int64_list"`."""
+        feature = self.by_key.get(key)
+        return None if feature is None else feature.WhichOneof("kind")
+
+    def values(self, key: str, *kinds: str) -> Sequence[Any]:
+        """The values, which must be of one of these kinds."""
+        feature = self.by_key.get(key)
+        if feature is None or (kind := feature.WhichOneof("kind")) is None:
+            return ()
+        values = getattr(feature, kind).value
+        if kind not in kinds and values:
+            raise DataError(f"{key} is stored as {kind}, but should be {kinds[0]}.")
+        if len(values) > MAX_OBJECTS and not key.startswith(_SEVERAL_PER_OBJECT):
+            check_num_objects(len(values))  # Before each becomes a Python object.
+        return values[:]
+
+    def texts(self, key: str) -> Sequence[bytes]:
+        """Byte strings."""
+        return self.values(key, "bytes_list")
+
+    def numbers(self, key: str) -> Sequence[float]:
+        """Floats or integers."""
+        return self.values(key, "float_list", "int64_list")
+
+    def floats(self, key: str) -> np.ndarray:
+        """A `float_list` as an array, with no Python object for each value."""
+        floats = self.by_key[key].float_list
+        floats.DiscardUnknownFields()
+        packed = floats.SerializeToString()  # A short header, then the values as they are.
+        return np.frombuffer(packed, "<f4", offset=len(packed) - 4 * len(floats.value))
+
+    def numeric(self, except_prefixes: tuple[str, ...]) -> dict[str, np.ndarray]:
+        """The numeric features, flat as they are stored."""
+        kinds = {key: self.kind(key) for key in self.by_key if not key.startswith(except_prefixes)}
+        return {
+            key: np.array(getattr(self.by_key[key], kind).value, _DTYPES[kind])
+            for key, kind in kinds.items()
+            if kind in _DTYPES
+        }
+
+    def put(self, key: str, values: np.ndarray | list[Any]) -> None:
+        """Sets a feature to the numbers of an array, flat, or to a list of byte strings."""
+        feature = self.by_key[key]
+        feature.Clear()
+        if isinstance(values, list):
+            feature.bytes_list.value.extend(values)
+        elif values.dtype.kind == "f":
+            feature.float_list.value.extend(values.ravel().tolist())
+        else:
+            feature.int64_list.value.extend(values.astype(np.int64).ravel().tolist())
+
+    def serialize(self) -> bytes:
+        """The record. The same features always give the same bytes."""
+        return self._message.SerializeToString(deterministic=True)

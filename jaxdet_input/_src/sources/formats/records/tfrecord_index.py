@@ -1,0 +1,127 @@
+"""Keeps the offsets of TFRecord files in a cache folder, one index file per shard.
+
+Version 1, little-endian: magic, version, the shard's stamp (three int64), its content digest, the
+offsets as int64, and a CRC-32 of all that. An index that does not check out is built again.
+"""
+
+import hashlib
+import os
+import struct
+import sys
+import threading
+import warnings
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from pathlib import Path
+
+import numpy as np
+
+from jaxdet_input._src.io.files import File, Stamp, as_file, for_each, stamp_of, write_atomically
+from jaxdet_input._src.io.progress import progress_bar
+from jaxdet_input._src.sources.formats.records.shared_scan import SharedScan
+from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard, scan
+
+_MAGIC, _VERSION = b"JDIX", 1
+_HEADER = struct.Struct("<4sIqqq32s")
+_CRC = struct.Struct("<I")
+_NO_STAMP = (0, 0, 0)  # For an index that another host vouches for.
+
+
+def cache_folder() -> File:
+    """Where indexes are kept. Never beside the data, where patterns would match them."""
+    if chosen := os.environ.get("JAXDET_INPUT_CACHE"):
+        return as_file(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdet_input"
+
+
+def index_path(shard: File) -> File:
+    """The index file of a shard."""
+    name = os.fsencode(shard.resolve() if isinstance(shard, Path) else str(shard))
+    return cache_folder() / f"{hashlib.sha256(name).hexdigest()[:32]}.index"
+
+
+def open_tfrecords(paths: Sequence[File]) -> list[TFRecordShard]:
+    """Opens shards, indexing those that have no index or a stale one. A pod shares that work."""
+    if not paths:
+        return []
+    stamps = {path: stamp_of(path) for path in paths}
+    pod = SharedScan(stamps)
+    try:
+        shards = _index({path: stamps[path] for path in pod.own}, pod)
+    finally:
+        pod.withdraw()  # After a fault, the others find it for themselves.
+    others = [path for path in stamps if path not in shards]
+    for path, cached in zip(others, for_each(lambda p: _load(p, stamps[p]), others), strict=True):
+        if shard := cached or decode(pod.receive(path), path, _NO_STAMP):
+            shards[path] = shard
+    shards |= _index({path: stamps[path] for path in stamps if path not in shards}, pod)
+    return [shards[path] for path in paths]
+
+
+def is_indexed(path: File) -> bool:
+    """Whether the cache holds a good index of this shard."""
+    return _load(path, stamp_of(path)) is not None
+
+
+def encode(shard: TFRecordShard, stamp: Stamp) -> bytes:
+    """The content of an index file."""
+    header = _HEADER.pack(_MAGIC, _VERSION, *stamp, shard.digest)
+    body = header + shard.offsets.astype("<i8").tobytes()
+    return body + _CRC.pack(zlib.crc32(body))
+
+
+def decode(index: bytes, path: File, stamp: Stamp) -> TFRecordShard | None:
+    """The shard that `index` describes, or None if it is stale, damaged or of another version."""
+    body = memoryview(index)[: -_CRC.size]
+    if len(body) <= _HEADER.size or _CRC.pack(zlib.crc32(body)) != index[-_CRC.size :]:
+        return None
+    *found, digest = _HEADER.unpack_from(body)
+    if found != [_MAGIC, _VERSION, *stamp]:
+        return None
+    return TFRecordShard(path, np.frombuffer(body, "<i8", offset=_HEADER.size), digest)
+
+
+def _load(path: File, stamp: Stamp) -> TFRecordShard | None:
+    try:
+        return decode(index_path(path).read_bytes(), path, stamp)
+    except OSError:
+        return None
+
+
+def _index(stamps: dict[File, Stamp], pod: SharedScan) -> dict[File, TFRecordShard]:
+    cached = for_each(lambda path: _load(path, stamps[path]), list(stamps))
+    found = {shard.path: shard for shard in cached if shard is not None}
+    to_scan = sum(stamps[path][0] for path in stamps if path not in found)
+    stop, failures = threading.Event(), []
+
+    def advance(size: int) -> None:
+        if stop.is_set():
+            raise CancelledError
+        progress.update(size)
+
+    def index(path: File) -> TFRecordShard:
+        shard = found[path] if path in found else scan(path, advance)
+        pod.offer(path, lambda: encode(shard, _NO_STAMP))
+        if path not in found:
+            try:
+                write_atomically(index_path(path), encode(shard, stamps[path]))
+            except OSError as error:
+                failures.append(error.strerror or error)
+        return shard
+
+    with progress_bar(
+        "Indexing TFRecords",
+        to_scan,
+        "B",
+        disable=not to_scan,
+        delay=0 if sys.stderr.isatty() else 1,  # A log hears only of the slow ones.
+    ) as progress:
+        shards = for_each(index, list(stamps), stop)
+    if failures:
+        warnings.warn(
+            f"Cannot keep the index in {cache_folder()} ({failures[0]}), so every run will build "
+            "it again. Set JAXDET_INPUT_CACHE to a folder that can be written.",
+            stacklevel=4,
+        )
+    return dict(zip(stamps, shards, strict=True))

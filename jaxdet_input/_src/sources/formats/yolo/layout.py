@@ -1,0 +1,213 @@
+"""Where a YOLO dataset keeps its images and their labels."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
+from jaxdet_input._src.sources.folders import (
+    Folders,
+    is_image,
+    join,
+    name_of,
+    parent,
+    stem,
+    suffix,
+    text_of,
+)
+from jaxdet_input._src.sources.formats.yolo.names import (
+    NAME_FILES,
+    Names,
+    data_yaml,
+    load_yaml,
+    names_in,
+    names_near,
+)
+from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.splits import choose
+
+_SPLITS = ("train", "val", "valid", "validation", "test", "minival")
+_UNSET: tuple[Any, ...] = (None, "", "null", "~", [])
+
+
+@dataclasses.dataclass
+class Layout:
+    """What was found.
+
+    Attributes:
+        pairs: Each image of the split, and its label file if it has one.
+        others: The label files of other splits, where those are needed to count the classes.
+    """
+
+    pairs: list[tuple[str, str | None]] = dataclasses.field(default_factory=list)
+    others: list[str] = dataclasses.field(default_factory=list)
+    names: Names | None = None
+    faults: list[str] = dataclasses.field(default_factory=list)
+
+
+def has_labels(folders: Folders, root: str, images: str | None) -> bool:
+    """Whether some image in or beside a folder has a label file."""
+    images, labels = _roots(folders, root, images)
+    files = (file for folder in folders.walk(images, 3) for file in folders.files(folder))
+    return any(_label_file(folders, file, images, labels) for file in files if is_image(file))
+
+
+def find_layout(request: Request) -> Layout:
+    """From `data.yaml` files, folders of images or of labels, lists of images, or label files."""
+    layout, folders = Layout(), request.folders
+    for path in request.selected():
+        is_folder = suffix(path) != ".txt" and folders.has_content(path)
+        described = (
+            path if suffix(path) in YAML_SUFFIXES else is_folder and data_yaml(folders, path)
+        )
+        if described and (described == path or load_yaml(described).keys() & {*_SPLITS}):
+            _add_described(layout, request, described)
+        elif is_folder:
+            _add_folder(layout, request, path, choose_split=True)
+        else:
+            _add_list(layout, request, path, [parent(path), parent(parent(path))])
+        if layout.names is None:
+            here = path if is_folder else parent(path)
+            labels = next((parent(label) for _, label in layout.pairs if label), here)
+            places = [here, labels, parent(labels), parent(parent(labels)), parent(here)]
+            layout.names = names_near(folders, [*places, parent(parent(here))])
+    return layout
+
+
+def _add_described(layout: Layout, request: Request, file: str) -> None:
+    content, here = load_yaml(file), parent(file)
+    names = names_in(file, content)
+    if layout.names not in (None, names):
+        raise DataError(f"{file} has other class names than the dataset listed before it.")
+    layout.names = names
+    splits = {name: content[name] for name in _SPLITS if content.get(name) not in _UNSET}
+    entries = {k: value if isinstance(value, list) else [value] for k, value in splits.items()}
+    root = content.get("path") or "."
+    texts = [root, *(entry for listed in entries.values() for entry in listed)]
+    if not entries or not all(isinstance(text, str) for text in texts):
+        raise DataError(
+            f"{file} is no YOLO data.yaml: train, val or test must name folders or lists of "
+            f"images. Its keys are: {listing(content) or 'none'}."
+        )
+    # `path` is often that of the machine on which the dataset was made.
+    bases = [join(here, root), here, join(parent(here), root), join(f"{here}/datasets", root)]
+    bases = [request.images, *bases] if request.images else bases
+    chosen = choose(entries, request.split, file)
+    request = dataclasses.replace(request, images=None)
+    for entry in dict.fromkeys(entry for name in chosen for entry in entries[name]):
+        found = next(filter(request.folders.exists, _relocations(entry, bases)), None)
+        if found is None:
+            message = f"{file} names {entry!r}, which is neither in {bases[0]} nor near the file."
+            if len(chosen) == 1:
+                raise DataError(message)
+            layout.faults.append(message)
+        elif request.folders.has_content(found):
+            _add_folder(layout, request, found, choose_split=False)
+        else:
+            _add_list(layout, request, found, [parent(found), *bases])
+
+
+def _relocations(entry: str, bases: list[str]) -> Iterator[str]:
+    """Where a path may lead, also if it comes from another machine or another working folder."""
+    parts = entry.replace("\\", "/").split("/")
+    yield from (join(base, "/".join(parts)) for base in bases)
+    is_foreign = parts[0] in ("", "..") or ":" in parts[0] or is_image(entry)
+    for start in range(1, len(parts) if is_foreign else len(parts) - 1):
+        yield from (join(base, "/".join(parts[start:])) for base in bases)
+
+
+def _roots(folders: Folders, path: str, images: str | None) -> tuple[str, str | None]:
+    """The folder of images, and that of labels if the user chose it."""
+    if images:
+        return images, f"{path}/labels" if folders.has_content(f"{path}/labels") else path
+    beside = _swapped(path, "labels", "images")
+    has_images = any(map(is_image, folders.files(path))) or folders.has_content(f"{path}/images")
+    return beside if folders.has_content(beside) and not has_images else path, None
+
+
+def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bool) -> None:
+    folders = request.folders
+    root, labels = _roots(folders, path, request.images)
+    groups = {
+        folder: [(image, _label_file(folders, image, root, labels)) for image in images]
+        for folder in folders.walk(root)
+        if (images := [file for file in folders.files(folder) if is_image(file)])
+    }
+    if not groups:
+        raise DataError(
+            f"There are no images in {root}. If they lie elsewhere, pass images=FOLDER."
+        )
+    inside = {folder for folder in groups if "/images/" in f"{folder.removeprefix(root)}/".lower()}
+    if inside:  # Other pictures without labels, such as a trainer's plots, are not the dataset's.
+        groups = {f: p for f, p in groups.items() if f in inside or any(label for _, label in p)}
+    chosen = request.chosen([*groups], root) if choose_split else [*groups]
+    pairs = [pair for folder in chosen for pair in groups[folder]]
+    _add_pairs(layout, pairs, root)
+    layout.others += [label for f in groups if f not in chosen for _, label in groups[f] if label]
+    used = {label for _, label in pairs if label}
+    places = {*map(parent, used)}
+    if len(chosen) == len(groups) and (twin := _swapped(root, "images", "labels")) != root:
+        places.update(folders.walk(twin))
+    files = [file for folder in sorted(places) for file in folders.files(folder, ".txt")]
+    known = used | {*layout.others}
+    if orphans := [file for file in files if file not in known and not _is_companion(file)]:
+        layout.faults.append(
+            f"{len(orphans)} label files are left out, because they have no image: "
+            f"{listing(orphans, 20)}."
+        )
+
+
+def _add_pairs(layout: Layout, pairs: list[tuple[str, str | None]], where: str) -> None:
+    layout.pairs += pairs
+    if not any(label for _, label in pairs):
+        image = pairs[0][0]
+        layout.faults.append(
+            f"No image of {where} has a label file, so none has objects. That of {name_of(image)} "
+            f"would be {_swapped(parent(image), 'images', 'labels')}/{stem(image)}.txt."
+        )
+
+
+def _is_companion(file: str) -> bool:
+    name = name_of(file).lower()
+    return name in NAME_FILES or name.startswith(("readme", "license")) or stem(name) in _SPLITS
+
+
+def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> None:
+    folders = request.folders
+    lines = [line for line in map(str.strip, text_of(file).splitlines()) if line]
+    if _is_companion(file) and not any(map(is_image, lines)) and stem(file) not in _SPLITS:
+        return  # A pattern such as `labels/*.txt` matches it too.
+    if not lines or re.fullmatch(r"[\d\s.,eE+-]+|#.*", lines[0]):  # It is a label file itself.
+        beside = [request.images or _swapped(parent(file), "labels", "images"), parent(file)]
+        paths = [f"{folder}/{stem(file)}" for folder in beside]
+        layout.pairs.append((next(filter(None, map(folders.find, paths)), paths[0]), file))
+        return
+    if not any(map(is_image, lines)):
+        raise DataError(f"{file} lists neither images nor boxes. It begins with {lines[0]!r:.80}.")
+    bases = [request.images] if request.images else bases
+    images = [
+        next(filter(None, map(folders.find, _relocations(line, bases))), join(bases[0], line))
+        for line in lines
+    ]
+    _add_pairs(layout, [(image, _label_file(folders, image, "", None)) for image in images], file)
+
+
+def _label_file(folders: Folders, image: str, root: str, labels: str | None) -> str | None:
+    folder = parent(image)
+    places = [_swapped(folder, "images", "labels"), folder, f"{parent(folder)}/labels"]
+    if labels:
+        places = [labels + folder.removeprefix(root), labels]
+    return next(
+        filter(None, (folders.find(f"{place}/{stem(image)}.txt") for place in places)), None
+    )
+
+
+def _swapped(folder: str, old: str, new: str) -> str:
+    """With the last part that is `old` replaced, or else the last that is `Old`."""
+    for old_, new_ in ((old, new), (old.title(), new.title())):
+        before, found, after = f"{folder}/".rpartition(f"/{old_}/")
+        if found:
+            return f"{before}/{new_}/{after}".rstrip("/")
+    return folder

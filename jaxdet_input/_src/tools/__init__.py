@@ -1,0 +1,1 @@
+"""What the commands do: check, convert, preview, measure, and test an op."""

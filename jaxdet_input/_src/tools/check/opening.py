@@ -1,0 +1,80 @@
+"""Opens as much of a dataset as can be opened."""
+
+import contextlib
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Source
+from jaxdet_input._src.io.files import File
+from jaxdet_input._src.io.label_map_file import as_label_map
+from jaxdet_input._src.sources.detect import dataset_format
+from jaxdet_input._src.sources.formats.records import tfrecord
+from jaxdet_input._src.sources.formats.records.array_record import open_array_records
+from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
+from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
+from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
+from jaxdet_input._src.sources.open import detect_format, open_source
+from jaxdet_input._src.sources.paths import expand
+from jaxdet_input._src.tools.check.faults import Fault, Faults
+
+
+def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
+    """`open_source(**arguments)`, with faults in place of its warnings and its `DataError`."""
+    source: Source | None = None
+    errors: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            source = open_source(**arguments)
+        except DataError as error:
+            errors.append(str(error))
+            with contextlib.suppress(DataError):  # Then the first error says it all.
+                source = _what_is_left(arguments, errors)
+    for message in dict.fromkeys(errors):
+        faults.add(Fault("unreadable_files", message))
+    said = [str(each.message) for each in caught if each.category is UserWarning]
+    for message in dict.fromkeys([*getattr(source, "faults", ()), *said]):
+        faults.add(Fault("dataset_warnings", message))
+    return source
+
+
+def _what_is_left(arguments: dict[str, Any], errors: list[str]) -> Source | None:
+    """The sound files of records, and the records before the damage in the others."""
+    format = arguments.get("format") or dataset_format(arguments["path"])
+    if format not in (None, "tfrecord", "array_record"):
+        return None
+    files = expand(arguments["path"], arguments.get("split"))
+    shards: dict[File, Shard] = {}
+    array_records = []
+    for file in files:
+        found = None
+        try:
+            if (found := detect_format(file)) == "tfrecord":
+                (shards[file],) = open_tfrecords([file])
+            elif found and open_array_records([file])[0].num_records:
+                array_records.append(file)
+            else:
+                warnings.warn(f"Empty shard: {file}.", stacklevel=1)
+        except DataError as error:
+            errors.append(str(error))
+            if found == "tfrecord":
+                shards[file] = _before_the_damage(file)
+    shards |= {shard.path: shard for shard in open_array_records(array_records)}
+    if not (left := [shards[file] for file in files if len(shards.get(file, ()))]):
+        return None
+    given = arguments.get("label_map")
+    label_map = None if given is None else as_label_map(given)
+    with contextlib.suppress(DataError):  # Files may bring their own.
+        sound = max(left, key=lambda shard: bool(shard.digest))
+        label_map = open_source(str(sound.path), label_map=label_map).label_map
+    return RecordSource(left, label_map, TfodParser(label_map, arguments.get("exif", "auto")))
+
+
+def _before_the_damage(file: File) -> Shard:
+    sizes = [0]
+    with contextlib.suppress(DataError):
+        tfrecord.scan(file, sizes.append)
+    return tfrecord.TFRecordShard(file, np.cumsum(sizes), digest=b"")

@@ -1,0 +1,231 @@
+"""Puts one record through each step of the host half, and goes on where that would stop."""
+
+import collections
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Example, Source, required_field
+from jaxdet_input._src.host.annotations import Assessment
+from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
+from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
+from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
+from jaxdet_input._src.host.rows import declared_extras
+from jaxdet_input._src.host.sample import fetch, locate
+from jaxdet_input._src.io.images import Size, decode_bytes, fitted_size, stored_size
+from jaxdet_input._src.tools.check import notes
+from jaxdet_input._src.tools.check.faults import Fault
+from jaxdet_input._src.tools.check.rules import Rules
+
+
+@dataclasses.dataclass
+class Findings:
+    """What one record showed.
+
+    Attributes:
+        size: Of the image; zeros if that cannot be decoded.
+        num_slots: How many objects it needs room for; -1 if it cannot be read.
+        labels: Of the objects that are not dropped.
+        box_sides: For those, the square root of the box's area in pixels.
+        id_hash: Like `image_hash`, 0 if there is none.
+        contents: The number of masks, keypoints and crowds.
+    """
+
+    faults: list[Fault] = dataclasses.field(default_factory=list)
+    size: Size = (0, 0)
+    num_slots: int = -1
+    labels: Sequence[int] = ()
+    box_sides: Sequence[float] = ()
+    id_hash: int = 0
+    image_hash: int = 0
+    contents: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+
+def examine(source: Source, index: int, rules: Rules) -> Findings:
+    """Reads and decodes all that the rules ask for."""
+    try:
+        example = fetch(source, index)
+        assessment = rules.checker.assess(example)
+    except DataError as error:
+        where = locate(source, index)
+        cause = str(error).removeprefix(f"{where}: ")
+        return Findings([Fault("unreadable_records", cause, where, index)])
+    return _Examination(
+        example, assessment, rules, locate(source, index, example.source_id), index
+    ).run()
+
+
+@dataclasses.dataclass
+class _Examination:
+    example: Example
+    assessment: Assessment
+    rules: Rules
+    where: str
+    index: int
+    found: Findings = dataclasses.field(default_factory=Findings)
+
+    def run(self) -> Findings:
+        example, found = self.example, self.found
+        self._kept = np.flatnonzero(self.assessment.stays)
+        if self.rules.drops_crowds and example.is_crowd is not None:
+            self._kept = self._kept[~example.is_crowd[self._kept]]
+        found.id_hash = _hash(example.source_id.encode(errors="backslashreplace"))
+        with self._step("bad_images"):
+            self._image()
+        self._objects()
+        steps = {
+            "masks": ("bad_masks", self._masks),
+            "keypoints": ("bad_keypoints", self._keypoints),
+            "additional_channels": ("bad_channels", self._channels),
+            "scores": ("bad_fields", self._scores),
+            "image_labels": ("bad_fields", self._image_labels),
+        }
+        for field, (kind, step) in steps.items():
+            if self.rules.asks_for(field, example):
+                with self._step(kind):
+                    step()
+        self._extras()
+        return found
+
+    def _add(self, kind: str, message: str, objects: Sequence[int] = ()) -> None:
+        self.found.faults.append(Fault(kind, message, self.where, self.index, objects))
+
+    def _note(self, cases: Iterator[notes.Note]) -> None:
+        for case in cases:
+            self._add(*case)
+
+    @contextlib.contextmanager
+    def _step(self, kind: str, objects: Sequence[int] = ()) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            self._add(kind, str(error), objects)
+
+    def _image(self) -> None:
+        image, canvas = self.example.image, self.rules.canvas
+        height, width = size = stored_size(image)
+        if isinstance(image, bytes):
+            decode_bytes(image)
+            self.found.image_hash = _hash(image)
+            self._note(notes.of_image(image))
+        self.found.size = size
+        if canvas and fitted_size(size, canvas) != size:
+            self._add(
+                "shrunk_images",
+                f"its {width} x {height} pixels are shrunk to fit {canvas[1]} x {canvas[0]} "
+                "before any op. `canvas` sets that size.",
+            )
+
+    def _objects(self) -> None:
+        example, rules, found, kept = self.example, self.rules, self.found, self._kept
+        for kind, indices in self.assessment.cases.items():
+            if kind.startswith("unknown_class"):
+                self._add_unknown_classes(kind, indices)
+                continue
+            for index in indices:
+                self._add(kind, rules.checker.explain(example, kind, [index]), [index])
+        labels, boxes = example.labels[kept], self.assessment.boxes[kept]
+        found.labels = labels[labels >= 0].tolist()
+        found.contents["crowds"] = 0 if example.is_crowd is None else example.is_crowd[kept].sum()
+        found.num_slots = len(kept)
+        if rules.merges_boxes:
+            found.num_slots = len(np.unique(boxes, axis=0))
+        elif rules.hierarchy:
+            found.num_slots = len(with_ancestors(labels, rules.hierarchy)[0])
+        if rules.max_boxes and found.num_slots > rules.max_boxes:
+            self._add(
+                "truncated_records",
+                f"it has {found.num_slots} objects, but max_boxes is {rules.max_boxes}.",
+            )
+        if all(found.size):
+            areas = ((boxes[:, 2:] - boxes[:, :2]) * found.size).clip(0).prod(1)
+            found.box_sides = np.sqrt(areas[areas > 0]).tolist()
+        self._note(notes.of_objects(example, kept, found.size, rules))
+
+    def _add_unknown_classes(self, kind: str, indices: list[int]) -> None:
+        by_name = collections.defaultdict(list)
+        for index, name in zip(indices, self.example.unknown_names, strict=True):
+            by_name[name].append(index)
+        for objects in by_name.values():
+            message = self.rules.checker.explain(self.example, kind, objects)
+            for index in objects:
+                self._add(kind, f"object {index}: {message}", [index])
+
+    def _masks(self) -> None:
+        items, size = masks_of(self.example).items, self.found.size
+        for index in self._kept.tolist():
+            if items[index] is None:
+                self._add(
+                    "missing_masks", f"object {index} gets an empty mask, of weight 0.", [index]
+                )
+            elif all(size):
+                with self._step("bad_masks", [index]):
+                    plane = np.zeros((1, *size), np.uint8)
+                    write_masks(plane, self.example, np.array([index]), size)
+                    self.found.contents["masks"] += 1
+                    self._note(notes.of_mask(plane[0], self.example.boxes[index], index))
+
+    def _keypoints(self) -> None:
+        example, form = self.example, self.rules.keypoints
+        try:
+            stored = stored_keypoints(example)
+        except DataError:
+            return self._keypoints_one_by_one()
+        if form and form.count:
+            stored = keypoints_of(example, form.count, form.names)
+        if stored:
+            self.found.contents["keypoints"] = stored[1][self._kept].sum()
+            self._note(notes.of_keypoints(stored[0], self._kept))
+        return None
+
+    def _keypoints_one_by_one(self) -> None:
+        """Hides all objects' points but one's, so that the rules get to each."""
+        points = np.asarray(required_field(self.example, "keypoints"))
+        hidden = np.full(points.shape, np.nan, np.float32)
+        alone = dataclasses.replace(self.example, keypoints=hidden)
+        stored_keypoints(alone)  # A wrong shape is no object's fault.
+        for index in range(len(points)):
+            hidden[index] = points[index]
+            with self._step("bad_keypoints", [index]):
+                stored_keypoints(alone)
+            hidden[index] = np.nan
+
+    def _channels(self) -> None:
+        stored, size = required_field(self.example, "additional_channels"), self.found.size
+        if all(size):
+            count = self.rules.num_additional_channels or len(stored)
+            write_channels(np.empty((*size, count), np.uint8), self.example, size)
+
+    def _scores(self) -> None:
+        stored, width = required_field(self.example, "scores"), self.rules.checker.num_classes
+        if self.rules.fields is None or width is None:
+            width = np.shape(stored)[-1]
+        scores_of(self.example, self._kept, self.example.labels[self._kept], width)
+
+    def _image_labels(self) -> None:
+        counts: collections.Counter[str] = collections.Counter()
+        if limit := self.rules.checker.num_classes:
+            image_labels_of(self.example, limit, self.rules.hierarchy, counts)
+        if count := counts["unknown_image_labels"]:
+            self._add(
+                "unknown_image_labels",
+                f"{count} of the whole image's classes are not among the {limit}, and are dropped.",
+            )
+
+    def _extras(self) -> None:
+        example, rules = self.example, self.rules
+        for declared, stored, rows in (
+            (rules.object_extras, example.object_extras, [len(example.boxes)]),
+            (rules.image_extras, example.image_extras, []),
+        ):
+            for name, spec in declared.items():
+                with self._step("bad_fields"):
+                    list(declared_extras({name: spec}, stored, *rows))
+
+
+def _hash(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8]) if data else 0

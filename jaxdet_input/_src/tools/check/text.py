@@ -1,0 +1,85 @@
+"""The result of a check for a terminal, and as JSON."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from jaxdet_input._src.tools.check.faults import LEVEL_OF, LEVELS, TITLES, Faults
+
+JSON_VERSION = 1
+
+
+def printable(text: str) -> str:
+    r"""Spells out what a terminal would obey, or a page would hide.
+
+    >>> print(printable("café\x1b[2J\n"))
+    café\x1b[2J\n
+    """
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def facts(figures: dict[str, Any]) -> dict[str, str]:
+    """The figures other than classes, in words."""
+    parts = [name for name in ("objects", "crowds", "masks", "keypoints") if figures[name]]
+    said = {"Found": ", ".join(_many(figures[name], name) for name in ("records", *parts))}
+    if figures["common_sizes"]:
+        said |= {name.title(): _range(figures[name]) for name in ("widths", "heights")}
+        said["Common sizes"] = ", ".join(
+            "{width} x {height} ({images:,})".format(**size) for size in figures["common_sizes"]
+        )
+    if objects := figures["objects_per_image"]:
+        empty = _many(figures["records_without_objects"], "images")
+        said["Objects per image"] = f"{_range(objects)}; {empty} without any"
+        said["Room"] = f"max_boxes={figures['max_boxes']} fits every record"
+        if 0 < objects["p99"] < objects["max"]:
+            said["Room"] += f", and {objects['p99']} fits 99% of them"
+    return said
+
+
+def summary(faults: Faults) -> str:
+    """The number of cases at each level."""
+    errors, counted, notes = map(faults.total, LEVELS)
+    return f"{_many(errors, 'errors')}, {counted:,} counted, {_many(notes, 'notes')}."
+
+
+def lines(figures: dict[str, Any], faults: Faults, limit: int | None) -> Iterator[str]:
+    """The figures, then up to `limit` cases of each kind. The gravest come last, in view."""
+    if figures["records"]:
+        yield from (f"{name + ':':19}{text}" for name, text in facts(figures).items())
+    if classes := [each for each in figures["classes"] if each["objects"]]:
+        yield ""
+        yield f"{'label':>7}{'id':>8}{'objects':>11}{'images':>11}  class"
+        row = "{label:7}{id!s:>8}{objects:11,}{images:11,}  {name}"
+        yield from (row.format(**each).rstrip() for each in classes)
+    for level in reversed(LEVELS):
+        for kind, count in faults.counts(level).items():
+            yield ""
+            yield f"{level}: {TITLES[kind]} ({count:,})"
+            yield from (f"  {fault}" for fault in itertools.islice(faults.of(kind), limit))
+            if limit is not None and count > limit:
+                yield f"  and {count - limit:,} more, which --all lists."
+    yield ""
+    yield summary(faults)
+
+
+def json_pieces(figures: dict[str, Any], faults: Faults) -> Iterator[str]:
+    """One JSON object, in pieces, since its faults may be many."""
+    totals = {level: faults.total(level) for level in LEVELS}
+    head = {"version": JSON_VERSION, "totals": totals, "counts": faults.counts(), **figures}
+    yield json.dumps(head).removesuffix("}") + ', "faults": ['
+    cases = itertools.chain.from_iterable(map(faults.of, faults.counts()))
+    for number, fault in enumerate(cases):
+        entry = {"level": LEVEL_OF[fault.kind], **fault._asdict()}
+        yield f"{',' * bool(number)}\n{json.dumps(entry)}"
+    yield "]}\n"
+
+
+def _range(spread: dict[str, Any]) -> str:
+    if spread["min"] == spread["max"]:
+        return f"all {spread['min']:,}"
+    return "{min:,} to {max:,}, median {median:,}".format(**spread)
+
+
+def _many(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"

@@ -1,0 +1,138 @@
+"""What the pipeline relies on in an op."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdet_input._src.core.arguments import checked
+from jaxdet_input._src.core.example import Source
+from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.host.placement import split_over
+from jaxdet_input._src.ops.base import ColorOp, Op
+from jaxdet_input._src.ops.host_inputs import Partner
+from jaxdet_input._src.ops.resize import FixedShapeResizer
+from jaxdet_input._src.tools.contract.paint import (
+    assert_on_the_paint,
+    awkward,
+    pipeline_with,
+    require,
+)
+
+_STEPS, _CANVAS = 4, (64, 64)
+
+
+def check_op(op: Op, *, tight_boxes: bool = False) -> None:
+    """Runs an op on generated images, and raises an `AssertionError` if it breaks the contract.
+
+    - It is a value: equal to its copy, and hashable.
+    - Boxes, masks and keypoints stay on the painted objects. A `ColorOp` changes none of them, and
+      any other op leaves the colours recognisable.
+    - Images without objects, or of one pixel, give no NaN and no reversed box.
+    - It draws only from its key, and gives the same eagerly, under `jit` and under `vmap`.
+    - It lowers for a TPU without calling back to the host.
+
+    Args:
+        op: With arguments that suit images of 40 to 64 pixels a side.
+        tight_boxes: Whether each box must also be the bounds of its object, which does not hold
+            after a crop.
+    """
+    trial = OpContract(checked("op", op, Op))
+    trial.check_value()
+    trial.check_lowering()
+    trial.check_annotations(tight=tight_boxes)
+    trial.check_awkward_examples()
+    trial.check_transformations()
+
+
+class OpContract:
+    """One op, compiled once."""
+
+    def __init__(self, op: Op) -> None:
+        self.op, self.pipeline = op, pipeline_with(op, canvas=_CANVAS)
+        self._is_mixed = any(isinstance(need, Partner) for need in op._host_inputs)
+
+    def check_value(self) -> None:
+        """Equality and hashing let states and descriptions tell recipes apart."""
+        twin = copy.deepcopy(self.op)
+        try:
+            is_value = hash(twin) == hash(self.op) and twin == self.op
+        except TypeError:
+            is_value = False
+        require(is_value, "the op is not a value: use tuples in place of lists, dicts and arrays")
+
+    def check_lowering(self) -> None:
+        """Two traces differ if the op draws from anything but its key."""
+
+        def lowered() -> str:
+            transform = jax.jit(dataclasses.replace(self.pipeline).transform)
+            return transform.trace(self._rows[0]).lower(lowering_platforms=("tpu",)).as_text()
+
+        text = lowered()
+        require("callback" not in text, "the op calls back to the host")
+        require(text == lowered(), "the op is not the same twice: draw only from `key`")
+
+    def check_annotations(self, *, tight: bool) -> None:
+        """They follow the paint."""
+        if isinstance(self.op, ColorOp):
+            for batch, plain in zip(self._batches, _unchanged(), strict=True):
+                same = _close(dataclasses.replace(batch, image=plain.image), plain)
+                require(same, "a ColorOp changed annotations: derive from GeometricOp")
+            return
+        mixed = self._is_mixed
+        found = sum(assert_on_the_paint(batch, tight=tight, mixed=mixed) for batch in self._batches)
+        require(found, "no object is left to check")
+
+    def check_awkward_examples(self) -> list[Any]:
+        """Returns their batches."""
+        batches = self._run(self._rows_of(awkward()))
+        for batch in batches:
+            finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(batch))
+            require(finite, "a tiny or empty image gives NaN or infinity")
+            ordered = (batch.boxes[..., 2:] > batch.boxes[..., :2])[batch.valid].all()
+            require(ordered, "a box is reversed or has no area")
+            invented = batch.valid[batch.record_index == 0].any() and not self._is_mixed
+            require(not invented, "an image without objects got one")
+        return batches
+
+    def check_transformations(self) -> None:
+        """A CPU loops over the rows, an accelerator maps over them, and a debugger does neither."""
+        raw, expected = self._rows[0], self._batches[0]
+        require(_close(jax.jit(self.pipeline.transform)(raw), expected), "vmap changes the result")
+        eager = self.pipeline._plan.program._on_row(jax.tree.map(lambda x: jnp.asarray(x[1]), raw))
+        require(_close(eager, jax.tree.map(lambda x: x[1], expected)), "jit changes the result")
+
+    @functools.cached_property
+    def _rows(self) -> list[RawBatch]:
+        return self._rows_of(self.pipeline.source)
+
+    @functools.cached_property
+    def _batches(self) -> list[Any]:
+        return self._run(self._rows)
+
+    def _rows_of(self, source: Source) -> list[RawBatch]:
+        pipeline = dataclasses.replace(self.pipeline, source=source)
+        with pipeline.host_batches(split_over(jax.local_devices()[:1])) as rows:
+            return list(itertools.islice(rows, _STEPS))
+
+    def _run(self, rows: list[RawBatch]) -> list[Any]:
+        return [jax.device_get(self.pipeline.transform(raw)) for raw in rows]
+
+
+@functools.cache
+def _unchanged() -> list[Any]:
+    return OpContract(FixedShapeResizer(64, 64))._batches
+
+
+def _close(found: Any, expected: Any) -> bool:
+    """Up to rounding, which may also tip a rare pixel of a mask or of a threshold."""
+    pairs = zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True)
+    return all(
+        np.isclose(np.asarray(a, float), np.asarray(b, float), 1e-6, 0.02).mean() > 0.999
+        for a, b in pairs
+    )

@@ -1,0 +1,168 @@
+"""Checks and rewrites each record, and writes the shards, the label map and the manifest."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from jaxdet_input._src.core.errors import DataError, FileAccessError, listing
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.host.annotations import ObjectChecker
+from jaxdet_input._src.io.files import File
+from jaxdet_input._src.io.label_map_file import read_label_map
+from jaxdet_input._src.io.progress import progress_bar
+from jaxdet_input._src.io.text import read_text
+from jaxdet_input._src.io.threads import map_ahead
+from jaxdet_input._src.sources.formats.records import tf_example
+from jaxdet_input._src.sources.formats.records.converted import (
+    LABEL_MAP,
+    MANIFEST,
+    SKIPPED,
+    Manifest,
+)
+from jaxdet_input._src.sources.formats.records.tf_features import Features
+from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
+from jaxdet_input._src.sources.writer.record import RecordWriter
+from jaxdet_input._src.sources.writer.shards import write_shards
+from jaxdet_input._src.tools.convert.reading import Input, Pending
+
+_JUDGED_AFTER = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """As on the command line.
+
+    Attributes:
+        label_map_file: The file that the input's label map came from, if one was named.
+    """
+
+    kind: str = "array_record"
+    shards: int | None = None
+    max_size: int | None = None
+    skip: bool = False
+    threads: int = 1
+    label_map_file: File | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Converted:
+    record: bytes
+    example: Example
+    texts: Iterable[bytes]
+    notes: collections.Counter[str]
+
+
+class Conversion:
+    """One pass over an input.
+
+    Attributes:
+        notes: How often each thing happened that the user should hear of.
+        unknown: By class name, the objects that the label map lacks. They are kept.
+        skipped: The error of each record that was left out.
+    """
+
+    def __init__(self, input: Input, options: Options) -> None:
+        self._input, self._options = input, options
+        label_map = input.label_map
+        self._checker = ObjectChecker(label_map.num_classes if label_map else None, label_map, True)
+        self._writer = RecordWriter(
+            label_map, options.max_size, options.kind == "tfrecord", input.has_tfod_keys
+        )
+        self._classes = ClassUse()
+        self.num_records = self.num_objects = 0
+        self.notes: collections.Counter[str] = collections.Counter()
+        self.unknown: collections.Counter[str] = collections.Counter()
+        self.skipped: list[str] = []
+
+    def write(self, folder: Path) -> Manifest:
+        """Fills an empty folder."""
+        unit = "B" if self._input.is_streamed else " records"
+        with progress_bar("Converting", self._input.total, unit) as progress:
+            pending = self._input.records(progress.update)
+            results = map_ahead(self._convert, pending, self._options.threads, lambda p: p.held)
+            with contextlib.closing(results):
+                shards = write_shards(folder, self._options.kind, self._records(results))
+        self._check_whole()
+        texts = {SKIPPED: "".join(f"{error}\n" for error in self.skipped)}
+        if label_map := self._input.label_map or self._classes.label_map():
+            texts[LABEL_MAP] = self._label_map_text(label_map)
+        texts = {name: text for name, text in texts.items() if text}
+        manifest = Manifest(
+            self.num_records,
+            {shard.name: shard.stat().st_size for shard in shards},
+            sorted(texts),
+            label_map.num_classes if label_map else 0,
+            list(label_map.ids) if label_map else [],
+        )
+        for name, text in (texts | {MANIFEST: manifest.text()}).items():
+            (folder / name).write_text(text, "utf-8", "backslashreplace")
+        return manifest
+
+    def _records(self, results: Iterable[_Converted | str]) -> Iterator[tuple[int | None, bytes]]:
+        shards = self._options.shards
+        for index, result in enumerate(results):
+            if isinstance(result, str):
+                self._skip(result)
+                continue
+            self.num_records += 1
+            self.num_objects += len(result.example.labels)
+            self.notes += result.notes
+            self.unknown.update(result.example.unknown_names)
+            self._classes.add(result.example, result.texts)
+            yield index * shards // self._length if shards else None, result.record
+
+    @functools.cached_property
+    def _length(self) -> int:
+        """How many records the input has, which for compressed files takes a pass of its own."""
+        if not self._input.is_streamed:
+            return self._input.total
+        return sum(1 for _ in self._input.records(lambda _: None))
+
+    def _convert(self, pending: Pending) -> _Converted | str:
+        """A bad record gives its error's text."""
+        place, notes = pending.place, collections.Counter[str]()
+        try:
+            example, original = pending.read()
+            place += f", image {example.source_id!r}" if example.source_id else ""
+            self._checker(example, collections.Counter())
+            record = self._writer(example, original, pending.file_name, notes)
+        except FileAccessError:
+            raise
+        except DataError as error:
+            return str(error) if str(error).startswith(pending.place) else f"{place}: {error}"
+        needs_map = self._input.label_map is None
+        texts = Features(record).texts(tf_example.TEXT) if needs_map else ()
+        return _Converted(record, example, texts, notes)
+
+    def _skip(self, error: str) -> None:
+        if not self._options.skip:
+            raise DataError(f"{error} To leave out bad records, pass --on-error skip.")
+        self.skipped.append(error)
+        if len(self.skipped) + self.num_records >= _JUDGED_AFTER:
+            self._check_share()
+
+    def _check_share(self) -> None:
+        if len(self.skipped) > self.num_records:
+            raise DataError(
+                f"{len(self.skipped):,} of {len(self.skipped) + self.num_records:,} records are "
+                f"bad, which is too many to skip. The first: {self.skipped[0]}"
+            )
+
+    def _check_whole(self) -> None:
+        self._check_share()
+        if not self.num_records:
+            raise DataError(f"There are no records: {listing(self._input.files, 3)} is empty.")
+        if self.unknown and self.unknown.total() == self.num_objects:
+            error = self._checker.unknown_class_error(list(self.unknown))
+            raise DataError(f"No object matches: {error} Is it the right label map?")
+
+    def _label_map_text(self, label_map: LabelMap) -> str:
+        """The user's own file, if it says the same, since it may also say more."""
+        file = self._options.label_map_file
+        if file and read_label_map(file) == dataclasses.replace(label_map, ids=()):
+            return read_text(file)
+        return label_map_text(label_map, self._classes.keypoint_owners)

@@ -1,0 +1,114 @@
+"""Any source, compressed TFRecords included, as records in order."""
+
+import dataclasses
+import functools
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.io.files import File, read_range, stamp_of
+from jaxdet_input._src.io.images import Exif
+from jaxdet_input._src.io.label_map_file import as_label_map
+from jaxdet_input._src.sources.annotated import AnnotatedSource
+from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.formats.records import compressed
+from jaxdet_input._src.sources.formats.records.source import Parser, RecordSource
+from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
+from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.paths import expand
+
+Advance = Callable[[int], object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pending:
+    """A record that any thread may read.
+
+    Attributes:
+        read: Returns the example, and the `tf.Example` that it came from, if it did.
+        held: How many bytes of it are in memory already.
+        file_name: That of its image, if that is a file of its own.
+    """
+
+    place: str
+    read: Callable[[], tuple[Example, bytes | None]]
+    held: int = 0
+    file_name: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """What to convert.
+
+    Attributes:
+        records: Goes through them, and tells a function how much of `total` it has passed.
+        total: The number of records, or with `is_streamed` of bytes.
+        files: Those that hold `tf.Example`s.
+    """
+
+    label_map: LabelMap | None
+    records: Callable[[Advance], Iterator[Pending]]
+    total: int
+    files: Sequence[File] = ()
+    has_tfod_keys: bool = False
+    is_streamed: bool = False
+
+
+def open_input(
+    paths: list[str],
+    *,
+    label_map: Any = None,
+    split: str | None = None,
+    exif: Exif = "auto",
+    **options: Any,
+) -> Input:
+    """Takes the arguments of `open_source`."""
+    names = None if label_map is None else as_label_map(label_map)
+    try:
+        source = open_source(paths, label_map=names, split=split, exif=exif, **options)
+    except compressed.CompressedError:
+        return _streamed(expand(paths, split), names, exif)
+    found = Input(source.label_map, functools.partial(_records_of, source), len(source))
+    if not isinstance(source, RecordSource):
+        return found
+    files = [shard.path for shard in source._shards]
+    has_tfod_keys = isinstance(source._parser, TfodParser)
+    return dataclasses.replace(found, files=files, has_tfod_keys=has_tfod_keys)
+
+
+def _records_of(source: FileSource, advance: Advance) -> Iterator[Pending]:
+    for index in range(len(source)):
+        file = source._table.files[index] if isinstance(source, AnnotatedSource) else ""
+        read = functools.partial(_read, source, index)
+        yield Pending(source.locate(index), read, file_name=posixpath.basename(file))
+        advance(1)
+
+
+def _read(source: FileSource, index: int) -> tuple[Example, bytes | None]:
+    if not isinstance(source, RecordSource):
+        return source[index], None
+    shard, within = source._find(index)
+    return _parsed(lambda: bytes(shard.read(within)), source._parser)
+
+
+def _parsed(read: Callable[[], bytes], parser: Parser) -> tuple[Example, bytes]:
+    record = read()
+    return parser.example(record, OPTIONAL_FIELDS), record
+
+
+def _streamed(files: Sequence[File], names: LabelMap | None, exif: Exif) -> Input:
+    sizes, parser = [stamp_of(file)[0] for file in files], TfodParser(names, exif)
+
+    def records(advance: Advance) -> Iterator[Pending]:
+        for file, size in zip(files, sizes, strict=True):
+            if compressed.compression_of(read_range(file, 0, 16)):
+                for place, length, read in compressed.stream(file, advance):
+                    yield Pending(place, functools.partial(_parsed, read, parser), length)
+            elif size:
+                source = open_source(str(file), label_map=names, exif=exif)
+                yield from _records_of(source, lambda _: None)
+                advance(size)
+
+    return Input(names, records, sum(sizes), files, has_tfod_keys=True, is_streamed=True)

@@ -1,0 +1,66 @@
+"""A generated dataset of circles, squares and triangles."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.sources.formats.records import tfrecord
+from jaxdet_input._src.sources.writer.annotations import serialize
+
+LABEL_MAP = LabelMap(("circle", "square", "triangle"))
+
+
+def draw_shapes(seed: int, index: int, name: str = "shapes") -> Example:
+    """An image of a random size with one to four shapes, no two of which touch."""
+    rng = np.random.default_rng([seed, index])
+    size = rng.integers(160, 257, 2)
+    ramp = np.linspace(rng.integers(10, 100, 3), rng.integers(10, 100, 3), size[0])[:, None]
+    image = Image.fromarray(np.broadcast_to(ramp, (*size, 3)).astype(np.uint8))
+    draw = ImageDraw.Draw(image)
+    boxes, labels = np.zeros((0, 4), int), []
+    for _ in range(rng.integers(1, 5)):
+        for _attempt in range(10):
+            side = rng.integers(32, 80)
+            start = rng.integers(0, size - side)
+            if not ((start < boxes[:, 2:] + 4) & (boxes[:, :2] < start + side + 4)).all(1).any():
+                break
+        else:
+            continue
+        (top, left), (bottom, right) = start.tolist(), (start + side - 1).tolist()
+        label, colour = int(rng.integers(3)), tuple(rng.integers(120, 256, 3).tolist())
+        if LABEL_MAP.names[label] == "circle":
+            draw.ellipse((left, top, right, bottom), colour)
+        elif LABEL_MAP.names[label] == "square":
+            draw.rectangle((left, top, right, bottom), colour)
+        else:
+            draw.polygon([(left, bottom), (right, bottom), ((left + right) / 2, top)], colour)
+        boxes = np.vstack([boxes, [*start, *(start + side)]])
+        labels.append(label)
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=92)
+    return Example(
+        encoded.getvalue(), boxes / np.tile(size, 2), labels, source_id=f"{name}-{index}"
+    )
+
+
+def shapes_files(name: str, num_records: int, *, seed: int, shards: int = 2) -> dict[str, bytes]:
+    """TFRecord shards and their label map, by file name."""
+    files = {}
+    for shard, indices in enumerate(np.array_split(np.arange(num_records), shards)):
+        examples = (draw_shapes(seed, index, name) for index in indices.tolist())
+        records = (serialize(example, LABEL_MAP) for example in examples)
+        content = b"".join(map(tfrecord.frame, records))
+        files[f"{name}.tfrecord-{shard:05d}-of-{shards:05d}"] = content
+    items = (f'item {{ id: {i} name: "{n}" }}\n' for i, n in enumerate(LABEL_MAP.names, 1))
+    return files | {"shapes.pbtxt": "".join(items).encode()}
+
+
+def write_files(folder: Path, files: dict[str, bytes]) -> None:
+    """Writes the files into `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)

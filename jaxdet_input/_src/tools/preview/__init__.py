@@ -1,0 +1,1 @@
+"""Draws stored examples and batches with their annotations."""
