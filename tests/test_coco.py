@@ -18,7 +18,8 @@ from helpers import SHARED, encode, needs_shared
 from pycocotools import mask as coco_mask
 
 import jaxdet_input as jdi
-from jaxdet_input._src.core.example import narrowed, required_field
+from jaxdet_input._src.core.example import required_field
+from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.sources.segmentation import _runs
 
 RLE = coco_mask.encode(np.asfortranarray(MASK))["counts"].decode()
@@ -125,7 +126,7 @@ def test_masks_are_not_shifted_and_a_box_without_one_is_kept(segmentation, opene
     assert [item is not None for item in example.masks.items] == [0, 0, 0, 1, 0, 0]
     np.testing.assert_array_equal(example.masks[3], MASK)
     assert np.asarray(example.masks).sum() == MASK.sum()
-    assert narrowed(source, ())[0].masks is None
+    assert SourceAdapter(source).with_fields(())[0].masks is None
 
 
 def test_run_lengths_agree_with_pycocotools():

@@ -200,7 +200,7 @@ def test_remote_and_narrowed_reach_the_sources():
     class Remote(Named):
         is_remote = True
 
-        def _narrowed(self, fields):
+        def _with_fields(self, fields):
             asked.append(list(fields))
             return self
 

@@ -138,7 +138,7 @@ def test_mistakes_are_named():
 
 def test_a_source_that_knows_its_labels_is_not_read():
     class Annotated(Named):
-        def _labels_of(self, index):
+        def _labels(self, index):
             return np.array([index % 2 - 1])
 
     source = Annotated([example()] * 6)

@@ -14,17 +14,16 @@ from pathlib import Path
 from jaxdet_input._src.cli.options import count
 from jaxdet_input._src.cli.subject import DataOrConfig, add_target_arguments
 from jaxdet_input._src.core.errors import ConfigError, DataError
-from jaxdet_input._src.core.example import Source
-from jaxdet_input._src.host.sample import fetch
 from jaxdet_input._src.io.files import write_atomically
 from jaxdet_input._src.io.threads import usable_cores
+from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check import text
 from jaxdet_input._src.tools.check.faults import LEVEL_OF, Faults
 from jaxdet_input._src.tools.check.opening import open_leniently
 from jaxdet_input._src.tools.check.page import Illustration, page
 from jaxdet_input._src.tools.check.record import examine
 from jaxdet_input._src.tools.check.rules import Rules
-from jaxdet_input._src.tools.check.run import check_source
+from jaxdet_input._src.tools.check.run import check_records
 from jaxdet_input._src.tools.check.statistics import Statistics
 from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
 
@@ -52,13 +51,13 @@ def run(args: argparse.Namespace) -> int:
         args.report.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.closing(Faults()) as faults:
         figures, illustrations = Statistics(0, None).figures(), []
-        source = target.open_all(lambda arguments: open_leniently(arguments, faults))
-        if source is not None:
-            pipeline = target.pipeline(source)
+        opened = target.open_all(lambda arguments: open_leniently(arguments, faults))
+        if opened is not None:
+            pipeline, source = target.pipeline(opened), SourceAdapter(opened)
             rules = Rules.of_config(pipeline) if target.config else Rules.of_data(pipeline)
-            fewest = _REMOTE_THREADS if getattr(source, "is_remote", False) else 1
+            fewest = _REMOTE_THREADS if source.is_remote else 1
             threads = args.threads or max(usable_cores(), fewest)
-            figures = check_source(source, rules, faults, threads)
+            figures = check_records(source, rules, faults, threads)
             if args.report:
                 illustrations = list(
                     itertools.islice(_illustrations(source, rules, faults), _PICTURES)
@@ -75,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         return int(bool(faults.total("error") or (args.strict and faults.total("counted"))))
 
 
-def _illustrations(source: Source, rules: Rules, faults: Faults) -> Iterator[Illustration]:
+def _illustrations(source: SourceAdapter, rules: Rules, faults: Faults) -> Iterator[Illustration]:
     """Some records of each kind of fault, the gravest kind first."""
     kinds, shown = faults.counts(), set[int | None]([None])
     share = max(_PICTURES // max(len(kinds), 1), 2)
@@ -88,7 +87,7 @@ def _illustrations(source: Source, rules: Rules, faults: Faults) -> Iterator[Ill
             cases += [] if any(case.kind == kind for case in cases) else [fault]
             cases.sort(key=lambda case: order.index(case.kind))
             with contextlib.suppress(DataError):  # There is no picture to show.
-                example = fetch(source, index)
+                example = source[index]
                 picture = draw_stored(
                     example,
                     rules.checker.label_map or stored_names(source, [index]),

@@ -16,7 +16,6 @@ from jaxdet_input._src.config.base import Config
 from jaxdet_input._src.config.data import each_source_arguments, open_data
 from jaxdet_input._src.config.read import read_config
 from jaxdet_input._src.core.errors import ConfigError, DataError, located
-from jaxdet_input._src.core.example import Source
 from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
 from jaxdet_input._src.io.files import as_file, read_range
 from jaxdet_input._src.ops.crop import RandomCropImage
@@ -27,6 +26,7 @@ from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.folders import absolute
 from jaxdet_input._src.sources.formats.yolo.names import is_data_yaml
 from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.protocol import Source
 
 _TFOD_BLOCK = re.compile(rb"(^|\}|\xef\xbb\xbf)[ \t]*model\s*:?\s*[{<]", re.MULTILINE)
 

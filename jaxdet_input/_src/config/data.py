@@ -6,10 +6,10 @@ from typing import Any
 
 from jaxdet_input._src.config.base import MIXING_KEYS, Config, Deferred
 from jaxdet_input._src.core.errors import ConfigError, located
-from jaxdet_input._src.core.example import Source
 from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare
 from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.protocol import Source
 
 
 def open_data(config: Config, path: Any, label_map: Any) -> Source:

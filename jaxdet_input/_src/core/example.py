@@ -1,8 +1,8 @@
 """One stored example, as a source returns it."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -115,26 +115,3 @@ def as_array(name: str, values: Any, dtype: type) -> np.ndarray:
         return np.asarray(values, dtype)
     except (TypeError, ValueError) as error:
         raise DataError(f"{name} is not an array of numbers: {error}") from None
-
-
-class Source(Protocol):
-    """Random access to examples. It is called from several threads at once."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: int, /) -> Example: ...
-
-
-def narrowed(source: Source, fields: Collection[str]) -> Source:
-    """The same source, told which of the `OPTIONAL_FIELDS` are needed, if it can spare the rest."""
-    # Looked up on the class, so that a user's wrapper which forwards attributes stays in place.
-    narrow = getattr(type(source), "_narrowed", None)
-    return narrow(source, fields) if narrow else source
-
-
-def spread(size: int, count: int) -> Iterator[int]:
-    """A fixed sample of a source: one index in each equal stretch, in step with no period."""
-    count = min(size, count)
-    for k in range(count):
-        start, stop = k * size // count, (k + 1) * size // count
-        yield start + k * k * 2654435761 // 7 % (stop - start)

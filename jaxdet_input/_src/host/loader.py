@@ -7,21 +7,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
-from jaxdet_input._src.core.example import Example, Source
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.read_ahead import Reads
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.rows import RowFormat, mask_row
-from jaxdet_input._src.host.sample import fetch, has_known_class, locate
+from jaxdet_input._src.host.sample import has_known_class
+from jaxdet_input._src.sources.protocol import SourceAdapter
 
 
 @dataclasses.dataclass(frozen=True)
 class Loader:
     """Has no state, so any thread or process may load any rows."""
 
-    source: Source
+    source: SourceAdapter
     partners: Partners
     row_format: RowFormat
     skip_errors: bool
@@ -91,15 +92,15 @@ class Loader:
 
     def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:
         begun = reads.pop(job.row, None)
-        example = begun.result() if begun else fetch(self.source, job.index)
+        example = begun.result() if begun else self.source[job.index]
         if job.requires_objects and not has_known_class(example):
             for index in self.partners.redraws(raw.key[job.row]):
                 raw.record_index[job.row] = job.index = index
-                example = fetch(self.source, index)
+                example = self.source[index]
                 if has_known_class(example):
                     break
         job.source_id, job.has_objects = example.source_id, has_known_class(example)
         return example
 
     def _where(self, job: Job) -> str:
-        return locate(self.source, job.index, job.source_id)
+        return self.source.locate(job.index, job.source_id)

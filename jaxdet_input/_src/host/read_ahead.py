@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from jaxdet_input._src.core.example import Example, Source
-from jaxdet_input._src.host.sample import fetch
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.sources.protocol import SourceAdapter
 
 Reads = dict[int, Future[Example]]
 
@@ -23,7 +23,7 @@ class ReadAhead:
 
     def __init__(
         self,
-        source: Source,
+        source: SourceAdapter,
         num_readers: int,
         records_at: Callable[[int], np.ndarray],
         rows: int,
@@ -45,7 +45,7 @@ class ReadAhead:
         """The reads of a step, by row. Call it once per step, from one thread at a time."""
         while self._next_step <= step + self._steps_ahead:
             self._reads[self._next_step] = {
-                row: self._pool.submit(fetch, self._source, index)
+                row: self._pool.submit(self._source.__getitem__, index)
                 for row, index in enumerate(self._records_at(self._next_step).tolist())
                 if index >= 0 and index not in self._cached
             }

@@ -3,24 +3,24 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import hashlib
-import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError, listing
-from jaxdet_input._src.core.example import Example, Source, spread
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.rows import Extras
 from jaxdet_input._src.io.images import Size, fitted_size, stored_size
+from jaxdet_input._src.io.threads import deferred
+from jaxdet_input._src.sampling.hashing import spread
+from jaxdet_input._src.sources.protocol import SourceAdapter
 
 _LOG = logging.getLogger("jaxdet_input")
 
@@ -28,34 +28,6 @@ _SAMPLE_SIZE = 64  # Saved states of users' own sources depend on it.
 _CLASS_SEARCH_SIZE = 4096
 _CANVAS_MULTIPLE = 32
 _ROOM_FOR_THE_UNSEEN = 512
-_REMOTE_READERS = 64
-
-
-def fetch(source: Source, index: int) -> Example:
-    """`source[index]`, with errors that say which record it was."""
-    try:
-        example = source[index]
-    except DataError as error:
-        if hasattr(source, "locate"):
-            raise
-        raise type(error)(f"{locate(source, index)}: {error}") from error
-    except StopIteration as error:  # It would pass for the end of the stream.
-        raise RuntimeError(f"{locate(source, index)} raised StopIteration.") from error
-    except Exception as error:
-        error.add_note(f"Raised by {locate(source, index)}.")
-        raise
-    if not isinstance(example, Example):
-        found = type(example).__name__
-        raise ConfigError(f"A source must return jaxdet_input.Example, but returned a {found}.")
-    return example
-
-
-def locate(source: Source, index: int, source_id: str = "") -> str:
-    """Names a record for messages."""
-    place = source.locate(index) if hasattr(source, "locate") else f"record {index} of the source"
-    if not source_id or place.endswith(f"image id {source_id}"):
-        return place
-    return f"{place}, image {source_id!r}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,12 +46,14 @@ class DataSample:
     keypoint_names: tuple[str, ...]
 
     @classmethod
-    def of(cls, source: Source, checker: ObjectChecker, num_readers: int) -> "DataSample":
+    def of(cls, source: SourceAdapter, checker: ObjectChecker, num_readers: int) -> "DataSample":
         """Reads the sample, and keeps none of its images."""
         sizes, examples, failures = [], [], []
         digest = hashlib.sha256()
-        own_fingerprint = getattr(source, "fingerprint", None)
-        for index, read in reads(source, spread(len(source), _SAMPLE_SIZE), num_readers):
+        own_fingerprint = source.fingerprint
+        for index, read in deferred(
+            source.__getitem__, spread(len(source), _SAMPLE_SIZE), num_readers
+        ):
             try:
                 example = read()
                 sizes.append(_size_of(source, index, example))
@@ -97,7 +71,7 @@ class DataSample:
             try:
                 checker(example, collections.Counter())
             except DataError as error:
-                failures.append(DataError(f"{locate(source, index, example.source_id)}: {error}"))
+                failures.append(DataError(f"{source.locate(index, example.source_id)}: {error}"))
         if len(failures) == min(len(source), _SAMPLE_SIZE):
             raise failures[0]
         return cls(
@@ -183,11 +157,15 @@ class DataSample:
             )
         return dataclasses.replace(form, count=max(self.keypoint_counts, default=len(listed)))
 
-    def check_classes_match(self, source: Source, checker: ObjectChecker, num_readers: int) -> None:
+    def check_classes_match(
+        self, source: SourceAdapter, checker: ObjectChecker, num_readers: int
+    ) -> None:
         """Dropping unknown classes selects a subset. If it leaves nothing, the map is wrong."""
         if self.has_known_class or not self.unknown_names:
             return
-        for _, read in reads(source, spread(len(source), _CLASS_SEARCH_SIZE), num_readers):
+        for _, read in deferred(
+            source.__getitem__, spread(len(source), _CLASS_SEARCH_SIZE), num_readers
+        ):
             with contextlib.suppress(DataError):
                 if has_known_class(read()):
                     return
@@ -197,29 +175,11 @@ class DataSample:
         )
 
 
-def readers_for(source: Source) -> int:
-    """How many reads to keep in flight by default."""
-    return _REMOTE_READERS if getattr(source, "is_remote", False) else 0
-
-
-def reads(
-    source: Source, indices: Iterable[int], num_readers: int
-) -> Iterator[tuple[int, Callable[[], Example]]]:
-    """Each index with a function that returns its example, or raises its error."""
-    indices = iter(indices)
-    if not num_readers:
-        yield from ((index, functools.partial(fetch, source, index)) for index in indices)
-        return
-    with ThreadPoolExecutor(num_readers) as pool:
-        while chunk := list(itertools.islice(indices, num_readers)):
-            yield from [(index, pool.submit(fetch, source, index).result) for index in chunk]
-
-
-def _size_of(source: Source, index: int, example: Example) -> Size:
+def _size_of(source: SourceAdapter, index: int, example: Example) -> Size:
     try:
         return stored_size(example.image)
     except DataError as error:
-        raise DataError(f"{locate(source, index, example.source_id)}: {error}") from None
+        raise DataError(f"{source.locate(index, example.source_id)}: {error}") from None
 
 
 def _count_keypoints(example: Example) -> int:

@@ -15,10 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import spread
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.repairs import RepairCounts
-from jaxdet_input._src.host.sample import locate
+from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sampling.order import Pool
 
 _FIRST_SAMPLE, _FULL_SAMPLE = 64, 1024
@@ -72,7 +71,7 @@ class SkipLimit:
     def _message(self, faults: list[tuple[int, str]], count: int, size: int) -> str:
         by_cause = collections.defaultdict(list)
         for index, fault in faults:
-            by_cause[_cause(fault.removeprefix(locate(self.loader.source, index)))].append(fault)
+            by_cause[_cause(fault.removeprefix(self.loader.source.locate(index)))].append(fault)
         causes = sorted(by_cause.values(), key=len, reverse=True)
         lines = [f"  {len(alike)} like {alike[0]}" for alike in causes[:_CAUSES_SHOWN]]
         if others := sum(map(len, causes[_CAUSES_SHOWN:])):

@@ -17,7 +17,6 @@ from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.memory import keep_freed_records
 from jaxdet_input._src.host.row_arrays import RowArrays
-from jaxdet_input._src.host.sample import fetch
 from jaxdet_input._src.host.workers import shared_rows
 from jaxdet_input._src.ops.host_inputs import Partner
 
@@ -58,7 +57,7 @@ class _Worker:
         reads = {}
         if self._readers:
             source = self._loader.source
-            reads = {job.row: self._readers.submit(fetch, source, job.index) for job in jobs}
+            reads = {job.row: self._readers.submit(source.__getitem__, job.index) for job in jobs}
         self._loader.fill(raw, jobs, reads, threading.Event())
         loaded = RowArrays(raw)
         for job in jobs:

@@ -1,8 +1,10 @@
 """Work on a pool of threads."""
 
 import collections
+import functools
+import itertools
 import os
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -35,3 +37,16 @@ def map_ahead(
         yield from (future.result() for future, _ in queue)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def deferred(
+    work: Callable[[S], T], items: Iterable[S], threads: int
+) -> Iterator[tuple[S, Callable[[], T]]]:
+    """Yields each item with a function that returns its result, or raises its error."""
+    items = iter(items)
+    if not threads:
+        yield from ((item, functools.partial(work, item)) for item in items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        while chunk := list(itertools.islice(items, threads)):
+            yield from [(item, pool.submit(work, item).result) for item in chunk]

@@ -17,7 +17,6 @@ from jaxdet_input._src.core.arguments import Count, Natural, Share, check_fields
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.core.errors import ConfigError, DataError, located, unknown
-from jaxdet_input._src.core.example import Source
 from jaxdet_input._src.core.forms import Keypoints, Masks
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
@@ -29,8 +28,8 @@ from jaxdet_input._src.pipeline.description import Description
 from jaxdet_input._src.pipeline.iterator import BatchIterator
 from jaxdet_input._src.pipeline.plan import Plan
 from jaxdet_input._src.pipeline.stages import describe_pipeline
-from jaxdet_input._src.sources.derived.source import check_source
 from jaxdet_input._src.sources.paths import PathLike, Paths
+from jaxdet_input._src.sources.protocol import Source, check_source
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -13,9 +13,8 @@ import numpy as np
 
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import Example, narrowed
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints, Masks, mirror_permutation
-from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.device.targets import Targets
@@ -28,7 +27,7 @@ from jaxdet_input._src.host.placement import Placement
 from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.repairs import RepairReporter
 from jaxdet_input._src.host.rows import RowFormat
-from jaxdet_input._src.host.sample import DataSample, readers_for
+from jaxdet_input._src.host.sample import DataSample
 from jaxdet_input._src.host.skip_limit import SkipLimit, SkipWatch
 from jaxdet_input._src.host.tasks import Prefetching
 from jaxdet_input._src.io.images import stored_size
@@ -41,6 +40,7 @@ from jaxdet_input._src.pipeline.iterator import BatchIterator
 from jaxdet_input._src.pipeline.state import StreamIdentity, changed_fields, recipe_fingerprint
 from jaxdet_input._src.sampling.order import Span
 from jaxdet_input._src.sources.derived.stream import order_of, sample_of
+from jaxdet_input._src.sources.protocol import SourceAdapter
 
 if TYPE_CHECKING:
     from jaxdet_input._src.pipeline.pipeline import Pipeline
@@ -64,8 +64,8 @@ class Plan:
 
     def __init__(self, pipeline: "Pipeline") -> None:
         self._pipeline = pipeline
-        label_map = getattr(pipeline.source, "label_map", None)
-        self.label_map = label_map if isinstance(label_map, LabelMap) else None
+        self._source = SourceAdapter(pipeline.source)
+        self.label_map = self._source.label_map
         self.num_classes = pipeline.num_classes
         if self.num_classes is None and self.label_map:
             self.num_classes = self.label_map.num_classes
@@ -77,7 +77,7 @@ class Plan:
         if isinstance(self.resize, OpenResizer) and pipeline.max_size is not None:
             self.resize = dataclasses.replace(self.resize, max_size=pipeline.max_size)
         readers = pipeline.num_readers
-        self._num_readers = readers_for(pipeline.source) if readers is None else readers
+        self._num_readers = self._source.default_readers if readers is None else readers
         self._cache = RowCache(pipeline.cache_mb * 2**20) if pipeline.cache_mb else None
         self.order = order_of(pipeline)
         self.partners = Partners(host_inputs_of(pipeline.augment), self.order, pipeline.seed)
@@ -181,7 +181,7 @@ class Plan:
         """The host half."""
         pipeline, row_format = self._pipeline, self.row_format
         return Loader(
-            narrowed(pipeline.source, row_format.optional_fields),
+            self._source.with_fields(row_format.optional_fields),
             self.partners,
             row_format,
             skip_errors=pipeline.on_error == "skip",

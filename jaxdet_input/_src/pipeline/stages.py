@@ -8,7 +8,6 @@ import grain
 import jax
 import numpy as np
 
-from jaxdet_input._src.core.example import Source
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.ops.base import Op, name_of
@@ -21,6 +20,7 @@ from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.scene.scene import scene_of
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.source import DerivedSource
+from jaxdet_input._src.sources.protocol import Source
 
 if TYPE_CHECKING:
     from jaxdet_input._src.pipeline.pipeline import Pipeline

@@ -4,6 +4,7 @@ Saved states depend on these values, so they use no library's generator and must
 """
 
 import hashlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -36,3 +37,11 @@ def example_keys(seed: int, positions: np.ndarray) -> np.ndarray:
 def key_data(words: np.ndarray) -> np.ndarray:
     """Each word as its high and its low half."""
     return np.stack([words >> 32, words], -1).astype(np.uint32)
+
+
+def spread(size: int, count: int) -> Iterator[int]:
+    """A fixed sample of a source: one index in each equal stretch, in step with no period."""
+    count = min(size, count)
+    for k in range(count):
+        start, stop = k * size // count, (k + 1) * size // count
+        yield start + k * k * 2654435761 // 7 % (stop - start)

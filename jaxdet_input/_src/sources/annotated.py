@@ -70,18 +70,20 @@ class AnnotatedSource(FileSource):
 
     @property
     def is_remote(self) -> bool:
-        """Whether reads go over the network."""
         return self._table.files[0].startswith(SCHEME)
 
     def _source_id(self, index: int) -> str:
         return self._table.source_ids[self._in_range(index)]
 
-    def _labels_of(self, record: int) -> np.ndarray:
+    def _labels(self, record: int) -> np.ndarray:
         """For scans of all records, which thus open no image. An unknown class is -1."""
         if record in self._table.errors:
             raise DataError(self._table.errors[record])
         rows = self._order[self._starts[record] : self._starts[record + 1]]
         return self._relabeling.objects(np.asarray(self._table.classes)[rows])[0]
+
+    def _image_size(self, record: int) -> Size:
+        return self._image(record)[1]
 
     def _example(self, record: int) -> Example:
         table = self._table

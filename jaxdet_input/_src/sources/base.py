@@ -9,55 +9,30 @@ from typing import Self, SupportsIndex
 import numpy as np
 import numpy.typing as npt
 
-from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.example import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.sources.protocol import FullSource
 
 
-class FileSource(abc.ABC):
-    """A Grain random-access source of `Example`s. Thread-safe and picklable.
-
-    Attributes:
-        label_map: The class names, or None.
-        faults: What is wrong with the dataset but belongs to no record.
-    """
+class FileSource(FullSource):
+    """A Grain random-access source of `Example`s. Thread-safe and picklable."""
 
     def __init__(self, label_map: LabelMap | None, faults: Sequence[str] = ()) -> None:
         self.label_map = label_map
         self.faults = list(faults)
         self._fields: Collection[str] = OPTIONAL_FIELDS
 
-    @abc.abstractmethod
-    def __len__(self) -> int: ...
-
-    @abc.abstractmethod
-    def __getitem__(self, index: SupportsIndex) -> Example: ...
-
     def __repr__(self) -> str:
         # A stock Grain DataLoader compares this text when it restores, so it holds no path.
         return f"{type(self).__name__}(num_records={len(self)}, fingerprint={self.fingerprint!r})"
 
     def source_ids(self, indices: npt.ArrayLike) -> list[str]:
-        """The image ids of `batch.record_index`, as a flat list. Padding rows give `""`."""
         return ["" if i == -1 else self._source_id(i) for i in np.ravel(indices).tolist()]
-
-    @abc.abstractmethod
-    def locate(self, index: SupportsIndex) -> str:
-        """The file that holds a record, and its place there."""
-
-    @property
-    @abc.abstractmethod
-    def fingerprint(self) -> str:
-        """Identifies the content, wherever the files lie and whatever they are called."""
-
-    @property
-    @abc.abstractmethod
-    def is_remote(self) -> bool:
-        """Whether reads go over the network."""
 
     @abc.abstractmethod
     def _source_id(self, index: int) -> str: ...
 
-    def _narrowed(self, fields: Collection[str]) -> Self:
+    def _with_fields(self, fields: Collection[str]) -> Self:
         narrow = copy.copy(self)
         narrow._fields = fields
         return narrow

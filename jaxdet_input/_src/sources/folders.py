@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, reading
-from jaxdet_input._src.core.example import spread
 from jaxdet_input._src.io.files import File, as_file, for_each
 from jaxdet_input._src.io.remote import SCHEME, RemotePath
 from jaxdet_input._src.io.text import read_text
+from jaxdet_input._src.sampling.hashing import spread
 
 _IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _IMAGE_FOLDERS = ("images", "Images", "JPEGImages", "imgs", "img", "data")

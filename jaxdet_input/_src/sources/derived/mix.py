@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from jaxdet_input._src.core.arguments import NonNegative, checked
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.core.example import Example, Source
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.derived.classes import Renumbering, common_label_map
 from jaxdet_input._src.sources.derived.source import DerivedSource, Mixture, as_derived
 from jaxdet_input._src.sources.paths import PathLike
+from jaxdet_input._src.sources.protocol import Source
 
 
 def mix(

@@ -9,16 +9,16 @@ from typing import Self
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import Example, Source, narrowed
-from jaxdet_input._src.host.sample import fetch, locate
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.sources.derived.classes import Renumbering
 from jaxdet_input._src.sources.derived.scan import Classes, classes_in
+from jaxdet_input._src.sources.protocol import SourceAdapter
 
 
-class Scan:
+class ClassScan:
     """The classes in a source, found once for everything that is derived from it."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceAdapter) -> None:
         self._source = source
 
     @functools.cached_property
@@ -38,8 +38,8 @@ class Part:
         where: Goes before a record's place in messages.
     """
 
-    source: Source
-    scan: Scan
+    source: SourceAdapter
+    scan: ClassScan
     kept: np.ndarray | None = None
     renumberings: tuple[Renumbering, ...] = ()
     factors: np.ndarray | None = None
@@ -50,7 +50,7 @@ class Part:
 
     def __getitem__(self, index: int) -> Example:
         try:
-            example = fetch(self.source, self._stored(index))
+            example = self.source[self._stored(index)]
         except DataError as error:
             raise type(error)(f"{self.where}{error}") from None
         try:
@@ -62,23 +62,16 @@ class Part:
 
     def locate(self, index: int) -> str:
         """Where a record is stored."""
-        return self.where + locate(self.source, self._stored(index))
+        return self.where + self.source.locate(self._stored(index))
 
     def source_id(self, index: int) -> str:
-        """A record's image id, in the cheapest way that the source has."""
-        if hasattr(self.source, "source_ids"):
-            return self.source.source_ids([self._stored(index)])[0]
-        return self[index].source_id
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether reads go over the network."""
-        return getattr(self.source, "is_remote", False)
+        """Returns a record's image id."""
+        return self.source.source_id(self._stored(index))
 
     @property
     def fingerprint(self) -> str | None:
-        """That of the source, if it has one. `identity` adds which records are kept."""
-        return getattr(self.source, "fingerprint", None)
+        """Returns that of the source, if it has one. `identity` adds which records are kept."""
+        return self.source.fingerprint
 
     def identity(self, fingerprint: str) -> str:
         """Identifies the part, given the fingerprint of its content. Saved states depend on it."""
@@ -110,8 +103,8 @@ class Part:
         factors = None if self.factors is None else self.factors[stays]
         return dataclasses.replace(self, kept=kept, factors=factors)
 
-    def _narrowed(self, fields: Collection[str]) -> Self:
-        return dataclasses.replace(self, source=narrowed(self.source, fields))
+    def _with_fields(self, fields: Collection[str]) -> Self:
+        return dataclasses.replace(self, source=self.source.with_fields(fields))
 
     def _stored(self, index: int) -> int:
         return index if self.kept is None else int(self.kept[index])

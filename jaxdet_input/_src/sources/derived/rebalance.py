@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxdet_input._src.core.arguments import Share, checked
 from jaxdet_input._src.core.errors import ConfigError, DataError
-from jaxdet_input._src.core.example import Example, Source
-from jaxdet_input._src.host.sample import locate
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.sampling.repeats import ONE, lvis_factor
 from jaxdet_input._src.sources.derived.part import Part
-from jaxdet_input._src.sources.derived.scan import each_example
+from jaxdet_input._src.sources.derived.scan import read_each
 from jaxdet_input._src.sources.derived.source import DerivedSource, as_derived
+from jaxdet_input._src.sources.protocol import Source, SourceAdapter
 
 _LOG = logging.getLogger("jaxdet_input")
 
@@ -90,15 +90,15 @@ def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource
 
     def stays(part: Part) -> np.ndarray:
         found = np.ones(len(part), bool)
-        for index, example in enumerate(each_example(part, range(len(part)))):
+        examples = read_each(part.__getitem__, range(len(part)), part.source.default_readers)
+        for index, example in enumerate(examples):
             if example is None:
                 continue
             try:
                 found[index] = bool(predicate(example))
             except Exception as error:
-                error.add_note(
-                    f"Raised by the predicate on {locate(part, index, example.source_id)}."
-                )
+                where = SourceAdapter(part).locate(index, example.source_id)
+                error.add_note(f"Raised by the predicate on {where}.")
                 raise
         return found
 

@@ -9,7 +9,6 @@ the CRC-32 of all that.
 import array
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import struct
 import warnings
@@ -20,13 +19,13 @@ from typing import TypeVar
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
-from jaxdet_input._src.core.example import Example, Source, narrowed
-from jaxdet_input._src.host.sample import readers_for, reads
 from jaxdet_input._src.io.files import File, stamp_of, write_atomically
 from jaxdet_input._src.io.progress import progress_bar
+from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.sources.formats.records.array_record import ArrayRecordShard
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tfrecord_index import cache_folder
+from jaxdet_input._src.sources.protocol import Source, SourceAdapter
 
 T = TypeVar("T")
 
@@ -60,23 +59,17 @@ class Classes:
         return cls(np.repeat(np.arange(size, dtype=np.int32), counts.clip(0)), labels, counts < 0)
 
 
-def each_example(source: Source, indices: Sequence[int]) -> Iterator[Example | None]:
-    """The examples in order, with None for a bad one. It fails or is skipped in its turn."""
-    return _attempts(
-        (read for _, read in reads(source, indices, readers_for(source))), len(indices)
-    )
-
-
-def classes_in(source: Source) -> Classes:
+def classes_in(source: SourceAdapter) -> Classes:
     """Scans what the cache does not know. A record that was bad may be good by now."""
-    file, size = _cache_file(source), len(source)
+    file, size = _cache_file(source.source), len(source)
     cached = None
     with contextlib.suppress(OSError):
         cached = Classes.from_bytes(file.read_bytes(), size) if file else None
     known = cached or Classes(np.zeros(0, np.int32), np.zeros(0, np.int32), np.ones(size, bool))
     unread, is_bad = np.flatnonzero(known.is_bad).tolist(), known.is_bad.copy()
     records, labels = array.array("i"), array.array("i")
-    for index, own in zip(unread, _labels(source, unread), strict=True):
+    scanned = read_each(source.with_fields(()).labels, unread, source.default_readers)
+    for index, own in zip(unread, scanned, strict=True):
         if own is not None:
             distinct = sorted(set(own.tolist()) - {-1})
             records.extend([index] * len(distinct))
@@ -96,23 +89,10 @@ def classes_in(source: Source) -> Classes:
     return found
 
 
-def _labels(source: Source, indices: Sequence[int]) -> Iterator[np.ndarray | None]:
-    # A source that holds its annotations apart can tell them without opening the image.
-    if labels_of := getattr(type(source), "_labels_of", None):
-        return _attempts((functools.partial(labels_of, source, i) for i in indices), len(indices))
-    return map(_sound_labels, each_example(narrowed(source, ()), indices))
-
-
-def _sound_labels(example: Example | None) -> np.ndarray | None:
-    if example is None:
-        return None
-    lowest = -1 if example.unknown_names else 0
-    return example.labels if all(lowest <= n < 2**31 for n in example.labels.tolist()) else None
-
-
-def _attempts(tasks: Iterator[Callable[[], T]], count: int) -> Iterator[T | None]:
-    with progress_bar("Reading annotations", count, "records", delay=2) as progress:
-        for task in tasks:
+def read_each(read: Callable[[int], T], indices: Sequence[int], readers: int) -> Iterator[T | None]:
+    """Yields each record's result, or None for a bad one, which fails or is skipped in its turn."""
+    with progress_bar("Reading annotations", len(indices), "records", delay=2) as progress:
+        for _, task in deferred(read, indices, readers):
             try:
                 result = task()
             except FileAccessError:  # It may pass, and another host would find something else.

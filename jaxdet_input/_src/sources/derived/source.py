@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 import numpy.typing as npt
 
-from jaxdet_input._src.core.errors import ConfigError, DataError
-from jaxdet_input._src.core.example import Example, Source
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sampling.mixed_order import Interleaving, SourceStream, interleave
-from jaxdet_input._src.sources.derived.part import Part, Scan
+from jaxdet_input._src.sources.derived.part import ClassScan, Part
+from jaxdet_input._src.sources.protocol import Source, SourceAdapter, check_source
 
 
 class Step(NamedTuple):
@@ -94,10 +94,10 @@ class DerivedSource:
     @property
     def is_remote(self) -> bool:
         """Whether any reads go over the network."""
-        return any(part.is_remote for part in self._parts)
+        return any(part.source.is_remote for part in self._parts)
 
-    def _narrowed(self, fields: Collection[str]) -> "DerivedSource":
-        return self._changed(lambda part: part._narrowed(fields))
+    def _with_fields(self, fields: Collection[str]) -> "DerivedSource":
+        return self._changed(lambda part: part._with_fields(fields))
 
     def _changed(self, change: Callable[[Part], Part]) -> "DerivedSource":
         """The same tree of sources, with each part changed."""
@@ -147,24 +147,10 @@ class DerivedSource:
         return self._parts[number], index - self._starts[number]
 
 
-def check_source(source: Any) -> None:
-    """Refuses what is not a source, or is an empty one."""
-    is_indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
-    if isinstance(source, str | bytes) or not is_indexable:
-        raise ConfigError(
-            f"source must come from open_source(), or have __len__ and __getitem__, but is "
-            f"{source!r:.200}."
-        )
-    if not 0 < len(source) < 2**31:
-        raise DataError(f"A source needs 1 to 2^31 - 1 records, but has {len(source)}.")
-
-
 def as_derived(source: Source) -> DerivedSource:
     """Any source as a derived one."""
     if isinstance(source, DerivedSource):
         return source
     check_source(source)
-    label_map = getattr(source, "label_map", None)
-    return DerivedSource(
-        Part(source, Scan(source)), label_map if isinstance(label_map, LabelMap) else None
-    )
+    adapter = SourceAdapter(source)
+    return DerivedSource(Part(adapter, ClassScan(adapter)), adapter.label_map)

@@ -4,7 +4,6 @@ import warnings
 from typing import TYPE_CHECKING
 
 from jaxdet_input._src.core.errors import ConfigError, DataError
-from jaxdet_input._src.core.example import Source
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.sample import DataSample
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
@@ -12,6 +11,7 @@ from jaxdet_input._src.sampling.order import Order
 from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.source import DerivedSource
+from jaxdet_input._src.sources.protocol import Source, SourceAdapter
 
 if TYPE_CHECKING:
     from jaxdet_input._src.pipeline.pipeline import Pipeline
@@ -47,9 +47,9 @@ def sample_of(source: Source, checker: ObjectChecker, num_readers: int) -> DataS
     """Each source of a mix is sampled and checked by itself, however small it is."""
     samples = []
     for part in source._parts if isinstance(source, DerivedSource) else [source]:
-        samples.append(DataSample.of(part, checker, num_readers))
+        samples.append(DataSample.of(SourceAdapter(part), checker, num_readers))
         try:
-            samples[-1].check_classes_match(part, checker, num_readers)
+            samples[-1].check_classes_match(SourceAdapter(part), checker, num_readers)
         except DataError as error:
             raise type(error)(f"{part.where if isinstance(part, Part) else ''}{error}") from None
     sample = samples[0]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import Source
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.io.label_map_file import as_label_map
+from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.detect import dataset_format
 from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.formats.records.array_record import open_array_records
@@ -18,12 +18,13 @@ from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
 from jaxdet_input._src.sources.open import detect_format, open_source
 from jaxdet_input._src.sources.paths import expand
+from jaxdet_input._src.sources.protocol import Source
 from jaxdet_input._src.tools.check.faults import Fault, Faults
 
 
 def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
     """`open_source(**arguments)`, with faults in place of its warnings and its `DataError`."""
-    source: Source | None = None
+    source: FileSource | None = None
     errors: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -36,12 +37,12 @@ def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
     for message in dict.fromkeys(errors):
         faults.add(Fault("unreadable_files", message))
     said = [str(each.message) for each in caught if each.category is UserWarning]
-    for message in dict.fromkeys([*getattr(source, "faults", ()), *said]):
+    for message in dict.fromkeys([*(source.faults if source else ()), *said]):
         faults.add(Fault("dataset_warnings", message))
     return source
 
 
-def _what_is_left(arguments: dict[str, Any], errors: list[str]) -> Source | None:
+def _what_is_left(arguments: dict[str, Any], errors: list[str]) -> FileSource | None:
     """The sound files of records, and the records before the damage in the others."""
     format = arguments.get("format") or dataset_format(arguments["path"])
     if format not in (None, "tfrecord", "array_record"):

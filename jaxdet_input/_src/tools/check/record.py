@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import Example, Source, required_field
+from jaxdet_input._src.core.example import Example, required_field
 from jaxdet_input._src.host.annotations import Assessment
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
 from jaxdet_input._src.host.rows import declared_extras
-from jaxdet_input._src.host.sample import fetch, locate
 from jaxdet_input._src.io.images import Size, decode_bytes, fitted_size, stored_size
+from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check import notes
 from jaxdet_input._src.tools.check.faults import Fault
 from jaxdet_input._src.tools.check.rules import Rules
@@ -45,17 +45,17 @@ class Findings:
     contents: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
 
-def examine(source: Source, index: int, rules: Rules) -> Findings:
+def examine(source: SourceAdapter, index: int, rules: Rules) -> Findings:
     """Reads and decodes all that the rules ask for."""
     try:
-        example = fetch(source, index)
+        example = source[index]
         assessment = rules.checker.assess(example)
     except DataError as error:
-        where = locate(source, index)
+        where = source.locate(index)
         cause = str(error).removeprefix(f"{where}: ")
         return Findings([Fault("unreadable_records", cause, where, index)])
     return _Examination(
-        example, assessment, rules, locate(source, index, example.source_id), index
+        example, assessment, rules, source.locate(index, example.source_id), index
     ).run()
 
 

@@ -5,9 +5,9 @@ import itertools
 import sys
 from typing import Any
 
-from jaxdet_input._src.core.example import Source, narrowed
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.threads import map_ahead
+from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check.faults import Fault, Faults
 from jaxdet_input._src.tools.check.record import Findings, examine
 from jaxdet_input._src.tools.check.rules import Rules
@@ -16,10 +16,12 @@ from jaxdet_input._src.tools.check.statistics import Statistics
 _TASK = 8  # Records.
 
 
-def check_source(source: Source, rules: Rules, faults: Faults, threads: int) -> dict[str, Any]:
+def check_records(
+    source: SourceAdapter, rules: Rules, faults: Faults, threads: int
+) -> dict[str, Any]:
     """Adds to `faults`, and returns the figures."""
     statistics, obstacle = Statistics(len(source), rules.checker.label_map), rules.obstacle
-    needed = source if rules.fields is None else narrowed(source, rules.fields)
+    needed = source if rules.fields is None else source.with_fields(rules.fields)
 
     def task(start: int) -> list[Findings]:
         return [examine(needed, index, rules) for index in range(len(source))[start:][:_TASK]]
@@ -38,6 +40,6 @@ def check_source(source: Source, rules: Rules, faults: Faults, threads: int) -> 
             progress.update()
     if obstacle:
         faults.add(Fault("unusable_data", obstacle))
-    for fault in statistics.faults(narrowed(source, ())):
+    for fault in statistics.faults(source.with_fields(())):
         faults.add(fault)
     return statistics.figures()

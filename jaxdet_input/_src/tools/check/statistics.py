@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import listing
-from jaxdet_input._src.core.example import Source
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.host.sample import fetch, locate
+from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check.faults import Fault
 from jaxdet_input._src.tools.check.record import Findings
 
@@ -39,7 +38,7 @@ class Statistics:
         self._octaves.update(max(math.frexp(side)[1], 0) for side in found.box_sides)
         self._contents.update(found.contents)
 
-    def faults(self, source: Source) -> Iterator[Fault]:
+    def faults(self, source: SourceAdapter) -> Iterator[Fault]:
         """Those that show only among all records."""
         for kind, what, hashes in (
             ("duplicate_ids", "its image id", self._hashes[:, 0]),
@@ -48,8 +47,8 @@ class Statistics:
             _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
             is_repeat = (firsts[groups] != np.arange(len(hashes))) & (hashes != 0)
             for index in map(int, np.flatnonzero(is_repeat)):
-                message = f"{what} is that of {locate(source, firsts[groups[index]])}."
-                where = locate(source, index, fetch(source, index).source_id)
+                message = f"{what} is that of {source.locate(firsts[groups[index]])}."
+                where = source.locate(index, source[index].source_id)
                 yield Fault(kind, message, where, index)
         if not self._slots.any():
             yield Fault("no_objects", "No record has an object. Are the annotations elsewhere?")

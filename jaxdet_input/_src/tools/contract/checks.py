@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdet_input._src.core.arguments import checked
-from jaxdet_input._src.core.example import Source
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.placement import split_over
 from jaxdet_input._src.ops.base import ColorOp, Op
 from jaxdet_input._src.ops.host_inputs import Partner
 from jaxdet_input._src.ops.resize import FixedShapeResizer
+from jaxdet_input._src.sources.protocol import Source
 from jaxdet_input._src.tools.contract.paint import (
     assert_on_the_paint,
     awkward,

@@ -14,12 +14,12 @@ from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.forms import Masks
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.placement import place, split_over
-from jaxdet_input._src.host.sample import fetch
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.boxes import ScaleBoxesToPixelCoordinates
 from jaxdet_input._src.ops.normalize import NormalizeImage, SubtractChannelMean
 from jaxdet_input._src.pipeline.pipeline import Pipeline
 from jaxdet_input._src.scene.picture import per_channel
+from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.preview.drawing import SIDE, captioned, draw, sheet
 from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
 
@@ -49,7 +49,7 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
     )
     batches = list(_batches(visible, step, pipeline.batch_size, draws if visible.augment else 1))
     indices = [index for index in batches[0].record_index.tolist() if index >= 0]
-    label_map = visible._plan.label_map or stored_names(visible.source, indices)
+    label_map = visible._plan.label_map or stored_names(SourceAdapter(visible.source), indices)
     groups = [[_stored_tile(visible, label_map, batches[0], row)] for row in range(len(indices))]
     names = label_map.names if label_map else ()
     for number, batch in enumerate(batches):
@@ -84,7 +84,7 @@ def _stored_tile(
     index = int(batch.record_index[row])
     if not batch.example_mask[row]:
         return captioned(draw(np.zeros((1, 1))), f"record {index}   (skipped)")
-    example = fetch(pipeline.source, index)
+    example = SourceAdapter(pipeline.source)[index]
     picture = draw_stored(
         example,
         label_map,

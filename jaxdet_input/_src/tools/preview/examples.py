@@ -7,25 +7,26 @@ import numpy as np
 from PIL import Image
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import Example, Source, narrowed
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.layers import masks_of
 from jaxdet_input._src.io.images import decode_into, fitted_size, stored_size
 from jaxdet_input._src.sources.formats.records.source import RecordSource
+from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.sources.writer.classes import ClassUse
 from jaxdet_input._src.tools.preview.drawing import SIDE, draw
 
 _RED = (255, 80, 70)
 
 
-def stored_names(source: Source, indices: Iterable[int]) -> LabelMap | None:
+def stored_names(source: SourceAdapter, indices: Iterable[int]) -> LabelMap | None:
     """In place of a label map, the class text that these records store beside their ids."""
-    classes, source = ClassUse(), narrowed(source, ())
-    if isinstance(source, RecordSource):
+    classes, records = ClassUse(), source.with_fields(()).source
+    if isinstance(records, RecordSource):
         for index in indices:
             with contextlib.suppress(DataError):
-                classes.add(source[index], source._class_texts(index))
+                classes.add(records[index], records._class_texts(index))
     return classes.label_map()
 
 

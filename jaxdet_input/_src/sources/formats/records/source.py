@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Protocol, SupportsIndex, TypeVar
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
-from jaxdet_input._src.core.example import Example, spread
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.files import for_each
 from jaxdet_input._src.io.remote import RemotePath
+from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.formats.records import tf_example
 from jaxdet_input._src.sources.formats.records.array_record import ArrayRecordShard
@@ -51,17 +52,14 @@ class RecordSource(FileSource):
 
     @property
     def is_remote(self) -> bool:
-        """Whether reads go over the network."""
         return any(isinstance(shard.path, RemotePath) for shard in self._shards)
 
     def locate(self, index: SupportsIndex) -> str:
-        """The file that holds a record, and its place there."""
         shard, within = self._find(index)
         return shard.locate(within)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Identifies the content, wherever the files lie and whatever they are called."""
         digest = hashlib.sha256(b"".join(shard.digest for shard in self._shards))
         places = (self._find(index) for index in spread(len(self), _FINGERPRINT_RECORDS))
         sample = [place for place in places if isinstance(place[0], ArrayRecordShard)]

@@ -1,0 +1,152 @@
+"""What a source must and may offer, and the adapter that fills in what one lacks."""
+
+import abc
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.io.images import Size, stored_size
+
+T = TypeVar("T")
+
+_REMOTE_READERS = 64
+
+
+class Source(Protocol):
+    """Random access to examples. It is called from several threads at once."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def __getitem__(self, index: int, /) -> Example: ...
+
+
+class FullSource(Source, Protocol):
+    """All that a source may offer. A user's own may have any of the public members, or none.
+
+    Attributes:
+        label_map: The class names, or None.
+        faults: What is wrong with the dataset but belongs to no record.
+    """
+
+    label_map: LabelMap | None
+    faults: Sequence[str]
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Identifies the content, wherever the files lie and whatever they are called."""
+
+    @property
+    @abc.abstractmethod
+    def is_remote(self) -> bool:
+        """Tells whether reads go over the network."""
+
+    @abc.abstractmethod
+    def locate(self, index: int) -> str:
+        """Names the file that holds a record, and its place there. Errors must begin with this."""
+
+    @abc.abstractmethod
+    def source_ids(self, indices: npt.ArrayLike) -> list[str]:
+        """Returns the image ids of `batch.record_index` as a flat list, with `""` for padding."""
+
+    def _with_fields(self, fields: Collection[str]) -> Self:
+        """Returns a source that need read only these of the `OPTIONAL_FIELDS`."""
+        return self
+
+    def _labels(self, index: int) -> np.ndarray:
+        """Returns a record's labels, with -1 for an unknown class, as cheaply as it can."""
+        example = self[index]
+        lowest = -1 if example.unknown_names else 0
+        if not all(lowest <= label < 2**31 for label in example.labels.tolist()):
+            raise DataError("a label is out of range.")
+        return example.labels
+
+    def _image_size(self, index: int) -> Size:
+        """Returns the stored height and width of a record's image, without decoding it."""
+        return stored_size(self[index].image)
+
+
+class SourceAdapter:
+    """Wraps any source, and gives a default for each member of `FullSource` that it lacks.
+
+    The private members are looked up on the source's class, so that a user's wrapper which
+    forwards attributes is not bypassed.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source: Any = source
+        label_map = getattr(source, "label_map", None)
+        self.label_map = label_map if isinstance(label_map, LabelMap) else None
+        self.faults: Sequence[str] = getattr(source, "faults", ())
+        self.is_remote: bool = getattr(source, "is_remote", False)
+        self.default_readers = _REMOTE_READERS if self.is_remote else 0
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, index: int) -> Example:
+        """Reads an example, with errors that say which record it was."""
+        try:
+            example = self.source[index]
+        except DataError as error:
+            if hasattr(self.source, "locate"):
+                raise
+            raise type(error)(f"{self.locate(index)}: {error}") from error
+        except StopIteration as error:  # It would pass for the end of the stream.
+            raise RuntimeError(f"{self.locate(index)} raised StopIteration.") from error
+        except Exception as error:
+            error.add_note(f"Raised by {self.locate(index)}.")
+            raise
+        if not isinstance(example, Example):
+            found = type(example).__name__
+            raise ConfigError(f"A source must return jaxdet_input.Example, but returned a {found}.")
+        return example
+
+    @property
+    def fingerprint(self) -> str | None:
+        return getattr(self.source, "fingerprint", None)
+
+    def locate(self, index: int, source_id: str = "") -> str:
+        """Names a record for messages, with its image's id if that is known."""
+        place = getattr(self.source, "locate", "record {} of the source".format)(index)
+        if not source_id or place.endswith(f"image id {source_id}"):
+            return place
+        return f"{place}, image {source_id!r}"
+
+    def source_id(self, index: int) -> str:
+        if hasattr(self.source, "source_ids"):
+            return self.source.source_ids([index])[0]
+        return self[index].source_id
+
+    def with_fields(self, fields: Collection[str]) -> "SourceAdapter":
+        narrow = getattr(type(self.source), "_with_fields", None)
+        return SourceAdapter(narrow(self.source, fields)) if narrow else self
+
+    def labels(self, index: int) -> np.ndarray:
+        return self._own_or_default(FullSource._labels, index)
+
+    def image_size(self, index: int) -> Size:
+        return self._own_or_default(FullSource._image_size, index)
+
+    def _own_or_default(self, default: Callable[[Any, int], T], index: int) -> T:
+        own = getattr(type(self.source), default.__name__, None)
+        return own(self.source, index) if own else default(self, index)
+
+
+def check_source(source: Any) -> None:
+    """Refuses what is not a source, or is an empty one."""
+    is_indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if isinstance(source, str | bytes) or not is_indexable:
+        raise ConfigError(
+            f"source must come from open_source(), or have __len__ and __getitem__, but is "
+            f"{source!r:.200}."
+        )
+    if not 0 < len(source) < 2**31:
+        raise DataError(f"A source needs 1 to 2^31 - 1 records, but has {len(source)}.")
