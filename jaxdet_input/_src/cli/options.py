@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.pipeline.pipeline import Pipeline
-from jaxdet_input._src.sources.open import Format
+from jaxdet_input._src.sources.registry import FORMAT_NAMES
 
 
 def count(text: str) -> int:
@@ -18,7 +18,7 @@ def count(text: str) -> int:
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that `source_arguments` reads."""
     data = parser.add_argument_group("the data, as in open_source")
-    data.add_argument("--format", help=f"{', '.join(get_args(Format))}; by default the files tell")
+    data.add_argument("--format", help=f"{', '.join(FORMAT_NAMES)}; by default the files tell")
     data.add_argument("--label-map", metavar="FILE", help="a .pbtxt file")
     data.add_argument("--images", metavar="FOLDER", help="if they are not near their annotations")
     data.add_argument("--split", help="such as train")

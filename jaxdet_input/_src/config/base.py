@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.io.files import File
-from jaxdet_input._src.sources.detect import dataset_format
+from jaxdet_input._src.sources.registry import is_records
 from jaxdet_input._src.sources.splits import SplitIfAny
 
 Split = Literal["train", "eval"]
@@ -15,6 +15,7 @@ Deferred = Mapping[str, Callable[[], Any]]
 # The keys of `Config.source` that are not `open_source`'s. `config/data.py` reads them.
 MIXING_KEYS = ("mix", "weight", "weights", "drop_empty", "repeat_rare")
 
+_PLACEHOLDER = "PATH_TO_BE_CONFIGURED"
 _FLAGS = {"path": "input=... (--input", "label_map": "label_map=... (--label-map"}
 
 
@@ -50,9 +51,9 @@ class Config:
             replaced.add("images")  # They are those of the data that is replaced.
         found = {name: read() for name, read in self.source.items() if name not in replaced}
         found["split"] = found.get("split") or SplitIfAny(self.split)
-        if path and "PATH_TO_BE_CONFIGURED" in str(found.get("label_map")) and dataset_format(path):
+        if path and _PLACEHOLDER in str(found.get("label_map")) and not is_records(path):
             del found["label_map"]  # Such a dataset names its own classes.
-        if left := [name for name in _FLAGS if "PATH_TO_BE_CONFIGURED" in str(found.get(name))]:
+        if left := [name for name in _FLAGS if _PLACEHOLDER in str(found.get(name))]:
             flags = " and ".join(f"{_FLAGS[name]} on the command line)" for name in left)
             raise ConfigError(
                 f"{self.path} still says PATH_TO_BE_CONFIGURED for the {self.split} split. "

@@ -2,18 +2,18 @@
 
 import functools
 import hashlib
+import warnings
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
 import msgspec
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError, FileAccessError, reading
+from jaxdet_input._src.core.errors import DataError, FileAccessError, listing, reading
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import Relabeling
 from jaxdet_input._src.io.files import as_file
 from jaxdet_input._src.io.images import (
-    Exif,
     Size,
     exif_orientation,
     is_scaled,
@@ -23,6 +23,7 @@ from jaxdet_input._src.io.images import (
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.segmentation import parse_mask
 from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations
 
@@ -32,15 +33,21 @@ _NUMBERS = msgspec.json.Decoder(list[float | None], strict=False)
 class AnnotatedSource(FileSource):
     """Reads an image's file when its example is asked for."""
 
-    def __init__(
-        self, annotations: Annotations, relabeling: Relabeling, exif: Exif, *, usually_turned: bool
-    ) -> None:
-        self._table = table = annotations.table
-        super().__init__(relabeling.label_map, table.faults)
-        self._relabeling = relabeling
-        self._keypoint_names = annotations.label_map.keypoint_names
-        self._keypoint_columns = annotations.keypoint_columns
-        self._exif, self._usually_turned = exif, usually_turned
+    def __init__(self, read: Callable[[Request], Annotations], request: Request) -> None:
+        found = read(request)
+        self._table = table = found.table
+        if not len(table):
+            where = listing(request.paths, 3)
+            raise DataError(" ".join([f"There are no records in {where}.", *table.faults]))
+        for fault in table.faults:
+            warnings.warn(fault, stacklevel=3)
+        self._relabeling = Relabeling.of(
+            found.label_map, request.label_map, has_ids=found.has_ids, is_named=found.is_named
+        )
+        super().__init__(self._relabeling.label_map, table.faults)
+        self._keypoint_names = found.label_map.keypoint_names
+        self._keypoint_columns = found.keypoint_columns
+        self._exif, self._applies_exif = request.exif, found.applies_exif
         self._order = np.argsort(table.records, kind="stable").astype(np.int32)
         self._starts = np.searchsorted(np.asarray(table.records)[self._order], range(len(self) + 1))
 
@@ -130,7 +137,7 @@ class AnnotatedSource(FileSource):
         """The image, its size, and the size that its coordinates refer to."""
         name, declared = self._table.files[record], self._table.declared_size(record)
         try:
-            image = oriented(_read_image(name), self._exif, lambda: declared, self._usually_turned)
+            image = oriented(_read_image(name), self._exif, lambda: declared, self._applies_exif)
             size = stored_size(image)
         except FileAccessError:
             raise

@@ -63,11 +63,11 @@ def expand(paths: Paths, split: str | None = None) -> list[File]:
     if (len(files) > 1 or files[0].name != Path(patterns[0]).name) and (
         missing := _missing_shards(files)
     ):
-        warnings.warn(f"Shards are missing: {listing(missing, 5)}.", stacklevel=3)
+        warnings.warn(f"Shards are missing: {listing(missing, 5)}.", stacklevel=4)
     repeated = [file for file, count in collections.Counter(files).items() if count > 1]
     if repeated:
         message = f"Listed more than once, so repeated in each epoch: {listing(repeated)}."
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     return files
 
 
@@ -106,7 +106,7 @@ def _records_in(folder: File) -> list[File]:
     unsure = [f.name for f in files if "record" in f.name and not _RECORD_NAME.search(f.name)]
     if unsure:
         message = f"Not read from {folder}, because of their names: {listing(sorted(unsure), 5)}."
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=6)
     return [file for file in files if _RECORD_NAME.search(file.name)]
 
 

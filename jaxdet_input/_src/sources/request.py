@@ -1,28 +1,41 @@
-"""What a reader of annotations is asked to open."""
+"""What a format is asked to open."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
-from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
+from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.sources.folders import Folders, name_of, parent, suffix
+from jaxdet_input._src.sources.paths import Paths, locations, patterns_of
 from jaxdet_input._src.sources.splits import SplitIfAny, choose, other_splits
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The arguments of `open_source`, with absolute paths and expanded patterns.
+    """The arguments of `open_source`, and the listings of the folders that were searched."""
 
-    Attributes:
-        has_label_map: Whether the user names the classes. If not, and the format does not list
-            them, they are gathered from all splits, so that each gets the same labels.
-    """
+    path: Paths
+    format: str | None = None
+    label_map: LabelMap | None = None
+    images: str | None = None
+    split: str | None = None
+    exif: Exif = "auto"
+    folders: Folders = dataclasses.field(default_factory=Folders)
 
-    paths: Sequence[str]
-    images: str | None
-    split: str | None
-    has_label_map: bool
-    folders: Folders
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        """Returns the files and folders that `path` names, as absolute paths."""
+        return [found for pattern in patterns_of(self.path) for found in locations(pattern)]
+
+    def refuse_images(self) -> None:
+        """Raises if the user named a folder of images, for a format that holds its own."""
+        if self.images is not None:
+            raise ConfigError(
+                "TFRecord and ArrayRecord files hold their images: leave out `images`."
+            )
 
     def selected(self) -> list[str]:
         """The paths, less the files whose name and whose folder's name both lack the split."""
@@ -42,8 +55,11 @@ class Request:
         return [by_name[name] for name in choose(by_name, self.split, root)]
 
     def siblings(self, path: str) -> list[str]:
-        """The other splits of a file or folder, such as `test.csv` for `train.csv`."""
-        if self.has_label_map:
+        """Finds the other splits of a file or folder, such as `test.csv` for `train.csv`.
+
+        Without a label map, classes are gathered from all splits, so that each gets the same.
+        """
+        if self.label_map is not None:
             return []
         above = parent(parent(path))
         names = other_splits(path.removeprefix(above))

@@ -162,12 +162,16 @@ class Annotations(NamedTuple):
         label_map: The dataset's own.
         keypoint_columns: For a class that names its keypoints, their places in the label map's.
         is_named: Whether the dataset names its classes, and does not only number them.
+        has_ids: Whether it has class ids, to which `LabelMap.to_ids` must keep leading.
+        applies_exif: Whether the format's own tool applies an image's EXIF rotation.
     """
 
     table: Table
     label_map: LabelMap
     keypoint_columns: Mapping[int, Sequence[int]] = {}
     is_named: bool = True
+    has_ids: bool = False
+    applies_exif: bool = False
 
 
 @dataclasses.dataclass

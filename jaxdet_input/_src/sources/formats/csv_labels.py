@@ -43,7 +43,7 @@ def read(request: Request) -> Annotations:
         _add(table, classes, file, request)
         ends.append(len(table))
     table.note_overlap(ends)
-    for file in [] if request.has_label_map else others:
+    for file in [] if request.label_map else others:
         with contextlib.suppress(DataError):
             _add(Table(), classes, file, request)
     return classes.finish(table)

@@ -45,7 +45,7 @@ def read(request: Request) -> Annotations:
         by_folder.setdefault(parent(file), []).append(file)
     for folder, in_folder in by_folder.items():
         _add(table, classes, folder, in_folder, request)
-    for content in read_all([] if request.has_label_map else sorted({*others} - {*files})):
+    for content in read_all([] if request.label_map else sorted({*others} - {*files})):
         with contextlib.suppress(DataError):
             for name, _, _ in _objects(_parse(content)):
                 classes.number(name)

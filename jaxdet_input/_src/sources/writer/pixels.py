@@ -23,14 +23,14 @@ _SIGNATURES = {"jpeg": b"\xff\xd8", "png": b"\x89PNG", "bmp": b"BM", "gif": b"GI
 _PLAIN_24_BITS = b"\x18\0\0\0\0\0"
 
 
-def format_of(image: bytes) -> str:
+def image_format(image: bytes) -> str:
     """The name of the format of an image that has been decoded."""
     return next((name for name, start in _SIGNATURES.items() if image.startswith(start)), "tiff")
 
 
 def tfod_decodes(image: bytes) -> bool:
     """TFOD fails on GIF, WebP and TIFF, and takes a BMP's palette indices for grey levels."""
-    kind = format_of(image)
+    kind = image_format(image)
     return kind in ("jpeg", "png") or (kind == "bmp" and image[28:34] == _PLAIN_24_BITS)
 
 
@@ -50,7 +50,7 @@ def encode_image(image: bytes, size: Size) -> bytes:
     """Upright RGB of this size. A JPEG stays one, and all else becomes PNG."""
     picture = Image.fromarray(decode_bytes(image, at_least=size))
     picture = picture.resize(size[::-1], Image.Resampling.LANCZOS)
-    if format_of(image) == "jpeg":
+    if image_format(image) == "jpeg":
         return _saved(picture, "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4")
     return _saved(picture, "PNG")
 

@@ -85,7 +85,7 @@ class RecordWriter:
         if change and features.kind(_HASH):
             features.put(_HASH, [hashlib.sha256(image).hexdigest().encode()])
         if change or not features.kind(_FORMAT):
-            features.put(_FORMAT, [pixels.format_of(image).encode()])
+            features.put(_FORMAT, [pixels.image_format(image).encode()])
         features.put("image/height", np.array(size[:1]))
         features.put("image/width", np.array(size[1:]))
 

@@ -10,15 +10,16 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.base import FileSource
-from jaxdet_input._src.sources.detect import dataset_format
 from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.formats.records.array_record import open_array_records
+from jaxdet_input._src.sources.formats.records.reader import container_of
 from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
-from jaxdet_input._src.sources.open import detect_format, open_source
+from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.paths import expand
 from jaxdet_input._src.sources.protocol import Source
+from jaxdet_input._src.sources.registry import is_records
 from jaxdet_input._src.tools.check.faults import Fault, Faults
 
 
@@ -44,8 +45,7 @@ def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
 
 def _what_is_left(arguments: dict[str, Any], errors: list[str]) -> FileSource | None:
     """The sound files of records, and the records before the damage in the others."""
-    format = arguments.get("format") or dataset_format(arguments["path"])
-    if format not in (None, "tfrecord", "array_record"):
+    if not is_records(arguments["path"], arguments.get("format")):
         return None
     files = expand(arguments["path"], arguments.get("split"))
     shards: dict[File, Shard] = {}
@@ -53,7 +53,7 @@ def _what_is_left(arguments: dict[str, Any], errors: list[str]) -> FileSource | 
     for file in files:
         found = None
         try:
-            if (found := detect_format(file)) == "tfrecord":
+            if (found := container_of(file)) == "tfrecord":
                 (shards[file],) = open_tfrecords([file])
             elif found and open_array_records([file])[0].num_records:
                 array_records.append(file)

@@ -50,7 +50,7 @@ def read(request: Request) -> Annotations:
         reader.add_objects(document.annotations, keypoints)
         ends.append(len(table))
     table.note_overlap(ends)
-    return Annotations(table, label_map, columns)
+    return Annotations(table, label_map, columns, has_ids=True)
 
 
 def _with_keypoints(

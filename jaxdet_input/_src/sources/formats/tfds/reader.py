@@ -7,12 +7,17 @@ TensorFlow for some builders.
 import json
 import os
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, listing
-from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.label_map import LabelMap, Relabeling
+from jaxdet_input._src.io.files import as_file
 from jaxdet_input._src.sources.folders import Folders, absolute, name_of, parent, text_of
-from jaxdet_input._src.sources.formats.tfds.parser import Schema
+from jaxdet_input._src.sources.formats.records.reader import open_shards
+from jaxdet_input._src.sources.formats.records.source import RecordSource
+from jaxdet_input._src.sources.formats.tfds.parser import Schema, TfdsParser
+from jaxdet_input._src.sources.paths import patterns_of
+from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.splits import choose
 
 PREFIX = "tfds:"
@@ -24,27 +29,23 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _UNUSED_COCO_IDS = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
 
 
-class Prepared(NamedTuple):
-    """A split of a dataset.
-
-    Attributes:
-        is_named: Whether the dataset names its classes, and does not only count them.
-    """
-
-    files: list[str]
-    schema: Schema
-    label_map: LabelMap
-    is_named: bool
-
-
 def is_prepared(folders: Folders, folder: str) -> bool:
     """Whether a folder is that of one version of a dataset."""
     return all(folders.find(f"{folder}/{name}") for name in (INFO, "features.json"))
 
 
-def find(path: str, split: str | None, folders: Folders) -> Prepared:
-    """From `tfds:name/config:version`, or from the folder of a dataset, a config or a version."""
-    folder = _version_folder(path, folders)
+def has_prepared(request: Request, folder: str) -> bool:
+    """Tells whether a folder is that of a dataset or of one of its configs."""
+    return any(is_prepared(request.folders, below) for below in request.folders.walk(folder, 2))
+
+
+def open_tfds(request: Request) -> RecordSource:
+    """Opens `tfds:name/config:version`, or the folder of a dataset, a config or a version."""
+    request.refuse_images()
+    if len(patterns := patterns_of(request.path)) > 1:
+        raise ConfigError(f"Name one TFDS dataset, not {listing(patterns)}.")
+    folders, split = request.folders, request.split
+    folder = _version_folder(patterns[0], folders)
     info = _load(f"{folder}/{INFO}")
     try:
         splits = {entry["name"]: entry for entry in info.get("splits", ())}
@@ -64,7 +65,9 @@ def find(path: str, split: str | None, folders: Folders) -> Prepared:
     elif info["name"] == "lvis":
         ids = []
     label_map = LabelMap(classes or tuple(map(str, range(count))), ids=tuple(ids))
-    return Prepared([f"{folder}/{name}" for name in names], schema, label_map, bool(classes))
+    relabeling = Relabeling.of(label_map, request.label_map, is_named=bool(classes))
+    shards = open_shards([as_file(f"{folder}/{name}") for name in names], None)
+    return RecordSource(shards, relabeling.label_map, TfdsParser(schema, relabeling, request.exif))
 
 
 def _version_folder(path: str, folders: Folders) -> str:

@@ -47,9 +47,10 @@ class Layout:
     faults: list[str] = dataclasses.field(default_factory=list)
 
 
-def has_labels(folders: Folders, root: str, images: str | None) -> bool:
-    """Whether some image in or beside a folder has a label file."""
-    images, labels = _roots(folders, root, images)
+def has_labels(request: Request, root: str) -> bool:
+    """Tells whether some image in or beside a folder has a label file."""
+    folders = request.folders
+    images, labels = _roots(folders, root, request.images)
     files = (file for folder in folders.walk(images, 3) for file in folders.files(folder))
     return any(_label_file(folders, file, images, labels) for file in files if is_image(file))
 

@@ -14,6 +14,7 @@ from jaxdet_input._src.sources.formats.yolo.names import MOST_CLASSES, Names
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import Annotations, Table
 
+FILES = r"\.ya?ml$|^(?!.*/imagesets/).*\.txt$"  # Pascal VOC lists its images in `ImageSets`.
 _LOG = logging.getLogger("jaxdet_input")
 
 
@@ -33,7 +34,7 @@ def read(request: Request) -> Annotations:
         _LOG.warning("A row that is there twice is read once, in %s.", listing(repeated, 5))
 
     classes = names.classes or table.classes
-    if not names.classes and not request.has_label_map:
+    if not names.classes and request.label_map is None:
         others = Table()
         for content in read_all(layout.others):
             _add_rows(others, 0, content, names)
@@ -45,7 +46,7 @@ def read(request: Request) -> Annotations:
         keypoint_names=tuple(map(str, range(sum(names.keypoint_shape[:1])))),
         ids=tuple(ids),
     )
-    return Annotations(table, label_map, is_named=is_named)
+    return Annotations(table, label_map, is_named=is_named, has_ids=True, applies_exif=True)
 
 
 def _add_rows(table: Table, record: int, content: bytes, names: Names) -> bool:

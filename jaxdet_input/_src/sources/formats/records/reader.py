@@ -1,0 +1,72 @@
+"""Opens files of records, whichever of the two containers each is."""
+
+import warnings
+from collections.abc import Sequence
+
+from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.io.files import File, as_file, for_each, read_range
+from jaxdet_input._src.sources.folders import Folders
+from jaxdet_input._src.sources.formats.records import array_record, tfrecord
+from jaxdet_input._src.sources.formats.records.compressed import refuse_compressed
+from jaxdet_input._src.sources.formats.records.converted import converted_label_map
+from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
+from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
+from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
+from jaxdet_input._src.sources.paths import expand, is_record_name
+from jaxdet_input._src.sources.request import Request
+
+
+def open_records(request: Request) -> RecordSource:
+    """Opens records that have TFOD's keys."""
+    request.refuse_images()
+    files = expand(request.path, request.split)
+    names = converted_label_map(files, request.label_map)
+    return RecordSource(open_shards(files, request.format), names, TfodParser(names, request.exif))
+
+
+def has_records(folders: Folders, folder: str) -> bool:
+    """Tells whether a folder holds a file that is named like one of records."""
+    return any(map(is_record_name, folders.files(folder)))
+
+
+def starts_like_records(path: str) -> bool:
+    """Tells whether a file's first bytes are those of either container."""
+    start = read_range(as_file(path), 0, 16)
+    return start.startswith(array_record.SIGNATURE) or tfrecord.length_in(start) is not None
+
+
+def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
+    formats = dict(zip(files, for_each(container_of, files), strict=True))
+    for file, found in formats.items():
+        if format is not None and found not in (None, format):
+            raise DataError(f"{file} is in the format {found!r}, not {format!r}.")
+
+    opened: list[Shard] = [
+        *open_tfrecords([file for file in formats if formats[file] == "tfrecord"]),
+        *array_record.open_array_records([f for f in formats if formats[f] == "array_record"]),
+    ]
+    shards = {shard.path: shard for shard in opened if len(shard)}
+    if not shards:
+        raise DataError(f"There are no records: {listing(files, 3)} is empty.")
+    if empty := [file for file in files if file not in shards]:
+        warnings.warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=4)
+    return [shards[file] for file in files if file in shards]
+
+
+def container_of(path: File) -> str | None:
+    """The format that a file's first bytes show; None if it has none."""
+    start = read_range(path, 0, 16)
+    if not start:
+        return None
+    if start.startswith(array_record.SIGNATURE):
+        return "array_record"
+    if tfrecord.length_in(start) is not None:
+        return "tfrecord"
+    refuse_compressed(path, start)
+    if start.startswith(b"PK\3\4"):
+        raise DataError(f"{path} is a zip archive or a workbook. Unpack it, or save it as CSV.")
+    raise DataError(
+        f"{path}, record 0 (byte offset 0): this is neither a TFRecord nor an ArrayRecord file, "
+        f"or its start is corrupt. It begins with {start!r}. If it holds annotations, pass "
+        "format=."
+    )
