@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdet_input._src.core.raw_batch import Objects, RawBatch
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.scene.scene import scene_of
 
 SLOTS = 8
@@ -22,21 +22,22 @@ def scene_with(pixels, boxes=(), *, canvas=None, stored=None, masks=None, keypoi
         return np.pad(values, [(0, SLOTS - len(values))] + [(0, 0)] * (values.ndim - 1))
 
     valid = np.arange(SLOTS) < len(boxes)
-    fields = dict.fromkeys(["weights", "is_crowd", "difficult", "group_of", "area"])
+    fields = {"boxes": in_slots(np.reshape(boxes, (-1, 4))), "valid": valid}
     if keypoints is not None:
         fields["keypoints"] = in_slots(keypoints)
         fields["keypoint_visibility"] = in_slots(np.ones(np.shape(keypoints)[:2]), bool)
+    layers = {"additional_channels": image[..., 3:]} if channels > 3 else {}
     if masks is not None:
+        layers["masks"] = planes
         planes[:, :height, :width] = np.packbits(masks, 0, bitorder="little")
     labels = np.arange(SLOTS, dtype=np.int32)
     row = RawBatch(
         image=image[..., :3],
         true_shape=np.int32([height, width]),
         original_shape=np.int32(stored or (height, width)),
-        objects=Objects(in_slots(np.reshape(boxes, (-1, 4))), labels, valid, extras={}, **fields),
-        masks=None if masks is None else planes,
-        additional_channels=image[..., 3:] if channels > 3 else None,
-        image_extras={},
+        objects=fields | {"labels": labels},
+        per_image={},
+        planes=layers,
         **dict.fromkeys(["record_index", "example_mask", "num_truncated", "key"]),
     )
     return scene_of(jax.tree.map(jnp.asarray, row))
@@ -85,9 +86,9 @@ def assert_all_follows_the_pixels(before, after, *, whole):
     np.testing.assert_array_equal(masks_of(after), np.unpackbits(bits[None], 0, bitorder="little"))
 
     # A visible keypoint is within a pixel of the one that it marked; a hidden one's pixel is gone.
-    points, visible = after._objects.keypoints * extent, after._objects.keypoint_visibility
-    marks, (rows, columns) = before._objects.keypoints * old_extent - 0.5, np.nonzero(shown)
-    for slot, k in np.argwhere(before._objects.keypoint_visibility):
+    points, visible = after._objects["keypoints"] * extent, after._objects["keypoint_visibility"]
+    marks, (rows, columns) = before._objects["keypoints"] * old_extent - 0.5, np.nonzero(shown)
+    for slot, k in np.argwhere(before._objects["keypoint_visibility"]):
         apart = np.abs(pixels[shown, :2] - marks[slot, k]).max(1)
         away = np.abs(np.column_stack([rows, columns]) + 0.5 - points[slot, k]).max(1)
         if valid[slot] and visible[slot, k]:

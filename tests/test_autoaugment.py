@@ -138,7 +138,7 @@ def test_masks_keypoints_and_channels_follow_the_pixels(name, shrink):
     for draw, luck in (0.3, np.linspace(0, 0.3, 9)), (0.8, np.linspace(0.3, 0, 9)):
         after = step(scene, name, min(LEVELS[name] - {0}), draw, luck)
         assert_all_follows_the_pixels(scene, after, whole="boxes" not in name)
-        assert abs(after._objects.keypoints - scene._objects.keypoints).max() > 0.02
+        assert abs(after._objects["keypoints"] - scene._objects["keypoints"]).max() > 0.02
 
 
 @pytest.mark.parametrize("name", sorted(LEVELS.keys() - MOVES))

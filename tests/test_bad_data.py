@@ -70,7 +70,7 @@ def test_a_bad_example_is_named_or_masked(message):
     assert counts == {"skipped_records": 1}
     assert raw.example_mask.tolist() == [row != 3 for row in range(8)]
     assert raw.record_index[3] == 3
-    assert not raw.objects.valid[3].any()
+    assert not raw.objects["valid"][3].any()
     assert not raw.image[3].any()
 
 
@@ -120,8 +120,8 @@ def test_small_faults_are_repaired_and_counted():
     boxes = [[-0.003, 0.2, 0.5, 1.014], [0.2, 0.3, 0.2, 0.9], [np.nan] * 4, [0.1, 0.1, 0.2, 0.2]]
     raw, counts = host_batch([jdi.Example(GOOD.image, boxes, range(4)), *examples(7)])
     assert counts == {"clipped_boxes": 1, "degenerate_boxes": 2}
-    assert raw.objects.labels[0][raw.objects.valid[0]].tolist() == [0, 3]
-    np.testing.assert_allclose(raw.objects.boxes[0, 0], [0, 0.2, 0.5, 1])
+    assert raw.objects["labels"][0][raw.objects["valid"][0]].tolist() == [0, 3]
+    np.testing.assert_allclose(raw.objects["boxes"][0, 0], [0, 0.2, 0.5, 1])
 
 
 def test_unknown_classes_are_an_error_or_dropped_and_counted(tmp_path):
@@ -131,7 +131,7 @@ def test_unknown_classes_are_an_error_or_dropped_and_counted(tmp_path):
         host_batch(subset)
     raw, counts = host_batch(subset, unknown_classes="drop")
     assert counts == {"unknown_class_objects": 8}
-    assert raw.objects.labels[0][raw.objects.valid[0]].tolist() == [1, 0]
+    assert raw.objects["labels"][0][raw.objects["valid"][0]].tolist() == [1, 0]
     with pytest.raises(jdi.DataError, match=r"No object .* matches.*'red'.*knows: cat"):
         host_batch(jdi.open_source(path, label_map=["cat"]), unknown_classes="drop")
 
@@ -213,7 +213,7 @@ def test_a_huge_or_thin_image_keeps_its_box_in_place(size):
         [jdi.Example(encode(pixels, "JPEG"), [box], [0]), *examples(7)], canvas=(64, 64)
     )
     height, width = raw.true_shape[0]
-    assert raw.objects.boxes[0, 0].tolist() == box
+    assert raw.objects["boxes"][0, 0].tolist() == box
     inside = raw.image[0, height // 2 : height, width // 2 : width].sum()
     assert inside > 0.9 * raw.image[0].sum() > 0
 
@@ -225,12 +225,12 @@ def test_extras_come_from_record_features_and_are_checked(tmp_path):
     def load(name, shape, dtype):
         return host_batch(source, extras={name: jax.ShapeDtypeStruct(shape, dtype)})[0]
 
-    assert load("image/camera", (2,), np.float32).image_extras["image/camera"][0].tolist() == [
+    assert load("image/camera", (2,), np.float32).per_image["extras.image/camera"][0].tolist() == [
         0.5,
         2,
     ]
     raw = load("image/object/truncated", (), np.int32)
-    assert raw.objects.extras["image/object/truncated"][7, :3].tolist() == [0, 1, 7]
+    assert raw.objects["extras.image/object/truncated"][7, :3].tolist() == [0, 1, 7]
     for arguments, message in [
         (("image/lens", (), np.int32), "'image/lens'. Found: image/camera"),
         (("image/camera", (3,), np.float32), r"shape \[2\], but \[3\]"),
@@ -267,7 +267,7 @@ def test_a_record_without_objects_is_a_valid_row(tmp_path):
     keys = ["class__text", "class__label", *(f"bbox__{a}m{b}" for a in "xy" for b in ("in", "ax"))]
     records = [record(**{f"object__{key}": None for key in keys}), record()]
     raw, counts = host_batch(jdi.open_source(write_tfrecord(tmp_path / "data", records)))
-    assert (raw.example_mask[0], raw.objects.valid[0].any(), counts) == (True, False, {})
+    assert (raw.example_mask[0], raw.objects["valid"][0].any(), counts) == (True, False, {})
 
 
 def test_class_text_wins_by_name_or_display_name(tmp_path):

@@ -54,7 +54,7 @@ def test_writing_into_a_batch_does_not_reach_the_cache():
     pipeline = small_pipeline(cache_mb=1, num_epochs=1)
     for _ in ("filling", "full"):
         for raw in pipeline.host_batches():
-            raw.image[:], raw.objects.boxes[:] = 7, 7
+            raw.image[:], raw.objects["boxes"][:] = 7, 7
     assert_same(everything(pipeline), everything(small_pipeline(num_epochs=1)))
 
 

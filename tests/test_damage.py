@@ -17,7 +17,7 @@ from helpers import NAMES, over, record, small_pipeline, write_array_record, wri
 from test_config import LABELS, TFOD, YAML, settings
 
 import jaxdet_input as jdi
-from jaxdet_input._src.core.example import OPTIONAL_FIELDS
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.io.label_map_file import read_label_map
 from jaxdet_input._src.sources.formats.records import tf_example, tfrecord_index
 
@@ -123,7 +123,7 @@ def test_records_that_were_damaged_before_their_checksum_was_taken(folder):
             objects = next(batches).objects
         write_tfrecord(folder / "in", [Path("one").read_bytes()])
         assert convert("in small --max-size 9 --overwrite --to tfrecord") in (0, 1)
-        return objects.boxes[objects.valid]
+        return objects["boxes"][objects["valid"]]
 
     assert convert("out", [full()]) == 0
     Path("one").write_bytes(jdi.open_source("out")._shards[0].read(0))

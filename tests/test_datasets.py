@@ -109,7 +109,7 @@ def test_a_missing_image_can_be_skipped(tmp_path):
     source = jdi.open_source(write(tmp_path, DATASETS["csv"] | {"labels.csv": rows}))
     raw = next(small_pipeline(source, shuffle=False, on_error="skip").host_batches())
     assert raw.example_mask[:2].tolist() == [True, False]
-    np.testing.assert_allclose(raw.objects.boxes[0, 0], BOX)
+    np.testing.assert_allclose(raw.objects["boxes"][0, 0], BOX)
 
 
 def test_a_config_takes_its_own_split_of_a_dataset(tmp_path):

@@ -19,7 +19,7 @@ NAMELESS = dataclasses.replace(EXAMPLE, keypoint_names=())
 def loaded(source, keypoints=True):
     pipeline = small_pipeline(source, keypoints=keypoints, shuffle=False)
     objects = next(pipeline.host_batches()).objects
-    return objects.keypoints[:, :3], objects.keypoint_visibility[:, :3]
+    return objects["keypoints"][:, :3], objects["keypoint_visibility"][:, :3]
 
 
 def source_of(tmp_path, label_map=None, **features):

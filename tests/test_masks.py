@@ -26,8 +26,8 @@ def loaded(source, **arguments):
     with small_pipeline(source, masks=True, **arguments).host_batches() as batches:
         raw = next(batches)
         height, width = raw.true_shape[0]
-        masks = np.unpackbits(raw.masks[0], 0, bitorder="little")[:3, :height, :width]
-        return masks.astype(bool), raw.objects.mask_weights[0, :3].tolist(), batches.counts
+        masks = np.unpackbits(raw.planes["masks"][0], 0, bitorder="little")[:3, :height, :width]
+        return masks.astype(bool), raw.objects["mask_weights"][0, :3].tolist(), batches.counts
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from jaxdet_input._src.core.arguments import Count, Natural, NonNegative, build
 from jaxdet_input._src.core.errors import located, unknown
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.io.files import File
-from jaxdet_input._src.io.textproto import Field, read_textproto
+from jaxdet_input._src.io.textproto import Node, read_textproto
 from jaxdet_input._src.ops.base import Op, registered
 from jaxdet_input._src.ops.resize import IdentityResizer, Resizer
 
@@ -85,7 +85,7 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
     return Config(path, split, pipeline, source, _ignored(model, settings, reader, split))
 
 
-def _ignored(model: Field, settings: Field, reader: Field, split: Split) -> tuple[str, ...]:
+def _ignored(model: Node, settings: Node, reader: Node, split: Split) -> tuple[str, ...]:
     """The fields of the split's own blocks that have no effect on its batches."""
     idle = [*fields.IGNORED_READER_FIELDS, *(fields.TRAIN_READER_FIELDS if split == "eval" else ())]
     names = [
@@ -104,7 +104,7 @@ def _ignored(model: Field, settings: Field, reader: Field, split: Split) -> tupl
     return tuple(dict.fromkeys(names))
 
 
-def _model(root: Field) -> Field:
+def _model(root: Node) -> Node:
     if root.one("model") is None:
         raise root.error("there is no `model` block. Is this a TFOD pipeline config?")
     block = root.block("model")
@@ -113,13 +113,13 @@ def _model(root: Field) -> Field:
     return block.children[0]
 
 
-def reader_names(root: Field) -> list[str | int]:
+def reader_names(root: Node) -> list[str | int]:
     """For each eval reader its name, or its number if it has none of its own."""
     names = [reader.get("name", str, "") for reader in root.all("eval_input_reader")]
     return [name if name and names.count(name) == 1 else i for i, name in enumerate(names)] or [0]
 
 
-def _reader(root: Field, split: Split, which: str | int | None) -> Field:
+def _reader(root: Node, split: Split, which: str | int | None) -> Node:
     name = f"{split}_input_reader"
     if split == "eval":
         names = reader_names(root)
@@ -139,13 +139,13 @@ def _reader(root: Field, split: Split, which: str | int | None) -> Field:
     return reader
 
 
-def _resizer(model: Field, settings: Field) -> Op:
+def _resizer(model: Node, settings: Node) -> Op:
     if settings.get("force_no_resize", bool, False):
         return IdentityResizer()
     return _op(_required(model, "image_resizer"), resizer=True)
 
 
-def _keypoints(reader: Field) -> Keypoints | bool:
+def _keypoints(reader: Node) -> Keypoints | bool:
     if not (count := reader.get("num_keypoints", Natural, 0)):
         return False
     weights = reader.repeated("keypoint_type_weight", NonNegative)
@@ -154,7 +154,7 @@ def _keypoints(reader: Field) -> Keypoints | bool:
         return Keypoints(count, weights=weights, from_label_map=by_name)
 
 
-def _normalizes_rgb(model: Field, settings: Field, reader: Field) -> bool:
+def _normalizes_rgb(model: Node, settings: Node, reader: Node) -> bool:
     """Whether the model's preprocess gets three channels. SSD's comes before the resizer."""
     steps = settings.all("data_augmentation_options")
     resizers = model.block("image_resizer").children
@@ -167,13 +167,13 @@ def _normalizes_rgb(model: Field, settings: Field, reader: Field) -> bool:
     )
 
 
-def _required(parent: Field, name: str) -> Field:
+def _required(parent: Node, name: str) -> Node:
     if parent.one(name) is None:
         raise parent.error(f"{parent.name} has no {name}.")
     return parent.block(name)
 
 
-def _refuse(block: Field, harmless_values: dict[str, Any]) -> None:
+def _refuse(block: Node, harmless_values: dict[str, Any]) -> None:
     """Refuses fields that would change the data, unless they have the value that does nothing."""
     for field in block.children:
         name = field.name
@@ -186,14 +186,14 @@ def _named(field: str, value: Any) -> Any:
     return fields.ENUMS.get(field, {}).get(value, value) if type(value) is int else value
 
 
-def _refuse_typos(block: Field, names: list[str]) -> None:
+def _refuse_typos(block: Node, names: list[str]) -> None:
     """Other fields of the block are the trainer's, but one that is nearly ours is a mistake."""
     for field in block.children:
         if field.name not in names and difflib.get_close_matches(field.name, names, cutoff=0.85):
             raise field.error(str(unknown(f"{block.name} field", field.name, names)))
 
 
-def _op(holder: Field, *, resizer: bool = False) -> Op:
+def _op(holder: Node, *, resizer: bool = False) -> Op:
     if len(holder.children) != 1:
         raise holder.error(
             f"{holder.name} must hold exactly one option, but holds {len(holder.children)}. "

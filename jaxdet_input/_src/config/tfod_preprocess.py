@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jaxdet_input._src.core.errors import located
-from jaxdet_input._src.io.textproto import Field
+from jaxdet_input._src.io.textproto import Node
 from jaxdet_input._src.ops.normalize import Normalize
 
 _MINUS_ONE_TO_ONE = Normalize(mean=127.5, std=127.5)
@@ -28,7 +28,7 @@ _BY_TYPE = {
 }
 
 
-def preprocess_of(model: Field, *, is_rgb: bool) -> Normalize:
+def preprocess_of(model: Node, *, is_rgb: bool) -> Normalize:
     """What the model's `preprocess` does to pixel values."""
     extractor = model.block("feature_extractor")
     name = extractor.get("type", str, "")

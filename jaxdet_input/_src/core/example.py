@@ -7,17 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.fields import PLAIN_FIELDS, Field
 
-# Groups of fields that most pipelines do not need, most named after their first.
-OPTIONAL_FIELDS = ("masks", "keypoints", "scores", "additional_channels", "image_labels", "extras")
-_PER_OBJECT = {
-    "weights": np.float32,
-    "is_crowd": np.bool_,
-    "difficult": np.bool_,
-    "group_of": np.bool_,
-    "area": np.float32,
-    "mask_weights": np.float32,
-}
+_CHECKED = (Field("labels", np.int64), *PLAIN_FIELDS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,14 +84,15 @@ class Example:
         labels = np.asarray(self.labels)
         if labels.dtype.kind not in "iu" and (labels.dtype.kind != "f" or (labels % 1).any()):
             raise DataError(f"labels must be integers, but are {self.labels!r}.")
-        for name, dtype in {"labels": np.int64, **_PER_OBJECT}.items():
-            if getattr(self, name) is not None:
-                values = as_array(name, getattr(self, name), dtype)
-                if values.shape != (len(boxes),):
+        for field in _CHECKED:
+            if (values := getattr(self, field.name)) is not None:
+                values = as_array(field.name, values, field.dtype)
+                if values.shape != (expected := field.shape_with(len(boxes))):
                     raise DataError(
-                        f"{name} has shape {list(values.shape)}, but boxes has {len(boxes)} rows."
+                        f"{field.name} has shape {list(values.shape)}, but boxes has {len(boxes)} "
+                        f"rows, so {list(expected)} is expected."
                     )
-                object.__setattr__(self, name, values)
+                object.__setattr__(self, field.name, values)
 
 
 def required_field(example: Example, name: str) -> Any:

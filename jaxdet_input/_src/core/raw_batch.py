@@ -4,25 +4,8 @@ from typing import Any
 
 from flax import struct
 
-
-@struct.dataclass
-class Objects:
-    """Per-object arrays, with a fixed number of slots, that are kept and dropped together."""
-
-    boxes: Any
-    labels: Any
-    valid: Any
-    weights: Any
-    is_crowd: Any
-    difficult: Any
-    group_of: Any
-    area: Any
-    extras: dict[str, Any]
-    has_mask: Any = None
-    mask_weights: Any = None
-    keypoints: Any = None
-    keypoint_visibility: Any = None
-    scores: Any = None
+# By field name, arrays with a fixed number of slots, which are kept and dropped together.
+Objects = dict[str, Any]
 
 
 @struct.dataclass
@@ -44,14 +27,11 @@ class RawBatch:
     original_shape: Any
     record_index: Any
     example_mask: Any
-    objects: Objects
-    image_extras: dict[str, Any]
     num_truncated: Any
     key: Any
-    # [B, slots / 8, H, W] uint8, on the image's canvas. Slot k is bit k % 8 of plane k // 8.
-    masks: Any = None
-    additional_channels: Any = None
-    # K-hot, under the names of their fields in Batch.
-    image_classes: dict[str, Any] = struct.field(default_factory=dict)
-    # For each need of the ops: a batch of partners, or whether each row is in a window.
+    # The fields of the table: those per object, those per image, and those on the image's canvas.
+    objects: Objects
+    per_image: dict[str, Any]
+    planes: dict[str, Any]
+    # For each host input of the ops: a batch of partners, or whether each row is in a window.
     inputs: tuple[Any, ...] = ()

@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.fields import EXTRA
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.targets import Targets
 from jaxdet_input._src.ops.base import Op
@@ -91,7 +92,7 @@ class Program:
             return run_ops([*self.augment, self.resize], row.key, scene)._picture.view
 
         is_plain = isinstance(self.normalize, Normalize | None) and not self.resize._is_gray
-        if raw.masks is not None or self.retain_original_image or not is_plain:
+        if "masks" in raw.planes or self.retain_original_image or not is_plain:
             return False
         axes = raw.example_mask.ndim
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
@@ -113,6 +114,8 @@ class Program:
         with jax.named_scope("targets"):
             fields, num_cut = self.targets(scene, shape)
         num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
+        fields |= row.per_image
+        extras = {k.removeprefix(EXTRA): fields.pop(k) for k in [*fields] if k.startswith(EXTRA)}
         per_pixel = jnp.append(1 / floats(scene.size), jnp.float32(1))
         return Batch(
             image=image,
@@ -122,14 +125,14 @@ class Program:
             example_mask=row.example_mask,
             num_truncated=row.num_truncated + num_cut,
             key=jax.random.key_data(named_key(row.key, "trainer")),
-            extras=fields.pop("extras") | row.image_extras,
+            extras=extras,
             _to_stored=scene._to_stored * per_pixel[None],
             _box_scale=scene._box_scale,
             box_format=self.targets.box_format,
             box_units=self.targets.box_units,
             num_classes=self.targets.num_classes,
             _masks_in_boxes=getattr(self.targets.masks, "relative_to", None) == "box",
-            **fields | originals | row.image_classes,
+            **fields | originals,
         )
 
     def _image(

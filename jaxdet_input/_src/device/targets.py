@@ -16,6 +16,7 @@ from jaxdet_input._src.core.boxes import (
     to_format,
     unit_in_pixels,
 )
+from jaxdet_input._src.core.fields import FIELDS, fields_in
 from jaxdet_input._src.core.forms import Keypoints, Masks, as_shape
 from jaxdet_input._src.core.raw_batch import Objects
 from jaxdet_input._src.scene.masks import crop_planes, render_planes, unpack
@@ -53,34 +54,41 @@ class Targets:
         to_units = in_pixels / unit_in_pixels(self.box_units, shape, true_shape)
         if scene._box_scale is not None:
             to_units *= jnp.tile(scene._box_scale, 2)[None]
-        names = ("labels", "valid", "weights", "is_crowd", "difficult", "group_of", "area")
-        fields = {name: getattr(objects, name) for name in (*names, "mask_weights", "extras")}
-        fields["boxes"] = to_format(objects.boxes * to_units, self.box_format)
+        fields = self._encoded(objects, to_units)
+        valid = objects["valid"]
         if same is not None:
-            votes = floats(same[slots] & objects.valid[:, None]) @ self._one_hot(scene.labels)
+            votes = floats(same[slots] & valid[:, None]) @ self._one_hot(scene.labels)
             fields["classes"] = jnp.minimum(votes, 1)
-        elif objects.scores is not None:
-            fields["classes"] = objects.scores
+        elif "scores" in objects:
+            fields["classes"] = objects["scores"]
         elif self.one_hot:
-            fields["classes"] = self._one_hot(objects.labels)
+            fields["classes"] = self._one_hot(objects["labels"])
         if self.masks:
-            planes = _planes(self.masks, scene._picture, shape, slots, objects.boxes)
-            fields["masks"] = unpack(planes, slots, objects.valid)
+            planes = _planes(self.masks, scene._picture, shape, slots, objects["boxes"])
+            fields["masks"] = unpack(planes, slots, valid)
         if self.keypoints:
-            fields |= self._keypoints(self.keypoints, objects, to_units[None, :, :2])
+            weights = np.array([self.keypoints.weights or (1,)], np.float32)
+            fields["keypoint_weights"] = floats(objects["keypoint_visibility"]) * weights
         return fields, jnp.maximum(scene.valid.sum(dtype=jnp.int32) - self.max_boxes, 0)
 
     def _one_hot(self, labels: Array) -> Array:
         return jax.nn.one_hot(labels, self.num_classes or 0, dtype=jnp.float32)
 
-    def _keypoints(self, form: Keypoints, objects: Objects, to_units: Array) -> dict[str, Array]:
-        visible = objects.keypoint_visibility
-        points = jnp.where(visible[..., None], objects.keypoints * to_units, 0)
-        return {
-            "keypoints": points_to_format(points, self.box_format),
-            "keypoint_visibility": visible,
-            "keypoint_weights": floats(visible) * np.array([form.weights or (1,)], np.float32),
-        }
+    def _encoded(self, objects: Objects, to_units: Array) -> dict[str, Any]:
+        """Returns the fields that a `Batch` has, with coordinates in its format and units."""
+        fields = dict(objects)
+        for field in fields_in(objects):
+            values = objects[field.name]
+            if not field.in_batch:
+                del fields[field.name]
+            elif field.geometry == "box":
+                fields[field.name] = to_format(values * to_units, self.box_format)
+            elif field.geometry == "points":
+                shown = jnp.where(
+                    objects[field.visibility][..., None], values * to_units[None, :, :2], 0
+                )
+                fields[field.name] = points_to_format(shown, self.box_format)
+        return fields
 
 
 def _same_boxes(boxes: Float[Array, "n 4"], valid: Bool[Array, " n"]) -> Bool[Array, "n n"]:
@@ -90,15 +98,14 @@ def _same_boxes(boxes: Float[Array, "n 4"], valid: Bool[Array, " n"]) -> Bool[Ar
 
 
 def _take(objects: Objects, slots: Int[Array, " n"]) -> Objects:
-    """The objects in these slots, with zeros where there is none."""
-    valid = objects.valid[slots]
+    """Returns the objects in these slots, with each field's empty value where there is none."""
+    valid, empty = objects["valid"][slots], {field.name: field.empty for field in FIELDS}
 
-    def take(field: Array) -> Array:
-        live = jnp.expand_dims(valid, range(1, field.ndim))
-        return jnp.where(live, field[slots], jnp.zeros((), field.dtype))
+    def take(name: str, values: Array) -> Array:
+        live = jnp.expand_dims(valid, range(1, values.ndim))
+        return jnp.where(live, values[slots], jnp.asarray(empty.get(name, 0), values.dtype))
 
-    kept = jax.tree.map(take, objects)
-    return dataclasses.replace(kept, labels=jnp.where(valid, kept.labels, -1))
+    return {name: take(name, values) for name, values in objects.items()}
 
 
 def _planes(form: Masks, picture: Picture, shape: Shape, slots: Array, boxes: Array) -> Array:

@@ -4,9 +4,10 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, as_array, required_field
+from jaxdet_input._src.core.fields import FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 
-IMAGE_CLASSES = ("image_classes", "verified_neg_classes", "not_exhaustive_classes")
+_IMAGE_CLASSES = [field.name for field in FIELDS if field.group == "image_labels"]
 
 
 def with_ancestors(labels: np.ndarray, label_map: LabelMap) -> tuple[np.ndarray, np.ndarray]:
@@ -39,7 +40,7 @@ def scores_of(example: Example, kept: np.ndarray, labels: np.ndarray, width: int
 def image_labels_of(
     example: Example, num_classes: int, hierarchy: LabelMap | None, counts: dict[str, int]
 ) -> dict[str, list[int]]:
-    """The labels for each of the `IMAGE_CLASSES`."""
+    """Returns the labels of each field that holds classes of the whole image."""
     checked = required_field(example, "image_labels")
     columns = checked, example.negative_labels, example.not_exhaustive_labels
     found = [as_array("image labels", column, np.int64).ravel().tolist() for column in columns]
@@ -55,4 +56,4 @@ def image_labels_of(
             found[0] += relatives.get(confidence, {}).get(label, ())
     known = [[label for label in labels if 0 <= label < num_classes] for labels in found]
     counts["unknown_image_labels"] += sum(map(len, found)) - sum(map(len, known))
-    return dict(zip(IMAGE_CLASSES, known, strict=True))
+    return dict(zip(_IMAGE_CLASSES, known, strict=True))

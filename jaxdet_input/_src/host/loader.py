@@ -86,7 +86,7 @@ class Loader:
                 if count:
                     repairs.add(kind, count, repairs.first.get(kind) or self._where(job))
         rows = [job.row for job in own]
-        if (objects := raw.objects.valid[rows].sum(1) + raw.num_truncated[rows]).any():
+        if (objects := raw.objects["valid"][rows].sum(1) + raw.num_truncated[rows]).any():
             repairs.fullest = int(objects.max()), self._where(own[objects.argmax()])
         return repairs
 

@@ -6,6 +6,7 @@ import mmap
 import weakref
 
 import numpy as np
+import numpy.typing as npt
 
 
 class CanvasPool:
@@ -31,10 +32,10 @@ class CanvasPool:
         return owner.reshape(self._shape)
 
 
-def untouched_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """An uint8 array that takes memory only for the pages that are written to."""
-    memory = mmap.mmap(-1, math.prod(shape), mmap.MAP_PRIVATE)
-    return np.frombuffer(memory, np.uint8).reshape(shape)
+def untouched_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
+    """Returns an array that takes memory only for the pages that are written to."""
+    memory = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE)
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 def keep_freed_records() -> None:

@@ -1,12 +1,12 @@
 """Moves a loaded row from one raw batch to another, without the empty part of its canvas."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
+from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.io.images import clear_around
 
@@ -15,15 +15,15 @@ class RowArrays:
     """The rows of a batch, each as a list of arrays: all that follows from its record alone."""
 
     def __init__(self, raw: RawBatch) -> None:
-        self.raw = raw
-        apart = dict.fromkeys(("image", "masks", "additional_channels", "record_index", "key"))
-        self._annotations = jax.tree.leaves(dataclasses.replace(raw, **apart))  # type: ignore[arg-type]
+        self.raw, self._planes = raw, fields_in(raw.planes)
+        self._annotations = [raw.true_shape, raw.original_shape, raw.example_mask]
+        self._annotations += jax.tree.leaves([raw.num_truncated, raw.objects, raw.per_image])
 
     def __getitem__(self, row: int) -> list[np.ndarray]:
         return [array[row] for array in self._annotations] + self._layers(row)
 
     def __setitem__(self, row: int, parts: Sequence[np.ndarray]) -> None:
-        """Masks and additional channels keep what they held outside the parts."""
+        """Writes a row. Planes keep what they held outside the parts."""
         for array, part in zip(self._annotations, parts, strict=False):
             array[row] = part
         layers = self._layers(row)  # By the annotations just written.
@@ -35,9 +35,8 @@ class RowArrays:
         raw = self.raw
         height, width = raw.true_shape[row].tolist()
         layers = [raw.image[row, :height, :width]]
-        if raw.masks is not None:
-            planes = math.ceil(np.count_nonzero(raw.objects.valid[row]) / 8)
-            layers.append(raw.masks[row, :planes, :height, :width])
-        if raw.additional_channels is not None:
-            layers.append(raw.additional_channels[row, :height, :width])
+        for field in self._planes:
+            planes = math.ceil(np.count_nonzero(raw.objects["valid"][row]) / 8)
+            used = {"H": height, "W": width, "planes": planes}
+            layers.append(raw.planes[field.name][row, *(slice(used.get(n)) for n in field.shape)])
         return layers

@@ -10,12 +10,13 @@ import jax
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, listing
-from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.fields import EXTRA, FIELDS, OPTIONAL_FIELDS, Field
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.core.raw_batch import Objects, RawBatch
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
-from jaxdet_input._src.host.classes import IMAGE_CLASSES, image_labels_of, scores_of, with_ancestors
+from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
 from jaxdet_input._src.host.memory import untouched_zeros
@@ -65,52 +66,54 @@ class RowFormat:
         }
         return [name for name in OPTIONAL_FIELDS if needs[name]]
 
+    @functools.cached_property
+    def fields(self) -> list[Field]:
+        """Returns the fields that a row holds, with the user's own."""
+        fields = [field for field in FIELDS if field.group in (None, *self.optional_fields)]
+        fields += [Field(EXTRA + k, v.dtype, v.shape) for k, v in self.object_extras.items()]
+        fields += [
+            Field(EXTRA + k, v.dtype, v.shape, "image") for k, v in self.image_extras.items()
+        ]
+        return fields
+
+    @functools.cached_property
+    def _plain_fields(self) -> list[Field]:
+        return [field for field in self.fields if field.default is not None]
+
+    @functools.cached_property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        sizes: dict[Any, Any] = {
+            "K": self.checker.num_classes,
+            "P": self.keypoints and self.keypoints.count,
+            "A": self.num_additional_channels,
+            "H": self.canvas[0],
+            "W": self.canvas[1],
+            "planes": math.ceil(self.slots / 8),
+        }
+        return [tuple(sizes.get(n, n) for n in f.shape_with(self.slots)) for f in self.fields]
+
     def blank(self, canvases: np.ndarray) -> RawBatch:
-        """A batch of padding rows, one pixel large and without objects, on these canvases."""
-        rows, num_classes = len(canvases), self.checker.num_classes or 0
-        points, channels = self.keypoints and self.keypoints.count, self.num_additional_channels
-
-        def per_object(dtype: Any, *shape: int) -> np.ndarray:
-            return np.zeros((rows, self.slots, *shape), dtype)
-
+        """Returns padding rows, one pixel large and without objects, on these canvases."""
+        rows = len(canvases)
+        objects, per_image, planes = {}, {}, {}
+        for field, shape in zip(self.fields, self._shapes, strict=True):
+            if field.geometry == "plane":
+                planes[field.name] = untouched_zeros((rows, *shape), field.dtype)
+            elif field.per == "object":
+                objects[field.name] = np.zeros((rows, *shape), field.dtype)
+            else:
+                per_image[field.name] = np.zeros((rows, *shape), field.dtype)
         return RawBatch(
             image=canvases,
             true_shape=np.ones((rows, 2), np.int32),
             original_shape=np.ones((rows, 2), np.int32),
             record_index=np.full(rows, -1, np.int32),
             example_mask=np.zeros(rows, bool),
-            objects=Objects(
-                boxes=per_object(np.float32, 4),
-                labels=per_object(np.int32),
-                valid=per_object(bool),
-                weights=per_object(np.float32),
-                is_crowd=per_object(bool),
-                difficult=per_object(bool),
-                group_of=per_object(bool),
-                area=per_object(np.float32),
-                extras={k: per_object(v.dtype, *v.shape) for k, v in self.object_extras.items()},
-                has_mask=per_object(bool) if self.masks else None,
-                mask_weights=per_object(np.float32) if self.masks else None,
-                keypoints=per_object(np.float32, points, 2) if points else None,
-                keypoint_visibility=per_object(bool, points) if points else None,
-                scores=per_object(np.float32, num_classes) if self.scores else None,
-            ),
-            image_extras={
-                k: np.zeros((rows, *v.shape), v.dtype) for k, v in self.image_extras.items()
-            },
             num_truncated=np.zeros(rows, np.int32),
             key=np.zeros((rows, 2), np.uint32),
-            masks=untouched_zeros((rows, math.ceil(self.slots / 8), *self.canvas))
-            if self.masks
-            else None,
-            additional_channels=untouched_zeros((rows, *self.canvas, channels))
-            if channels
-            else None,
-            image_classes={
-                name: np.zeros((rows, num_classes), np.float32)
-                for name in IMAGE_CLASSES
-                if self.image_labels
-            },
+            objects=objects,
+            per_image=per_image,
+            planes=planes,
         )
 
     def write_objects(
@@ -128,14 +131,17 @@ class RowFormat:
         raw.num_truncated[row] = max(len(kept) - self.slots, 0)
         kept, boxes, objects = kept[: self.slots], boxes[: self.slots], raw.objects
         live = row, slice(len(kept))
-        objects.boxes[live], objects.valid[live], objects.weights[live] = boxes, True, 1
-        objects.labels[live] = labels[: self.slots]
+        objects["boxes"][live], objects["valid"][live] = boxes, True
+        objects["labels"][live] = labels[: self.slots]
+        for field in self._plain_fields:
+            values = getattr(example, field.name)
+            if field.per == "image":
+                raw.per_image[field.name][row] = field.default if values is None else values
+            elif values is not None or field.default:
+                objects[field.name][live] = field.default if values is None else values[kept]
         raw.original_shape[row] = size = stored_size(example.image)
         if example.area is None:
-            objects.area[live] = ((boxes[:, 2:] - boxes[:, :2]) * size).prod(1)
-        for name in ("weights", "is_crowd", "difficult", "group_of", "area"):
-            if (values := getattr(example, name)) is not None:
-                getattr(objects, name)[live] = values[kept]
+            objects["area"][live] = ((boxes[:, 2:] - boxes[:, :2]) * size).prod(1)
         self._write_optional(example, raw, row, kept, counts)
         return kept
 
@@ -146,9 +152,9 @@ class RowFormat:
             raw.image[row], example.image, size, self._enough
         )
         if self.masks:
-            write_masks(raw.masks[row], example, kept, fitted)
+            write_masks(raw.planes["masks"][row], example, kept, fitted)
         if self.num_additional_channels:
-            write_channels(raw.additional_channels[row], example, fitted)
+            write_channels(raw.planes["additional_channels"][row], example, fitted)
         raw.example_mask[row] = True
         return fitted != size
 
@@ -168,40 +174,37 @@ class RowFormat:
         if self.object_extras:
             count = len(example.boxes)
             for name, values in declared_extras(self.object_extras, example.object_extras, count):
-                objects.extras[name][live] = values[kept]
+                objects[EXTRA + name][live] = values[kept]
         if self.image_extras:
             for name, values in declared_extras(self.image_extras, example.image_extras):
-                raw.image_extras[name][row] = values
+                raw.per_image[EXTRA + name][row] = values
         if self.masks:
             masks = masks_of(example).items
             present = np.array([masks[index] is not None for index in kept], bool)
-            weights = 1 if example.mask_weights is None else example.mask_weights[kept]
-            objects.has_mask[live], objects.mask_weights[live] = present, present * weights
+            objects["has_mask"][live] = present
+            objects["mask_weights"][live] *= present
             counts["missing_masks"] += int((~present).sum())
         if self.keypoints and self.keypoints.count:
             points, labelled = keypoints_of(example, self.keypoints.count, self.keypoints.names)
-            objects.keypoints[live], objects.keypoint_visibility[live] = (
-                points[kept],
-                labelled[kept],
-            )
+            objects["keypoints"][live] = points[kept]
+            objects["keypoint_visibility"][live] = labelled[kept]
         if self.scores and num_classes:
-            objects.scores[live] = scores_of(example, kept, objects.labels[live], num_classes)
+            objects["scores"][live] = scores_of(example, kept, objects["labels"][live], num_classes)
         if self.image_labels and num_classes:
             for name, labels in image_labels_of(
                 example, num_classes, self.hierarchy, counts
             ).items():
                 if labels:
-                    raw.image_classes[name][row, labels] = 1
+                    raw.per_image[name][row, labels] = 1
                 elif name == "image_classes" and self.no_image_labels_means_all:
-                    raw.image_classes[name][row] = 1
+                    raw.per_image[name][row] = 1
 
 
 def mask_row(raw: RawBatch, row: int) -> None:
     """Makes a row one black pixel without objects, whatever was written to it."""
-    written = [raw.image, raw.objects, raw.image_extras, raw.image_classes, raw.num_truncated]
-    for array in jax.tree.leaves(written):
+    for array in (raw.image, raw.num_truncated, *raw.objects.values(), *raw.per_image.values()):
         array[row] = 0
-    for array in jax.tree.leaves([raw.masks, raw.additional_channels]):
+    for array in raw.planes.values():
         if array[row].any():  # Writing would take memory.
             array[row] = 0
     raw.true_shape[row] = raw.original_shape[row] = 1

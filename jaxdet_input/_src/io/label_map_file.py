@@ -7,7 +7,7 @@ from jaxdet_input._src.core.arguments import Rule
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.files import File, as_file
-from jaxdet_input._src.io.textproto import Field, read_textproto
+from jaxdet_input._src.io.textproto import Node, read_textproto
 
 _Id = Annotated[int, Rule("from 0 to 10,000,000", lambda value: 0 <= value <= 10_000_000)]
 _ITEM_FIELDS = (
@@ -34,7 +34,7 @@ def read_label_map(path: File) -> LabelMap:
     """Reads a `.pbtxt` file. A class is known by its `name` and by its `display_name`."""
     root = read_textproto(path)
     root.check_names(["item"])
-    items: dict[int, Field] = {}
+    items: dict[int, Node] = {}
     names: dict[int, str] = {}
     aliases: dict[str, int] = {}
     for item in root.all("item"):
@@ -68,19 +68,19 @@ def _by_id(names: dict[int, str], first: int) -> tuple[str, ...]:
     return tuple(names.get(id_, "") for id_ in range(first, max(names, default=-1) + 1))
 
 
-def _keypoint_names(root: Field) -> tuple[str, ...]:
+def _keypoint_names(root: Node) -> tuple[str, ...]:
     """There are none if classes number their keypoints apart, giving one id several names."""
     points = [point for item in root.all("item") for point in item.all("keypoints")]
     named = {(point.get("id", _Id, 0), point.get("label", str, "")) for point in points}
     return _by_id(dict(named), first=0) if len(dict(named)) == len(named) else ()
 
 
-def _relatives(items: dict[int, Field], name: str) -> dict[int, tuple[int, ...]]:
+def _relatives(items: dict[int, Node], name: str) -> dict[int, tuple[int, ...]]:
     found = {id_: item.repeated(name, _Id) for id_, item in items.items()}
     return {id_ - 1: tuple(other - 1 for other in ids) for id_, ids in found.items() if ids}
 
 
-def _read_item(item: Field) -> tuple[int, str, str]:
+def _read_item(item: Node) -> tuple[int, str, str]:
     item.check_names(_ITEM_FIELDS)
     if len(ids := item.all("id")) > 1:
         raise ids[1].error("this item holds several ids. Give each class an item of its own.")

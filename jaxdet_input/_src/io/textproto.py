@@ -26,32 +26,32 @@ _BOOLEANS = {"true": True, "True": True, "t": True, "false": False, "False": Fal
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
+class Node:
     """A message, which has `children`, or a value, which has `tokens`."""
 
     name: str
     where: str
-    children: tuple["Field", ...] = ()
+    children: tuple["Node", ...] = ()
     tokens: tuple[str, ...] = ()
 
     def error(self, text: str) -> ConfigError:
         """An error at this field's line."""
         return ConfigError(f"{self.where}: {text}")
 
-    def all(self, name: str) -> list["Field"]:
+    def all(self, name: str) -> list["Node"]:
         """The children of this name."""
         return [child for child in self.children if child.name == name]
 
-    def one(self, name: str) -> "Field | None":
+    def one(self, name: str) -> "Node | None":
         """The child of this name, which must not be repeated."""
         found = self.all(name)
         if len(found) > 1:
             raise found[1].error(f"{name} is given more than once in {self.name}.")
         return found[0] if found else None
 
-    def block(self, name: str) -> "Field":
+    def block(self, name: str) -> "Node":
         """The message of this name, or an empty one."""
-        found = self.one(name) or Field(name, self.where)
+        found = self.one(name) or Node(name, self.where)
         if found.tokens:
             raise found.error(f"{name} must be a block in braces, but is {found.tokens[0]}.")
         return found
@@ -109,9 +109,9 @@ class Field:
         return path
 
 
-def read_textproto(path: File) -> Field:
+def read_textproto(path: File) -> Node:
     """The whole file as one message."""
-    return Field("the file", str(path), tuple(_Parser(path).fields(None, "", 0)))
+    return Node("the file", str(path), tuple(_Parser(path).fields(None, "", 0)))
 
 
 class _Parser:
@@ -127,7 +127,7 @@ class _Parser:
             self._line += 1
             yield line
 
-    def fields(self, opener: Field | None, closer: str, depth: int) -> Iterator[Field]:
+    def fields(self, opener: Node | None, closer: str, depth: int) -> Iterator[Node]:
         tokens = self._tokens
         if depth > MAX_CONFIG_DEPTH:
             raise self._error(f"blocks are nested more than {MAX_CONFIG_DEPTH} deep")
@@ -140,7 +140,7 @@ class _Parser:
             if not _NAME.fullmatch(tokens.token):
                 extra = tokens.token == "}"
                 raise self._error("a '}' too many" if extra else self._expected("a field name"))
-            field = Field(tokens.token, self._where())
+            field = Node(tokens.token, self._where())
             tokens.NextToken()
             if not tokens.TryConsume(":") and tokens.token not in (*_CLOSERS, "["):
                 raise self._error(self._expected(f"':' or '{{' after {field.name}"))
@@ -154,7 +154,7 @@ class _Parser:
             if not tokens.TryConsume(","):
                 tokens.TryConsume(";")
 
-    def _content(self, field: Field, depth: int) -> Field:
+    def _content(self, field: Node, depth: int) -> Node:
         tokens = self._tokens
         self._values += 1
         if self._values > MAX_CONFIG_VALUES:

@@ -77,7 +77,7 @@ class ConvertClassLogitsToSoftmax(Op):
     temperature: Positive = 1.0
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        logits = scene._objects.scores
+        logits = scene._objects.get("scores")
         if logits is None:
             return scene
         return scene._with_objects(scores=jax.nn.softmax(logits / self.temperature))

@@ -22,7 +22,7 @@ from jaxdet_input._src.ops.host_inputs import HostInput, Partner
 from jaxdet_input._src.ops.pad import check_color
 from jaxdet_input._src.ops.run import host_inputs_of, inner_words, inputs_of, run_ops
 from jaxdet_input._src.scene.masks import occlusion, side_by_side, union
-from jaxdet_input._src.scene.objects import joined
+from jaxdet_input._src.scene.objects import joined, visible_where
 from jaxdet_input._src.scene.picture import Picture
 from jaxdet_input._src.scene.render import within
 from jaxdet_input._src.scene.scene import Scene, scene_of
@@ -192,7 +192,7 @@ class CopyPaste(_Mixing):
         draws = uniform(key, 3 + len(partner.valid))
         scene, partner = _on_one_grid(scene, partner, draws[:2])
         has_pixels = partner._picture.mask_bounds()[: len(partner.valid)].any(1)
-        partner = partner.keep(has_pixels & ~partner._objects.is_crowd)
+        partner = partner.keep(has_pixels & ~partner._objects["is_crowd"])
         ranks = jnp.where(partner.valid, draws[3:], 2).argsort().argsort()
         partner = partner.keep(
             floats(ranks) < jnp.floor(draws[2] * (floats(partner.valid.sum()) + 1))
@@ -216,12 +216,13 @@ class CopyPaste(_Mixing):
         shifts = jnp.abs(new - old) * jnp.tile(pixel, 2)[None]
         stays = (shifts.max(1) <= self.max_shift + 1e-3) | (area * pixel.prod() > self.min_area)
         after = dataclasses.replace(before, masks=jnp.where(pasted[None], 0, planes))
-        scene = dataclasses.replace(scene, _picture=after).keep(stays[:slots])
-        if (points := scene._objects.keypoints) is not None:
+
+        def is_free(points: Array) -> Array:
             pixels = (points * extent[None, None]).astype(jnp.int32)
-            is_hidden = pasted.at[pixels[..., 0], pixels[..., 1]].get(mode="clip")
-            visibility = scene._objects.keypoint_visibility & ~is_hidden
-            scene = scene._with_objects(keypoint_visibility=visibility)
+            return ~pasted.at[pixels[..., 0], pixels[..., 1]].get(mode="clip")
+
+        objects = visible_where(scene._objects, is_free)
+        scene = dataclasses.replace(scene, _picture=after, _objects=objects).keep(stays[:slots])
         return scene.with_boxes(jnp.where(is_covered[:slots, None], boxes[:slots], scene.boxes))
 
 

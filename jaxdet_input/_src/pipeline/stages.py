@@ -8,6 +8,7 @@ import grain
 import jax
 import numpy as np
 
+from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.ops.base import Op, name_of
@@ -188,11 +189,11 @@ def _arguments(value: Any) -> Any:
 
 
 def _raw_shapes(raw: RawBatch) -> dict[str, str]:
-    """The fields that take room."""
-    fields = {"image": raw.image, "boxes": raw.objects.boxes, "keypoints": raw.objects.keypoints}
-    return _shapes(
-        fields | {"packed_masks": raw.masks, "additional_channels": raw.additional_channels}
-    )
+    """Returns those of the image and of the fields that move with it, which take the most room."""
+    arrays = raw.objects | raw.planes
+    moving = [field for field in fields_in(arrays) if field.geometry]
+    named = {"packed_" * ("planes" in f.shape) + f.name: arrays[f.name] for f in moving}
+    return _shapes({"image": raw.image} | named)
 
 
 def _shapes(fields: Mapping[str, Any]) -> dict[str, str]:

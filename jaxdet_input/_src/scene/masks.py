@@ -13,7 +13,6 @@ from jaxdet_input._src.scene.per_plane import per_plane
 from jaxdet_input._src.scene.stored import stored
 from jaxdet_input._src.scene.view import MARGIN, View
 
-# Slot k is bit k % 8 of plane k // 8, so one lookup moves eight masks.
 Planes = UInt8[Array, "planes height width"]
 # For one axis, pixels of the canvas; -1 where there is no picture.
 Lookup = Int[Array, "n length"]

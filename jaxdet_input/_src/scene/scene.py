@@ -57,17 +57,17 @@ class Scene:
     @property
     def boxes(self) -> Float[Array, "slots 4"]:
         """`(ymin, xmin, ymax, xmax)` as fractions of the picture."""
-        return self._objects.boxes
+        return self._objects["boxes"]
 
     @property
     def labels(self) -> Int[Array, " slots"]:
         """Zero-based."""
-        return self._objects.labels
+        return self._objects["labels"]
 
     @property
     def valid(self) -> Bool[Array, " slots"]:
         """Which slots hold an object."""
-        return self._objects.valid
+        return self._objects["valid"]
 
     def keep(self, mask: ArrayLike) -> Self:
         """Drops the objects for which `mask` is false, with all their fields."""
@@ -86,7 +86,7 @@ class Scene:
             return self
         picture = self._picture.flat()
         tight = picture.mask_bounds()[: len(self.boxes)]
-        boxes = jnp.where(self._objects.has_mask[:, None], tight, self.boxes)
+        boxes = jnp.where(self._objects["has_mask"][:, None], tight, self.boxes)
         return dataclasses.replace(self, _picture=picture).with_boxes(boxes)
 
     def with_labels(self, labels: Int[Array, " slots"]) -> Self:
@@ -106,7 +106,7 @@ class Scene:
         if axis not in (0, 1):
             raise ConfigError(f"axis must be 0 or 1, but is {axis!r}.")
         permutation = keypoint_permutation or self._mirrored
-        if not permutation and (points := self._objects.keypoints) is not None:
+        if not permutation and (points := self._objects.get("keypoints")) is not None:
             raise ConfigError(
                 "A mirror turns a left eye into a right one, and the keypoints' names do not tell "
                 "which are pairs. Give the flip a keypoint_flip_permutation; if there are no "
@@ -231,7 +231,7 @@ class Scene:
         picture = warping.warped(self._picture, affine, size, bound, floats(fill), method)
         in_fractions = warping.rescaled(affine, floats(self.size), 1 / floats(picture.size))
         objects = moved(self._objects, lambda points: warping.mapped_points(in_fractions, points))
-        shown = objects.boxes.clip(0, 1)
+        shown = objects["boxes"].clip(0, 1)
         # The margin keeps rounding from leaving a trace of a box that ends at the edge.
         stays = (shown[:, 2:] - shown[:, :2] > 1e-6).all(1) & (warping.determinant(affine) != 0)
         return dataclasses.replace(
@@ -296,12 +296,12 @@ class Scene:
         return dataclasses.replace(scene, _objects=joined(scene._objects, copies))
 
     def _permuted(self, permutation: Sequence[int], when: ArrayLike) -> Self:
-        if self._objects.keypoints is None or not permutation:
+        if "keypoints" not in self._objects or not permutation:
             return self
         return dataclasses.replace(self, _objects=permuted(self._objects, permutation, when))
 
     def _with_objects(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, _objects=dataclasses.replace(self._objects, **changes))
+        return dataclasses.replace(self, _objects=self._objects | changes)
 
     def _reframed(self, picture: Picture, origin: Array, extent: Array) -> Self:
         """Moves everything that has coordinates into the frame of a new picture.
@@ -320,11 +320,11 @@ class Scene:
 def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
     """The scene of one row of a raw batch."""
     canvas = row.image
-    if row.additional_channels is not None:
-        canvas = jnp.concatenate([canvas, row.additional_channels], -1)
+    if "additional_channels" in row.planes:
+        canvas = jnp.concatenate([canvas, row.planes["additional_channels"]], -1)
     height, width, channels = canvas.shape
     size = floats(row.original_shape)
     view = View.of(size, floats(row.true_shape), channels)
-    picture = Picture(canvas, row.masks, view, row.original_shape, (height, width))
+    picture = Picture(canvas, row.planes.get("masks"), view, row.original_shape, (height, width))
     to_stored = jnp.eye(2, 3, dtype=jnp.float32) * size[:, None]
     return Scene(picture, row.objects, to_stored, None, mirrored_keypoints, row.inputs)

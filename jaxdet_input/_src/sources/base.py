@@ -9,7 +9,7 @@ from typing import Self, SupportsIndex
 import numpy as np
 import numpy.typing as npt
 
-from jaxdet_input._src.core.example import OPTIONAL_FIELDS
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sources.protocol import FullSource
 

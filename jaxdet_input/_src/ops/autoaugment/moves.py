@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.ops.autoaugment.task import GRAY, Task
 from jaxdet_input._src.scene import warp
 from jaxdet_input._src.scene.picture import per_channel
@@ -57,8 +58,6 @@ def move_in_boxes(scene: Scene, task: Task) -> Scene:
 
 def _move_keypoints(scene: Scene, task: Task, matrix: warp.Affine) -> Scene:
     """Those in a chosen box go with its pixels, whichever object they belong to."""
-    if scene._objects.keypoints is None:
-        return scene
     extent = scene._picture.extent[None, None]
 
     def follow(turn: Array, keypoints: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -70,9 +69,11 @@ def _move_keypoints(scene: Scene, task: Task, matrix: warp.Affine) -> Scene:
         visible &= ~in_box | _inside(after[..., 0], after[..., 1], stop - start)
         return jnp.where(in_box[..., None], (after + start[None, None]) / extent, points), visible
 
-    keypoints = scene._objects.keypoints, scene._objects.keypoint_visibility
-    points, visible = jax.lax.fori_loop(jnp.int32(0), task.count, follow, keypoints)
-    return scene._with_objects(keypoints=points, keypoint_visibility=visible)
+    for field in fields_in(scene._objects, "points"):
+        before = scene._objects[field.name], scene._objects[field.visibility]
+        points, visible = jax.lax.fori_loop(jnp.int32(0), task.count, follow, before)
+        scene = scene._with_objects(**{field.name: points, field.visibility: visible})
+    return scene
 
 
 def _matrix(task: Task, size: Pair) -> warp.Affine:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, as_array, required_field
+from jaxdet_input._src.core.fields import STORED_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sources.formats.records import tf_example as keys
 from jaxdet_input._src.sources.formats.records import tf_optional
@@ -18,8 +19,8 @@ from jaxdet_input._src.sources.formats.records.tf_features import (
 )
 
 _KINDS = {
-    **dict.fromkeys([*keys.CORNERS, keys.OPTIONAL["weights"], keys.OPTIONAL["area"]], np.float32),
-    **{keys.OPTIONAL[name]: np.int64 for name in ("is_crowd", "difficult", "group_of")},
+    **dict.fromkeys(keys.CORNERS, np.float32),
+    **{f.key: np.float32 if np.dtype(f.dtype).kind == "f" else np.int64 for f in STORED_FIELDS},
     keys.ID: np.int64,
 }
 
@@ -46,9 +47,9 @@ def features_of(
         features.put(keys.TEXT, list(map(_bytes, texts)))
     elif example.unknown_names:
         raise DataError("a class without a name of its own shares the image with an unknown one.")
-    for name, key in keys.OPTIONAL.items():
-        if (values := getattr(example, name)) is not None:
-            features.put(key, values)
+    for field in STORED_FIELDS:
+        if (values := getattr(example, field.name)) is not None:
+            features.put(field.key, values)
     if required_field(example, "keypoints") is not None:
         _put_keypoints(features, example)
     if required_field(example, "scores") is not None:

@@ -8,6 +8,7 @@ import os
 import numpy as np
 
 from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import check_record_size
 from jaxdet_input._src.io.images import Size, fitted_size, stored_size
@@ -68,7 +69,7 @@ class RecordWriter:
                 _put_masks(features, masks, example.mask_weights, stored, size)
         if size != stored and example.area is not None:
             share = size[0] * size[1] / (stored[0] * stored[1])
-            features.put(keys.OPTIONAL["area"], example.area * share)
+            features.put(fields_in(["area"])[0].key, example.area * share)
         record = features.serialize()
         check_record_size(len(record))
         return record

@@ -3,7 +3,8 @@
 import dataclasses
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.annotations import ObjectChecker

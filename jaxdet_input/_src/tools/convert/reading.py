@@ -6,7 +6,8 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.files import File, read_range, stamp_of
 from jaxdet_input._src.io.images import Exif

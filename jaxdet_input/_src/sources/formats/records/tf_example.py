@@ -1,13 +1,15 @@
 """`tf.Example` messages with TFOD's keys, to and from `Example`."""
 
 import dataclasses
+import math
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, listing
-from jaxdet_input._src.core.example import OPTIONAL_FIELDS, Example
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS, STORED_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.images import Exif, Size, oriented
 from jaxdet_input._src.sources.formats.records.tf_features import Features, Record, extra_name
@@ -17,16 +19,9 @@ IMAGE, SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filenam
 OBJECT = "image/object/"
 CORNERS = [f"{OBJECT}bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
 TEXT, ID = f"{OBJECT}class/text", f"{OBJECT}class/label"
-OPTIONAL = {
-    "weights": f"{OBJECT}weight",
-    "area": f"{OBJECT}area",
-    "is_crowd": f"{OBJECT}is_crowd",
-    "difficult": f"{OBJECT}difficult",
-    "group_of": f"{OBJECT}group_of",
-}
 NOT_EXTRAS = (
     *CORNERS,
-    *OPTIONAL.values(),
+    *(field.key for field in STORED_FIELDS),
     *(IMAGE, SOURCE_ID, _FILENAME, TEXT, "image/format", "image/key/"),
     *(ID, "image/height", "image/width", f"{OBJECT}mask", f"{OBJECT}keypoint/"),
 )
@@ -67,9 +62,6 @@ def parse(
             f"TFOD's keys, and has: {listing(sorted(features.by_key)) or 'none'}."
         )
     corners = [features.numbers(key) for key in CORNERS]
-    optional: dict[str, Any] = {
-        key: values for key in OPTIONAL.values() if (values := features.numbers(key))
-    }
     texts = features.texts(TEXT)
     by_text = label_map is not None and any(texts)
     classes: dict[str, Any] = {TEXT: texts} if by_text else {ID: features.numbers(ID)}
@@ -78,7 +70,7 @@ def parse(
             f"the classes are given only as text, such as {texts[0].decode(errors='replace')!r}. "
             "Pass a label map."
         )
-    for key, column in (dict(zip(CORNERS, corners, strict=True)) | classes | optional).items():
+    for key, column in (dict(zip(CORNERS, corners, strict=True)) | classes).items():
         if len(column) != len(corners[0]):
             raise DataError(
                 f"{key} has {len(column)} values, but {CORNERS[0]} has {len(corners[0])}."
@@ -101,7 +93,7 @@ def parse(
             )
 
     image = oriented(images[0], exif, lambda: _declared_size(features))
-    further: dict[str, Any] = {name: optional.get(key) for name, key in OPTIONAL.items()}
+    further: dict[str, Any] = _plain_fields(features, len(labels))
     if "extras" in fields:
         further |= _extras(features)
     return Example(
@@ -112,6 +104,18 @@ def parse(
         unknown_names=tuple(unknown),
         **further | parse_optional(features, image, len(labels), label_map, fields),
     )
+
+
+def _plain_fields(features: Features, count: int) -> dict[str, Any]:
+    found = {}
+    for field in STORED_FIELDS:
+        if values := features.numbers(field.key):
+            if len(values) != math.prod(shape := field.shape_with(count)):
+                raise DataError(
+                    f"{field.key} has {len(values)} values, but {CORNERS[0]} has {count}."
+                )
+            found[field.name] = values if len(shape) == 1 else np.reshape(values, shape)
+    return found
 
 
 def _extras(features: Features) -> dict[str, dict[str, np.ndarray]]:
