@@ -39,7 +39,7 @@ def long_tailed():
 
 def drawn(source, count, start=0, **arguments):
     """The records at `count` positions, without loading them."""
-    return small_pipeline(source, **arguments)._plan.order.records(start + np.arange(count))
+    return small_pipeline(source, **arguments)._order.records(start + np.arange(count))
 
 
 def loaded(pipeline, steps=None):

@@ -38,7 +38,7 @@ def test_a_full_cache_keeps_what_it_has_within_its_size():
     source = Named(jdi.Example(np.full((100, 100, 3), i, np.uint8)) for i in range(96))
     pipeline = small_pipeline(source, cache_mb=1, num_epochs=1)
     expected = take(dataclasses.replace(pipeline, cache_mb=0).host_batches(), None)
-    pipeline.host_batches().close()
+    pipeline.describe()  # Settles the shapes.
     tracemalloc.start()
     take(pipeline.host_batches(), None)
     held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/host/*.py")])

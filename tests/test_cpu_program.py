@@ -24,7 +24,7 @@ def compiled_with(*augment, gray=False, **arguments):
     pipeline = small_pipeline(augment=augment, **arguments)
     sharding = NamedSharding(Mesh(np.array(jax.devices()[:1]), "batch"), P("batch"))
     with pipeline.iterate(sharding, transform=False) as batches:
-        return pipeline._plan.program._jitted.lower(next(batches), sharding).compile()
+        return pipeline._program._jitted.lower(next(batches), sharding).compile()
 
 
 @pytest.fixture(scope="module")

@@ -127,7 +127,7 @@ def test_a_run_resumes_exactly_on_another_device_count():
 
 def test_a_far_position_takes_the_same_work_as_the_first():
     def lines_run(start):
-        order, count = small_pipeline(composed())._plan.order, 0
+        order, count = small_pipeline(composed())._order, 0
 
         def trace(frame, event, _):
             nonlocal count
@@ -186,7 +186,7 @@ def test_the_canvas_and_the_slots_fit_the_smallest_source_too():
     source = jdi.mix([letters("a", 5000), [large], letters("b", 5000)])
     with small_pipeline(source).host_batches() as batches:
         raw = next(batches)
-    assert (raw.image.shape[1], raw.objects.valid.shape[1]) == (608, 400)
+    assert (raw.image.shape[1], raw.objects["valid"].shape[1]) == (608, 400)
 
 
 def test_a_broken_source_is_named_however_small_its_share():
@@ -208,7 +208,7 @@ def test_remote_and_narrowed_reach_the_sources():
     source = jdi.mix([letters("a", 3), Remote([example()])])
     assert source.is_remote
     assert not three().is_remote
-    assert small_pipeline(source, masks=True)._plan.loader.num_readers == 64
+    assert small_pipeline(source, masks=True)._host.loading.num_readers == 64
     assert asked == [["masks"]]
 
 

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 
-import numpy as np
 import pytest
 from helpers import ROOT, assert_same, examples, over, small_pipeline, take
 from loading import demanding, everything
@@ -30,8 +29,8 @@ def test_batches_counts_and_states_are_those_of_threads():
         state = batches.get_state()
     pipeline = demanding(num_workers=2, num_threads=3, num_readers=4, cache_mb=8)
     assert_same(everything(pipeline, state), everything(demanding(), state))
-    assert pipeline.source.reads <= 12  # The survey's alone.
-    assert 2 in pipeline._plan._cache
+    assert pipeline.source.reads <= 12  # The sample's alone.
+    assert 2 in pipeline._host.cache
 
 
 def test_after_a_worker_dies_the_same_batch_comes_again():
@@ -67,8 +66,8 @@ def test_errors_cross_over_with_their_cause():
                 ]
             return super().__getitem__(index)
 
-    loader = small_pipeline(Failing(examples(8)))._plan.loader
-    raw = loader.row_format.blank(np.empty((4, *loader.row_format.canvas, 3), np.uint8))
+    loader = small_pipeline(Failing(examples(8)))._host.loader
+    raw = loader.row_format.blank(4)
     raw.record_index[:] = range(4)
     rows, jobs = RowArrays(raw), loader.jobs(raw)
     with contextlib.closing(Workers(loader, 1, 1, 1)) as workers:

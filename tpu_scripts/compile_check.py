@@ -20,6 +20,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
 from jaxdet_input._src.config.base import Split
+from jaxdet_input._src.pipeline.pipeline import program_of
 from jaxdet_input._src.scene.warp import WARP_SCOPE
 
 CONFIGS = Path(__file__).parent.parent / "configs"
@@ -142,7 +143,7 @@ def lower(pipeline: jdi.Pipeline, sharding: NamedSharding) -> jax.stages.Lowered
             next(batches),
         )
     # The program picks its own path, as it does for the iterator. Only the launch is replaced.
-    program: Any = dataclasses.replace(pipeline._plan.program)
+    program: Any = dataclasses.replace(program_of(pipeline))
     vars(program)["_jitted"] = program._jitted.lower
     return program(raw)
 

@@ -28,7 +28,7 @@ from jaxdet_input._src.cli.options import add_config_arguments, count, given, pi
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.images import decode_bytes
 from jaxdet_input._src.pipeline.iterator import BatchIterator
-from jaxdet_input._src.pipeline.pipeline import Pipeline
+from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
 
 _MOST_HELD_IMAGES = 256
 _TITLES = {
@@ -87,11 +87,13 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
     with_cache, pipeline = pipeline, dataclasses.replace(pipeline, cache_mb=0)
     images = batches * pipeline.batch_size
     pipeline.iterate().close()  # Fails early if the batch does not fit the devices.
-    loader = pipeline._plan.loader
+    host = host_of(pipeline)
     held = _stored_images(pipeline)
     runs: dict[str, list[dict[str, float]]] = collections.defaultdict(list)
     for _ in range(rounds):
-        runs["decode"].append(_timed(lambda: _decode(held, images, loader.num_threads), images))
+        runs["decode"].append(
+            _timed(lambda: _decode(held, images, host.loading.num_threads), images)
+        )
         runs["host"].append(_steady(pipeline.host_batches(), pipeline, batches))
         runs["device"].append(_device(pipeline, batches))
         runs["whole"].append(_steady(pipeline.iterate(), pipeline, batches))
@@ -115,8 +117,8 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
         "host_over_decode": statistics.median(ratios),
         "peak_rss_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
         "batch_size": pipeline.batch_size,
-        "threads": loader.num_threads,
-        "canvas": list(loader.row_format.canvas),
+        "threads": host.loading.num_threads,
+        "canvas": list(host.row_format.canvas),
         "devices": jax.device_count(),
         "backend": jax.default_backend(),
     }
@@ -124,7 +126,7 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
 
 def _stored_images(pipeline: Pipeline) -> list[bytes]:
     """The encoded images that the stream starts with."""
-    order = pipeline._plan.order
+    order = host_of(pipeline).partners.order
     images = []
     for index in order.records(np.arange(min(order.epoch_length, _MOST_HELD_IMAGES))).tolist():
         try:

@@ -17,7 +17,7 @@ from jaxdet_input._src.sources.formats.records.converted import (
     label_map_beside,
 )
 from jaxdet_input._src.sources.writer.folder import Destination
-from jaxdet_input._src.tools.convert.conversion import Conversion, Options
+from jaxdet_input._src.tools.convert.conversion import Conversion, ConvertOptions
 from jaxdet_input._src.tools.convert.reading import open_input
 
 _TFRECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".record")
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     named = [as_file(args.label_map)] if args.label_map else []
     destination.check_apart_from([*input.files, *named])
     named_for_tfod = Path(args.destination).suffix.lower() in _TFRECORD_SUFFIXES
-    options = Options(
+    options = ConvertOptions(
         kind=args.to or ("tfrecord" if named_for_tfod else "array_record"),
         shards=args.shards,
         max_size=args.max_size,

@@ -16,8 +16,7 @@ from jaxdet_input._src.core.arguments import Natural, checked
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.forms import mirror_permutation
 from jaxdet_input._src.ops.flip import RandomHorizontalFlip
-from jaxdet_input._src.pipeline.pipeline import Pipeline
-from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
 from jaxdet_input._src.tools.check.text import printable
 from jaxdet_input._src.tools.preview.batches import save_picture
 
@@ -59,8 +58,8 @@ def run(args: argparse.Namespace) -> None:
 def _with_all_there_is(pipeline: Pipeline, step: int, rows: int) -> Pipeline:
     """With the masks and keypoints that the step's records have, and room for their objects."""
     positions = step * pipeline.batch_size + np.arange(min(rows, pipeline.batch_size))
-    indices = pipeline._plan.order.records(positions).tolist()
-    examples = [SourceAdapter(pipeline.source)[index] for index in indices]
+    indices = host_of(pipeline).partners.order.records(positions).tolist()
+    examples = [host_of(pipeline).source[index] for index in indices]
     masks, keypoints = (
         any(getattr(example, name) is not None or name in example.faults for example in examples)
         for name in ("masks", "keypoints")

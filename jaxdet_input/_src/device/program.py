@@ -15,10 +15,9 @@ from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.fields import EXTRA
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.device.targets import Targets
-from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.device.options import OutputOptions
+from jaxdet_input._src.device.targets import encode_targets
 from jaxdet_input._src.ops.normalize import Normalize
-from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import named_key, run_ops
 from jaxdet_input._src.scene.in_turn import map_in_turn
 from jaxdet_input._src.scene.picture import Shape, per_channel, to_gray
@@ -29,16 +28,10 @@ from jaxdet_input._src.scene.view import View
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Program:
-    """Augments, resizes, normalises and encodes targets. Most fields are `Pipeline`'s."""
+    """Augments, resizes, normalises and encodes targets."""
 
-    augment: tuple[Op, ...]
-    resize: Resizer
-    normalize: Callable[[Array], Array] | None
-    pad_after_normalize: bool
-    dtype: Any
-    retain_original_image: bool
-    targets: Targets
-    mirrored_keypoints: tuple[int, ...]
+    options: OutputOptions
+    mirrored_keypoints: tuple[int, ...] = ()
 
     def __call__(self, raw: RawBatch) -> Batch:
         """Runs on arrays of any kind and with any leading axes, or on their tracers."""
@@ -79,20 +72,23 @@ class Program:
         """A CPU takes one row at a time, to keep it in its cache, unless one pass does it all."""
         one_pass = on_cpu and self._is_one_pass(raw)
         in_turn = on_cpu and not one_pass
-        mapped: Callable[[RawBatch], Batch] = functools.partial(self._on_row, one_pass=one_pass)
+        mapped: Callable[[RawBatch], Batch] = functools.partial(
+            self.transform_row, one_pass=one_pass
+        )
         for _ in raw.example_mask.shape:
             mapped = functools.partial(map_in_turn, mapped) if in_turn else jax.vmap(mapped)
         return mapped(raw)
 
     def _is_one_pass(self, raw: RawBatch) -> bool:
         """Whether only the last gather reads pixels, and each value that it gives is used once."""
+        options = self.options
 
         def view_of(image: Array, row: RawBatch) -> View:
             scene = scene_of(dataclasses.replace(row, image=image), self.mirrored_keypoints)
-            return run_ops([*self.augment, self.resize], row.key, scene)._picture.view
+            return run_ops([*options.augment, options.resize], row.key, scene)._picture.view
 
-        is_plain = isinstance(self.normalize, Normalize | None) and not self.resize._is_gray
-        if "masks" in raw.planes or self.retain_original_image or not is_plain:
+        is_plain = isinstance(options.normalize, Normalize | None) and not options.resize._is_gray
+        if "masks" in raw.planes or options.retain_original_image or not is_plain:
             return False
         axes = raw.example_mask.ndim
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
@@ -101,18 +97,21 @@ class Program:
         is_read = any(operand is image for step in traced.eqns for operand in step.invars)
         return has_two_taps(view.sampling) and not is_read
 
-    def _on_row(self, row: RawBatch, *, one_pass: bool = False) -> Batch:
-        stored = scene_of(row, self.mirrored_keypoints)
-        augmented = run_ops(self.augment, row.key, stored)
+    def transform_row(self, row: RawBatch, *, one_pass: bool = False) -> Batch:
+        """Transforms one row, which has no batch axis."""
+        options, stored = self.options, scene_of(row, self.mirrored_keypoints)
+        augmented = run_ops(options.augment, row.key, stored)
         if row.inputs:  # A skipped record's partners are there all the same.
             augmented = augmented.keep(row.example_mask)
-        shape = self.resize._shape_for(augmented.bound)
-        scene = run_ops([self.resize], row.key, augmented)
+        shape = options.resize._shape_for(augmented.bound)
+        scene = run_ops([options.resize], row.key, augmented)
         with jax.named_scope("render"):
-            image = self._image(scene, shape, self.normalize, one_pass=one_pass).astype(self.dtype)
+            image = self._image(scene, shape, options.normalize, one_pass=one_pass).astype(
+                options.dtype
+            )
             originals = self._originals(row.key, stored)
         with jax.named_scope("targets"):
-            fields, num_cut = self.targets(scene, shape)
+            fields, num_cut = encode_targets(options, scene, shape)
         num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
         fields |= row.per_image
         extras = {k.removeprefix(EXTRA): fields.pop(k) for k in [*fields] if k.startswith(EXTRA)}
@@ -128,10 +127,10 @@ class Program:
             extras=extras,
             _to_stored=scene._to_stored * per_pixel[None],
             _box_scale=scene._box_scale,
-            box_format=self.targets.box_format,
-            box_units=self.targets.box_units,
-            num_classes=self.targets.num_classes,
-            _masks_in_boxes=getattr(self.targets.masks, "relative_to", None) == "box",
+            box_format=options.box_format,
+            box_units=options.box_units,
+            num_classes=options.num_classes,
+            _masks_in_boxes=getattr(options.masks, "relative_to", None) == "box",
             **fields | originals,
         )
 
@@ -144,29 +143,31 @@ class Program:
         one_pass: bool = False,
     ) -> Array:
         """The picture, padded, grey if the resizer says so, and normalised before or after that."""
+        options = self.options
         picture = scene._picture
 
         def finish(image: Array) -> Array:
             if not isinstance(scene.size, np.ndarray) or tuple(scene.size) != shape:
                 inside = within(jnp.zeros(2, jnp.int32), jnp.asarray(scene.size), shape)
-                fill = per_channel(self.resize.pad_value, image.shape[-1], picture.colors)
+                fill = per_channel(options.resize.pad_value, image.shape[-1], picture.colors)
                 image = jnp.where(inside, image, fill.astype(image.dtype)[None, None])
-            return to_gray(image, picture.colors) if self.resize._is_gray else image
+            return to_gray(image, picture.colors) if options.resize._is_gray else image
 
         image = render(picture.canvas, picture.view, shape, one_pass=one_pass)
         if normalize is None:
             return finish(image)
-        return finish(normalize(image)) if self.pad_after_normalize else normalize(finish(image))
+        return finish(normalize(image)) if options.pad_after_normalize else normalize(finish(image))
 
     def _originals(self, key: Array, stored: Scene) -> dict[str, Array]:
         """The stored image, through the resizer alone."""
-        if not self.retain_original_image:
+        options = self.options
+        if not options.retain_original_image:
             return {}
-        shape = self.resize._shape_for(stored.bound)
-        image = self._image(run_ops([self.resize], key, stored), shape, None)
+        shape = options.resize._shape_for(stored.bound)
+        image = self._image(run_ops([options.resize], key, stored), shape, None)
         # TFOD cuts off the fraction. The margin keeps 99.99999 from becoming 99.
         image = (image + 1e-3).clip(0, 255).astype(jnp.uint8)
-        colors = 1 if self.resize._is_gray else 3
+        colors = 1 if options.resize._is_gray else 3
         parts = {
             "original_image": image[..., :colors],
             "original_additional_channels": image[..., colors:],

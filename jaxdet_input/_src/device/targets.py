@@ -1,6 +1,5 @@
 """Encodes the objects of a finished scene as the fields of a `Batch`."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -9,16 +8,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdet_input._src.core.boxes import (
-    BoxFormat,
-    BoxUnits,
     floats,
     points_to_format,
     to_format,
     unit_in_pixels,
 )
 from jaxdet_input._src.core.fields import FIELDS, fields_in
-from jaxdet_input._src.core.forms import Keypoints, Masks, as_shape
+from jaxdet_input._src.core.forms import Masks, as_shape
 from jaxdet_input._src.core.raw_batch import Objects
+from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.scene.masks import crop_planes, render_planes, unpack
 from jaxdet_input._src.scene.picture import Picture, Shape
 from jaxdet_input._src.scene.scene import Scene
@@ -26,69 +24,62 @@ from jaxdet_input._src.scene.scene import Scene
 _MERGE_STEPS = 9999  # Boxes are the same if their corners are, on a grid this fine.
 
 
-@dataclasses.dataclass(frozen=True)
-class Targets:
-    """The fields are `Pipeline`'s, with what it leaves open filled in."""
+def encode_targets(
+    options: OutputOptions, scene: Scene, shape: Shape
+) -> tuple[dict[str, Any], Array]:
+    """Returns the fields, and the number of objects that did not fit."""
+    true_shape = jnp.asarray(scene.size, jnp.int32)
+    in_pixels = unit_in_pixels("true", shape, true_shape)
+    same = None
+    if options.merge_multiple_boxes:
+        padded = scene.boxes * (in_pixels / unit_in_pixels("padded", shape, true_shape))
+        same = _same_boxes(padded, scene.valid)
+        scene = scene.keep(~jnp.tril(same, -1).any(1))
+    slots = jnp.argsort(~scene.valid, stable=True)[: options.max_boxes].astype(jnp.int32)
+    objects = _take(scene._objects, slots)
 
-    max_boxes: int
-    num_classes: int | None
-    one_hot: bool
-    merge_multiple_boxes: bool
-    box_format: BoxFormat
-    box_units: BoxUnits
-    masks: Masks | None
-    keypoints: Keypoints | None
+    to_units = in_pixels / unit_in_pixels(options.box_units, shape, true_shape)
+    if scene._box_scale is not None:
+        to_units *= jnp.tile(scene._box_scale, 2)[None]
+    fields = _encoded(options, objects, to_units)
+    valid = objects["valid"]
+    if same is not None:
+        votes = floats(same[slots] & valid[:, None]) @ _one_hot(options, scene.labels)
+        fields["classes"] = jnp.minimum(votes, 1)
+    elif "scores" in objects:
+        fields["classes"] = objects["scores"]
+    elif options.one_hot or options.use_multiclass_scores:
+        fields["classes"] = _one_hot(options, objects["labels"])
+    if options.masks:
+        form = Masks() if options.masks is True else options.masks
+        planes = _planes(form, scene._picture, shape, slots, objects["boxes"])
+        fields["masks"] = unpack(planes, slots, valid)
+    if options.keypoints:
+        given = () if options.keypoints is True else options.keypoints.weights
+        weights = np.array([given or (1,)], np.float32)
+        fields["keypoint_weights"] = floats(objects["keypoint_visibility"]) * weights
+    return fields, jnp.maximum(scene.valid.sum(dtype=jnp.int32) - options.max_boxes, 0)
 
-    def __call__(self, scene: Scene, shape: Shape) -> tuple[dict[str, Any], Array]:
-        """The fields, and the number of objects that did not fit."""
-        true_shape = jnp.asarray(scene.size, jnp.int32)
-        in_pixels = unit_in_pixels("true", shape, true_shape)
-        same = None
-        if self.merge_multiple_boxes:
-            padded = scene.boxes * (in_pixels / unit_in_pixels("padded", shape, true_shape))
-            same = _same_boxes(padded, scene.valid)
-            scene = scene.keep(~jnp.tril(same, -1).any(1))
-        slots = jnp.argsort(~scene.valid, stable=True)[: self.max_boxes].astype(jnp.int32)
-        objects = _take(scene._objects, slots)
 
-        to_units = in_pixels / unit_in_pixels(self.box_units, shape, true_shape)
-        if scene._box_scale is not None:
-            to_units *= jnp.tile(scene._box_scale, 2)[None]
-        fields = self._encoded(objects, to_units)
-        valid = objects["valid"]
-        if same is not None:
-            votes = floats(same[slots] & valid[:, None]) @ self._one_hot(scene.labels)
-            fields["classes"] = jnp.minimum(votes, 1)
-        elif "scores" in objects:
-            fields["classes"] = objects["scores"]
-        elif self.one_hot:
-            fields["classes"] = self._one_hot(objects["labels"])
-        if self.masks:
-            planes = _planes(self.masks, scene._picture, shape, slots, objects["boxes"])
-            fields["masks"] = unpack(planes, slots, valid)
-        if self.keypoints:
-            weights = np.array([self.keypoints.weights or (1,)], np.float32)
-            fields["keypoint_weights"] = floats(objects["keypoint_visibility"]) * weights
-        return fields, jnp.maximum(scene.valid.sum(dtype=jnp.int32) - self.max_boxes, 0)
+def _one_hot(options: OutputOptions, labels: Array) -> Array:
+    return jax.nn.one_hot(labels, options.num_classes or 0, dtype=jnp.float32)
 
-    def _one_hot(self, labels: Array) -> Array:
-        return jax.nn.one_hot(labels, self.num_classes or 0, dtype=jnp.float32)
 
-    def _encoded(self, objects: Objects, to_units: Array) -> dict[str, Any]:
-        """Returns the fields that a `Batch` has, with coordinates in its format and units."""
-        fields = dict(objects)
-        for field in fields_in(objects):
-            values = objects[field.name]
-            if not field.in_batch:
-                del fields[field.name]
-            elif field.geometry == "box":
-                fields[field.name] = to_format(values * to_units, self.box_format)
-            elif field.geometry == "points":
-                shown = jnp.where(
-                    objects[field.visibility][..., None], values * to_units[None, :, :2], 0
-                )
-                fields[field.name] = points_to_format(shown, self.box_format)
-        return fields
+def _encoded(options: OutputOptions, objects: Objects, to_units: Array) -> dict[str, Any]:
+    """Returns the fields that a `Batch` has, with coordinates in its format and units."""
+    fields = dict(objects)
+    for field in fields_in(objects):
+        values = objects[field.name]
+        if not field.in_batch:
+            del fields[field.name]
+        elif field.geometry == "box":
+            fields[field.name] = to_format(values * to_units, options.box_format)
+        elif field.geometry == "points":
+            shown = jnp.where(
+                objects[field.visibility][..., None], values * to_units[None, :, :2], 0
+            )
+            fields[field.name] = points_to_format(shown, options.box_format)
+    return fields
 
 
 def _same_boxes(boxes: Float[Array, "n 4"], valid: Bool[Array, " n"]) -> Bool[Array, "n n"]:

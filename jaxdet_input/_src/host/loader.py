@@ -10,6 +10,7 @@ from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.job import Job
+from jaxdet_input._src.host.options import LoadOptions
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.read_ahead import Reads
 from jaxdet_input._src.host.repairs import RepairCounts
@@ -25,9 +26,7 @@ class Loader:
     source: SourceAdapter
     partners: Partners
     row_format: RowFormat
-    skip_errors: bool
-    num_threads: int
-    num_readers: int
+    options: LoadOptions
 
     def jobs(self, raw: RawBatch) -> list[Job]:
         """One for each row, by the record that it names."""
@@ -68,8 +67,9 @@ class Loader:
 
     def settle(self, raw: RawBatch, jobs: Sequence[Job]) -> None:
         """Raises the first error that may not be skipped, and masks the rows without a record."""
+        raises = self.options.on_error == "raise"
         for job in jobs:
-            if job.error and (not self.skip_errors or isinstance(job.error, FileAccessError)):
+            if job.error and (raises or isinstance(job.error, FileAccessError)):
                 raise job.error
             if job.error or job.index < 0:
                 mask_row(raw, job.row)

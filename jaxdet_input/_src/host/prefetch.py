@@ -3,16 +3,16 @@
 import sys
 import threading
 import weakref
-from collections.abc import Callable
 
 import grain
 import numpy as np
 
 from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.memory import keep_freed_records
 from jaxdet_input._src.host.repairs import RepairCounts
-from jaxdet_input._src.host.tasks import Prefetching, Tasks
+from jaxdet_input._src.host.tasks import Send, Tasks
 from jaxdet_input._src.sampling.order import Span
 
 
@@ -24,18 +24,13 @@ class Prefetcher:
     """
 
     def __init__(
-        self,
-        loader: Loader,
-        span: Span,
-        rows: np.ndarray,
-        send: Callable[[RawBatch], RawBatch],
-        options: Prefetching,
+        self, loader: Loader, cache: RowCache | None, rows: np.ndarray, send: Send, span: Span
     ) -> None:
         keep_freed_records()
-        self._tasks = Tasks(loader, span, rows, send, options)
+        self._tasks = Tasks(loader, cache, rows, send, span)
         dataset = grain.MapDataset.range(min(span.steps * self._tasks.per_batch, sys.maxsize))
         # Grain counts the task that is being waited for apart from those in its buffer.
-        ahead = options.depth * self._tasks.per_batch
+        ahead = loader.options.prefetch * self._tasks.per_batch
         threads = grain.ReadOptions(min(self._tasks.at_once, ahead), prefetch_buffer_size=ahead)
         self._results = iter(dataset.map(self._tasks.run).to_iter_dataset(threads))
         _RUNNING.add(self)

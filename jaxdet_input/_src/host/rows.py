@@ -6,23 +6,20 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.core.fields import EXTRA, FIELDS, OPTIONAL_FIELDS, Field
+from jaxdet_input._src.core.fields import EXTRA, FIELDS, Field
 from jaxdet_input._src.core.forms import Keypoints
-from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
 from jaxdet_input._src.host.memory import untouched_zeros
+from jaxdet_input._src.host.options import Extras, RowOptions
 from jaxdet_input._src.io.images import Size, decode_into, stored_size
-
-Extras = Mapping[str, jax.ShapeDtypeStruct]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,23 +29,16 @@ class RowFormat:
     Attributes:
         slots: How many objects a row holds before augmentation.
         keypoints: With its count.
-        hierarchy: The label map, if labels are to be expanded by it.
         enough_side: If less than the canvas, the longer side that a shrunk image must keep.
     """
 
+    options: RowOptions
+    checker: ObjectChecker
     canvas: Size
     slots: int
-    checker: ObjectChecker
+    keypoints: Keypoints | None = None
     object_extras: Extras = dataclasses.field(default_factory=dict)
     image_extras: Extras = dataclasses.field(default_factory=dict)
-    masks: bool = False
-    keypoints: Keypoints | None = None
-    scores: bool = False
-    num_additional_channels: int = 0
-    image_labels: bool = False
-    no_image_labels_means_all: bool = True
-    hierarchy: LabelMap | None = None
-    drop_crowd: bool = False
     enough_side: float = math.inf
 
     @functools.cached_property
@@ -57,19 +47,10 @@ class RowFormat:
         height, width = (math.ceil(15 / 16 * min(side, self.enough_side)) for side in self.canvas)
         return height, width
 
-    @property
-    def optional_fields(self) -> list[str]:
-        """Which of `Example`'s optional fields are needed."""
-        needs = vars(self) | {
-            "additional_channels": self.num_additional_channels,
-            "extras": self.object_extras or self.image_extras,
-        }
-        return [name for name in OPTIONAL_FIELDS if needs[name]]
-
     @functools.cached_property
     def fields(self) -> list[Field]:
         """Returns the fields that a row holds, with the user's own."""
-        fields = [field for field in FIELDS if field.group in (None, *self.optional_fields)]
+        fields = [field for field in FIELDS if field.group in (None, *self.options.optional_fields)]
         fields += [Field(EXTRA + k, v.dtype, v.shape) for k, v in self.object_extras.items()]
         fields += [
             Field(EXTRA + k, v.dtype, v.shape, "image") for k, v in self.image_extras.items()
@@ -85,16 +66,15 @@ class RowFormat:
         sizes: dict[Any, Any] = {
             "K": self.checker.num_classes,
             "P": self.keypoints and self.keypoints.count,
-            "A": self.num_additional_channels,
+            "A": self.options.num_additional_channels,
             "H": self.canvas[0],
             "W": self.canvas[1],
             "planes": math.ceil(self.slots / 8),
         }
         return [tuple(sizes.get(n, n) for n in f.shape_with(self.slots)) for f in self.fields]
 
-    def blank(self, canvases: np.ndarray) -> RawBatch:
-        """Returns padding rows, one pixel large and without objects, on these canvases."""
-        rows = len(canvases)
+    def blank(self, rows: int, canvases: np.ndarray | None = None) -> RawBatch:
+        """Returns padding rows, one pixel large and without objects, on these or new canvases."""
         objects, per_image, planes = {}, {}, {}
         for field, shape in zip(self.fields, self._shapes, strict=True):
             if field.geometry == "plane":
@@ -104,7 +84,7 @@ class RowFormat:
             else:
                 per_image[field.name] = np.zeros((rows, *shape), field.dtype)
         return RawBatch(
-            image=canvases,
+            image=np.empty((rows, *self.canvas, 3), np.uint8) if canvases is None else canvases,
             true_shape=np.ones((rows, 2), np.int32),
             original_shape=np.ones((rows, 2), np.int32),
             record_index=np.full(rows, -1, np.int32),
@@ -121,12 +101,12 @@ class RowFormat:
     ) -> np.ndarray:
         """Fills in a row's annotations, and counts what had to change. Returns the objects kept."""
         kept, boxes = self.checker(example, counts)
-        if self.drop_crowd and example.is_crowd is not None:
+        if self.options.drop_crowd and example.is_crowd is not None:
             single = ~example.is_crowd[kept]
             kept, boxes = kept[single], boxes[single]
         labels = example.labels[kept]
-        if self.hierarchy:
-            repeated, labels = with_ancestors(labels, self.hierarchy)
+        if self.options.hierarchy:
+            repeated, labels = with_ancestors(labels, self.options.hierarchy)
             kept, boxes = kept[repeated], boxes[repeated]
         raw.num_truncated[row] = max(len(kept) - self.slots, 0)
         kept, boxes, objects = kept[: self.slots], boxes[: self.slots], raw.objects
@@ -151,9 +131,9 @@ class RowFormat:
         raw.true_shape[row] = fitted = decode_into(
             raw.image[row], example.image, size, self._enough
         )
-        if self.masks:
+        if "masks" in raw.planes:
             write_masks(raw.planes["masks"][row], example, kept, fitted)
-        if self.num_additional_channels:
+        if "additional_channels" in raw.planes:
             write_channels(raw.planes["additional_channels"][row], example, fitted)
         raw.example_mask[row] = True
         return fitted != size
@@ -178,7 +158,7 @@ class RowFormat:
         if self.image_extras:
             for name, values in declared_extras(self.image_extras, example.image_extras):
                 raw.per_image[EXTRA + name][row] = values
-        if self.masks:
+        if "masks" in raw.planes:
             masks = masks_of(example).items
             present = np.array([masks[index] is not None for index in kept], bool)
             objects["has_mask"][live] = present
@@ -188,15 +168,14 @@ class RowFormat:
             points, labelled = keypoints_of(example, self.keypoints.count, self.keypoints.names)
             objects["keypoints"][live] = points[kept]
             objects["keypoint_visibility"][live] = labelled[kept]
-        if self.scores and num_classes:
+        if "scores" in objects and num_classes:
             objects["scores"][live] = scores_of(example, kept, objects["labels"][live], num_classes)
-        if self.image_labels and num_classes:
-            for name, labels in image_labels_of(
-                example, num_classes, self.hierarchy, counts
-            ).items():
+        if "image_classes" in raw.per_image and num_classes:
+            found = image_labels_of(example, num_classes, self.options.hierarchy, counts)
+            for name, labels in found.items():
                 if labels:
                     raw.per_image[name][row, labels] = 1
-                elif name == "image_classes" and self.no_image_labels_means_all:
+                elif name == "image_classes" and self.options.no_image_labels_means_all:
                     raw.per_image[name][row] = 1
 
 

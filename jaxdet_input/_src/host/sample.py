@@ -16,11 +16,13 @@ from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.keypoints import stored_keypoints
-from jaxdet_input._src.host.rows import Extras
+from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.io.images import Size, fitted_size, stored_size
 from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.sampling.hashing import spread
-from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.sources.derived.part import Part
+from jaxdet_input._src.sources.derived.source import DerivedSource
+from jaxdet_input._src.sources.protocol import Source, SourceAdapter
 
 _LOG = logging.getLogger("jaxdet_input")
 
@@ -192,3 +194,21 @@ def _count_keypoints(example: Example) -> int:
 def has_known_class(example: Example) -> bool:
     """Whether it has an object that the label map knows."""
     return len(example.labels) > len(example.unknown_names)
+
+
+def sample_of(source: Source, checker: ObjectChecker, num_readers: int) -> DataSample:
+    """Each source of a mix is sampled and checked by itself, however small it is."""
+    samples = []
+    for part in source._parts if isinstance(source, DerivedSource) else [source]:
+        samples.append(DataSample.of(adapter := SourceAdapter(part), checker, num_readers))
+        try:
+            samples[-1].check_classes_match(adapter, checker, num_readers)
+        except DataError as error:
+            raise type(error)(f"{part.where if isinstance(part, Part) else ''}{error}") from None
+    sample = samples[0]
+    if isinstance(source, DerivedSource):
+        sample = DataSample.joined(
+            samples, source._identity([each.fingerprint for each in samples])
+        )
+    sample.remark_if_empty()
+    return sample

@@ -52,7 +52,8 @@ class SkipLimit:
 
     def _faults(self, pool: Pool, count: int) -> list[tuple[int, str]]:
         indices = pool.records(np.fromiter(spread(pool.size, count), np.int64)).tolist()
-        threads = ThreadPoolExecutor(max(self.loader.num_threads, self.loader.num_readers))
+        options = self.loader.options
+        threads = ThreadPoolExecutor(max(options.num_threads, options.num_readers))
         try:
             faults = list(threads.map(self._fault, indices))
         finally:
@@ -60,8 +61,7 @@ class SkipLimit:
         return [(index, fault) for index, fault in zip(indices, faults, strict=True) if fault]
 
     def _fault(self, index: int) -> str | None:
-        row_format = self.loader.row_format
-        raw = row_format.blank(np.empty((1, *row_format.canvas, 3), np.uint8))
+        raw = self.loader.row_format.blank(1)
         raw.record_index[0] = index
         (job,) = jobs = self.loader.jobs(raw)
         self.loader.fill(raw, jobs, {}, threading.Event())

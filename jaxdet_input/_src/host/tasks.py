@@ -23,18 +23,7 @@ from jaxdet_input._src.sampling.order import Span
 # More rows in a task save Python time; fewer spread a batch over more threads.
 _MOST_ROWS_PER_TASK = 16
 
-
-@dataclasses.dataclass(frozen=True)
-class Prefetching:
-    """The settings that change no batch.
-
-    Attributes:
-        depth: How many batches are worked on in advance.
-    """
-
-    depth: int
-    num_workers: int
-    cache: RowCache | None
+Send = Callable[[RawBatch], RawBatch]
 
 
 @dataclasses.dataclass
@@ -49,20 +38,16 @@ class Tasks:
     """Runs numbered tasks in any order, each filling its own rows of a shared batch."""
 
     def __init__(
-        self,
-        loader: Loader,
-        span: Span,
-        rows: np.ndarray,
-        send: Callable[[RawBatch], RawBatch],
-        options: Prefetching,
+        self, loader: Loader, cache: RowCache | None, rows: np.ndarray, send: Send, span: Span
     ) -> None:
-        self._loader, self._send, self._cache = loader, send, options.cache
-        count, workers = len(rows) * len(loader.partners.blocks), options.num_workers
+        self._loader, self._send, self._cache = loader, send, cache
+        count, options = len(rows) * len(loader.partners.blocks), loader.options
+        workers = options.num_workers if span.steps > 1 else 0  # They take seconds to start.
         # Workers cannot read ahead, so more tasks are under way while they wait for a network.
-        self.at_once = max(loader.num_threads, workers, loader.num_readers if workers else 0)
+        self.at_once = max(options.num_threads, workers, options.num_readers if workers else 0)
         # Two tasks for each thread, so that none waits for a slow one before it.
         self._size = min(
-            math.ceil(count * options.depth / (2 * self.at_once)), count, _MOST_ROWS_PER_TASK
+            math.ceil(count * options.prefetch / (2 * self.at_once)), count, _MOST_ROWS_PER_TASK
         )
         self.per_batch = math.ceil(count / self._size)
         self.cancelled = threading.Event()
@@ -74,9 +59,9 @@ class Tasks:
         self.read_ahead = self.workers = None
         if workers:
             self.workers = Workers(loader, workers, self.at_once, self._size)
-        elif loader.num_readers:
+        elif options.num_readers:
             self.read_ahead = ReadAhead(
-                loader.source, loader.num_readers, self._draws.records, count, self._cache or ()
+                loader.source, options.num_readers, self._draws.records, count, self._cache or ()
             )
 
     def run(self, task: int) -> list[tuple[RawBatch, RepairCounts]]:
@@ -108,7 +93,8 @@ class Tasks:
         self._loader.settle(rows.raw, jobs)
 
     def _start_batch(self, step: int) -> _OpenBatch:
-        raw = self._loader.row_format.blank(self._pool.take())
+        canvases = self._pool.take()
+        raw = self._loader.row_format.blank(len(canvases), canvases)
         raw.record_index[:], raw.key[:] = self._draws.records(step), self._draws.keys(step)
         reads = self.read_ahead.take(step) if self.read_ahead else {}
         return _OpenBatch(RowArrays(raw), self._loader.jobs(raw), reads, self.per_batch)

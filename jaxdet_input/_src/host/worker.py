@@ -23,10 +23,10 @@ from jaxdet_input._src.ops.host_inputs import Partner
 
 class _Worker:
     def __init__(self, loader: Loader, memory: int, rows: int) -> None:
-        self._loader = loader
+        self._loader, readers = loader, loader.options.num_readers
         self._shared = shared_rows(memory, loader.row_format, rows)
         self._parts = RowArrays(self._shared)
-        self._readers = ThreadPoolExecutor(loader.num_readers) if loader.num_readers else None
+        self._readers = ThreadPoolExecutor(readers) if readers else None
 
     def serve(self, socket: Connection) -> None:
         """Ends the whole process once the trainer is gone."""
@@ -52,7 +52,7 @@ class _Worker:
         self, first_row: int, records: list[tuple[int, Partner | None]], keys: list[list[int]]
     ) -> list[tuple]:
         jobs = [Job(row, *record) for row, record in enumerate(records)]
-        raw = self._loader.row_format.blank(self._shared.image[first_row:][: len(jobs)])
+        raw = self._loader.row_format.blank(len(jobs), self._shared.image[first_row:][: len(jobs)])
         raw.key[:] = keys
         reads = {}
         if self._readers:

@@ -80,7 +80,7 @@ class Workers:
 
 def shared_rows(file: int, row_format: RowFormat, count: int) -> RawBatch:
     """A batch whose arrays lie in a file, at the same places for every process."""
-    one, structure = jax.tree.flatten(row_format.blank(np.empty((1, *row_format.canvas, 3), "u1")))
+    one, structure = jax.tree.flatten(row_format.blank(1))
     sizes = [math.ceil(count * array.nbytes / mmap.PAGESIZE) * mmap.PAGESIZE for array in one]
     os.ftruncate(file, sum(sizes))
     memory = mmap.mmap(file, sum(sizes))

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -17,19 +19,35 @@ from jaxdet_input._src.core.arguments import Count, Natural, Share, check_fields
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.core.errors import ConfigError, DataError, located, unknown
-from jaxdet_input._src.core.forms import Keypoints, Masks
+from jaxdet_input._src.core.forms import Keypoints, Masks, mirror_permutation
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.host.placement import Layout, place
+from jaxdet_input._src.device.program import Program
+from jaxdet_input._src.host.agreement import check_agreement, computation_of
+from jaxdet_input._src.host.half import HostHalf
+from jaxdet_input._src.host.partners import Partners
+from jaxdet_input._src.host.placement import Layout, Placement, place
+from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.ops.resize import Resizer
-from jaxdet_input._src.pipeline.checks import check_together, checked_extras, float_type
+from jaxdet_input._src.ops.run import host_inputs_of
 from jaxdet_input._src.pipeline.description import Description
 from jaxdet_input._src.pipeline.iterator import BatchIterator
-from jaxdet_input._src.pipeline.plan import Plan
+from jaxdet_input._src.pipeline.options import (
+    NOT_RECIPE,
+    Options,
+    checked_extras,
+    float_type,
+    grouped,
+)
 from jaxdet_input._src.pipeline.stages import describe_pipeline
+from jaxdet_input._src.pipeline.state import StreamIdentity, changed_fields, recipe_fingerprint
+from jaxdet_input._src.sampling.mixed_order import MixedOrder
+from jaxdet_input._src.sampling.order import Order, Span
+from jaxdet_input._src.sources.derived.order import order_of
 from jaxdet_input._src.sources.paths import PathLike, Paths
-from jaxdet_input._src.sources.protocol import Source, check_source
+from jaxdet_input._src.sources.protocol import Source, SourceAdapter, check_source
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -144,7 +162,7 @@ class Pipeline:
         object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
         object.__setattr__(self, "dtype", float_type(self.dtype))
         object.__setattr__(self, "extras", checked_extras(self.extras))
-        check_together(self)
+        host_of(self)  # Checks the arguments together, and the sampler.
 
     @classmethod
     def from_config(
@@ -200,7 +218,7 @@ class Pipeline:
     @property
     def steps_per_epoch(self) -> int:
         """The number of batches in `epoch(n)`."""
-        return self._plan.span(0, self._plan.order.epoch_length).steps
+        return self._span(0, self._order.epoch_length).steps
 
     def describe(self) -> Description:
         """Each stage in order, with its arguments, where it runs and its shapes. Print it.
@@ -208,7 +226,9 @@ class Pipeline:
         Its `facts` hold the sizes, and the fields of a config that were ignored. Nothing is
         compiled or decoded, and a sample of records is read only for shapes that follow from it.
         """
-        return describe_pipeline(self, vars(self).get("_origin", {}))
+        return describe_pipeline(
+            self._options.order, self._host, self._program, vars(self).get("_origin", {})
+        )
 
     def __iter__(self) -> BatchIterator[Batch]:
         return self.iterate()
@@ -233,17 +253,17 @@ class Pipeline:
         checked("layout", layout, Layout)
         microbatches = checked("microbatches", microbatches, Count | None)
         placement = place(sharding, self.batch_size, layout, microbatches)
-        return self._plan.iterator(self._plan.span(), placement, transform=transform)
+        return self._iterator(self._span(), placement, "program" if transform else "transfer")
 
     def epoch(self, n: int, sharding: Sharding | None = None) -> BatchIterator[Batch]:
         """Streams epoch `n` alone, counted from 0, with that epoch's order and draws."""
-        order = self._plan.order
+        order = self._order
         start = checked("The epoch", n, Natural) * order.epoch_length
         if start >= order.length:
             last = (order.length - 1) // order.epoch_length
             raise ConfigError(f"There is no epoch {n}: the pipeline ends with epoch {last}.")
-        span = self._plan.span(start, order.epoch_length)
-        return self._plan.iterator(span, place(sharding, self.batch_size), is_one_epoch=True)
+        span = self._span(start, order.epoch_length)
+        return self._iterator(span, place(sharding, self.batch_size), is_one_epoch=True)
 
     def batch_at(
         self,
@@ -258,19 +278,19 @@ class Pipeline:
         if position is None:
             position = checked("step", step, Natural) * self.batch_size
         start = checked("position", position, Natural)
-        span = self._plan.span(start, self.batch_size)
+        span = self._span(start, self.batch_size)
         if not span.steps:
             raise ConfigError(
-                f"No batch starts at position {start}: the stream has {self._plan.order.length} "
-                f"positions, in {self._plan.span().steps} steps."
+                f"No batch starts at position {start}: the stream has {self._order.length} "
+                f"positions, in {self._span().steps} steps."
             )
-        with self._plan.iterator(span, place(sharding, self.batch_size)) as batches:
+        with self._iterator(span, place(sharding, self.batch_size)) as batches:
             return next(batches)
 
     def host_batches(self, sharding: Sharding | None = None) -> BatchIterator[RawBatch]:
         """The host half alone: this host's decoded rows, as NumPy arrays that are yours to keep."""
         placement = place(sharding, self.batch_size)
-        return self._plan.iterator(self._plan.span(), placement, send=False)
+        return self._iterator(self._span(), placement, "host")
 
     def transform(self, raw: RawBatch) -> Batch:
         """The device half alone: a pure function, which may be called inside `jit` or `pmap`."""
@@ -279,7 +299,7 @@ class Pipeline:
                 "transform takes what host_batches() or iterate(transform=False) yields, not a "
                 f"{type(raw).__name__}. For plain images, use apply()."
             )
-        return self._plan.program(raw)
+        return self._program(raw)
 
     def apply(self, images: Any, *, additional_channels: Sequence[Any] | None = None) -> Batch:
         """Resizes and normalises images for inference, without augmentation.
@@ -302,14 +322,100 @@ class Pipeline:
                 f"There are {len(images)} images, but additional channels for "
                 f"{len(additional_channels)}."
             )
-        return self._plan.infer(images, additional_channels)
+        return self._inference_program(self._host.decode(images, additional_channels))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_plan"}
+        cached = [k for k, v in vars(Pipeline).items() if isinstance(v, functools.cached_property)]
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     @functools.cached_property
-    def _plan(self) -> Plan:
-        return Plan(self)
+    def _options(self) -> Options:
+        return grouped(vars(self), SourceAdapter(self.source))
+
+    @functools.cached_property
+    def _order(self) -> Order | MixedOrder:
+        return order_of(self.source, self._options.order)
+
+    @functools.cached_property
+    def _host(self) -> HostHalf:
+        _, rows, loading, _ = self._options
+        partners = Partners(host_inputs_of(self.augment), self._order, self.seed)
+        return HostHalf(SourceAdapter(self.source), partners, rows, loading)
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        names = self._host.keypoint_names() if self.keypoints else ()
+        return Program(self._options.output, mirror_permutation(names))
+
+    @functools.cached_property
+    def _inference_program(self) -> Program:
+        output = self._options.output
+        return Program(dataclasses.replace(output, augment=(), masks=False, keypoints=False))
+
+    @functools.cached_property
+    def _identity(self) -> StreamIdentity:
+        recipe = {k: v for k, v in changed_fields(self).items() if k not in NOT_RECIPE}
+        recipe["classes"] = label_map.names if (label_map := self._host.source.label_map) else ()
+        data, order = self._host.sample.fingerprint, self._order.fingerprint()
+        return StreamIdentity(len(self.source), data, self.seed, order, recipe_fingerprint(recipe))
+
+    def _span(self, start: int = 0, length: int = sys.maxsize) -> Span:
+        return self._options.order.span(start, min(start + length, self._order.length))
+
+    def _iterator(
+        self, span: Span, placement: Placement, until: str = "program", is_one_epoch: bool = False
+    ) -> BatchIterator[Any]:
+        """Opens an iterator that stops after the `"host"`, the `"transfer"` or the `"program"`."""
+        if not span.steps and span.start < span.stop:
+            warnings.warn(
+                f"There is no batch: remainder='drop' leaves out all {span.stop - span.start} "
+                f"examples, which do not fill a batch of {span.batch_size}.",
+                stacklevel=3,
+            )
+        host, send = self._host, _unchanged if until == "host" else placement.send
+        must_agree = until != "host" and placement.mesh.is_multi_process
+        return BatchIterator(
+            span,
+            self._identity,
+            functools.partial(Prefetcher, host.loader, host.cache, placement.rows, send),
+            self._program if until == "program" else _unchanged,
+            host.reporter(),
+            functools.partial(self._agree, span, placement) if must_agree else None,
+            epoch_length=self._order.epoch_length,
+            is_one_epoch=is_one_epoch,
+        )
+
+    def _agree(self, span: Span, placement: Placement, position: int) -> None:
+        """Compares what must be the same on every host."""
+        rows, row_format = self._options.rows, self._host.row_format
+        is_gray = any(isinstance(op, RGBtoGray) for op in self.augment)
+        is_gray |= self.resize._is_gray and not self.pad_after_normalize
+        channels = (1 if is_gray else 3) + self.num_additional_channels
+        names = ("batch_size", "remainder", "on_error", "max_skipped_share")
+        settings = dataclasses.asdict(self._identity) | {
+            "normalize": computation_of(self.normalize, (*rows.largest_shape, channels)),
+            **{name: getattr(self, name) for name in names},
+            "the layout": placement.summary,
+            "the last position": span.stop,
+            "canvas": row_format.canvas,
+            "max_input_boxes": row_format.slots,
+            "the optional fields": [*rows.optional_fields, self.retain_original_image],
+        }
+        check_agreement(placement.mesh, settings, position)
 
 
 ARGUMENTS = {field.name: field.type for field in dataclasses.fields(Pipeline)}
+
+
+def host_of(pipeline: Pipeline) -> HostHalf:
+    """Returns a pipeline's host half, for the tools that check, draw or time it."""
+    return pipeline._host
+
+
+def program_of(pipeline: Pipeline) -> Program:
+    """Returns a pipeline's device half, for the tools that run or compile it apart."""
+    return pipeline._program
+
+
+def _unchanged(raw: RawBatch) -> RawBatch:
+    return raw

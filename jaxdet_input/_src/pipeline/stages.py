@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import grain
 import jax
@@ -11,20 +11,17 @@ import numpy as np
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
+from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.ops.base import Op, name_of
 from jaxdet_input._src.ops.run import run_ops
 from jaxdet_input._src.pipeline.description import ENDLESS, Description, Stage, joined
-from jaxdet_input._src.pipeline.plan import Plan
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
-from jaxdet_input._src.sampling.order import Order
+from jaxdet_input._src.sampling.order import Order, OrderOptions
 from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.scene.scene import scene_of
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.protocol import Source
-
-if TYPE_CHECKING:
-    from jaxdet_input._src.pipeline.pipeline import Pipeline
 
 _TARGET_ARGUMENTS = (
     *("max_boxes", "one_hot", "use_multiclass_scores", "merge_multiple_boxes", "box_format"),
@@ -32,44 +29,42 @@ _TARGET_ARGUMENTS = (
 )
 
 
-def describe_pipeline(pipeline: "Pipeline", origin: Mapping[str, Any]) -> Description:
-    """`origin` holds the facts about the config that the pipeline came from."""
-    plan, rows = pipeline._plan, pipeline.batch_size
-    order, row_format = plan.order, plan.row_format
-    canvases = np.empty((len(plan.partners.blocks), *row_format.canvas, 3), np.uint8)
-    blank = plan.partners.folded(row_format.blank(canvases), np.zeros(1, np.int64))
-    steps = ENDLESS if order.length == ENDLESS else plan.span().steps
+def describe_pipeline(
+    options: OrderOptions, host: HostHalf, program: Program, origin: Mapping[str, Any]
+) -> Description:
+    """Describes the parts in order. `origin` holds facts about the config that they came from."""
+    order, rows = host.partners.order, options.batch_size
+    blank = host.row_format.blank(len(host.partners.blocks))
+    blank = host.partners.folded(blank, np.zeros(1, np.int64))
+    steps = ENDLESS if order.length == ENDLESS else options.span(0, order.length).steps
     raw = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), blank)
-    batching = {"batch_size": rows, "remainder": pipeline.remainder}
+    batching = {"batch_size": rows, "remainder": options.remainder}
+    on_devices = _device_stages(program, raw)
     stages = [
-        *_source_stages(pipeline.source),
-        *_order_stages(pipeline, order),
-        _decoding(pipeline, plan, jax.tree.map(lambda x: x[0], blank)),
+        *_source_stages(host.source.source),
+        *_order_stages(options, order),
+        _decoding(host, jax.tree.map(lambda x: x[0], blank)),
         Stage("batch", batching, size=steps, runs_on="host", shapes=_raw_shapes(raw)),
-        Stage("transfer", {"prefetch": pipeline.prefetch}, size=steps, runs_on="host"),
-        *(
-            dataclasses.replace(stage, size=steps, runs_on="devices")
-            for stage in _device_stages(pipeline, plan.program, raw)
-        ),
+        Stage("transfer", {"prefetch": host.loading.prefetch}, size=steps, runs_on="host"),
+        *(dataclasses.replace(stage, size=steps, runs_on="devices") for stage in on_devices),
     ]
     facts = {
-        "records": len(pipeline.source),
-        "classes": plan.num_classes,
+        "records": len(host.source),
+        "classes": host.options.num_classes,
         "examples_per_epoch": order.epoch_length,
-        "steps_per_epoch": pipeline.steps_per_epoch,
+        "steps_per_epoch": options.span(0, min(order.epoch_length, order.length)).steps,
         **_shares(order),
-        "canvas": row_format.canvas,
+        "canvas": host.row_format.canvas,
         "bytes_sent_per_step": rows * sum(leaf.nbytes for leaf in jax.tree.leaves(blank)),
     }
     is_uneven = isinstance(order, MixedOrder) and not order.is_even
-    repeated = is_uneven or order.length > order.epoch_length
-    shuffled = pipeline.shuffle if pipeline.sampler is None else _shuffles(pipeline.sampler)
+    shuffled = options.shuffle if options.sampler is None else _shuffles(options.sampler)
     return Description(
         shuffled=shuffled,
-        repeated=repeated,
+        repeated=is_uneven or order.length > order.epoch_length,
         batch_size=rows,
         stages=tuple(stages),
-        warnings=tuple(_warnings(pipeline, shuffled, steps)),
+        warnings=tuple(_warnings(bool(program.options.augment), shuffled, steps)),
         facts=facts | dict(origin),
     )
 
@@ -80,53 +75,53 @@ def _source_stages(source: Source) -> list[Stage]:
     content = source._content
     calls = [Stage(s.name, s.arguments, size=s.size, runs_on="host") for s in source._steps]
     if isinstance(content, Part):
-        return [*_source_stages(content.source), *calls]
+        return [*_source_stages(content.source.source), *calls]
     return [*joined(list(map(_source_stages, content.sources)), calls[0]), *calls[1:]]
 
 
-def _order_stages(pipeline: "Pipeline", order: Order | MixedOrder) -> Iterator[Stage]:
-    if (n := pipeline.sample_1_of_n_examples) > 1:
+def _order_stages(options: OrderOptions, order: Order | MixedOrder) -> Iterator[Stage]:
+    if (n := options.sample_1_of_n_examples) > 1:
         size = sum(pool.size for pool in order.pools)
         yield Stage("sample_1_of_n_examples", {"n": n}, size=size, runs_on="host")
-    if pipeline.sampler is not None:
-        arguments = {"type": type(pipeline.sampler).__name__}
+    if options.sampler is not None:
+        arguments = {"type": type(options.sampler).__name__}
         yield Stage("sampler", arguments, size=order.length, runs_on="host")
         return
-    if pipeline.shuffle:
-        yield Stage("shuffle", {"seed": pipeline.seed}, size=order.epoch_length, runs_on="host")
-    if pipeline.num_epochs != 1:
-        epochs = {"num_epochs": pipeline.num_epochs}
+    if options.shuffle:
+        yield Stage("shuffle", {"seed": options.seed}, size=order.epoch_length, runs_on="host")
+    if options.num_epochs != 1:
+        epochs = {"num_epochs": options.num_epochs}
         yield Stage("repeat", epochs, size=order.length, runs_on="host")
 
 
-def _decoding(pipeline: "Pipeline", plan: Plan, row: RawBatch) -> Stage:
-    arguments = {
-        "canvas": plan.row_format.canvas,
-        "max_input_boxes": plan.row_format.slots,
-        "unknown_classes": pipeline.unknown_classes,
-        "expand_labels_hierarchy": pipeline.expand_labels_hierarchy,
-        "on_error": pipeline.on_error,
+def _decoding(host: HostHalf, row: RawBatch) -> Stage:
+    options, loading = host.options, host.loading
+    always = {
+        "canvas": host.row_format.canvas,
+        "max_input_boxes": host.row_format.slots,
+        "unknown_classes": options.unknown_classes,
+        "expand_labels_hierarchy": options.hierarchy is not None,
+        "on_error": loading.on_error,
     }
-    if pipeline.drop_crowd:
-        arguments["drop_crowd"] = True
-    if partners := len(plan.partners.blocks) - 1:
-        arguments["partners"] = partners
-    if pipeline.on_error == "skip":
-        arguments["max_skipped_share"] = pipeline.max_skipped_share
-    for name in ("num_workers", "cache_mb"):
-        if value := getattr(pipeline, name):
-            arguments[name] = value
-    size = plan.order.length
+    if_set = {
+        "drop_crowd": options.drop_crowd,
+        "partners": len(host.partners.blocks) - 1,
+        "max_skipped_share": loading.on_error == "skip" and loading.max_skipped_share,
+        "num_workers": loading.num_workers,
+        "cache_mb": loading.cache_mb,
+    }
+    arguments = always | {name: value for name, value in if_set.items() if value}
+    size = host.partners.order.length
     return Stage("decode", arguments, size=size, runs_on="host", shapes=_raw_shapes(row))
 
 
-def _device_stages(pipeline: "Pipeline", program: Program, raw: RawBatch) -> list[Stage]:
-    batch = jax.eval_shape(program, raw)
-    stages, rows = [], pipeline.batch_size
+def _device_stages(program: Program, raw: RawBatch) -> list[Stage]:
+    batch, options = jax.eval_shape(program, raw), program.options
+    stages, rows = [], len(raw.image)
 
     def trace(row: RawBatch) -> None:
         scene = scene_of(row, program.mirrored_keypoints)
-        for op in program.augment:
+        for op in options.augment:
             scene = run_ops([op], row.key, scene)
             size = scene.size.tolist() if isinstance(scene.size, np.ndarray) else "??"
             shapes = {
@@ -137,17 +132,13 @@ def _device_stages(pipeline: "Pipeline", program: Program, raw: RawBatch) -> lis
 
     jax.eval_shape(trace, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), raw))
     resized = {"image": _to_text(np.float32, *batch.image.shape)}
-    stages.append(Stage(name_of(type(program.resize)), _arguments(program.resize), shapes=resized))
-    if (normalize := program.normalize) is not None:
-        own = (
-            _arguments(normalize)
-            if dataclasses.is_dataclass(normalize)
-            else {"function": normalize}
-        )
-        stages.append(
-            Stage("normalize", own | {"pad_after_normalize": program.pad_after_normalize})
-        )
-    targets = {name: _arguments(getattr(pipeline, name)) for name in _TARGET_ARGUMENTS}
+    stages.append(Stage(name_of(type(options.resize)), _arguments(options.resize), shapes=resized))
+    if (normalize := options.normalize) is not None:
+        is_ours = dataclasses.is_dataclass(normalize)
+        own = _arguments(normalize) if is_ours else {"function": normalize}
+        own["pad_after_normalize"] = options.pad_after_normalize
+        stages.append(Stage("normalize", own))
+    targets = {name: _arguments(getattr(options, name)) for name in _TARGET_ARGUMENTS}
     return [*stages, Stage("targets", targets, shapes=_shapes(vars(batch)))]
 
 
@@ -170,8 +161,8 @@ def _shuffles(sampler: Any) -> bool | None:
     return getattr(sampler, "_shuffle", None)  # Grain's `IndexSampler` has no public way to tell.
 
 
-def _warnings(pipeline: "Pipeline", shuffled: bool | None, steps: int) -> Iterator[str]:
-    if shuffled is False and pipeline.augment:
+def _warnings(augmented: bool, shuffled: bool | None, steps: int) -> Iterator[str]:
+    if shuffled is False and augmented:
         yield "The data is augmented, as for training, but not shuffled."
     if not steps:
         yield "There is no batch: remainder='drop' leaves out examples that do not fill one."

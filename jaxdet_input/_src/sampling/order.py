@@ -6,7 +6,7 @@ import functools
 import hashlib
 import sys
 from collections.abc import Callable, Sized
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grain
 import numpy as np
@@ -15,6 +15,23 @@ from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.sampling.sampler import EpochSampler, record_keys
 
 _FINGERPRINT_POSITIONS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class OrderOptions:
+    """The arguments of `Pipeline` that say which records come in which batch."""
+
+    batch_size: int
+    seed: int
+    shuffle: bool
+    num_epochs: int | None
+    sampler: Any
+    sample_1_of_n_examples: int
+    remainder: str
+
+    def span(self, start: int, stop: int) -> "Span":
+        """Cuts these positions into batches."""
+        return Span(start, stop, self.batch_size, self.remainder == "drop")
 
 
 class Pool(NamedTuple):

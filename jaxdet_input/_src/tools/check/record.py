@@ -71,7 +71,7 @@ class _Examination:
     def run(self) -> Findings:
         example, found = self.example, self.found
         self._kept = np.flatnonzero(self.assessment.stays)
-        if self.rules.drops_crowds and example.is_crowd is not None:
+        if self.rules.drop_crowd and example.is_crowd is not None:
             self._kept = self._kept[~example.is_crowd[self._kept]]
         found.id_hash = _hash(example.source_id.encode(errors="backslashreplace"))
         with self._step("bad_images"):
@@ -202,7 +202,7 @@ class _Examination:
 
     def _scores(self) -> None:
         stored, width = required_field(self.example, "scores"), self.rules.checker.num_classes
-        if self.rules.fields is None or width is None:
+        if self.rules.optional_fields is None or width is None:
             width = np.shape(stored)[-1]
         scores_of(self.example, self._kept, self.example.labels[self._kept], width)
 

@@ -21,7 +21,8 @@ def check_records(
 ) -> dict[str, Any]:
     """Adds to `faults`, and returns the figures."""
     statistics, obstacle = Statistics(len(source), rules.checker.label_map), rules.obstacle
-    needed = source if rules.fields is None else source.with_fields(rules.fields)
+    fields = rules.optional_fields
+    needed = source if fields is None else source.with_fields(fields)
 
     def task(start: int) -> list[Findings]:
         return [examine(needed, index, rules) for index in range(len(source))[start:][:_TASK]]

@@ -16,6 +16,7 @@ from jaxdet_input._src.host.placement import split_over
 from jaxdet_input._src.ops.base import ColorOp, Op
 from jaxdet_input._src.ops.host_inputs import Partner
 from jaxdet_input._src.ops.resize import FixedShapeResizer
+from jaxdet_input._src.pipeline.pipeline import program_of
 from jaxdet_input._src.sources.protocol import Source
 from jaxdet_input._src.tools.contract.paint import (
     assert_on_the_paint,
@@ -104,7 +105,9 @@ class OpContract:
         """A CPU loops over the rows, an accelerator maps over them, and a debugger does neither."""
         raw, expected = self._rows[0], self._batches[0]
         require(_close(jax.jit(self.pipeline.transform)(raw), expected), "vmap changes the result")
-        eager = self.pipeline._plan.program._on_row(jax.tree.map(lambda x: jnp.asarray(x[1]), raw))
+        eager = program_of(self.pipeline).transform_row(
+            jax.tree.map(lambda x: jnp.asarray(x[1]), raw)
+        )
         require(_close(eager, jax.tree.map(lambda x: x[1], expected)), "jit changes the result")
 
     @functools.cached_property

@@ -33,7 +33,7 @@ _JUDGED_AFTER = 100
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class ConvertOptions:
     """As on the command line.
 
     Attributes:
@@ -65,7 +65,7 @@ class Conversion:
         skipped: The error of each record that was left out.
     """
 
-    def __init__(self, input: Input, options: Options) -> None:
+    def __init__(self, input: Input, options: ConvertOptions) -> None:
         self._input, self._options = input, options
         label_map = input.label_map
         self._checker = ObjectChecker(label_map.num_classes if label_map else None, label_map, True)

@@ -13,13 +13,12 @@ from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.forms import Masks
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.host.placement import place, split_over
+from jaxdet_input._src.host.placement import split_over
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.boxes import ScaleBoxesToPixelCoordinates
 from jaxdet_input._src.ops.normalize import NormalizeImage, SubtractChannelMean
-from jaxdet_input._src.pipeline.pipeline import Pipeline
+from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
 from jaxdet_input._src.scene.picture import per_channel
-from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.preview.drawing import SIDE, captioned, draw, sheet
 from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
 
@@ -40,6 +39,7 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
         batch_size=min(rows, pipeline.batch_size),
         augment=[op for op in pipeline.augment if not isinstance(op, ScaleBoxesToPixelCoordinates)],
         remainder="pad",
+        num_workers=0,
         normalize=None,
         masks=Masks(size=_MASK_SIDE) if pipeline.masks else False,
         retain_original_image=False,
@@ -49,7 +49,8 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
     )
     batches = list(_batches(visible, step, pipeline.batch_size, draws if visible.augment else 1))
     indices = [index for index in batches[0].record_index.tolist() if index >= 0]
-    label_map = visible._plan.label_map or stored_names(SourceAdapter(visible.source), indices)
+    source = host_of(visible).source
+    label_map = source.label_map or stored_names(source, indices)
     groups = [[_stored_tile(visible, label_map, batches[0], row)] for row in range(len(indices))]
     names = label_map.names if label_map else ()
     for number, batch in enumerate(batches):
@@ -65,13 +66,10 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
 
 def _batches(pipeline: Pipeline, step: int, batch_size: int, draws: int) -> Iterator[Batch]:
     """The step's first rows, and then the same rows with other random keys."""
-    plan = pipeline._plan
-    span = plan.span(step * batch_size, pipeline.batch_size)
-    if not span.steps:
-        last = (plan.order.length - 1) // batch_size
+    if step > (last := (host_of(pipeline).partners.order.length - 1) // batch_size):
         raise ConfigError(f"There is no step {step}: the stream ends with step {last}.")
-    one_device = place(split_over(jax.local_devices()[:1]), pipeline.batch_size)
-    with plan.iterator(span, one_device, transform=False) as stream:
+    with pipeline.iterate(split_over(jax.local_devices()[:1]), transform=False) as stream:
+        stream.set_state(stream.get_state() | {"position": step * batch_size})
         raw = next(stream)
     for number in range(draws):
         keyed = dataclasses.replace(raw, key=raw.key ^ np.uint32(number)) if number else raw
@@ -84,7 +82,7 @@ def _stored_tile(
     index = int(batch.record_index[row])
     if not batch.example_mask[row]:
         return captioned(draw(np.zeros((1, 1))), f"record {index}   (skipped)")
-    example = SourceAdapter(pipeline.source)[index]
+    example = host_of(pipeline).source[index]
     picture = draw_stored(
         example,
         label_map,
@@ -126,7 +124,7 @@ def _tiles(
         names=names,
         masks=None if batch.masks is None else np.asarray(batch.masks[row])[live],
         keypoints=points,
-        keypoint_names=_keypoint_names(pipeline),
+        keypoint_names=host_of(pipeline).keypoint_names(),
     )
     yield captioned(picture, title)
     for channel in range(pipeline.num_additional_channels if with_channels else 0):
@@ -143,11 +141,3 @@ def _in_grey_levels(image: np.ndarray, colours: int, augment: Sequence[Op]) -> n
         elif isinstance(op, SubtractChannelMean):
             image = image + np.asarray(per_channel(op.means, image.shape[-1], colours))
     return image
-
-
-def _keypoint_names(pipeline: Pipeline) -> Sequence[str]:
-    plan = pipeline._plan
-    if not (form := plan.row_format.keypoints):
-        return ()
-    listed = plan.label_map.keypoint_names if plan.label_map else ()
-    return form.names or plan._sample.keypoint_names or listed

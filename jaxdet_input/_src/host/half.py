@@ -1,0 +1,116 @@
+"""The host half of one pipeline, which all its iterators share."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.forms import Keypoints
+from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.host.annotations import ObjectChecker
+from jaxdet_input._src.host.cache import RowCache
+from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions
+from jaxdet_input._src.host.partners import Partners
+from jaxdet_input._src.host.repairs import RepairReporter
+from jaxdet_input._src.host.rows import RowFormat
+from jaxdet_input._src.host.sample import DataSample, sample_of
+from jaxdet_input._src.host.skip_limit import SkipLimit, SkipWatch
+from jaxdet_input._src.io.images import stored_size
+from jaxdet_input._src.sources.protocol import SourceAdapter
+
+
+class HostHalf:
+    """Settles the static shapes on first use, from the options and a sample of the data."""
+
+    def __init__(
+        self, source: SourceAdapter, partners: Partners, options: RowOptions, loading: LoadOptions
+    ) -> None:
+        self.source, self.partners, self.options, self.loading = source, partners, options, loading
+        drops = options.unknown_classes == "drop"
+        self.checker = ObjectChecker(
+            options.num_classes, source.label_map, drops, options.passing_labels
+        )
+        self.cache = RowCache(loading.cache_mb * 2**20) if loading.cache_mb else None
+
+    @functools.cached_property
+    def sample(self) -> DataSample:
+        """Reads a fixed sample of the data, the same on every host."""
+        return sample_of(self.source.source, self.checker, self.loading.num_readers)
+
+    @functools.cached_property
+    def row_format(self) -> RowFormat:
+        """Settles the static shapes. The data is sampled only for those that are left open."""
+        options, useful, output = self.options, self.options.useful_side, self.options.largest_shape
+        form = Keypoints() if options.keypoints is True else options.keypoints
+        # Only the smallest crops can use the last quarter.
+        enough = max(0.75 * useful, ALWAYS_KEPT_SIDE, *output)
+        return RowFormat(
+            options,
+            self.checker,
+            options.canvas or self.sample.canvas(useful, output),
+            options.max_input_boxes or self._default_slots(),
+            self.sample.keypoints(form, self.source.label_map) if form else None,
+            *(self.sample.split_extras(options.extras) if options.extras else ({}, {})),
+            enough_side=math.inf if options.canvas else enough,
+        )
+
+    @functools.cached_property
+    def loader(self) -> Loader:
+        """Returns what reads and decodes rows, on any thread or process."""
+        source = self.source.with_fields(self.options.optional_fields)
+        return Loader(source, self.partners, self.row_format, self.loading)
+
+    def keypoint_names(self) -> tuple[str, ...]:
+        """Returns a name for each keypoint, from the options, the data or the label map, if any."""
+        if not (form := self.row_format.keypoints):
+            return ()
+        listed = self.source.label_map.keypoint_names if self.source.label_map else ()
+        known = form.names, self.sample.keypoint_names, listed
+        return next((names for names in known if len(names) == form.count), ())
+
+    def reporter(self) -> RepairReporter:
+        """Returns a new one for an iterator, after checking the share of bad records."""
+        watch = SkipWatch(self._skip_limit) if self._skip_limit else None
+        return RepairReporter(self.options.max_boxes, self.sample.most_objects, watch)
+
+    def decode(self, images: Sequence[Any], channels: Sequence[Any]) -> RawBatch:
+        """Makes rows of plain images, without reading the data."""
+        side = self.options.useful_side
+        with contextlib.suppress(DataError):  # It comes again below, with the image's number.
+            longest = max(ALWAYS_KEPT_SIDE, *(max(stored_size(image)) for image in images))
+            side = min(side, 2 ** math.ceil(math.log2(longest)))  # Few sizes, few compilations.
+        fields = ("additional_channels",) if self.options.num_additional_channels else ()
+        options = dataclasses.replace(self.options, optional_fields=fields)
+        rows = RowFormat(options, self.checker, options.canvas or (side, side), options.max_boxes)
+        raw = rows.blank(len(images))
+        raw.record_index[:] = np.arange(len(images))
+        for row, image in enumerate(images):
+            try:
+                example = Example(image, additional_channels=channels[row])
+                kept = rows.write_objects(example, raw, row, collections.Counter())
+                rows.write_image(example, raw, row, kept)
+            except DataError as error:
+                raise DataError(f"Image {row}: {error}") from None
+        return raw
+
+    @functools.cached_property
+    def _skip_limit(self) -> SkipLimit | None:
+        if self.loading.on_error != "skip" or self.loading.max_skipped_share == 1:
+            return None
+        limit = SkipLimit(self.loader, self.loading.max_skipped_share)
+        limit.check(thoroughly=False)
+        return limit
+
+    def _default_slots(self) -> int:
+        max_boxes, most = self.options.max_boxes, self.sample.most_objects
+        if "masks" in self.options.optional_fields:
+            return 8 * math.ceil(max(max_boxes, 2 * most) / 8)
+        return 2 * max(128, max_boxes, most)

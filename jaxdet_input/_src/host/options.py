@@ -1,0 +1,58 @@
+"""The arguments of `Pipeline` that the host half receives. Most keep their names."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+
+from jaxdet_input._src.core.forms import Keypoints
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.io.images import Size
+
+# The default canvas grows with the data up to this side, even where the recipe could do with less,
+# so that ordinary images keep TFOD's pixels.
+ALWAYS_KEPT_SIDE = 1024
+
+Extras = Mapping[str, jax.ShapeDtypeStruct]
+
+
+@dataclasses.dataclass(frozen=True)
+class RowOptions:
+    """What a row holds.
+
+    Attributes:
+        optional_fields: Those of the `OPTIONAL_FIELDS` that are asked for.
+        hierarchy: The label map, if labels are to be expanded by it.
+        passing_labels: Those beyond `num_classes` that an op will remap or drop.
+        useful_side: The longest side of a stored image whose detail can still reach the output.
+        largest_shape: The largest height and width of the output.
+    """
+
+    num_classes: int | None
+    max_boxes: int
+    max_input_boxes: int | None
+    canvas: Size | None
+    keypoints: bool | Keypoints
+    extras: Extras
+    num_additional_channels: int
+    no_image_labels_means_all: bool
+    drop_crowd: bool
+    unknown_classes: str
+    optional_fields: tuple[str, ...]
+    hierarchy: LabelMap | None
+    passing_labels: frozenset[int]
+    useful_side: int
+    largest_shape: Size
+
+
+@dataclasses.dataclass(frozen=True)
+class LoadOptions:
+    """How rows are loaded. None of these changes the row of a sound record."""
+
+    on_error: str
+    max_skipped_share: float
+    num_threads: int
+    num_readers: int
+    prefetch: int
+    num_workers: int
+    cache_mb: int

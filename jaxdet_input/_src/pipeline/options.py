@@ -1,0 +1,121 @@
+"""Groups `Pipeline`'s flat arguments by the part that receives them, and checks them together."""
+
+import dataclasses
+import itertools
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.device.options import OutputOptions
+from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions
+from jaxdet_input._src.io.threads import usable_cores
+from jaxdet_input._src.ops.base import absent_after, zoom_of
+from jaxdet_input._src.ops.resize import OpenResizer, Resizer
+from jaxdet_input._src.sampling.order import OrderOptions
+from jaxdet_input._src.sources.protocol import SourceAdapter
+
+_MOST_OPEN_SIDE = 2048  # For a resizer that takes its size from the data.
+# The arguments that a resume may change without a warning, or that the state holds by themselves.
+NOT_RECIPE = {
+    *("source", "image_labels", "no_image_labels_means_all", "retain_original_image"),
+    *(field.name for group in (OrderOptions, LoadOptions) for field in dataclasses.fields(group)),
+}
+
+
+class Options(NamedTuple):
+    """All arguments, with the defaults filled in that need no record."""
+
+    order: OrderOptions
+    rows: RowOptions
+    loading: LoadOptions
+    output: OutputOptions
+
+
+def grouped(arguments: Mapping[str, Any], source: SourceAdapter) -> Options:
+    """Groups the arguments, and raises a `ConfigError` if they do not go together."""
+    given, label_map = dict(arguments), source.label_map
+    resize, augment, readers = given["resize"], given["augment"], given["num_readers"]
+    if isinstance(resize, OpenResizer) and given["max_size"] is not None:
+        resize = dataclasses.replace(resize, max_size=given["max_size"])
+    if given["num_classes"] is None and label_map:
+        given["num_classes"] = label_map.num_classes
+    _check_together(given)
+    _check_classes(given, label_map)
+    largest = resize._shape_for((_MOST_OPEN_SIDE, _MOST_OPEN_SIDE))
+    useful = max(math.ceil(max(largest) * zoom_of(augment)), ALWAYS_KEPT_SIDE)
+    given |= {
+        "resize": resize,
+        "optional_fields": tuple(name for name, option in OPTIONAL_FIELDS.items() if given[option]),
+        "hierarchy": label_map if given["expand_labels_hierarchy"] else None,
+        "passing_labels": absent_after(augment),
+        "useful_side": _MOST_OPEN_SIDE if getattr(resize, "_is_open", False) else useful,
+        "largest_shape": largest,
+        "num_threads": given["num_threads"]
+        or min(usable_cores(), 32 * (given["num_workers"] or 1)),
+        "num_readers": source.default_readers if readers is None else readers,
+    }
+
+    def group(cls: Any) -> Any:
+        return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls)})
+
+    return Options(*map(group, (OrderOptions, RowOptions, LoadOptions, OutputOptions)))
+
+
+def _check_together(given: Mapping[str, Any]) -> None:
+    normalize, slots, max_boxes = given["normalize"], given["max_input_boxes"], given["max_boxes"]
+    if any(isinstance(op, Resizer) for op in given["augment"]):
+        raise ConfigError("A resizer goes in `resize`, not in `augment`.")
+    if normalize is not None and not callable(normalize):
+        raise ConfigError(f"normalize must be a function, but is {normalize!r}.")
+    if given["sampler"] is not None and (given["num_epochs"] is not None or not given["shuffle"]):
+        raise ConfigError("A sampler takes the place of shuffle and num_epochs: set them on it.")
+    if given["num_workers"] and sys.platform != "linux":
+        raise ConfigError(f"num_workers needs Linux, but this is {sys.platform}. Leave it at 0.")
+    if (slots or max_boxes) < max_boxes:
+        raise ConfigError(f"max_input_boxes ({slots}) must be at least max_boxes ({max_boxes}).")
+
+
+def _check_classes(given: Mapping[str, Any], label_map: LabelMap | None) -> None:
+    num_classes, augment = given["num_classes"], given["augment"]
+    for name in ("one_hot", "use_multiclass_scores", "merge_multiple_boxes", "image_labels"):
+        if given[name] and num_classes is None:
+            raise ConfigError(f"{name} needs num_classes, or a source with a label map.")
+    added = {label: type(op).__name__ for op in augment for label in op._added_labels}
+    if given["expand_labels_hierarchy"]:
+        if label_map is None:
+            raise ConfigError("expand_labels_hierarchy needs a source with a label map.")
+        ancestors = itertools.chain(*label_map.ancestors.values())
+        added |= dict.fromkeys(ancestors, "The label map's hierarchy")
+    for label in added.keys() - absent_after(augment):
+        if not 0 <= label < (num_classes or math.inf):
+            raise ConfigError(
+                f"{added[label]} gives objects the class id {label + 1}, but num_classes is "
+                f"{num_classes}."
+            )
+
+
+def float_type(dtype: Any) -> Any:
+    """The JAX type that `dtype` names."""
+    for known in (jnp.float32, jnp.bfloat16, jnp.float16):
+        if known.dtype == dtype:
+            return known
+    raise ConfigError(f"dtype must be float32, bfloat16 or float16, but is {dtype!r}.")
+
+
+def checked_extras(extras: Any) -> dict[str, jax.ShapeDtypeStruct]:
+    """As a dict."""
+    extras = extras or {}
+    specs = extras.values() if isinstance(extras, Mapping) else [extras]
+    if not all(isinstance(spec, jax.ShapeDtypeStruct) for spec in specs):
+        raise ConfigError(f"extras must map names to jax.ShapeDtypeStruct, but is {extras!r}.")
+    for name, spec in extras.items():
+        if jax.dtypes.canonicalize_dtype(spec.dtype) != spec.dtype:
+            raise ConfigError(f"JAX would cut the extra {name!r} from {spec.dtype} to 32 bits.")
+    return dict(extras)

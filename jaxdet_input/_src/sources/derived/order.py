@@ -1,0 +1,36 @@
+"""The order in which a pipeline draws from any source, derived or not."""
+
+import warnings
+
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.sampling.mixed_order import MixedOrder
+from jaxdet_input._src.sampling.order import Order, OrderOptions
+from jaxdet_input._src.sampling.sampler import EpochSampler
+from jaxdet_input._src.sources.derived.source import DerivedSource
+from jaxdet_input._src.sources.protocol import Source
+
+
+def order_of(source: Source, options: OrderOptions) -> Order | MixedOrder:
+    """Returns what maps each position to a record."""
+    sampler, stride = options.sampler, options.sample_1_of_n_examples
+    seed, shuffle, num_epochs = options.seed, options.shuffle, options.num_epochs
+    stream = source._stream(stride) if isinstance(source, DerivedSource) else None
+    order = stream and MixedOrder(stream, seed, shuffle, num_epochs)
+    if order and not order.is_even:
+        if sampler is not None:
+            raise ConfigError(
+                "The source has weights or repeats, which a sampler would overrule. Leave out one "
+                "or the other."
+            )
+        if not shuffle and num_epochs == 1:
+            warnings.warn(
+                "The source has weights or repeats, so its one epoch does not hold each record "
+                "once. For evaluation, use mix without weights, and no repeat_rare.",
+                stacklevel=2,
+            )
+    if order and sampler is None:
+        return order
+    size = len(range(0, len(source), stride))
+    if sampler is None:
+        sampler = EpochSampler(size, seed=seed, shuffle=shuffle, num_epochs=num_epochs)
+    return Order(sampler, size, stride)
