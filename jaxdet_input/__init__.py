@@ -4,23 +4,30 @@ The public interface is what this module, `ops`, `recipes`, `checkpoint` and `te
 `_src` is private.
 """
 
-from jaxdet_input import checkpoint, ops, recipes, testing
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from jaxdet_input import ops, recipes
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.errors import ConfigError, DataError, StateError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints, Masks
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.describe.describe import describe
 from jaxdet_input._src.pipeline.description import Description, Stage
-from jaxdet_input._src.pipeline.iterator import BatchIterator
-from jaxdet_input._src.pipeline.pipeline import Pipeline
 from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare, select
 from jaxdet_input._src.sources.open import open_source
-from jaxdet_input._src.streams.shuffle_batch import shuffle_batch
-from jaxdet_input._src.streams.shuffle_buffer import shuffle_buffer
+
+if TYPE_CHECKING:
+    from jaxdet_input import checkpoint, testing
+    from jaxdet_input._src.describe.describe import describe
+    from jaxdet_input._src.pipeline.iterator import BatchIterator
+    from jaxdet_input._src.pipeline.pipeline import Pipeline
+    from jaxdet_input._src.streams.shuffle_batch import shuffle_batch
+    from jaxdet_input._src.streams.shuffle_buffer import shuffle_buffer
 
 __version__ = "0.1.0"
 
@@ -52,3 +59,32 @@ __all__ = [
     "shuffle_buffer",
     "testing",
 ]
+
+# These need Grain, which imports Orbax, so they are imported on first use.
+_LAZY = {
+    "BatchIterator": "._src.pipeline.iterator",
+    "Pipeline": "._src.pipeline.pipeline",
+    "describe": "._src.describe.describe",
+    "shuffle_batch": "._src.streams.shuffle_batch",
+    "shuffle_buffer": "._src.streams.shuffle_buffer",
+    "checkpoint": ".checkpoint",
+    "testing": ".testing",
+}
+
+
+def _load(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(_LAZY[name], __name__)
+    importlib.import_module(".checkpoint", __name__)  # Registers the handler with Orbax.
+    return globals().setdefault(name, getattr(module, name, module))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for a lazy one.
+    __getattr__ = _load
+if "orbax.checkpoint" in sys.modules:
+    _load("checkpoint")

@@ -4,8 +4,9 @@ from typing import Any
 
 import grain
 
-from jaxdet_input._src.describe.grain_datasets import attribute, batched_size, grain_stages
-from jaxdet_input._src.pipeline.description import ENDLESS, Stage, unknown_stage
+from jaxdet_input._src.core.internals import loader_parts, sampler_facts
+from jaxdet_input._src.describe.grain_datasets import grain_stages
+from jaxdet_input._src.pipeline.description import ENDLESS, Stage, batched_size, unknown_stage
 from jaxdet_input._src.sampling.sampler import EpochSampler
 
 _TRANSFORMS = {
@@ -19,10 +20,10 @@ _TRANSFORMS = {
 
 def loader_stages(loader: grain.DataLoader) -> list[Stage]:
     """The stages of `loader`, in the order in which they take effect."""
-    stages = grain_stages(grain.MapDataset.source(attribute(loader, "data_source")))
-    stages += _sampler_stages(attribute(loader, "sampler"), attribute(loader, "shard_options"))
+    source, sampler, shards, operations = loader_parts(loader)
+    stages = grain_stages(grain.MapDataset.source(source)) + _sampler_stages(sampler, shards)
     workers = loader.multiprocessing_options.num_workers
-    for operation in attribute(loader, "operations", ()):
+    for operation in operations or ():
         # Each worker batches alone, so there may be a remainder for each.
         stages.append(_operation_stage(operation, stages[-1].size, exact=workers <= 1))
     if workers:
@@ -34,19 +35,19 @@ def _sampler_stages(sampler: Any, shards: grain.sharding.ShardOptions) -> list[S
     kind = type(sampler)
     if kind not in (EpochSampler, grain.samplers.IndexSampler, grain.samplers.SequentialSampler):
         return [unknown_stage(kind.__name__), *_shard(shards, None)]
-    size = attribute(sampler, "num_records")
+    size, own_shards, shuffle, seed, epochs = sampler_facts(sampler)
     stages = []
     # IndexSampler cuts out its shard before all else. Other samplers' output is dealt out in turn.
-    shards_first = kind is grain.samplers.IndexSampler and sampler._shard_options.shard_count > 1
+    shards_first = kind is grain.samplers.IndexSampler and own_shards.shard_count > 1
     if shards_first:
-        stages += _shard(sampler._shard_options, size)
+        stages += _shard(own_shards, size)
         size = stages[-1].size
-    if attribute(sampler, "shuffle"):
-        arguments = {"sampler": kind.__name__, "seed": attribute(sampler, "seed")}
+    if shuffle:
+        arguments = {"sampler": kind.__name__, "seed": seed}
         stages.append(Stage("shuffle", arguments, size=size))
     else:
         stages.append(Stage("in_order", {"sampler": kind.__name__}, size=size))
-    if (epochs := attribute(sampler, "num_epochs", 1)) != 1:
+    if epochs != 1:
         size = _share(len(sampler), shards) if shards_first else len(sampler)
         stages.append(Stage("repeat", {"num_epochs": epochs}, size=size))
     return stages if shards_first else stages + _shard(shards, size)

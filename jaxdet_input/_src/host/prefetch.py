@@ -7,6 +7,7 @@ import weakref
 import grain
 import numpy as np
 
+from jaxdet_input._src.core.internals import end_threads
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Loader
@@ -52,8 +53,7 @@ class Prefetcher:
         if self._tasks.read_ahead:
             wait = wait and not self._tasks.read_ahead.is_own_thread()
             self._tasks.read_ahead.close(wait=wait)
-        if executor := getattr(self._results, "_executor", None):  # Grain's `close` never waits.
-            executor.shutdown(wait=wait)
+        end_threads(self._results, wait=wait)
 
 
 _RUNNING: weakref.WeakSet[Prefetcher] = weakref.WeakSet()

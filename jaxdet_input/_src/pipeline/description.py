@@ -7,7 +7,7 @@ import os
 import reprlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from jaxdet_input._src.core.arguments import to_python
 
@@ -166,3 +166,17 @@ def _json_value(value: Any) -> Any:
     if value is None or isinstance(value, int | float | str):
         return value
     return type(value).__name__
+
+
+def batched_size(size: int | None, batch_size: int, drop_remainder: bool) -> int | None:
+    """The number of batches in `size` elements."""
+    if size is None or size == ENDLESS:
+        return size
+    return size // batch_size if drop_remainder else -(-size // batch_size)
+
+
+@runtime_checkable
+class DescribesItself(Protocol):
+    """A Grain dataset of this library."""
+
+    def _stage(self, input_size: int | None) -> Stage: ...

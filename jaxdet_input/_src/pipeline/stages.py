@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxdet_input._src.core.fields import fields_in
+from jaxdet_input._src.core.internals import sampler_facts
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.host.half import HostHalf
@@ -17,7 +18,6 @@ from jaxdet_input._src.ops.run import run_ops
 from jaxdet_input._src.pipeline.description import ENDLESS, Description, Stage, joined
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, OrderOptions
-from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.scene.scene import scene_of
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.source import DerivedSource
@@ -58,7 +58,11 @@ def describe_pipeline(
         "bytes_sent_per_step": rows * sum(leaf.nbytes for leaf in jax.tree.leaves(blank)),
     }
     is_uneven = isinstance(order, MixedOrder) and not order.is_even
-    shuffled = options.shuffle if options.sampler is None else _shuffles(options.sampler)
+    shuffled = (
+        options.shuffle if options.sampler is None else sampler_facts(options.sampler).shuffle
+    )
+    if isinstance(options.sampler, grain.samplers.SequentialSampler):
+        shuffled = False
     return Description(
         shuffled=shuffled,
         repeated=is_uneven or order.length > order.epoch_length,
@@ -151,14 +155,6 @@ def _shares(order: Order | MixedOrder) -> dict[str, list[float]]:
         "shares": [float(f"{float(share):.4g}") for _, share in shares],
         "passes_per_epoch": [float(f"{float(each):.4g}") for each in passes],
     }
-
-
-def _shuffles(sampler: Any) -> bool | None:
-    if isinstance(sampler, EpochSampler):
-        return sampler.shuffle
-    if isinstance(sampler, grain.samplers.SequentialSampler):
-        return False
-    return getattr(sampler, "_shuffle", None)  # Grain's `IndexSampler` has no public way to tell.
 
 
 def _warnings(augmented: bool, shuffled: bool | None, steps: int) -> Iterator[str]:

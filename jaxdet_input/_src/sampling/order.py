@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
-import grain
 import numpy as np
 
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.internals import sampler_facts
 from jaxdet_input._src.sampling.sampler import EpochSampler, record_keys
 
 _FINGERPRINT_POSITIONS = 256
@@ -46,25 +46,23 @@ class Order:
     """Maps positions to indices of the source.
 
     Attributes:
-        sampler: Picks among `epoch_length` records.
+        sampler: One of Grain's kind, which picks among `epoch_length` records.
         stride: The sampler's record `k` is the source's record `k * stride`.
     """
 
-    sampler: grain.samplers.Sampler
+    sampler: Any
     epoch_length: int
     stride: int
 
     def __post_init__(self) -> None:
         if not hasattr(self.sampler, "__getitem__"):
             raise ConfigError(f"sampler must be a Grain sampler, but is {self.sampler!r}.")
-        # Grain's samplers have no public way to tell.
-        shards = getattr(getattr(self.sampler, "_shard_options", None), "shard_count", 1)
-        if shards > 1:
+        size, shard_options, *_ = sampler_facts(self.sampler)
+        if (shards := getattr(shard_options, "shard_count", 1)) > 1:
             raise ConfigError(
                 f"The sampler is sharded {shards} ways. The pipeline gives each host its rows of "
                 "one global stream, so leave out shard_options."
             )
-        size = getattr(self.sampler, "num_records", getattr(self.sampler, "_num_records", None))
         if size not in (None, self.epoch_length):
             raise ConfigError(
                 f"The sampler was made for {size} records, but there are {self.epoch_length}."

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import operator
 import sys
-from typing import Any, ClassVar
+from typing import Any
 
-import grain
 import numpy as np
 
 from jaxdet_input._src.core.arguments import Count, check_fields
+from jaxdet_input._src.core.internals import Unsharded
 from jaxdet_input._src.sampling.hashing import derive, root_key
 from jaxdet_input._src.sampling.permutation import permute
 
@@ -17,7 +17,7 @@ _BLOCK = 512
 
 
 @dataclasses.dataclass(frozen=True)
-class EpochSampler:
+class EpochSampler(Unsharded):
     """A Grain sampler that visits each record once per epoch, in a fresh uniform order.
 
     Any position costs the same, and nothing is stored.
@@ -39,9 +39,6 @@ class EpochSampler:
     shuffle: bool = True
     num_epochs: Count | None = None
 
-    # Grain's DataLoader looks here if it is given no shard options.
-    _shard_options: ClassVar[Any] = grain.sharding.NoSharding()
-
     def __post_init__(self) -> None:
         check_fields(self)
 
@@ -51,7 +48,10 @@ class EpochSampler:
             return sys.maxsize
         return min(self.num_epochs * self.num_records, sys.maxsize)
 
-    def __getitem__(self, position: int) -> grain.RecordMetadata:
+    def __getitem__(self, position: int) -> Any:
+        """Returns the `grain.RecordMetadata` of a position."""
+        import grain  # It imports Orbax, which neither a worker nor a plain `import` needs.
+
         position = operator.index(position)
         if not 0 <= position < len(self):
             raise IndexError(f"Position {position} is outside [0, {len(self)}).")

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxdet_input._src.core.arguments import Count, Natural, checked
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.pipeline.description import Stage, batched_size
 from jaxdet_input._src.streams.buffer import Policy
 from jaxdet_input._src.streams.rows import Shape, Splitter, flat_shapes
 from jaxdet_input._src.streams.stream import ShuffledStream
@@ -94,3 +95,14 @@ class ShuffleBatch(ShuffledStream):
         if len(rows) < (1 if self.allow_smaller_final_batch else self.policy.batch_size):
             raise StopIteration
         return jax.tree.map(lambda *arrays: np.stack(arrays), *rows)
+
+    def _stage(self, input_size: int | None) -> Stage:
+        names = "batch_size capacity min_after_dequeue seed enqueue_many num_threads shapes"
+        policy, keeps_rest = self.policy, self.allow_smaller_final_batch
+        arguments = {name: (vars(policy) | vars(self))[name] for name in names.split()}
+        size = batched_size(
+            None if policy.enqueue_many else input_size, policy.batch_size, not keeps_rest
+        )
+        return Stage(
+            "shuffle_batch", arguments | {"allow_smaller_final_batch": keeps_rest}, size=size
+        )

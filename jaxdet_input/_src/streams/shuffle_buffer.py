@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import grain
 
 from jaxdet_input._src.core.arguments import Count, checked
+from jaxdet_input._src.core.internals import KeepsElementSpec
+from jaxdet_input._src.pipeline.description import Stage
 from jaxdet_input._src.streams.buffer import Policy
 from jaxdet_input._src.streams.stream import ShuffledStream
 
@@ -44,10 +46,8 @@ def shuffle_buffer(
     return ShuffleBuffer(dataset, policy)
 
 
-class ShuffleBuffer(ShuffledStream):
+class ShuffleBuffer(KeepsElementSpec, ShuffledStream):
     """The dataset that `shuffle_buffer` returns."""
-
-    _MUTATES_ELEMENT_SPEC = False
 
     def __str__(self) -> str:
         return f"ShuffleBuffer(buffer_size={self.policy.capacity})"
@@ -60,6 +60,8 @@ class ShuffleBuffer(ShuffledStream):
             raise StopIteration
         return rows[0]
 
-    @property
-    def _element_spec(self) -> Any:
-        return grain.experimental.get_element_spec(self._parent)
+    def _stage(self, input_size: int | None) -> Stage:
+        policy = self.policy
+        arguments = {"buffer_size": policy.capacity, "seed": policy.seed}
+        arguments["reshuffle_each_iteration"] = policy.reshuffle_each_iteration
+        return Stage("shuffle_buffer", arguments, size=input_size)

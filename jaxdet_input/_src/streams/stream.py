@@ -7,8 +7,8 @@ from typing import Any
 import grain
 
 from jaxdet_input._src.core.errors import ConfigError, StateError
+from jaxdet_input._src.core.internals import check_open, repeat_step, rewind
 from jaxdet_input._src.streams.buffer import BLANK, Buffer, Mark, Policy
-from jaxdet_input._src.streams.rewinding import repeat_step, rewind
 from jaxdet_input._src.streams.state import loaded, saved
 
 
@@ -21,7 +21,7 @@ class ShuffledStream(grain.IterDataset[Any]):
         self.next_epoch = 0
 
     def __iter__(self) -> grain.DatasetIterator[Any]:
-        return _ShuffledIterator(self, iter(self._parent))
+        return _ShuffledIterator(self, iter(self.parents[0]))
 
     @abc.abstractmethod
     def splitter(self) -> Callable[[Any, int], Iterable[Any]]:
@@ -41,12 +41,13 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
     def __init__(self, stream: ShuffledStream, elements: grain.DatasetIterator[Any]) -> None:
         super().__init__(elements)
         self._stream, self._policy, self._split = stream, stream.policy, stream.splitter()
+        self._elements = elements
         self._buffer: Buffer | None = None
         self._epoch = self._position = 0
         self._advanced = False
 
     def __next__(self) -> Any:
-        self._assert_not_closed()
+        check_open(self)
         buffer = self._started()
         if not self._advanced:
             self._advanced = True
@@ -86,13 +87,15 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
     def _started(self) -> Buffer:
         if self._buffer is None:
             self._epoch = self._stream.next_epoch
-            self._buffer = Buffer(self._parent, self._split, self._policy, self._epoch)
+            self._buffer = Buffer(self._elements, self._split, self._policy, self._epoch)
         return self._buffer
 
     def _go_to(self, epoch: int, position: int, mark: Mark) -> None:
         """Reads nothing: the buffer catches up with `position` at the next element."""
-        rewind(self._parent, mark.input)
-        self._buffer = Buffer(self._parent, self._split, self._policy, epoch, mark.read, mark.drawn)
+        rewind(self._elements, mark.input)
+        self._buffer = Buffer(
+            self._elements, self._split, self._policy, epoch, mark.read, mark.drawn
+        )
         self._epoch, self._position, self._advanced = epoch, position, False
 
 

@@ -15,7 +15,7 @@ from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.autoaugment.moves import move_picture
 from jaxdet_input._src.ops.autoaugment.policies import POLICIES
 from jaxdet_input._src.ops.autoaugment.steps import SIGNED, STAGES, Scope, tabulate
-from jaxdet_input._src.ops.autoaugment.task import Stage, Task
+from jaxdet_input._src.ops.autoaugment.task import StageFunction, Task
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import uniform, whole_between
 from jaxdet_input._src.scene.levels import whole_levels
@@ -63,7 +63,7 @@ class AutoAugmentImage(GeometricOp):
 
 def run(
     scene: Scene,
-    stages: Sequence[Stage],
+    stages: Sequence[StageFunction],
     steps: Float[Array, "passes stages 4"],
     draws: Float[Array, "passes stages regions 4"],
 ) -> Scene:
@@ -82,7 +82,7 @@ def run(
         picture = dataclasses.replace(scene._picture, canvas=canvas, masks=masks)
         return dataclasses.replace(scene, _picture=picture, _objects=objects, _to_stored=to_stored)
 
-    def act(stage: Stage, task: Task, state: State) -> State:
+    def act(stage: StageFunction, task: Task, state: State) -> State:
         return state_of(stage(scene_in(state), task))
 
     def one_pass(state: State, numbers: tuple[Array, Array]) -> tuple[State, None]:

@@ -21,7 +21,7 @@ from jaxdet_input._src.ops.autoaugment.paints import (
     sharpen,
 )
 from jaxdet_input._src.ops.autoaugment.policies import Policy
-from jaxdet_input._src.ops.autoaugment.task import Stage
+from jaxdet_input._src.ops.autoaugment.task import StageFunction
 
 # In this order, policy v0 takes a single pass.
 STAGES = (move_picture, move_in_boxes, cut_out, change_tone, saturate, sharpen)
@@ -36,7 +36,7 @@ class Scope(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class _Meaning:
-    stage: Stage
+    stage: StageFunction
     kind: int = 0
     amount: Callable[[int], float] = float
     scope: Scope = Scope.PICTURE

@@ -37,4 +37,4 @@ class Task:
 
 
 # It gets a scene with a flat picture, whose colours are whole levels, and returns another.
-Stage = Callable[[Scene, Task], Scene]
+StageFunction = Callable[[Scene, Task], Scene]

@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 
+from jaxdet_input._src.core.internals import key_value_store
 from jaxdet_input._src.io.files import File, Stamp
 
 # How long to wait for the other hosts to reach the same `open_source`, and then for one shard.
@@ -26,9 +27,7 @@ class SharedScan:
     """One host's part in opening a list of shards. Shard `i` belongs to host `i % hosts`."""
 
     def __init__(self, stamps: Mapping[File, Stamp]) -> None:
-        state = jax._src.distributed.global_state
-        self._store: Any = state.client
-        self._host, self._hosts = (state.process_id, state.num_processes) if self._store else (0, 1)
+        self._store, self._host, self._hosts = key_value_store()
         self._numbers = {file: number for number, file in enumerate(stamps)}
         self.own = list(stamps)[self._host :: self._hosts]
         self._owed = dict.fromkeys(self.own if self._hosts > 1 else (), True)
