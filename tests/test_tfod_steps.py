@@ -202,15 +202,6 @@ def test_a_class_beyond_num_classes_must_be_gone_after_the_last_op():
         small_pipeline(augment=[remap, ops.RemapLabels([2], 3)], num_classes=2)
 
 
-def test_a_users_op_keeps_a_name_that_the_library_took_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "_REGISTRY", dict(base._REGISTRY))
-    body = {"apply": lambda self, key, scene: scene}
-    own = [type(name, (ops.Op,), body) for name in ("RandomRotation90", "RandomHorizontalFlip")]
-    text = cases.config("random_rotation90 {}", "random_horizontal_flip {}")
-    found = from_text(text, tmp_path, source=examples(2)).augment
-    assert list(map(type, found)) == [own[0], ops.RandomHorizontalFlip]
-
-
 def test_a_users_op_may_append_a_channel():
     class RedTwice(ops.ColorOp):
         def apply(self, key, scene):

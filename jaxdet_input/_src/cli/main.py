@@ -1,6 +1,7 @@
 """Dispatches to a subcommand, and turns the user's mistakes into messages."""
 
 import argparse
+import os
 import runpy
 import sys
 import warnings
@@ -44,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             for path in args.ops:
-                runpy.run_path(path)
+                runpy.run_path(path, run_name=os.path.realpath(path))  # Tells its ops from others'.
             return _COMMANDS[args.command].run(args) or 0
     except (ConfigError, DataError, StateError, OSError) as error:
         _say(f"error: {error}")

@@ -14,7 +14,7 @@ from jaxdet_input._src.core.errors import located, unknown
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.io.textproto import Node, read_textproto
-from jaxdet_input._src.ops.base import Op, registered
+from jaxdet_input._src.ops.base import Op, op_class, registered
 from jaxdet_input._src.ops.resize import IdentityResizer, Resizer
 
 _LOG = logging.getLogger("jaxdet_input")
@@ -203,7 +203,7 @@ def _op(holder: Node, *, resizer: bool = False) -> Op:
     ours = {name: cls for name, cls in registered().items() if issubclass(cls, Resizer) == resizer}
     if step.name not in ours:
         raise step.error(str(unknown("resizer" if resizer else "augmentation", step.name, ours)))
-    cls = ours[step.name]
+    cls = op_class(step.name)
     names = {field.name for field in dataclasses.fields(cls)}
     step.check_names(names)
     arguments = step.value()

@@ -19,7 +19,7 @@ from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.io.bounded_yaml import BoundedLoader, explained
 from jaxdet_input._src.io.files import File, as_file
 from jaxdet_input._src.io.text import read_text
-from jaxdet_input._src.ops.base import Op, registered
+from jaxdet_input._src.ops.base import Op, op_class, registered
 from jaxdet_input._src.ops.normalize import Normalize
 
 VERSION = 1
@@ -196,7 +196,7 @@ def _op(entry: Any) -> Op:
     ((name, arguments),) = entry.items()
     if name not in registered():
         raise unknown("op", name, registered())
-    return _built(registered()[name], arguments)
+    return _built(op_class(name), arguments)
 
 
 def _built(cls: Any, arguments: Any) -> Any:

@@ -4,18 +4,21 @@ import abc
 import inspect
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
 from jaxdet_input._src.core.arguments import Arguments
+from jaxdet_input._src.core.errors import listing
 from jaxdet_input._src.ops.host_inputs import HostInput
 from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["ColorOp", "GeometricOp", "Op"]
 
-_REGISTRY: dict[str, type["Op"]] = {}
+# By name and then by module, the latest last. A module that defines an op again replaces its own.
+_REGISTRY: dict[str, dict[str, type["Op"]]] = {}
 # Never add to these. Any other name may be a user's from before the library had it, so theirs wins.
 _RESERVED = {
     *("fixed_shape_resizer", "keep_aspect_ratio_resizer", "random_absolute_pad_image"),
@@ -45,9 +48,9 @@ class Op(Arguments, abc.ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        name = name_of(cls)
-        if name not in _RESERVED & _REGISTRY.keys():
-            _REGISTRY[name] = cls
+        by_module = _REGISTRY.setdefault(name_of(cls), {})
+        by_module.pop(cls.__module__, None)
+        by_module[cls.__module__] = cls
 
     @abc.abstractmethod
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
@@ -97,9 +100,26 @@ def absent_after(ops: Sequence[Op], absent: frozenset[int] = frozenset()) -> fro
 
 
 def registered() -> dict[str, Any]:
-    """Every op class that can be instantiated, by name."""
-    return {name: cls for name, cls in _REGISTRY.items() if _is_offered(cls)}
+    """Returns every op class that can be instantiated, by name."""
+    return {name: classes[0] for name in _REGISTRY if (classes := _classes_named(name))}
 
 
-def _is_offered(cls: type) -> bool:
-    return not inspect.isabstract(cls) and not vars(cls).get("_is_base")
+def op_class(name: str) -> Any:
+    """Returns the class that a config means, with a warning if another module has one too."""
+    chosen, *others = _classes_named(name)
+    if others:
+        why = "TFOD's name is reserved" if name in _RESERVED else "it was defined last"
+        warnings.warn(
+            f"The op {name!r} is defined in {chosen.__module__} and also in "
+            f"{listing(cls.__module__ for cls in others)}. The config gets the first, because "
+            f"{why}. Rename one of the classes.",
+            stacklevel=2,
+        )
+    return chosen
+
+
+def _classes_named(name: str) -> list[type[Op]]:
+    """Returns those that can be instantiated, the one that wins first."""
+    concrete = [cls for cls in _REGISTRY[name].values() if not inspect.isabstract(cls)]
+    offered = [cls for cls in concrete if not vars(cls).get("_is_base")]
+    return offered if name in _RESERVED else offered[::-1]
