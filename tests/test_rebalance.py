@@ -19,6 +19,7 @@ from mixing import Named, drawn, example, letters, loaded, long_tailed
 import jaxdet_input as jdi
 from jaxdet_input._src.sources.derived import scan
 from jaxdet_input._src.sources.formats.records import tf_example
+from jaxdet_input._src.sources.protocol import SourceAdapter
 
 # For `long_tailed()` and the threshold 0.3.
 FACTORS = np.array([np.sqrt(0.3 / 0.02)] * 2 + [np.sqrt(0.3 / 0.09)] * 9 + [1] * 89)
@@ -181,7 +182,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, parsed):
 def test_the_version_1_file_of_classes_opens(parsed):
     source = jdi.open_source(FIXTURES / "v1/data.tfrecord")
     shutil.copy(FIXTURES / "v1/data.classes", scan._cache_file(source))
-    found = scan.classes_in(source)
+    found = scan.classes_in(SourceAdapter(source))
     assert not parsed
     assert [found.labels[found.records == i].tolist() for i in range(10)] == [
         sorted(set(source[i].labels.tolist())) for i in range(10)

@@ -68,7 +68,7 @@ class LabelMap:
 def normalize_name(name: str) -> str:
     """A class name, spelled one way where two ways look the same.
 
-    >>> tidy(" cafe\\u0301\\xa0noir") == "caf\\xe9 noir"
+    >>> normalize_name(" cafe\\u0301\\xa0noir") == "caf\\xe9 noir"
     True
     """
     return " ".join(unicodedata.normalize("NFC", name).split())

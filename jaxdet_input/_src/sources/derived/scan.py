@@ -11,26 +11,24 @@ import contextlib
 import dataclasses
 import hashlib
 import struct
-import warnings
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
+from jaxdet_input._src.io.cache import cache_folder, checked_body, warn_not_cached, with_checksum
 from jaxdet_input._src.io.files import File, stamp_of, write_atomically
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.sources.formats.records.array_record import ArrayRecordShard
 from jaxdet_input._src.sources.formats.records.source import RecordSource
-from jaxdet_input._src.sources.formats.records.tfrecord_index import cache_folder
 from jaxdet_input._src.sources.protocol import Source, SourceAdapter
 
 T = TypeVar("T")
 
 _MAGIC, _VERSION = b"JDLB", 1
-_HEADER, _CRC = struct.Struct("<4sIq"), struct.Struct("<I")
+_HEADER = struct.Struct("<4sIq")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,15 +43,13 @@ class Classes:
         """The content of a cache file."""
         counts = np.bincount(self.records, minlength=len(self.is_bad)) - self.is_bad
         labels = self.labels[np.argsort(self.records, kind="stable")]
-        body = _HEADER.pack(_MAGIC, _VERSION, len(counts))
-        body += np.concatenate([counts, labels]).astype("<i4").tobytes()
-        return body + _CRC.pack(zlib.crc32(body))
+        header = _HEADER.pack(_MAGIC, _VERSION, len(counts))
+        return with_checksum(header + np.concatenate([counts, labels]).astype("<i4").tobytes())
 
     @classmethod
     def from_bytes(cls, content: bytes, size: int) -> "Classes | None":
         """None if the content is damaged, or of another version or number of records."""
-        body, header = content[: -_CRC.size], _HEADER.pack(_MAGIC, _VERSION, size)
-        if not body.startswith(header) or content[-_CRC.size :] != _CRC.pack(zlib.crc32(body)):
+        if (body := checked_body(content))[: _HEADER.size] != _HEADER.pack(_MAGIC, _VERSION, size):
             return None
         counts, labels = np.split(np.frombuffer(body, "<i4", offset=_HEADER.size), [size])
         return cls(np.repeat(np.arange(size, dtype=np.int32), counts.clip(0)), labels, counts < 0)
@@ -80,12 +76,7 @@ def classes_in(source: SourceAdapter) -> Classes:
         try:
             write_atomically(file, found.to_bytes())
         except OSError as error:
-            warnings.warn(
-                f"Cannot keep the records' classes in {file.parent} ({error.strerror or error}), "
-                "so every run will read them again. Set JAXDET_INPUT_CACHE to a folder that can "
-                "be written.",
-                stacklevel=2,
-            )
+            warn_not_cached("the records' classes", error)
     return found
 
 

@@ -9,30 +9,21 @@ import os
 import struct
 import sys
 import threading
-import warnings
-import zlib
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
 
 import numpy as np
 
-from jaxdet_input._src.io.files import File, Stamp, as_file, for_each, stamp_of, write_atomically
+from jaxdet_input._src.io.cache import cache_folder, checked_body, warn_not_cached, with_checksum
+from jaxdet_input._src.io.files import File, Stamp, for_each, stamp_of, write_atomically
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.sources.formats.records.shared_scan import SharedScan
 from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard, scan
 
 _MAGIC, _VERSION = b"JDIX", 1
 _HEADER = struct.Struct("<4sIqqq32s")
-_CRC = struct.Struct("<I")
 _NO_STAMP = (0, 0, 0)  # For an index that another host vouches for.
-
-
-def cache_folder() -> File:
-    """Where indexes are kept. Never beside the data, where patterns would match them."""
-    if chosen := os.environ.get("JAXDET_INPUT_CACHE"):
-        return as_file(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdet_input"
 
 
 def index_path(shard: File) -> File:
@@ -67,14 +58,12 @@ def is_indexed(path: File) -> bool:
 def encode(shard: TFRecordShard, stamp: Stamp) -> bytes:
     """The content of an index file."""
     header = _HEADER.pack(_MAGIC, _VERSION, *stamp, shard.digest)
-    body = header + shard.offsets.astype("<i8").tobytes()
-    return body + _CRC.pack(zlib.crc32(body))
+    return with_checksum(header + shard.offsets.astype("<i8").tobytes())
 
 
 def decode(index: bytes, path: File, stamp: Stamp) -> TFRecordShard | None:
     """The shard that `index` describes, or None if it is stale, damaged or of another version."""
-    body = memoryview(index)[: -_CRC.size]
-    if len(body) <= _HEADER.size or _CRC.pack(zlib.crc32(body)) != index[-_CRC.size :]:
+    if len(body := checked_body(index)) <= _HEADER.size:
         return None
     *found, digest = _HEADER.unpack_from(body)
     if found != [_MAGIC, _VERSION, *stamp]:
@@ -107,7 +96,7 @@ def _index(stamps: dict[File, Stamp], pod: SharedScan) -> dict[File, TFRecordSha
             try:
                 write_atomically(index_path(path), encode(shard, stamps[path]))
             except OSError as error:
-                failures.append(error.strerror or error)
+                failures.append(error)
         return shard
 
     with progress_bar(
@@ -119,9 +108,5 @@ def _index(stamps: dict[File, Stamp], pod: SharedScan) -> dict[File, TFRecordSha
     ) as progress:
         shards = for_each(index, list(stamps), stop)
     if failures:
-        warnings.warn(
-            f"Cannot keep the index in {cache_folder()} ({failures[0]}), so every run will build "
-            "it again. Set JAXDET_INPUT_CACHE to a folder that can be written.",
-            stacklevel=4,
-        )
+        warn_not_cached("the index", failures[0])
     return dict(zip(stamps, shards, strict=True))
