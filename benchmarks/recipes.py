@@ -7,7 +7,7 @@ The data needs masks. Decoding, the host half and the whole pipeline take turns,
 import argparse
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli.bench import measure
+from jaxdet_input._src.tools.bench import measure
 
 
 def main() -> None:

@@ -113,7 +113,7 @@ def test_ctrl_c_gets_no_traceback(monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(preview, "save_picture", interrupt)
+    monkeypatch.setattr(preview, "preview", interrupt)
     assert main(["preview", "config.yaml", "--input", "0.record"]) == 130
     assert capsys.readouterr().err == "Interrupted.\n"
 

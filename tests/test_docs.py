@@ -10,8 +10,8 @@ import pytest
 from helpers import ROOT
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli.demo import write_demo
 from jaxdet_input._src.cli.main import main
+from jaxdet_input._src.tools.demo import write_demo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 _BLOCK = re.compile(r"^```(python|yaml|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)

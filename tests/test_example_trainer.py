@@ -19,8 +19,8 @@ from helpers import ROOT, assert_same, painted, python, slow, small_pipeline
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.cli.demo import write_demo
 from jaxdet_input._src.cli.main import main
+from jaxdet_input._src.tools.demo import write_demo
 
 sys.path.insert(0, str(ROOT / "examples"))
 

@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import math
 import shlex
 from pathlib import Path
 
@@ -12,35 +11,10 @@ import numpy as np
 
 from jaxdet_input._src.cli.options import count
 from jaxdet_input._src.pipeline.pipeline import Pipeline
-from jaxdet_input._src.tools.demo import shapes_files, write_files
+from jaxdet_input._src.tools.demo import DEMO_RECORDS, HELD_OUT, write_demo
 from jaxdet_input._src.tools.preview.batches import save_picture
 
-_RECORDS, _HELD_OUT = 100, 100
 _STOP_AFTER, _STEPS = 3, 10
-_CONFIG = """\
-version: 1
-source:
-  path: shapes.tfrecord@2
-  label_map: shapes.pbtxt
-batch_size: {batch_size}
-augment:
-  - random_horizontal_flip
-  - random_crop_image: {{min_area: 0.4, overlap_thresh: 0.0}}
-resize:
-  fixed_shape_resizer: {{height: 192, width: 192}}
-normalize: {{mean: 127.5, std: 127.5}}
-max_boxes: 8
-eval:
-  source: shapes-val.tfrecord@2
-"""
-
-
-def write_demo(folder: Path, records: int = _RECORDS) -> Path:
-    """Writes the training set, the held-out set and their config, and returns the config's path."""
-    text = _CONFIG.format(batch_size=math.lcm(16, jax.device_count()))
-    files = shapes_files("shapes", records, seed=0) | shapes_files("shapes-val", _HELD_OUT, seed=1)
-    write_files(folder, files | {"shapes.yaml": text.encode()})
-    return folder / "shapes.yaml"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,15 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--records",
         type=count,
-        default=_RECORDS,
+        default=DEMO_RECORDS,
         metavar="N",
-        help=f"how many training images (default: {_RECORDS})",
+        help=f"how many training images (default: {DEMO_RECORDS})",
     )
 
 
 def run(args: argparse.Namespace) -> None:
     config, picture = write_demo(args.out, args.records), args.out / "batch.png"
-    images = f"{args.records} training and {_HELD_OUT} held-out images of shapes"
+    images = f"{args.records} training and {HELD_OUT} held-out images of shapes"
     print(f"1. Wrote {images} as TFRecords, and their config {config}")
 
     pipeline = Pipeline.from_config(config)

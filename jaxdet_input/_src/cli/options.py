@@ -6,6 +6,7 @@ from typing import Any, get_args
 from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.pipeline.pipeline import Pipeline
 from jaxdet_input._src.sources.registry import FORMAT_NAMES
+from jaxdet_input._src.tools.target import DataOrConfig
 
 
 def count(text: str) -> int:
@@ -80,3 +81,30 @@ def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
     return Pipeline.from_config(
         args.config, args.split, input=args.input, label_map=args.label_map, **overrides
     )
+
+
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that `target_of` reads."""
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="SRC",
+        help="a TFOD pipeline.config or a .yaml file, or data: files, folders or patterns",
+    )
+    add_source_arguments(parser)
+    parser.add_argument(
+        "--unknown-classes", choices=["error", "drop"], help="for those that the label map lacks"
+    )
+    config = parser.add_argument_group(
+        "a config", "The options above override it. Its --split is train (the default) or eval."
+    )
+    config.add_argument(
+        "--input", nargs="+", action="extend", metavar="PATH", help="data in place of its own"
+    )
+    add_reader_argument(config)
+
+
+def target_of(args: argparse.Namespace) -> DataOrConfig:
+    """Returns the data or the config that the options name."""
+    overrides = given(args, "unknown_classes", "batch_size", "seed")
+    return DataOrConfig(args.paths, source_arguments(args), overrides, args.input, args.reader)

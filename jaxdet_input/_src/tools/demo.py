@@ -1,8 +1,10 @@
 """A generated dataset of circles, squares and triangles."""
 
 import io
+import math
 from pathlib import Path
 
+import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -12,6 +14,23 @@ from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.writer.annotations import serialize
 
 LABEL_MAP = LabelMap(("circle", "square", "triangle"))
+DEMO_RECORDS, HELD_OUT = 100, 100
+_CONFIG = """\
+version: 1
+source:
+  path: shapes.tfrecord@2
+  label_map: shapes.pbtxt
+batch_size: {batch_size}
+augment:
+  - random_horizontal_flip
+  - random_crop_image: {{min_area: 0.4, overlap_thresh: 0.0}}
+resize:
+  fixed_shape_resizer: {{height: 192, width: 192}}
+normalize: {{mean: 127.5, std: 127.5}}
+max_boxes: 8
+eval:
+  source: shapes-val.tfrecord@2
+"""
 
 
 def draw_shapes(seed: int, index: int, name: str = "shapes") -> Example:
@@ -59,8 +78,11 @@ def shapes_files(name: str, num_records: int, *, seed: int, shards: int = 2) -> 
     return files | {"shapes.pbtxt": "".join(items).encode()}
 
 
-def write_files(folder: Path, files: dict[str, bytes]) -> None:
-    """Writes the files into `folder`."""
+def write_demo(folder: Path, records: int = DEMO_RECORDS) -> Path:
+    """Writes the training set, the held-out set and their config, and returns the config's path."""
+    text = _CONFIG.format(batch_size=math.lcm(16, jax.device_count()))
+    files = shapes_files("shapes", records, seed=0) | shapes_files("shapes-val", HELD_OUT, seed=1)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
+    for name, content in (files | {"shapes.yaml": text.encode()}).items():
         (folder / name).write_bytes(content)
+    return folder / "shapes.yaml"

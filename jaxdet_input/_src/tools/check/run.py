@@ -3,23 +3,42 @@
 import contextlib
 import itertools
 import sys
+from collections.abc import Iterator
 from typing import Any
 
+from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.progress import progress_bar
-from jaxdet_input._src.io.threads import map_ahead
+from jaxdet_input._src.io.threads import map_ahead, usable_cores
 from jaxdet_input._src.sources.protocol import SourceAdapter
-from jaxdet_input._src.tools.check.faults import Fault, Faults
+from jaxdet_input._src.tools.check.faults import LEVEL_OF, Fault, Faults
+from jaxdet_input._src.tools.check.opening import open_leniently
+from jaxdet_input._src.tools.check.page import Illustration
 from jaxdet_input._src.tools.check.record import Findings, examine
 from jaxdet_input._src.tools.check.rules import Rules
 from jaxdet_input._src.tools.check.statistics import Statistics
+from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
+from jaxdet_input._src.tools.target import DataOrConfig
 
 _TASK = 8  # Records.
+_PICTURES, _REMOTE_THREADS = 48, 32
 
 
-def check_records(
-    source: SourceAdapter, rules: Rules, faults: Faults, threads: int
-) -> dict[str, Any]:
-    """Adds to `faults`, and returns the figures."""
+def check(
+    target: DataOrConfig, faults: Faults, threads: int | None, illustrated: bool
+) -> tuple[dict[str, Any], list[Illustration]]:
+    """Adds to `faults`, and returns the figures and, if asked, pictures of faulty records."""
+    opened = target.open_all(lambda arguments: open_leniently(arguments, faults))
+    if opened is None:
+        return Statistics(0, None).figures(), []
+    pipeline, source = target.pipeline(opened), SourceAdapter(opened)
+    rules = Rules.of_config(pipeline) if target.config else Rules.of_data(pipeline)
+    threads = threads or max(usable_cores(), _REMOTE_THREADS * source.is_remote)
+    figures = _check_records(source, rules, faults, threads)
+    pictures = _illustrations(source, rules, faults)
+    return figures, list(itertools.islice(pictures, _PICTURES if illustrated else 0))
+
+
+def _check_records(source: SourceAdapter, rules: Rules, faults: Faults, threads: int) -> Any:
     statistics, obstacle = Statistics(len(source), rules.checker.label_map), rules.obstacle
     fields = rules.optional_fields
     needed = source if fields is None else source.with_fields(fields)
@@ -44,3 +63,27 @@ def check_records(
     for fault in statistics.faults(source.with_fields(())):
         faults.add(fault)
     return statistics.figures()
+
+
+def _illustrations(source: SourceAdapter, rules: Rules, faults: Faults) -> Iterator[Illustration]:
+    """Some records of each kind of fault, the gravest kind first."""
+    kinds, shown = faults.counts(), set[int | None]([None])
+    share = max(_PICTURES // max(len(kinds), 1), 2)
+    order = list(LEVEL_OF)
+    for kind in kinds:
+        new = (fault for fault in faults.of(kind) if fault.record not in shown)
+        for fault in itertools.islice(new, share):
+            shown.add(index := fault.record or 0)
+            cases = examine(source, index, rules).faults
+            cases += [] if any(case.kind == kind for case in cases) else [fault]
+            cases.sort(key=lambda case: order.index(case.kind))
+            with contextlib.suppress(DataError):  # There is no picture to show.
+                example = source[index]
+                picture = draw_stored(
+                    example,
+                    rules.checker.label_map or stored_names(source, [index]),
+                    masks=rules.asks_for("masks", example),
+                    keypoints=rules.asks_for("keypoints", example),
+                    marked={each for case in cases for each in case.objects},
+                )
+                yield picture, cases

@@ -4,48 +4,52 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from jaxdet_input._src.core.errors import DataError, FileAccessError, listing
+from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.annotations import ObjectChecker
-from jaxdet_input._src.io.files import File
+from jaxdet_input._src.io.files import as_file
 from jaxdet_input._src.io.label_map_file import read_label_map
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.text import read_text
-from jaxdet_input._src.io.threads import map_ahead
+from jaxdet_input._src.io.threads import map_ahead, usable_cores
 from jaxdet_input._src.sources.formats.records import tf_example
 from jaxdet_input._src.sources.formats.records.converted import (
     LABEL_MAP,
     MANIFEST,
     SKIPPED,
     Manifest,
+    label_map_beside,
 )
 from jaxdet_input._src.sources.formats.records.tf_features import Features
 from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
+from jaxdet_input._src.sources.writer.folder import Destination
 from jaxdet_input._src.sources.writer.record import RecordWriter
 from jaxdet_input._src.sources.writer.shards import write_shards
-from jaxdet_input._src.tools.convert.reading import Input, Pending
+from jaxdet_input._src.tools.convert.reading import Pending, open_input
+from jaxdet_input._src.tools.target import is_config
 
 _JUDGED_AFTER = 100
+_TFRECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".record")
+_FILE_NAME = re.compile(
+    r"(\.(csv|gz|json|tar|tgz|txt|xml|ya?ml|zip)|@\d+|-\d+-of-\d+)$", re.IGNORECASE
+)
 
 
-@dataclasses.dataclass(frozen=True)
-class ConvertOptions:
-    """As on the command line.
+class ConvertOptions(NamedTuple):
+    """The options of the command. None picks the default."""
 
-    Attributes:
-        label_map_file: The file that the input's label map came from, if one was named.
-    """
-
-    kind: str = "array_record"
-    shards: int | None = None
-    max_size: int | None = None
-    skip: bool = False
-    threads: int = 1
-    label_map_file: File | None = None
+    kind: str | None
+    shards: int | None
+    max_size: int | None
+    skip: bool
+    overwrite: bool
+    threads: int | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +61,7 @@ class _Converted:
 
 
 class Conversion:
-    """One pass over an input.
+    """One pass over the data that `open_source(paths, **source)` opens.
 
     Attributes:
         notes: How often each thing happened that the user should hear of.
@@ -65,12 +69,27 @@ class Conversion:
         skipped: The error of each record that was left out.
     """
 
-    def __init__(self, input: Input, options: ConvertOptions) -> None:
-        self._input, self._options = input, options
+    def __init__(
+        self, paths: list[str], source: dict[str, Any], destination: str, options: ConvertOptions
+    ) -> None:
+        if is_config(paths[0]):
+            raise ConfigError(f"{paths[0]} is a config or a label map. Name the data itself.")
+        self.destination, self._options = Destination(destination, options.overwrite), options
+        if ending := _FILE_NAME.search(destination):
+            raise ConfigError(
+                f"DST ends in {ending[0]}, but convert writes a folder of uncompressed ArrayRecord "
+                "or TFRecord shards. Name a folder, and choose with --to and --shards."
+            )
+        self.input = input = open_input(paths, **source)
+        named = [as_file(source["label_map"])] if source.get("label_map") else []
+        self.destination.check_apart_from([*input.files, *named])
+        self._label_map_file = named[0] if named else label_map_beside(input.files)
+        named_for_tfod = Path(destination).suffix.lower() in _TFRECORD_SUFFIXES
+        self.kind = options.kind or ("tfrecord" if named_for_tfod else "array_record")
         label_map = input.label_map
         self._checker = ObjectChecker(label_map.num_classes if label_map else None, label_map, True)
         self._writer = RecordWriter(
-            label_map, options.max_size, options.kind == "tfrecord", input.has_tfod_keys
+            label_map, options.max_size, self.kind == "tfrecord", input.has_tfod_keys
         )
         self._classes = ClassUse()
         self.num_records = self.num_objects = 0
@@ -78,17 +97,22 @@ class Conversion:
         self.unknown: collections.Counter[str] = collections.Counter()
         self.skipped: list[str] = []
 
-    def write(self, folder: Path) -> Manifest:
-        """Fills an empty folder."""
-        unit = "B" if self._input.is_streamed else " records"
-        with progress_bar("Converting", self._input.total, unit) as progress:
-            pending = self._input.records(progress.update)
-            results = map_ahead(self._convert, pending, self._options.threads, lambda p: p.held)
+    def run(self) -> Manifest:
+        """Writes the dataset, which appears at its destination whole or not at all."""
+        with self.destination.writing() as folder:
+            return self._write(folder)
+
+    def _write(self, folder: Path) -> Manifest:
+        threads = self._options.threads or min(usable_cores(), 8)
+        unit = "B" if self.input.is_streamed else " records"
+        with progress_bar("Converting", self.input.total, unit) as progress:
+            pending = self.input.records(progress.update)
+            results = map_ahead(self._convert, pending, threads, lambda p: p.held)
             with contextlib.closing(results):
-                shards = write_shards(folder, self._options.kind, self._records(results))
+                shards = write_shards(folder, self.kind, self._records(results))
         self._check_whole()
         texts = {SKIPPED: "".join(f"{error}\n" for error in self.skipped)}
-        if label_map := self._input.label_map or self._classes.label_map():
+        if label_map := self.input.label_map or self._classes.label_map():
             texts[LABEL_MAP] = self._label_map_text(label_map)
         texts = {name: text for name, text in texts.items() if text}
         manifest = Manifest(
@@ -118,9 +142,9 @@ class Conversion:
     @functools.cached_property
     def _length(self) -> int:
         """How many records the input has, which for compressed files takes a pass of its own."""
-        if not self._input.is_streamed:
-            return self._input.total
-        return sum(1 for _ in self._input.records(lambda _: None))
+        if not self.input.is_streamed:
+            return self.input.total
+        return sum(1 for _ in self.input.records(lambda _: None))
 
     def _convert(self, pending: Pending) -> _Converted | str:
         """A bad record gives its error's text."""
@@ -134,7 +158,7 @@ class Conversion:
             raise
         except DataError as error:
             return str(error) if str(error).startswith(pending.place) else f"{place}: {error}"
-        needs_map = self._input.label_map is None
+        needs_map = self.input.label_map is None
         texts = Features(record).texts(tf_example.TEXT) if needs_map else ()
         return _Converted(record, example, texts, notes)
 
@@ -155,14 +179,14 @@ class Conversion:
     def _check_whole(self) -> None:
         self._check_share()
         if not self.num_records:
-            raise DataError(f"There are no records: {listing(self._input.files, 3)} is empty.")
+            raise DataError(f"There are no records: {listing(self.input.files, 3)} is empty.")
         if self.unknown and self.unknown.total() == self.num_objects:
             error = self._checker.unknown_class_error(list(self.unknown))
             raise DataError(f"No object matches: {error} Is it the right label map?")
 
     def _label_map_text(self, label_map: LabelMap) -> str:
         """The user's own file, if it says the same, since it may also say more."""
-        file = self._options.label_map_file
+        file = self._label_map_file
         if file and read_label_map(file) == dataclasses.replace(label_map, ids=()):
             return read_text(file)
         return label_map_text(label_map, self._classes.keypoint_owners)

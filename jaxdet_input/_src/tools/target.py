@@ -1,17 +1,10 @@
 """What `check` and `preview` work on: a config, or data alone."""
 
-import argparse
 import dataclasses
 import re
 from collections.abc import Callable
 from typing import Any
 
-from jaxdet_input._src.cli.options import (
-    add_reader_argument,
-    add_source_arguments,
-    given,
-    source_arguments,
-)
 from jaxdet_input._src.config.base import Config
 from jaxdet_input._src.config.data import each_source_arguments, open_data
 from jaxdet_input._src.config.read import read_config
@@ -31,62 +24,49 @@ from jaxdet_input._src.sources.protocol import Source
 _TFOD_BLOCK = re.compile(rb"(^|\}|\xef\xbb\xbf)[ \t]*model\s*:?\s*[{<]", re.MULTILINE)
 
 
-def add_target_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options that `Subject` reads."""
-    parser.add_argument(
-        "paths",
-        nargs="+",
-        metavar="SRC",
-        help="a TFOD pipeline.config or a .yaml file, or data: files, folders or patterns",
-    )
-    add_source_arguments(parser)
-    parser.add_argument(
-        "--unknown-classes", choices=["error", "drop"], help="for those that the label map lacks"
-    )
-    config = parser.add_argument_group(
-        "a config", "The options above override it. Its --split is train (the default) or eval."
-    )
-    config.add_argument(
-        "--input", nargs="+", action="extend", metavar="PATH", help="data in place of its own"
-    )
-    add_reader_argument(config)
-
-
 class DataOrConfig:
-    """The source and the pipeline that the options describe.
+    """A source and its pipeline. `config` is the config's path, or None for data alone.
 
-    Attributes:
-        config: Its path, or None for data alone.
+    Args:
+        options: Arguments of `open_source`.
+        overrides: Arguments of `Pipeline`.
+        input: Data in place of a config's.
     """
 
-    def __init__(self, args: argparse.Namespace) -> None:
-        self._args = args
-        self.config = args.paths[0] if is_config(args.paths[0]) else None
-        self._split: Any = args.split or ("train" if self.config else None)
-        if self.config and len(args.paths) > 1:
+    def __init__(
+        self,
+        paths: list[str],
+        options: dict[str, Any],
+        overrides: dict[str, Any],
+        input: list[str] | None = None,
+        reader: str | int | None = None,
+    ) -> None:
+        self._paths, self._options, self._overrides = paths, options, overrides
+        self._input, self._reader, self._label_map = input, reader, options.get("label_map")
+        self.config = paths[0] if is_config(paths[0]) else None
+        self._split: Any = options.get("split") or ("train" if self.config else None)
+        if self.config and len(paths) > 1:
             raise ConfigError("Name one config, and put its data after --input.")
-        if not self.config and (args.input or args.reader is not None):
-            raise ConfigError(
-                f"--input and --reader are for a config, but {args.paths[0]} is none."
-            )
+        if not self.config and (input or reader is not None):
+            raise ConfigError(f"--input and --reader are for a config, but {paths[0]} is none.")
 
     def __str__(self) -> str:
-        first, *others = self._args.paths
+        first, *others = self._paths
         more = f" and {len(others):,} more" if others else ""
         return first + more + (f", split {self._split}" if self._split else "")
 
     def open(self) -> Source:
         """The data, as a pipeline gets it."""
         if self.config:
-            return open_data(self._read(), self._args.input, self._args.label_map)
-        return open_source(**self._data_arguments())
+            return open_data(self._read(), self._input, self._label_map)
+        return open_source(self._paths, **self._options)
 
     def open_all(self, open_one: Callable[[dict[str, Any]], Source | None]) -> Source | None:
         """Each record once, of those sources of a mix that `open_one` gets from their arguments."""
         if not self.config:
-            return open_one(self._data_arguments())
-        config, names = self._read(), self._args.label_map
-        members = list(each_source_arguments(config, self._args.input, names))
+            return open_one({"path": self._paths} | self._options)
+        config, names = self._read(), self._label_map
+        members = list(each_source_arguments(config, self._input, names))
         sources = [source for source in map(open_one, members) if source is not None]
         if len(members) == 1 or not sources:
             return sources[0] if sources else None
@@ -95,26 +75,24 @@ class DataOrConfig:
         with located(self.config):
             return mix(sources, label_map=names)
 
-    def pipeline(self, source: Source, **overrides: Any) -> Pipeline:
-        """The config's pipeline. For data alone, one that flips and crops."""
-        overrides = given(self._args, "unknown_classes", "batch_size", "seed") | overrides
+    def pipeline(self, source: Source, rows: int = 16, **overrides: Any) -> Pipeline:
+        """The config's pipeline. For data alone, one that flips and crops up to `rows` images."""
+        overrides = self._overrides | overrides
         if self.config:
             return Pipeline.from_config(
-                self.config, self._split, reader=self._args.reader, source=source, **overrides
+                self.config, self._split, reader=self._reader, source=source, **overrides
             )
         recipe: dict[str, Any] = {
-            "batch_size": min(len(source), 16),
+            "batch_size": min(len(source), rows),
             "augment": [RandomHorizontalFlip(), RandomCropImage(min_area=0.4, overlap_thresh=0.0)],
             "resize": KeepAspectRatioResizer(320, 320, antialias=True),
         }
         return Pipeline(source, **recipe | overrides)
 
-    def _data_arguments(self) -> dict[str, Any]:
-        return {"path": self._args.paths} | source_arguments(self._args)
-
     def _read(self) -> Config:
-        config = read_config(self._args.paths[0], self._split, ARGUMENTS, self._args.reader)
-        return _Overridden(**vars(config), overrides=given(self._args, "format", "images", "exif"))
+        config = read_config(self._paths[0], self._split, ARGUMENTS, self._reader)
+        own = {k: v for k, v in self._options.items() if k in ("format", "images", "exif")}
+        return _Overridden(**vars(config), overrides=own)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

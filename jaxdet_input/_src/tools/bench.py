@@ -1,0 +1,154 @@
+"""Times bare decoding, the host half, the device program and the whole pipeline."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import os
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.io.images import decode_bytes
+from jaxdet_input._src.pipeline.iterator import BatchIterator
+from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
+
+_MOST_HELD_IMAGES = 256
+
+
+def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
+    """The report, as `--json` prints it."""
+    with_cache, pipeline = pipeline, dataclasses.replace(pipeline, cache_mb=0)
+    images = batches * pipeline.batch_size
+    pipeline.iterate().close()  # Fails early if the batch does not fit the devices.
+    host = host_of(pipeline)
+    held = _stored_images(pipeline)
+    runs: dict[str, list[dict[str, float]]] = collections.defaultdict(list)
+    for _ in range(rounds):
+        runs["decode"].append(
+            _timed(lambda: _decode(held, images, host.loading.num_threads), images)
+        )
+        runs["host"].append(_steady(pipeline.host_batches(), pipeline, batches))
+        runs["device"].append(_device(pipeline, batches))
+        runs["whole"].append(_steady(pipeline.iterate(), pipeline, batches))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Before the cache fills.
+    if with_cache.cache_mb:
+        with with_cache.host_batches() as first:
+            _consume(itertools.islice(first, pipeline.steps_per_epoch))
+        for _ in range(rounds):
+            later = with_cache.host_batches()
+            later.set_state(first.get_state())
+            runs["cached"].append(_steady(later, pipeline, batches))
+    report: dict[str, Any] = {
+        name: {key: statistics.median(run[key] for run in found) for key in found[0]}
+        for name, found in runs.items()
+    }
+    ratios = [
+        host["cpu_ms_per_image"] / decode["cpu_ms_per_image"]
+        for host, decode in zip(runs["host"], runs["decode"], strict=True)
+    ]
+    return report | {
+        "host_over_decode": statistics.median(ratios),
+        "peak_rss_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "batch_size": pipeline.batch_size,
+        "threads": host.loading.num_threads,
+        "canvas": list(host.row_format.canvas),
+        "devices": jax.device_count(),
+        "backend": jax.default_backend(),
+    }
+
+
+def _stored_images(pipeline: Pipeline) -> list[bytes]:
+    """The encoded images that the stream starts with."""
+    order = host_of(pipeline).partners.order
+    images = []
+    for index in order.records(np.arange(min(order.epoch_length, _MOST_HELD_IMAGES))).tolist():
+        try:
+            image = pipeline.source[index].image
+            if isinstance(image, bytes):
+                decode_bytes(image)
+                images.append(image)
+        except DataError:
+            continue  # The pipeline names or skips the record when it gets there.
+    if not images:
+        next(pipeline.host_batches())
+        raise DataError("None of the first records holds an image that can be decoded.")
+    return images
+
+
+def _decode(held: list[bytes], images: int, threads: int) -> None:
+    todo = iter(range(images))  # Shared by the threads.
+
+    def work() -> None:
+        for index in todo:
+            decode_bytes(held[index % len(held)])
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for future in [pool.submit(work) for _ in range(threads)]:
+                future.result()
+        finally:
+            _consume(todo)  # Ends the threads at once on Ctrl-C.
+
+
+def _steady(batches: BatchIterator[Any], pipeline: Pipeline, steps: int) -> dict[str, float]:
+    """Times `steps` batches, after compiling and using up what was prefetched meanwhile."""
+    with batches:
+        ready = map(jax.block_until_ready, batches)
+        _consume(itertools.islice(ready, 2 * pipeline.prefetch + 2))
+        # Reading /proc takes long enough to give the prefetching a head start.
+        of_workers = _cpu_seconds_of_children if pipeline.num_workers else lambda: 0.0
+        images, before = steps * pipeline.batch_size, of_workers()
+        figures = _timed(lambda: _consume(itertools.islice(ready, steps)), images)
+        figures["cpu_ms_per_image"] += 1e3 * (of_workers() - before) / images
+        return figures
+
+
+def _device(pipeline: Pipeline, steps: int) -> dict[str, float]:
+    """Times the program on a batch that is on the devices already."""
+    with pipeline.iterate(transform=False) as batches:
+        raw = next(batches)
+
+    def work(steps: int) -> None:
+        before = None
+        for _ in range(steps):  # One step ahead, so that the devices never wait for Python.
+            batch = pipeline.transform(raw)
+            jax.block_until_ready(before)
+            before = batch
+        jax.block_until_ready(before)
+
+    work(2)
+    arrays = jax.tree.leaves([raw, jax.eval_shape(pipeline.transform, raw)])
+    moved = sum(array.size * array.dtype.itemsize for array in arrays) / pipeline.batch_size
+    return _timed(lambda: work(steps), steps * pipeline.batch_size) | {"bytes_per_image": moved}
+
+
+def _cpu_seconds_of_children() -> float:
+    """Of the worker processes that are running, of which `resource` knows nothing yet."""
+    ticks = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):  # The process has just ended.
+            fields = stat.read_bytes().rpartition(b")")[2].split()
+            if int(fields[1]) == os.getpid():
+                ticks += int(fields[11]) + int(fields[12])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _consume(items: Iterator[Any]) -> None:
+    collections.deque(items, maxlen=0)
+
+
+def _timed(work: Callable[[], None], images: int) -> dict[str, float]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    return {"images_per_s": images / wall, "cpu_ms_per_image": 1e3 * cpu / images}
