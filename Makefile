@@ -45,6 +45,7 @@ test-tf: $(TF_VENV)/.installed
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 	shellcheck -x -P SCRIPTDIR .ci/run tpu_scripts/*.sh tpu_scripts/worker/*.sh
 
