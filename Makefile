@@ -40,7 +40,7 @@ test: $(VENV)/.installed-dev
 
 # Fails if TensorFlow does not load, since pytest then has no test to run.
 test-tf: $(TF_VENV)/.installed
-	$(TF_VENV)/bin/pytest -q tests/test_tf_data.py
+	$(TF_VENV)/bin/pytest -q tests/describe/test_tf_data.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

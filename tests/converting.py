@@ -5,10 +5,9 @@ import shlex
 from unittest import mock
 
 import numpy as np
-from helpers import encode, painted
+from helpers import encode, main, painted
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.sources.formats.records.tf_features import Features
 from jaxdet_input._src.tools.convert import reading
 

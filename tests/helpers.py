@@ -1,10 +1,12 @@
 """Generated data and small tools for the tests."""
 
+import dataclasses
 import io
 import itertools
 import os
 import subprocess
 import sys
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import jax
@@ -29,8 +31,14 @@ IS_THOROUGH = os.environ.get("JAXDET_INPUT_SLOW_TESTS") == "1"
 slow = pytest.mark.skipif(not IS_THOROUGH, reason="runs with JAXDET_INPUT_SLOW_TESTS=1")
 on_1_and_8_devices = pytest.mark.parametrize("devices", [1, 8])
 
+ARGUMENTS = [field.name for field in dataclasses.fields(jdi.Pipeline)]
 NAMES = ("red", "green", "blue")
 AUGMENT = (ops.RandomHorizontalFlip(), ops.SSDRandomCrop())
+
+
+def main(arguments):
+    """Runs the installed `jaxdet-input` command in this process, and returns its exit status."""
+    return entry_points(group="console_scripts")["jaxdet-input"].load()(arguments)
 
 
 def over(devices):

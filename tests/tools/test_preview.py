@@ -2,11 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import encode, painted, record, write_tfrecord
+from helpers import encode, main, painted, record, write_tfrecord
 from PIL import Image
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.tools.preview import batches as picture
 from jaxdet_input._src.tools.preview import drawing
 from jaxdet_input._src.tools.preview import examples as stored

@@ -4,11 +4,10 @@ import zipfile
 import numpy as np
 import pytest
 from annotated import DATASETS, write
-from helpers import ROOT, flip_byte, python, record, write_tfrecord
+from helpers import ROOT, flip_byte, main, python, record, write_tfrecord
 from PIL import Image
 
 from jaxdet_input._src.cli import preview
-from jaxdet_input._src.cli.main import main
 
 CONFIG = """
 source: {path: PATH_TO_BE_CONFIGURED/train.record}

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import test_tfds
+import tfds_data
 from annotated import (
     DATASETS,
     JPEG,
@@ -73,9 +73,9 @@ def test_the_options_reach_the_source(folder):
 
 
 def test_tfds_keeps_its_other_features(folder):
-    features = test_tfds.objects(id=np.int64, pose=test_tfds.F.Text())
+    features = tfds_data.objects(id=np.int64, pose=tfds_data.F.Text())
     with mock.patch("tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled", True):
-        test_tfds.prepare(folder, "pets", features, test_tfds.one(id=4, pose="left"))
+        tfds_data.prepare(folder, "pets", features, tfds_data.one(id=4, pose="left"))
     assert convert("pets out --split train") == 0
     example = assert_is_the_dog(jdi.open_source("out"), 1)
     assert (example.source_id, example.object_extras["objects/id"].tolist()) == ("2", [4])

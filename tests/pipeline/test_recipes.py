@@ -6,11 +6,10 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, assert_close, assert_same, over, slow, take
+from helpers import ARGUMENTS, ROOT, assert_close, assert_same, over, slow, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops, recipes
-from jaxdet_input._src.pipeline.pipeline import ARGUMENTS
 from jaxdet_input._src.tools.contract.paint import annotated, assert_on_the_paint, pipeline_with
 
 SOURCE = [annotated(index) for index in range(12)]

@@ -7,10 +7,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, main
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.tools.demo import write_demo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

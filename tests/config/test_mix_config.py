@@ -4,11 +4,10 @@ import collections
 from pathlib import Path
 
 import pytest
-from helpers import record, write_tfrecord
+from helpers import main, record, write_tfrecord
 from mixing import loaded
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.config.data import each_source_arguments
 from jaxdet_input._src.config.read import read_config
 from jaxdet_input._src.pipeline.pipeline import ARGUMENTS

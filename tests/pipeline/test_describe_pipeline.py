@@ -10,12 +10,11 @@ import grain
 import jax
 import numpy as np
 import pytest
-from helpers import AUGMENT, FIXTURES, ROOT, small_pipeline
+from helpers import AUGMENT, FIXTURES, ROOT, main, small_pipeline
 from mixing import example, letters, long_tailed
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.host import rows
 from jaxdet_input._src.pipeline import iterator
 

@@ -13,6 +13,7 @@ from helpers import (
     SHARED,
     encode,
     flip_byte,
+    main,
     needs_shared,
     painted,
     record,
@@ -22,7 +23,6 @@ from helpers import (
 from PIL import Image
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.host.repairs import KINDS
 from jaxdet_input._src.tools.check import faults as fault_kinds
 

@@ -12,9 +12,9 @@ import zlib
 from pathlib import Path
 
 import pytest
+from config_texts import LABELS, TFOD, YAML, settings
 from converting import convert, full
 from helpers import NAMES, over, record, small_pipeline, write_array_record, write_tfrecord
-from test_config import LABELS, TFOD, YAML, settings
 
 import jaxdet_input as jdi
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS

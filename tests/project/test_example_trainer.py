@@ -15,11 +15,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from forks import AS_USERS, run_script
-from helpers import ROOT, assert_same, painted, python, slow, small_pipeline
+from helpers import ROOT, assert_same, main, painted, python, slow, small_pipeline
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.tools.demo import write_demo
 
 sys.path.insert(0, str(ROOT / "examples"))

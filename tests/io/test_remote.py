@@ -12,6 +12,7 @@ from gcs_emulator import Emulator
 from helpers import (
     assert_same,
     flip_byte,
+    main,
     record,
     slow,
     small_pipeline,
@@ -22,7 +23,6 @@ from helpers import (
 from tfod import cases
 
 import jaxdet_input as jdi
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.io import files
 from jaxdet_input._src.sources.formats.records import array_record
 

@@ -4,12 +4,11 @@ import copy
 from pathlib import Path
 
 import pytest
-from helpers import examples, record, write_tfrecord
+from helpers import examples, main, record, write_tfrecord
 from tfod import cases
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.cli.main import main
 from jaxdet_input._src.ops import base
 
 CODE = """
