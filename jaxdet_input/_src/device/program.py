@@ -19,7 +19,7 @@ from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.device.targets import encode_targets
 from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.run import named_key, run_ops
-from jaxdet_input._src.scene.in_turn import map_in_turn
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.picture import Shape, per_channel, to_gray
 from jaxdet_input._src.scene.render import has_two_taps, render, within
 from jaxdet_input._src.scene.scene import Scene, scene_of
@@ -55,7 +55,7 @@ class Program:
         return jax.jit(transform, static_argnames="sharding")
 
     def _on_shards(self, raw: RawBatch, sharding: NamedSharding | None) -> Batch:
-        """Each device works on its own rows, so there can be no collective."""
+        """Gives each device its own rows to work on, so that there can be no collective."""
         if sharding is None:
             return self._on_rows(raw, on_cpu=jax.default_backend() == "cpu")
         device = sharding.mesh.abstract_mesh.abstract_device
@@ -69,18 +69,18 @@ class Program:
         )(raw)
 
     def _on_rows(self, raw: RawBatch, *, on_cpu: bool) -> Batch:
-        """A CPU takes one row at a time, to keep it in its cache, unless one pass does it all."""
+        """Maps over the rows. A CPU loops over them instead, unless one pass does it all."""
         one_pass = on_cpu and self._is_one_pass(raw)
-        in_turn = on_cpu and not one_pass
+        loops = on_cpu and not one_pass
         mapped: Callable[[RawBatch], Batch] = functools.partial(
             self.transform_row, one_pass=one_pass
         )
         for _ in raw.example_mask.shape:
-            mapped = functools.partial(map_in_turn, mapped) if in_turn else jax.vmap(mapped)
+            mapped = functools.partial(cpu.map_rows, mapped) if loops else jax.vmap(mapped)
         return mapped(raw)
 
     def _is_one_pass(self, raw: RawBatch) -> bool:
-        """Whether only the last gather reads pixels, and each value that it gives is used once."""
+        """Tells whether only the last gather reads pixels, and each of its values is used once."""
         options = self.options
 
         def view_of(image: Array, row: RawBatch) -> View:
@@ -93,9 +93,7 @@ class Program:
         axes = raw.example_mask.ndim
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
         traced, view = jax.make_jaxpr(view_of, return_shape=True)(row.image, row)
-        image = traced.jaxpr.invars[0]
-        is_read = any(operand is image for step in traced.eqns for operand in step.invars)
-        return has_two_taps(view.sampling) and not is_read
+        return has_two_taps(view.sampling) and cpu.ignores_first_argument(traced)
 
     def transform_row(self, row: RawBatch, *, one_pass: bool = False) -> Batch:
         """Transforms one row, which has no batch axis."""
@@ -106,9 +104,7 @@ class Program:
         shape = options.resize._shape_for(augmented.bound)
         scene = run_ops([options.resize], row.key, augmented)
         with jax.named_scope("render"):
-            image = self._image(scene, shape, options.normalize, one_pass=one_pass).astype(
-                options.dtype
-            )
+            image = self._image(scene, shape, options.normalize, one_pass).astype(options.dtype)
             originals = self._originals(row.key, stored)
         with jax.named_scope("targets"):
             fields, num_cut = encode_targets(options, scene, shape)
@@ -134,15 +130,8 @@ class Program:
             **fields | originals,
         )
 
-    def _image(
-        self,
-        scene: Scene,
-        shape: Shape,
-        normalize: Callable[[Array], Array] | None,
-        *,
-        one_pass: bool = False,
-    ) -> Array:
-        """The picture, padded, grey if the resizer says so, and normalised before or after that."""
+    def _image(self, scene: Scene, shape: Shape, normalize: Any, one_pass: bool = False) -> Array:
+        """Renders the picture, pads it, and normalises it before or after the padding."""
         options = self.options
         picture = scene._picture
 
@@ -159,7 +148,7 @@ class Program:
         return finish(normalize(image)) if options.pad_after_normalize else normalize(finish(image))
 
     def _originals(self, key: Array, stored: Scene) -> dict[str, Array]:
-        """The stored image, through the resizer alone."""
+        """Puts the stored image through the resizer alone."""
         options = self.options
         if not options.retain_original_image:
             return {}

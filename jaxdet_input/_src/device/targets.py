@@ -7,12 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdet_input._src.core.boxes import (
-    floats,
-    points_to_format,
-    to_format,
-    unit_in_pixels,
-)
+from jaxdet_input._src.core.boxes import floats, points_to_format, to_format, unit_in_pixels
 from jaxdet_input._src.core.fields import FIELDS, fields_in
 from jaxdet_input._src.core.forms import Masks, as_shape
 from jaxdet_input._src.core.raw_batch import Objects
@@ -75,15 +70,14 @@ def _encoded(options: OutputOptions, objects: Objects, to_units: Array) -> dict[
         elif field.geometry == "box":
             fields[field.name] = to_format(values * to_units, options.box_format)
         elif field.geometry == "points":
-            shown = jnp.where(
-                objects[field.visibility][..., None], values * to_units[None, :, :2], 0
-            )
+            visible = objects[field.visibility][..., None]
+            shown = jnp.where(visible, values * to_units[None, :, :2], 0)
             fields[field.name] = points_to_format(shown, options.box_format)
     return fields
 
 
 def _same_boxes(boxes: Float[Array, "n 4"], valid: Bool[Array, " n"]) -> Bool[Array, "n n"]:
-    """For each box, the live ones that equal it."""
+    """Marks for each box the valid ones that equal it."""
     steps = jnp.floor(boxes * _MERGE_STEPS)
     return (steps[:, None] == steps[None]).all(-1) & valid[None]
 
@@ -100,7 +94,7 @@ def _take(objects: Objects, slots: Int[Array, " n"]) -> Objects:
 
 
 def _planes(form: Masks, picture: Picture, shape: Shape, slots: Array, boxes: Array) -> Array:
-    """For each slot, the plane that holds its mask, in the form asked for."""
+    """Returns for each slot the plane that holds its mask, in the form asked for."""
     assert picture.masks is not None
     size, mask_shape = floats(picture.size), as_shape("size", form.size) or shape
     if form.relative_to == "box":

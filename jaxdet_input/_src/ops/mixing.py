@@ -21,12 +21,12 @@ from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner
 from jaxdet_input._src.ops.pad import check_color
 from jaxdet_input._src.ops.run import host_inputs_of, inner_words, inputs_of, run_ops
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.masks import occlusion, side_by_side, union
 from jaxdet_input._src.scene.objects import joined, visible_where
 from jaxdet_input._src.scene.picture import Picture
 from jaxdet_input._src.scene.render import within
 from jaxdet_input._src.scene.scene import Scene, scene_of
-from jaxdet_input._src.scene.stored import stored
 from jaxdet_input._src.scene.view import ratio
 
 __all__ = ["CopyPaste", "MixUp", "Mosaic"]
@@ -107,7 +107,7 @@ class Mosaic(_Mixing):
         side, fill = self.size, self.pad_color or 0.0
         corners = [(0, 0), (0, 1), (1, 0), (1, 1)]
         tiles = list(map(self._tile, [scene, *self._partners(key, scene)], corners))
-        canvases = stored([tile._picture.canvas for tile in tiles])
+        canvases = cpu.materialize([tile._picture.canvas for tile in tiles])
         canvas = jnp.vstack([jnp.hstack(canvases[:2]), jnp.hstack(canvases[2:])])
         whole = np.array([2 * side, 2 * side], np.int32)
         placed = [
@@ -160,7 +160,7 @@ class MixUp(_Mixing):
         scene, partner = _on_one_grid(scene, partner, draws[:2])
         weight = jnp.where(is_mixed, between(draws[2], self.min_weight, self.max_weight), 0)
         own, other = scene._picture, partner._picture
-        canvas = stored(between(weight, floats(own.canvas), other.canvas))
+        canvas = cpu.materialize(between(weight, floats(own.canvas), other.canvas))
         masks = None if own.masks is None else jnp.concatenate([own.masks, other.shown_masks()])
         picture = dataclasses.replace(own, canvas=canvas, masks=masks)
         return _joined([scene, partner.keep(is_mixed)], picture)
@@ -199,10 +199,11 @@ class CopyPaste(_Mixing):
         )
 
         planes = partner._picture.shown_masks()
-        pasted = stored(union(planes, partner.valid))
+        pasted = cpu.materialize(union(planes, partner.valid))
         scene = self._covered(scene, pasted)
         own = scene._picture
-        canvas = stored(jnp.where(pasted[..., None], partner._picture.canvas, floats(own.canvas)))
+        canvas = jnp.where(pasted[..., None], partner._picture.canvas, floats(own.canvas))
+        canvas = cpu.materialize(canvas)
         masks = jnp.concatenate([own.shown_masks(), planes])
         return _joined([scene, partner], dataclasses.replace(own, canvas=canvas, masks=masks))
 

@@ -16,7 +16,7 @@ def whole_levels(pixels: Array) -> Array:
 
 
 def histogram(levels: Levels, region: Region) -> Counts:
-    """How often each level occurs in the region."""
+    """Counts how often each level occurs in the region."""
     return jax.lax.platform_dependent(levels, region, tpu=count_by_matrix, default=count_by_scatter)
 
 
@@ -26,26 +26,24 @@ def through_table(levels: Levels, table: Table) -> Float[Array, "height width ch
 
 
 def count_by_scatter(levels: Levels, region: Region) -> Counts:
-    """For CPUs and GPUs."""
     channels = levels.shape[-1]
     bins = jnp.where(region, _bins(levels), channels * 256).ravel()
     return jnp.zeros(channels * 256, jnp.int32).at[bins].add(1, mode="drop").reshape(channels, 256)
 
 
 def count_by_matrix(levels: Levels, region: Region) -> Counts:
-    """For TPUs, which scatter slowly."""
+    """Counts on a TPU, which scatters slowly."""
     high, low = _digits(jnp.where(region, levels, -1))
     counts = jnp.einsum("yxch,yxcl->chl", high, low, preferred_element_type=jnp.float32)
     return counts.reshape(-1, 256).astype(jnp.int32)
 
 
 def read_by_gather(levels: Levels, table: Table) -> Array:
-    """For CPUs and GPUs."""
     return jnp.take(table.ravel(), _bins(levels), mode="clip")
 
 
 def read_by_matrix(levels: Levels, table: Table) -> Array:
-    """For TPUs, which gather single values slowly. A bfloat16 holds any byte exactly."""
+    """Reads on a TPU, which gathers single values slowly. A bfloat16 holds any byte exactly."""
     high, low = _digits(levels)
     rows = jnp.einsum("yxch,chl->yxcl", high, table.reshape(-1, 16, 16).astype(jnp.bfloat16))
     return (rows * low).sum(-1).astype(jnp.float32)
@@ -56,6 +54,6 @@ def _bins(levels: Levels) -> Levels:
 
 
 def _digits(levels: Levels) -> tuple[Array, Array]:
-    """The two hexadecimal digits, one-hot: 32 values a pixel in place of 256."""
+    """Returns the two hexadecimal digits, one-hot: 32 values a pixel in place of 256."""
     high, low = (jax.nn.one_hot(d, 16, dtype=jnp.bfloat16) for d in (levels >> 4, levels & 15))
     return high, low

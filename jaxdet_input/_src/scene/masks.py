@@ -1,6 +1,5 @@
 """Reads bit-packed masks through the picture's view."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,8 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from jaxdet_input._src.scene.per_plane import per_plane
-from jaxdet_input._src.scene.stored import stored
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.view import MARGIN, View
 
 Planes = UInt8[Array, "planes height width"]
@@ -20,10 +18,10 @@ Region = Bool[Array, "height width"]
 
 
 def render_planes(planes: Planes, view: View, size: Array, rows: Array, columns: Array) -> Planes:
-    """The planes at these rows and columns of a picture of `size`."""
+    """Reads the planes at these rows and columns of a picture of `size`."""
     rounding = view.sampling.align != "first" or view.sampling.round_masks
     tables = [lookup(view, size, *pair, rounding=rounding) for pair in enumerate((rows, columns))]
-    return per_plane(_by_transposing, planes, *stored(tables), at_once=_by_picking)
+    return cpu.map_used_planes(_by_tables, planes, *cpu.materialize(tables))
 
 
 def crop_planes(
@@ -34,7 +32,7 @@ def crop_planes(
     boxes: Float[Array, "n 4"],
     shape: tuple[int, int],
 ) -> UInt8[Array, "n height width"]:
-    """Each slot's plane on a grid over its box, read straight from the canvas."""
+    """Reads each slot's plane on a grid over its box, straight from the canvas."""
 
     def along(axis: int) -> Lookup:
         cells = (jnp.arange(shape[axis], dtype=jnp.float32)[None] + 0.5) / shape[axis]
@@ -44,28 +42,28 @@ def crop_planes(
         lag = view.lag(axis) / view.scale[axis] if view.sampling.align == "first" else 0.0
         return lookup(view, size, axis, pixels, rounding=True, lag=lag)
 
-    rows, columns = stored((along(0), along(1)))
+    rows, columns = cpu.materialize((along(0), along(1)))
     by_row = planes.at[slots[:, None] // 8, rows.clip(0)].get(mode="promise_in_bounds")
     return _pick(by_row, rows, columns)
 
 
 def planes_at(planes: Planes, rows: Int[Array, "h w"], columns: Int[Array, "h w"]) -> Planes:
-    """The planes at any pixels, each looked up on its own; zeros where a row or column is -1."""
-    index = stored(jnp.where((rows >= 0) & (columns >= 0), rows * planes.shape[2] + columns, -1))
-    return per_plane(_by_index, planes, index)
+    """Reads the planes pixel by pixel, and gives zeros where a row or column is -1."""
+    index = jnp.where((rows >= 0) & (columns >= 0), rows * planes.shape[2] + columns, -1)
+    return cpu.map_used_planes(_by_index, planes, cpu.materialize(index))
 
 
 def unpack(
     planes: UInt8[Array, "n height width"], slots: Int[Array, " n"], valid: Bool[Array, " n"]
 ) -> Bool[Array, "n height width"]:
-    """Each slot's mask, from its own plane."""
+    """Takes each slot's mask out of its plane."""
     bits = jnp.where(valid, 1 << (slots % 8), 0).astype(jnp.uint8)
     return (planes & bits[:, None, None]) != 0
 
 
 def bounds(planes: Planes) -> Float[Array, "slots 4"]:
-    """The box around each slot's mask, in pixels; zeros if it is empty."""
-    return per_plane(_bounds, planes)
+    """Returns the box around each slot's mask, in pixels, or zeros if the mask is empty."""
+    return cpu.map_used_planes(_bounds, planes)
 
 
 class Occlusion(NamedTuple):
@@ -78,43 +76,38 @@ class Occlusion(NamedTuple):
 
 
 def occlusion(planes: Planes, shown: Region, cover: Region) -> Occlusion:
-    """Of the masks, only the part that is `shown` counts."""
+    """Measures what a cover hides of each mask. Only the part that is `shown` counts."""
 
     def of(planes: Planes, shown: Region, cover: Region) -> Occlusion:
         before = jnp.where(shown[None], planes, 0)
         after = jnp.where(cover[None], 0, before)
         is_covered = bits_of(jnp.bitwise_or.reduce(before ^ after, axis=1)).any(1)
-        return Occlusion(is_covered, _bounds(before), _bounds(after), _areas(after))
+        return Occlusion(is_covered, _bounds(before), _bounds(after), cpu.count_bits(after))
 
-    return per_plane(of, planes, shown, cover)
+    return cpu.map_used_planes(of, planes, shown, cover)
 
 
 def union(planes: Planes, slots: Bool[Array, " slots"]) -> Region:
-    """Where any of these slots has its mask."""
+    """Marks the pixels where any of these slots has its mask."""
     chosen = jnp.packbits(slots, bitorder="little")[:, None, None]
-    # One pass over all planes. A CPU would reduce along the first axis byte by byte.
-    return functools.reduce(jnp.bitwise_or, planes & chosen) != 0
+    return cpu.or_planes(planes & chosen) != 0
 
 
 def side_by_side(groups: Sequence[Planes], places: Sequence[tuple[int, int]]) -> Planes:
-    """One group after the other, each in its row and column of a grid of two by two."""
-    (_, height, width), first = groups[0].shape, 0
-    shape = (sum(map(len, groups)), 2 * height, 2 * width)
-    # Written in place. A CPU would pad and concatenate them byte by byte.
-    whole = stored(jnp.zeros(shape, jnp.uint8))
-    for planes, (row, column) in zip(stored(groups), places, strict=True):
-        whole = jax.lax.dynamic_update_slice(whole, planes, (first, row * height, column * width))
-        first += len(planes)
-    return whole
+    """Joins groups of planes, each at its row and column of a grid of two by two."""
+    _, height, width = groups[0].shape
+    rows, columns = [(0, height), (height, 0)], [(0, width), (width, 0)]
+    pads = [((0, 0), rows[y], columns[x]) for y, x in places]
+    return jnp.concatenate(list(map(jnp.pad, groups, pads)))
 
 
 def bits_of(planes: UInt8[Array, "planes ..."]) -> Bool[Array, "slots ..."]:
-    """Unpacks the first axis."""
+    """Unpacks the first axis, from planes to slots."""
     return jnp.unpackbits(planes, 0, bitorder="little").astype(bool)
 
 
 def pick_by_gather(planes: Array, columns: Lookup) -> Array:
-    """For CPUs and GPUs."""
+    """Picks columns on a CPU or a GPU."""
     if len(columns) == 1:
         found = jnp.take(planes, columns[0], 2, mode="clip")
     else:
@@ -123,7 +116,7 @@ def pick_by_gather(planes: Array, columns: Lookup) -> Array:
 
 
 def pick_by_matrix(planes: Array, columns: Lookup) -> Array:
-    """For TPUs, which gather single pixels slowly. A bfloat16 holds any byte exactly."""
+    """Picks columns on a TPU, which gathers pixels slowly. A bfloat16 holds any byte exactly."""
     chosen = jax.nn.one_hot(columns, planes.shape[2], dtype=jnp.bfloat16)
     found = jnp.einsum("nyw,nxw->nyx", planes.astype(jnp.bfloat16), chosen)
     return found.astype(jnp.uint8)
@@ -138,21 +131,7 @@ def _bounds(planes: Planes) -> Float[Array, "slots 4"]:
     return jnp.stack(edges, -1).reshape(-1, 4).astype(jnp.float32)
 
 
-def _areas(planes: Planes) -> Float[Array, " slots"]:
-    """In floats, since a CPU would write out every bit as an integer before it adds them."""
-    shifts = jnp.arange(8, dtype=jnp.uint8)[None, :, None, None]
-    return ((planes[:, None] >> shifts) & 1).sum((2, 3), jnp.float32).ravel()
-
-
-def _by_transposing(planes: Planes, rows: Array, columns: Array) -> Planes:
-    """A CPU copies whole rows and transposes quickly, and gathers single bytes slowly."""
-    for table in (columns, rows):
-        found = jnp.take(stored(planes.swapaxes(1, 2)), table, 1, mode="clip")
-        planes = jnp.where(table[None, :, None] >= 0, found, 0)
-    return planes
-
-
-def _by_picking(planes: Planes, rows: Array, columns: Array) -> Planes:
+def _by_tables(planes: Planes, rows: Array, columns: Array) -> Planes:
     return _pick(jnp.take(planes, rows, 1, mode="clip"), rows[None], columns[None])
 
 
@@ -169,12 +148,11 @@ def _pick(by_row: Array, rows: Lookup, columns: Lookup) -> Array:
 def lookup(
     view: View, size: Array, axis: int, pixels: Array, *, rounding: bool, lag: ArrayLike = 0.0
 ) -> Array:
-    """The canvas's nearest pixels, and -1 in the padding and beyond the picture."""
+    """Returns the canvas's nearest pixels, and -1 in the padding and beyond the picture."""
     found = view.nearest(axis, view.position(axis, pixels + lag), rounding=rounding)
     depths = jnp.stack(view.depths(axis, pixels + lag))
     before, after = jnp.where(view.scale[axis] * view.direction[axis] < 0, depths[::-1], depths)
     reach = 0.5 * rounding + MARGIN
     shown = (before + reach >= 0) & (after + 1 - reach > 0) if view.padded else True
-    return jnp.where(shown & (pixels >= -0.5) & (pixels < size[axis] - 0.5), found, -1).astype(
-        jnp.int32
-    )
+    inside = (pixels >= -0.5) & (pixels < size[axis] - 0.5)
+    return jnp.where(shown & inside, found, -1).astype(jnp.int32)

@@ -52,7 +52,7 @@ def permuted(objects: Objects, permutation: Sequence[int], when: ArrayLike) -> O
 
 
 def joined(*groups: Objects) -> Objects:
-    """One group after the other, each from a multiple of 8 slots, where a plane of masks starts."""
+    """Joins groups. Each starts at a multiple of 8 slots, as a plane of masks does."""
 
     def join(*fields: Array) -> Array:
         room = [[(0, -len(field) % 8)] + [(0, 0)] * (field.ndim - 1) for field in fields]

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.masks import Planes, bounds, render_planes
 from jaxdet_input._src.scene.render import Canvas, mean_color, render, within
-from jaxdet_input._src.scene.stored import stored
 from jaxdet_input._src.scene.view import Pair, Sampling, View, swapped
 
 Shape = tuple[int, int]
@@ -23,7 +23,7 @@ _LUMA = (0.2989, 0.587, 0.114)
 
 @struct.dataclass
 class Picture:
-    """Sizes are in the pixels that ops reason in, of which the canvas may have fewer.
+    """A canvas and its view. Sizes are in the picture's pixels; the canvas may have fewer.
 
     Attributes:
         size: A NumPy array if it is the same for all examples.
@@ -40,11 +40,11 @@ class Picture:
 
     @property
     def extent(self) -> Pair:
-        """The part of the canvas that a `flat` picture covers."""
+        """Returns the part of the canvas that a `flat` picture covers."""
         return self.view.high + 1
 
     def flat(self) -> Self:
-        """The same picture in the top left of a canvas of size `bound`, shrunk if it must be."""
+        """Renders the picture into the top left of a canvas of size `bound`, shrunk to fit."""
         if not self.view.moved:
             return self
         size = floats(self.size)
@@ -57,11 +57,11 @@ class Picture:
         return self._on(render(self.canvas, view, self.bound), masks, self.size, fitted)
 
     def flipped(self, axes: Array) -> Self:
-        """Mirrored along the axes that are true."""
+        """Mirrors the picture along the axes that are true."""
         return dataclasses.replace(self, view=self.view.flipped(floats(self.size), axes))
 
     def cropped(self, start: Pair, size: Pair, bound: Shape | None) -> Self:
-        """A window that lies inside, and is at most `bound`."""
+        """Cuts out a window that lies inside the picture, and is at most `bound`."""
         height, width = map(min, self.bound, bound or self.bound)
         view = self.view.shifted(start)
         return dataclasses.replace(
@@ -69,14 +69,14 @@ class Picture:
         )
 
     def padded(self, size: Any, bound: Shape | None, start: Pair, fill: Array) -> Self:
-        """At `start` on a picture of `size`. A view holds one fill, so a second one renders."""
+        """Places the picture on one of `size`. A view holds one fill, so a second renders."""
         picture = self.flat() if self.view.padded else self
         colour = per_channel(fill, self.canvas.shape[-1], self.colors)
         view = picture.view.surrounded(floats(self.size), colour).shifted(-start)
         return dataclasses.replace(picture, view=view, **_sized(size, bound))
 
     def resized(self, size: Any, bound: Shape | None, sampling: Sampling) -> Self:
-        """Stretched. A view holds one resize, and blends with its fill only bilinearly."""
+        """Stretches the picture. A view holds one resize, and blends its fill only bilinearly."""
         sized = _sized(size, bound)
         both_static = isinstance(self.size, np.ndarray) and isinstance(sized["size"], np.ndarray)
         if both_static and np.array_equal(self.size, sized["size"]):
@@ -87,12 +87,12 @@ class Picture:
         return dataclasses.replace(picture, view=view, **sized)
 
     def thinned(self, size: Pair, bound: Shape) -> Self:
-        """Read at no more points than it has, which needs no rendering whatever came before."""
+        """Reads the picture at no more points than it has, which never needs a rendering."""
         view = self.view.thinned(floats(self.size), size)
         return dataclasses.replace(self, view=view, size=size.astype(jnp.int32), bound=bound)
 
     def transposed(self, when: Array) -> Self:
-        """With rows for columns. The canvas becomes square, to hold either."""
+        """Swaps rows and columns. The canvas becomes square, to hold either."""
 
         def transpose(array: Array, axis: int) -> Array:
             side = max(array.shape[axis : axis + 2])
@@ -111,7 +111,7 @@ class Picture:
         )
 
     def doubled(self, axis: int, when: Array) -> Self:
-        """Followed by a copy of itself, whose masks come in planes of their own."""
+        """Appends a copy of the picture, whose masks come in planes of their own."""
         picture = self.flat()
         length = picture.extent[axis].astype(jnp.int32)
         pixels = jnp.arange(2 * picture.canvas.shape[axis], dtype=jnp.int32)
@@ -127,28 +127,28 @@ class Picture:
         return picture._on(canvas, masks, self.size * factor, picture.extent * floats(factor))
 
     def recolored(self, function: Callable[[Array], Array], *, all_channels: bool) -> Self:
-        """With a function of single pixels applied to the canvas and the fill."""
+        """Applies a function of single pixels to the canvas and the fill."""
         picture = self._unresampled()
         change = function if all_channels else self.on_colors(function)
         view = dataclasses.replace(picture.view, fill=change(picture.view.fill[None, None])[0, 0])
         return dataclasses.replace(picture.painted(change), view=view)
 
     def painted(self, function: Callable[[Array], Array]) -> Self:
-        """With a function applied to the whole canvas, as float32."""
-        canvas = stored(self.canvas)
+        """Applies a function to the whole canvas, as float32."""
+        canvas = cpu.materialize(self.canvas)
         if canvas.dtype == jnp.uint8:
             # Channel by channel, or a TPU stores the floats for a function that splits them.
             channels = jnp.split(canvas, canvas.shape[-1], -1)
             canvas = jnp.concatenate(list(map(floats, channels)), -1)
-        return dataclasses.replace(self, canvas=stored(function(floats(canvas))))
+        return dataclasses.replace(self, canvas=cpu.materialize(function(floats(canvas))))
 
     def grayed(self) -> Self:
-        """With one channel in place of the three colours."""
+        """Replaces the three colours by one channel."""
         picture = self.recolored(lambda pixels: to_gray(pixels, self.colors), all_channels=True)
         return dataclasses.replace(picture, colors=1)
 
     def on_colors(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-        """Makes a function of RGB pixels one of this picture's. Grey passes for RGB."""
+        """Adapts a function of RGB pixels to this picture's channels. Grey passes for RGB."""
 
         def change(pixels: Array) -> Array:
             rgb = jnp.broadcast_to(pixels[..., : self.colors], (*pixels.shape[:-1], 3))
@@ -160,16 +160,16 @@ class Picture:
         return change
 
     def mean(self) -> Float[Array, " channels"]:
-        """Without what was cropped, with the padding."""
+        """Averages the picture, without what was cropped and with the padding."""
         picture = self._unresampled()
         return mean_color(picture.canvas, picture.view, floats(self.size))
 
     def mask_bounds(self) -> Float[Array, "slots 4"]:
-        """The box around each mask of a `flat` picture, in fractions; zeros if it is empty."""
+        """Returns the box around each mask of a `flat` picture in fractions, or zeros if empty."""
         return bounds(self.shown_masks()) / jnp.tile(self.extent, 2)[None]
 
     def shown_masks(self) -> Planes:
-        """Those of a `flat` picture, with zeros on the rest of the canvas."""
+        """Returns the masks of a `flat` picture, with zeros on the rest of the canvas."""
         assert self.masks is not None
         inside = within(jnp.zeros_like(self.extent), self.extent, self.masks.shape[1:])
         return jnp.where(inside[None, :, :, 0], self.masks, 0)
@@ -180,9 +180,7 @@ class Picture:
     def _on(self, canvas: Canvas, masks: Planes | None, size: Any, extent: Pair) -> Self:
         height, width, channels = canvas.shape
         view = View.of(floats(size), extent, channels)
-        return dataclasses.replace(
-            self, canvas=stored(canvas), masks=masks, view=view, size=size, bound=(height, width)
-        )
+        return type(self)(cpu.materialize(canvas), masks, view, size, (height, width), self.colors)
 
 
 def to_gray(pixels: Array, colors: int = 3) -> Array:
@@ -194,7 +192,7 @@ def to_gray(pixels: Array, colors: int = 3) -> Array:
 
 
 def per_channel(color: Any, channels: int, colors: int) -> Float[Array, " channels"]:
-    """A colour for all channels, from one value, from one for each, or from RGB and zeros.
+    """Makes a colour for all channels from one value, from one for each, or from RGB and zeros.
 
     Three values are RGB even for grey with two more channels, unless they come as a row `[1, 3]`.
     """

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Real
 
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.view import Sampling, View
 
 Canvas = Real[Array, "canvas_height canvas_width channels"]
@@ -13,7 +14,7 @@ Pixels = Float[Array, "height width channels"]
 
 
 def render(canvas: Canvas, view: View, shape: tuple[int, int], *, one_pass: bool = False) -> Pixels:
-    """The top left `shape` of the picture, as float32. `one_pass` picks `resample_by_pixels`."""
+    """Renders the top left `shape` of the picture. `one_pass` picks `resample_by_pixels`."""
     by_matrices = functools.partial(resample_by_matrices, shape=shape)
     if not has_two_taps(view.sampling):
         picture = by_matrices(canvas, view)
@@ -29,7 +30,7 @@ def render(canvas: Canvas, view: View, shape: tuple[int, int], *, one_pass: bool
 
 
 def mean_color(canvas: Canvas, view: View, size: Array) -> Float[Array, " channels"]:
-    """The mean of a picture of `size`, from the part of the canvas that it covers and its fill."""
+    """Averages a picture of `size`, from the part of the canvas that it covers and its fill."""
     start, stop = jnp.clip(view.start, 0, size), jnp.clip(view.stop, 0, size)
     edges = view.offset[None] + view.scale[None] * (jnp.stack([start, stop]) - 0.5)
 
@@ -39,19 +40,13 @@ def mean_color(canvas: Canvas, view: View, size: Array) -> Float[Array, " channe
         covered = (jnp.minimum(centres + 0.5, high) - jnp.maximum(centres - 0.5, low)).clip(0)
         return covered / jnp.maximum(covered.sum(), 1e-9)
 
-    columns = jax.lax.platform_dependent(
-        coverage(0),
-        canvas.astype(jnp.float32),
-        # A CPU takes a hundred times as long for the sum, whose innermost axis is so short.
-        cpu=functools.partial(jnp.einsum, "h,hwc->wc"),
-        default=lambda weights, pixels: (pixels * weights[:, None, None]).sum(0),
-    )
+    columns = cpu.sum_rows(coverage(0), canvas.astype(jnp.float32))
     share = ((stop - start) / size).prod()
     return share * (columns * coverage(1)[:, None]).sum(0) + (1 - share) * view.fill
 
 
 def within(start: Array, stop: Array, shape: tuple[int, ...]) -> Bool[Array, "height width 1"]:
-    """Which pixels lie from `start` up to `stop`."""
+    """Marks the pixels from `start` up to `stop`."""
     rows, columns = (jnp.arange(length, dtype=stop.dtype) for length in shape)
     in_rows = (start[0] <= rows) & (rows < stop[0])
     in_columns = (start[1] <= columns) & (columns < stop[1])
@@ -59,17 +54,10 @@ def within(start: Array, stop: Array, shape: tuple[int, ...]) -> Bool[Array, "he
 
 
 def resample_by_pixels(canvas: Canvas, view: View, shape: tuple[int, int]) -> Pixels:
-    """Blends each pixel's four neighbours. For a CPU, which finds this cheaper under `vmap`.
-
-    That holds only if each value is used once. Otherwise XLA stores an index for every tap.
-    """
+    """Blends each pixel's four neighbours. It pays only if each value is then used once."""
     (rows, down), (columns, right) = (_taps(canvas, view, axis, shape[axis]) for axis in (0, 1))
-
-    def read(below: int, beside: int) -> Array:
-        pixels = canvas.at[rows[:, None] + below, columns[None] + beside]
-        return pixels.get(mode="clip", wrap_negative_indices=False)
-
-    first, second = (_blend(read(0, tap), read(1, tap), down) for tap in (0, 1))
+    read = functools.partial(cpu.gather_grid, canvas)
+    first, second = (_blend(read(rows, x), read(rows + 1, x), down) for x in (columns, columns + 1))
     return _blend(first, second, right)
 
 
@@ -92,7 +80,7 @@ def resample_by_matrices(canvas: Canvas, view: View, shape: tuple[int, int]) -> 
 
 
 def _taps(canvas: Canvas, view: View, axis: int, length: int) -> tuple[Array, Array]:
-    """For each pixel along an axis, the first of its two neighbours, and the second's weight."""
+    """Returns the first of each pixel's two neighbours along an axis, and the second's weight."""
     # XLA stores a remainder in a table, where it would redo cheaper arithmetic for every
     # pixel, and might round it differently for the index and for the weight.
     positions = jax.lax.rem(_positions(view, axis, length), jnp.float32(canvas.shape[axis]))
@@ -111,7 +99,7 @@ def _not_fill(view: View, axis: int, length: int) -> Float[Array, " length"]:
 
 
 def has_two_taps(sampling: Sampling) -> bool:
-    """Whether a pixel blends at most two neighbours. With more, a gather gains little."""
+    """Tells whether a pixel blends at most two neighbours. With more, a gather gains little."""
     return sampling.is_plain_bilinear or sampling.method == "NEAREST_NEIGHBOR"
 
 
@@ -152,14 +140,14 @@ def _triangle(distance: Array) -> Array:
 
 
 def _cubic(distance: Array, slope: float) -> Array:
-    """Keys' kernel, with this slope at a distance of 1."""
+    """Evaluates Keys' kernel, which has this slope at a distance of 1."""
     x = jnp.minimum(jnp.abs(distance), 2)
     near = ((slope + 2) * x - (slope + 3)) * x * x + 1
     return jnp.where(x <= 1, near, slope * (((x - 5) * x + 8) * x - 4))
 
 
 def _box(taps: Array, centres: Array, width: Array, first: Array, last: Array) -> Array:
-    """How much of each tap a window covers. The edge pixels reach outwards without end."""
+    """Returns how much of each tap a window covers. The edge pixels reach outwards without end."""
     starts = jnp.maximum(jnp.where(taps == first, -jnp.inf, taps - 0.5) - centres, -width / 2)
     stops = jnp.minimum(jnp.where(taps == last, jnp.inf, taps + 0.5) - centres, width / 2)
     return jnp.maximum(stops - starts, 0)

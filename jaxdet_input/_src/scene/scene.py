@@ -31,6 +31,7 @@ class Scene:
     Boxes, masks and keypoints all follow. No method touches a pixel, except where it says so: the
     picture is resampled once, after the last op. Sizes and offsets are `(y, x)` in whole pixels of
     the current picture, which starts at the stored image's size however large the canvas is.
+    A method raises a `ConfigError` for an argument that it cannot use, when the op is traced.
     """
 
     _picture: Picture
@@ -41,32 +42,32 @@ class Scene:
     _box_scale: Float[Array, "2"] | None = None
     # Each keypoint's mirror image, where their names tell.
     _mirrored: tuple[int, ...] = struct.field(pytree_node=False, default=())
-    # What the host gave for the needs of the op that is running.
+    # What the host gave for the `HostInput`s of the op that is running.
     _inputs: tuple[Any, ...] = ()
 
     @property
     def size(self) -> Any:
-        """The picture's height and width. A NumPy array if it is the same for all examples."""
+        """Returns the picture's height and width: a NumPy array if all examples have the same."""
         return self._picture.size
 
     @property
     def bound(self) -> tuple[int, int]:
-        """The static size at which the picture is rendered, should that be needed."""
+        """Returns the static size at which the picture is rendered, should that be needed."""
         return self._picture.bound
 
     @property
     def boxes(self) -> Float[Array, "slots 4"]:
-        """`(ymin, xmin, ymax, xmax)` as fractions of the picture."""
+        """Returns the boxes, as `(ymin, xmin, ymax, xmax)` in fractions of the picture."""
         return self._objects["boxes"]
 
     @property
     def labels(self) -> Int[Array, " slots"]:
-        """Zero-based."""
+        """Returns the labels, which are zero-based."""
         return self._objects["labels"]
 
     @property
     def valid(self) -> Bool[Array, " slots"]:
-        """Which slots hold an object."""
+        """Tells which slots hold an object."""
         return self._objects["valid"]
 
     def keep(self, mask: ArrayLike) -> Self:
@@ -115,7 +116,12 @@ class Scene:
         return self._flipped(axis, when)._permuted(permutation, when)
 
     def rotate90(self, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()) -> Self:
-        """Turns the picture a quarter counter-clockwise, which copies the canvas."""
+        """Turns the picture a quarter counter-clockwise, which copies the canvas.
+
+        Args:
+            when: If false, nothing happens.
+            keypoint_permutation: The keypoints' new order. By default they keep theirs.
+        """
         turn = jnp.asarray(when)
         linear, shift = self._to_stored[:, :2], self._to_stored[:, 2]
         scene = dataclasses.replace(
@@ -272,12 +278,12 @@ class Scene:
         return dataclasses.replace(self, _picture=painted)
 
     def mean_color(self, *, all_channels: bool = False) -> Float[Array, " channels"]:
-        """The mean over the picture as it is now: without what was cropped, with the padding."""
+        """Averages the picture as it is now: without what was cropped, and with the padding."""
         mean = self._picture.mean()
         return mean if all_channels else jnp.broadcast_to(mean[: self._picture.colors], 3)
 
     def _mean_fill(self) -> Float[Array, "1 channels"]:
-        """The mean as a `fill` that cannot be taken for RGB."""
+        """Returns the mean as a `fill` that cannot be taken for RGB."""
         return self._picture.mean()[None]
 
     def _resized(self, size: Pixels, bound: tuple[int, int] | None, sampling: Sampling) -> Self:
@@ -318,7 +324,7 @@ class Scene:
 
 
 def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
-    """The scene of one row of a raw batch."""
+    """Returns the scene of one row of a raw batch."""
     canvas = row.image
     if "additional_channels" in row.planes:
         canvas = jnp.concatenate([canvas, row.planes["additional_channels"]], -1)

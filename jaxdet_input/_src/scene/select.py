@@ -11,21 +11,22 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.picture import Picture
 from jaxdet_input._src.scene.scene import Scene
 
 
 def select(index: Array, scenes: Sequence[Scene]) -> Scene:
-    """`scenes[index]`. Nothing is rendered, unless they resample in different ways."""
+    """Returns `scenes[index]`. Nothing is rendered, unless they resample in different ways."""
     return _select(index, _aligned(scenes))
 
 
 def switch(index: Array, branches: Sequence[Callable[[], Scene]]) -> Scene:
-    """`select`, but one example by itself, as on a CPU, computes the pixels of just its branch."""
+    """Selects a branch. One example by itself, as on a CPU, computes only that one's pixels."""
     scenes = [branch() for branch in branches]
     aligned = _aligned(scenes)
     selected = _select(index, aligned)
-    if _are_same([scene._picture.canvas for scene in aligned]) or _is_mapped(index):
+    if _are_same([scene._picture.canvas for scene in aligned]) or not cpu.is_alone(index):
         return selected
     leaves, structure = jax.tree.flatten(selected)
     places = [i for i, leaf in enumerate(jax.tree.leaves(aligned[0])) if leaf is not leaves[i]]
@@ -57,22 +58,9 @@ def _are_same(leaves: Sequence[Any]) -> bool:
 
 
 def _grown(leaf: Any, shape: Any, kind: Any) -> Array:
-    """Canvases, planes and slots all hold what counts at their start."""
+    """Pads a leaf at its end, since canvases, planes and slots hold what counts at their start."""
     room = [(0, n) for n in np.subtract(shape, leaf.shape)]
     return jnp.asarray(jnp.pad(leaf, room) if room else leaf, kind)
-
-
-def _is_mapped(array: Array) -> bool:
-    """Whether `vmap` has one for each row."""
-    calls, probe = [], jax.custom_batching.custom_vmap(lambda same: same)
-
-    @probe.def_vmap
-    def note(rows: int, batched: list[bool], same: Array) -> tuple[Array, bool]:
-        calls.append(rows)
-        return same, batched[0]
-
-    probe(array)
-    return bool(calls)
 
 
 def _aligned(scenes: Sequence[Scene]) -> list[Scene]:
@@ -86,7 +74,7 @@ def _aligned(scenes: Sequence[Scene]) -> list[Scene]:
 
 
 def _alike(pictures: list[Picture]) -> list[Picture]:
-    """The same pictures, with one set of static fields that is true of all."""
+    """Gives the pictures one set of static fields that is true of all."""
     samplings = {picture.view.sampling for picture in pictures if picture.view.resampled}
     is_mixed = not all(picture.view.resampled for picture in pictures)
     if len(samplings) > 1 or (is_mixed and not all(each.is_plain_bilinear for each in samplings)):

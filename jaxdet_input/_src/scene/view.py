@@ -37,13 +37,13 @@ class Sampling:
 
     @property
     def is_plain_bilinear(self) -> bool:
-        """Whether each pixel blends its two neighbours, and nothing else."""
+        """Tells whether each pixel blends its two neighbours, and nothing else."""
         return self.method == "BILINEAR" and not self.antialias
 
 
 @struct.dataclass
 class View:
-    """Pixel `i` of the picture is the canvas at `clip(offset + scale * i, low, high)`.
+    """Maps pixel `i` of the picture to `clip(offset + scale * i, low, high)` on the canvas.
 
     Attributes:
         low: With `high`, the part of the canvas that interpolation may reach.
@@ -70,7 +70,7 @@ class View:
 
     @classmethod
     def of(cls, size: Pair, on_canvas: Pair, channels: int) -> Self:
-        """A picture of `size` whose pixels cover the top left `on_canvas` of the canvas."""
+        """Returns the view of a picture of `size` that covers the canvas's top left `on_canvas`."""
         scale, zero, one = ratio(on_canvas, size), jnp.zeros_like(size), jnp.ones_like(size)
         fill = jnp.zeros(channels, jnp.float32)
         return cls(scale, (scale - 1) / 2, zero, on_canvas - 1, zero, size, one, fill, one)
@@ -150,32 +150,32 @@ class View:
         )
 
     def depths(self, axis: int, pixels: Array) -> tuple[Array, Array]:
-        """How far these pixels lie inside the padding's two edges: -1 is all fill, 0 none."""
+        """Returns how far pixels lie inside the padding's two edges: -1 is all fill, 0 none."""
         ramp = self.ramp[axis]
         return (pixels - self.start[axis]) * ramp, (self.stop[axis] - 1 - pixels) * ramp
 
     def position(self, axis: int, pixels: Array) -> Array:
-        """Where these pixels of the picture lie on the canvas, before clipping."""
+        """Returns where these pixels of the picture lie on the canvas, before clipping."""
         return self.offset[axis] + self.scale[axis] * pixels
 
     def lag(self, axis: int) -> Array:
-        """How far the centre of what a pixel covers lies beyond its `position`."""
+        """Returns how far the centre of what a pixel covers lies beyond its `position`."""
         if self.sampling.align == "edges":
             return jnp.float32(0)
         return self.direction[axis] * (jnp.abs(self.scale[axis]) - 1) / 2
 
     def nearest(self, axis: int, positions: Array, *, rounding: bool) -> Array:
-        """Whole pixels of the canvas. Without `rounding`, they are those at or before."""
+        """Returns whole pixels of the canvas: without `rounding`, those at or before."""
         direction = self.direction[axis]
         whole = direction * jnp.floor(direction * positions + (0.5 * rounding + MARGIN))
         return jnp.clip(whole, jnp.round(self.low[axis]), jnp.round(self.high[axis]))
 
 
 def swapped(pairs: Array, when: Array) -> Array:
-    """`(x, y)` for `(y, x)` on the last axis."""
+    """Swaps `(y, x)` on the last axis."""
     return jnp.where(when, jnp.flip(pairs, -1), pairs)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
-    """A quotient that is exactly 1 for equal sizes, which an accelerator's division is not."""
+    """Divides, and gives exactly 1 for equal sizes, which an accelerator's division does not."""
     return jnp.where(numerator == denominator, 1, numerator / denominator)

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.masks import lookup, planes_at, render_planes
 from jaxdet_input._src.scene.picture import Picture, Shape, _sized, per_channel
 from jaxdet_input._src.scene.render import render
-from jaxdet_input._src.scene.stored import stored
 from jaxdet_input._src.scene.view import MARGIN, Pair, Sampling, ratio
 
 # From (y, x, 1) to (y, x).
@@ -34,7 +34,7 @@ def warped(
     fill: Array,
     method: WarpMethod,
 ) -> Picture:
-    """The picture and its masks on a fresh canvas.
+    """Renders the picture and its masks through an affine map, onto a fresh canvas.
 
     Args:
         matrix: Where a point goes, in pixels from the picture's top left corner.
@@ -46,7 +46,7 @@ def warped(
 
 
 def scaled(picture: Picture, matrix: Affine, size: Shape | None, fill: Array) -> Picture:
-    """`warped` bilinearly by a map that neither turns nor shears, so by whole rows and columns."""
+    """Warps bilinearly by a map that neither turns nor shears, so by whole rows and columns."""
     picture = picture._unresampled()
     back, shape, *frame = _frame(picture, matrix, size, None, floats((1, 1)))
     (y, x), own_size = _sources(back, shape), floats(picture.size)
@@ -57,12 +57,12 @@ def scaled(picture: Picture, matrix: Affine, size: Shape | None, fill: Array) ->
     view = view._read_at(back.diagonal(), jnp.stack([rows[0], columns[0]]))
     share = _within(rows, own_size[0])[:, None] * _within(columns, own_size[1])[None]
     pixels = _over(render(picture.canvas, view, shape), share, _colour(picture, fill))
-    return picture._on(stored(pixels), masks, *frame)
+    return picture._on(cpu.materialize(pixels), masks, *frame)
 
 
 @jax.named_scope(WARP_SCOPE)
 def looked_up(picture: Picture, rows: Sources, columns: Sources, fill: Array) -> Picture:
-    """A flat picture with each pixel and its masks taken from elsewhere; `fill` from outside."""
+    """Rearranges the pixels and masks of a flat picture. A pixel from outside it is `fill`."""
     height, width = picture.extent.astype(jnp.int32)
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     masks = picture.masks
@@ -75,45 +75,45 @@ def looked_up(picture: Picture, rows: Sources, columns: Sources, fill: Array) ->
 
 
 def grid(shape: tuple[int, ...]) -> tuple[Float[Array, "height 1"], Float[Array, "1 width"]]:
-    """The row and the column of each pixel."""
+    """Returns the row and the column of each pixel."""
     rows, columns = (jnp.arange(length, dtype=jnp.float32) for length in shape[:2])
     return rows[:, None], columns[None]
 
 
 def nearest(positions: Array) -> Array:
-    """Whole pixels. A tie goes away from zero, as in TensorFlow."""
+    """Rounds to whole pixels. A tie goes away from zero, as in TensorFlow."""
     positions = positions.clip(-2, 2**24)
     return jnp.where(positions < MARGIN - 0.5, -1, positions + (0.5 + MARGIN)).astype(jnp.int32)
 
 
 def mapped(matrix: Affine, y: Array, x: Array) -> tuple[Array, Array]:
-    """Where points go. By products and sums, since a TPU would round a matrix product."""
+    """Maps points, by products and sums, since a TPU would round a matrix product."""
     new_y, new_x = (row[0] * y + row[1] * x + row[2] for row in matrix)
     return new_y, new_x
 
 
 def mapped_points(matrix: Affine, points: Float[Array, "*n 2"]) -> Float[Array, "*n 2"]:
-    """`mapped`, for `(y, x)` on the last axis."""
+    """Maps points that have `(y, x)` on the last axis."""
     return jnp.stack(mapped(matrix, points[..., 0], points[..., 1]), -1)
 
 
 def composed(second: Affine, first: Affine) -> Affine:
-    """One map after the other."""
+    """Returns the map that applies `first`, and then `second`."""
     return (second[:, :2, None] * first[None]).sum(1).at[:, 2].add(second[:, 2])
 
 
 def rescaled(matrix: Affine, before: Pair, after: Pair) -> Affine:
-    """The map with its input multiplied by `before`, and its output by `after`."""
+    """Multiplies a map's input by `before`, and its output by `after`."""
     return after[:, None] * matrix * jnp.append(before, jnp.float32(1))[None]
 
 
 def determinant(matrix: Affine) -> Array:
-    """By how much the map multiplies an area; negative if it mirrors."""
+    """Returns the factor by which the map changes an area, which is negative if it mirrors."""
     return matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]
 
 
 def inverted(matrix: Affine) -> Affine:
-    """The way back. If there is none, every point goes to one outside the picture."""
+    """Inverts a map. If it has no inverse, every point goes to one outside the picture."""
     (a, b, y), (c, d, x) = matrix
     adjugate = jnp.array([[d, -b, b * x - d * y], [-c, a, c * y - a * x]])
     is_flat = determinant(matrix) == 0
@@ -149,7 +149,7 @@ def _unblended(
 def _frame(
     picture: Picture, matrix: Affine, size: Any, bound: Shape | None, scale: Pair
 ) -> tuple[Affine, Shape, Any, Pair]:
-    """The way from the new canvas to the old picture times `scale`; its shape, size and extent."""
+    """Returns the new canvas's map to the old picture times `scale`, shape, size and extent."""
     keeps_extent = size is None and not picture.view.moved
     size, shape = (picture.size, picture.bound) if size is None else _sized(size, bound).values()
     extent = picture.extent if keeps_extent else jnp.minimum(floats(size), floats(shape))
@@ -157,20 +157,21 @@ def _frame(
 
 
 def _sources(back: Affine, shape: Shape) -> tuple[Array, Array]:
-    """Where each pixel's centre comes from, as pixel indices."""
+    """Returns where each pixel's centre comes from, as pixel indices."""
     y, x = mapped(back, *(pixels + 0.5 for pixels in grid(shape)))
     return y - 0.5, x - 0.5
 
 
 def _bilinear(picture: Picture, y: Array, x: Array, fill: Array) -> Array:
-    view, size, (_, width, channels) = picture.view, floats(picture.size), picture.canvas.shape
+    view, size, channels = picture.view, floats(picture.size), picture.canvas.shape[-1]
     inside, unpadded, taps, weights = [], [], [], []
     for axis, pixels in enumerate((y, x)):
         inside.append(_within(pixels, size[axis]))
         pixels = pixels.clip(0, size[axis] - 1)
         unpadded.append((jnp.minimum(*view.depths(axis, pixels)) + 1).clip(0, 1))
         pixels = pixels.clip(view.start[axis], view.stop[axis] - 1)
-        position = stored(view.position(axis, pixels).clip(view.low[axis], view.high[axis]))
+        position = view.position(axis, pixels).clip(view.low[axis], view.high[axis])
+        position = cpu.materialize(position)
         taps.append(position.astype(jnp.int32))
         weights.append(position - jnp.floor(position))
 
@@ -183,16 +184,11 @@ def _bilinear(picture: Picture, y: Array, x: Array, fill: Array) -> Array:
         return upper + (lower - upper) * down
 
     def by_pixel(canvas: Array) -> Array:
-        canvas, first, shares = stored((canvas, taps[0] * width + taps[1], weights))
-        values = canvas.reshape(-1, channels)
-
-        def read(below: int, beside: int) -> Array:
-            return jnp.take(values, first + (below * width + beside), 0, mode="clip")
-
-        return blend(read, *(share[..., None] for share in shares))
+        down, across = (weight[..., None] for weight in cpu.materialize(weights))
+        return blend(cpu.pixel_reader(canvas, *taps), down, across)
 
     def by_channel(canvas: Array) -> Array:
-        """A TPU would pad a last axis of three values to 128, and copy a canvas to flatten it."""
+        """Reads each channel alone. A TPU would pad three values to 128, and copy to flatten."""
 
         def read(channel: int, below: int, beside: int) -> Array:
             found = canvas.at[taps[0] + below, taps[1] + beside, jnp.int32(channel)]
@@ -202,12 +198,12 @@ def _bilinear(picture: Picture, y: Array, x: Array, fill: Array) -> Array:
 
     pixels = jax.lax.platform_dependent(picture.canvas, cpu=by_pixel, default=by_channel)
     for (rows, columns), color in ((unpadded, view.fill), (inside, fill))[not view.padded :]:
-        pixels = _over(pixels, stored(rows * columns), color)
-    return stored(pixels)
+        pixels = _over(pixels, cpu.materialize(rows * columns), color)
+    return cpu.materialize(pixels)
 
 
 def _within(pixels: Array, length: Array) -> Array:
-    """How much of a point's blend comes from a picture of this length."""
+    """Returns how much of a point's blend comes from a picture of this length."""
     return (jnp.minimum(pixels, length - 1 - pixels) + 1).clip(0, 1)
 
 

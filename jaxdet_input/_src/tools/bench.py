@@ -26,7 +26,7 @@ _MOST_HELD_IMAGES = 256
 
 
 def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
-    """The report, as `--json` prints it."""
+    """Times each part for so many batches and rounds, and returns the report of `--json`."""
     with_cache, pipeline = pipeline, dataclasses.replace(pipeline, cache_mb=0)
     images = batches * pipeline.batch_size
     pipeline.iterate().close()  # Fails early if the batch does not fit the devices.
@@ -68,7 +68,7 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
 
 
 def _stored_images(pipeline: Pipeline) -> list[bytes]:
-    """The encoded images that the stream starts with."""
+    """Returns the encoded images that the stream starts with."""
     order = host_of(pipeline).partners.order
     images = []
     for index in order.records(np.arange(min(order.epoch_length, _MOST_HELD_IMAGES))).tolist():
@@ -133,7 +133,7 @@ def _device(pipeline: Pipeline, steps: int) -> dict[str, float]:
 
 
 def _cpu_seconds_of_children() -> float:
-    """Of the worker processes that are running, of which `resource` knows nothing yet."""
+    """Reads the CPU time of running workers, of which `resource` knows nothing yet."""
     ticks = 0
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):  # The process has just ended.

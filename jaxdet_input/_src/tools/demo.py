@@ -34,7 +34,7 @@ eval:
 
 
 def draw_shapes(seed: int, index: int, name: str = "shapes") -> Example:
-    """An image of a random size with one to four shapes, no two of which touch."""
+    """Draws an image of a random size with one to four shapes, no two of which touch."""
     rng = np.random.default_rng([seed, index])
     size = rng.integers(160, 257, 2)
     ramp = np.linspace(rng.integers(10, 100, 3), rng.integers(10, 100, 3), size[0])[:, None]
@@ -67,7 +67,7 @@ def draw_shapes(seed: int, index: int, name: str = "shapes") -> Example:
 
 
 def shapes_files(name: str, num_records: int, *, seed: int, shards: int = 2) -> dict[str, bytes]:
-    """TFRecord shards and their label map, by file name."""
+    """Returns TFRecord shards and their label map, by file name."""
     files = {}
     for shard, indices in enumerate(np.array_split(np.arange(num_records), shards)):
         examples = (draw_shapes(seed, index, name) for index in indices.tolist())

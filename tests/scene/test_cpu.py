@@ -7,8 +7,7 @@ from helpers import assert_close, over, small_pipeline, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.scene import masks
-from jaxdet_input._src.scene.per_plane import per_plane
+from jaxdet_input._src.scene import cpu, masks
 
 
 def test_only_the_planes_in_use_are_taken():
@@ -19,7 +18,7 @@ def test_only_the_planes_in_use_are_taken():
         jax.debug.callback(seen.append, planes.max())
         return jnp.repeat(planes, 2, 0) * factor
 
-    found = jax.jit(per_plane, static_argnums=0)(doubled, planes, np.uint8(1))
+    found = jax.jit(cpu.map_used_planes, static_argnums=0)(doubled, planes, np.uint8(1))
     np.testing.assert_array_equal(found, planes.repeat(2, 0))
     assert sorted(seen) == [7, 128]
 
@@ -52,7 +51,7 @@ def test_a_branch_that_paints_runs_only_where_it_is_chosen():
     assert 0 < len(calls) == (np.asarray(batch.image) > 254).all((1, 2, 3)).sum() < 8
 
 
-def test_rows_in_turn_equal_rows_under_vmap_in_a_trainers_shard_map():
+def test_a_loop_over_rows_equals_rows_under_vmap_in_a_trainers_shard_map():
     rng = np.random.default_rng(0)
     source = [
         jdi.Example(
