@@ -177,13 +177,20 @@ class Batch:
             to_padded = self._unit(self.box_units) / self._unit("padded")
         boxes = from_format(self.boxes, self.box_format) * to_padded
         channels = jnp.full_like(self.true_shape[..., :1], self.image.shape[-1])
-        features: dict[str, Any] = {
+        keypoints, masks = self.keypoints, self.masks
+        if keypoints is not None and self.keypoint_visibility is not None:
+            keypoints = points_to_format(keypoints, self.box_format) * to_padded[..., None, :2]
+            hidden = self.valid[..., None] & ~self.keypoint_visibility
+            keypoints = jnp.where(hidden[..., None], jnp.nan, keypoints)
+        features = {
             "image": self.image,
             "hash": self.record_index,
             "true_image_shape": jnp.concatenate([self.true_shape, channels], -1),
             "original_image_spatial_shape": self.original_shape,
+            "original_image": self.original_image,
+            "image_additional_channels": self.original_additional_channels,
         }
-        labels: dict[str, Any] = {
+        labels = {
             "num_groundtruth_boxes": self.valid.sum(-1, dtype=jnp.int32),
             "groundtruth_boxes": boxes,
             "groundtruth_classes": classes,
@@ -193,17 +200,6 @@ class Batch:
             "groundtruth_is_crowd": self.is_crowd,
             "groundtruth_difficult": self.difficult.astype(jnp.int32),
             "groundtruth_group_of": self.group_of,
-        }
-        keypoints, masks = self.keypoints, self.masks
-        if keypoints is not None and self.keypoint_visibility is not None:
-            keypoints = points_to_format(keypoints, self.box_format) * to_padded[..., None, :2]
-            hidden = self.valid[..., None] & ~self.keypoint_visibility
-            keypoints = jnp.where(hidden[..., None], jnp.nan, keypoints)
-        features |= {
-            "original_image": self.original_image,
-            "image_additional_channels": self.original_additional_channels,
-        }
-        labels |= {
             "groundtruth_instance_masks": None if masks is None else masks.astype(self.image.dtype),
             "groundtruth_instance_mask_weights": self.mask_weights,
             "groundtruth_keypoints": keypoints,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.io.images import Size, Stored, decode_channel, stored_size
+from jaxdet_input._src.io.images import Stored, decode_channel, stored_size
 
 # An encoded image, an array, a picklable function that makes the array, or None for no mask.
 StoredMask = bytes | np.ndarray | Callable[[], np.ndarray] | None
@@ -41,7 +41,7 @@ class StoredMasks:
     @property
     def shape(self) -> tuple[int, ...]:
         """`(n, height, width)`."""
-        return len(self), *self._size
+        return len(self), *stored_size(self.image)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -52,7 +52,7 @@ class StoredMasks:
     def __getitem__(self, index: int) -> np.ndarray:
         item = self.items[index]
         if item is None:
-            return np.zeros(self._size, bool)
+            return np.zeros(stored_size(self.image), bool)
         try:
             values = decode_channel(item() if callable(item) else item)
         except DataError as error:
@@ -62,7 +62,3 @@ class StoredMasks:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(list(self) or np.zeros(self.shape), dtype or bool)
-
-    @property
-    def _size(self) -> Size:
-        return stored_size(self.image)

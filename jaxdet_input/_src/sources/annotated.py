@@ -13,13 +13,7 @@ from jaxdet_input._src.core.errors import DataError, FileAccessError, listing, r
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import Relabeling
 from jaxdet_input._src.io.files import as_file
-from jaxdet_input._src.io.images import (
-    Size,
-    exif_orientation,
-    is_scaled,
-    oriented,
-    stored_size,
-)
+from jaxdet_input._src.io.images import Size, exif_orientation, is_scaled, oriented, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sources.base import FileSource
@@ -84,19 +78,19 @@ class AnnotatedSource(FileSource):
 
     def _labels(self, record: int) -> np.ndarray:
         """For scans of all records, which thus open no image. An unknown class is -1."""
-        if record in self._table.errors:
-            raise DataError(self._table.errors[record])
-        rows = self._order[self._starts[record] : self._starts[record + 1]]
-        return self._relabeling.objects(np.asarray(self._table.classes)[rows])[0]
+        return self._relabeling.objects(np.asarray(self._table.classes)[self._rows(record)])[0]
 
     def _image_size(self, record: int) -> Size:
         return self._image(record)[1]
 
+    def _rows(self, record: int) -> np.ndarray:
+        """Returns the table's rows for a record's objects, or raises the record's error."""
+        if record in self._table.errors:
+            raise DataError(self._table.errors[record])
+        return self._order[self._starts[record] : self._starts[record + 1]]
+
     def _example(self, record: int) -> Example:
-        table = self._table
-        if record in table.errors:
-            raise DataError(table.errors[record])
-        rows = self._order[self._starts[record] : self._starts[record + 1]]
+        table, rows = self._table, self._rows(record)
         image, size, frame = self._image(record)
         boxes = np.asarray(table.boxes).reshape(-1, 4)[rows]
         if table.in_pixels and boxes.size and 0 < boxes.max() < 1.1 and (boxes % 1).any():

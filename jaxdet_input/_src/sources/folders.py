@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, reading
@@ -71,6 +71,11 @@ def text_of(path: str, limit: int | None = None) -> str:
         raise DataError(str(error)) from None
 
 
+def read_lines(path: str) -> list[str]:
+    """Returns the lines of an annotation file, stripped, without the blank ones."""
+    return [line for line in map(str.strip, text_of(path).splitlines()) if line]
+
+
 def read_all(paths: Sequence[str]) -> Iterator[bytes]:
     """The content of many small files, several at a time if they are remote."""
     for start in range(0, len(paths), 1024):
@@ -128,6 +133,9 @@ class Folders:
             self._names[folder] = names = names | {file: file for file in files}
         found = names.get(name) or names.get(_folded(name))
         return found and f"{folder}/{found}"
+
+    def find_first(self, paths: Iterable[str]) -> str | None:
+        return next(filter(None, map(self.find, paths)), None)
 
     def image_finder(
         self, annotated_in: str, names: Sequence[str], images: str | None

@@ -103,11 +103,11 @@ def _expand_one(pattern: str) -> list[File]:
 def _records_in(folder: File) -> list[File]:
     files = [file for file in _files_in(folder) if not file.name.startswith(".")]
     files = [file for file in files if file.suffix not in _COMPANION_SUFFIXES]
-    unsure = [f.name for f in files if "record" in f.name and not _RECORD_NAME.search(f.name)]
+    unsure = [f.name for f in files if "record" in f.name and not is_record_name(f.name)]
     if unsure:
         message = f"Not read from {folder}, because of their names: {listing(sorted(unsure), 5)}."
         warnings.warn(message, stacklevel=6)
-    return [file for file in files if _RECORD_NAME.search(file.name)]
+    return [file for file in files if is_record_name(file.name)]
 
 
 def _absolute(pattern: str) -> File:

@@ -46,7 +46,6 @@ def mix(
     if not isinstance(sources, list | tuple) or not sources or isinstance(sources[0], Example):
         raise ConfigError(f"mix takes a list of sources, but got {sources!r:.200}.")
     members = list(map(as_derived, sources))
-    numbers = range(len(members))
     if weights is not None:
         weights = checked("weights", weights, tuple[NonNegative, ...])
         if len(weights) != len(members) or not any(weights):
@@ -54,7 +53,7 @@ def mix(
                 f"mix needs a weight for each of its {len(members)} sources, and one above 0, but "
                 f"got {list(weights)}."
             )
-    drawn = tuple(number for number in numbers if weights is None or weights[number])
+    drawn = tuple(number for number in range(len(members)) if weights is None or weights[number])
     if label_map is None:
         classes = common_label_map([member.label_map for member in members])
     else:
@@ -67,15 +66,11 @@ def mix(
     return DerivedSource(blend, classes)._after("mix", weights=blend.weights)
 
 
-def _member(source: DerivedSource, number: int, classes: LabelMap | None) -> DerivedSource:
+def _member(source: DerivedSource, number: int, common: LabelMap | None) -> DerivedSource:
     own = source.label_map
     renumberings: tuple[Renumbering, ...] = ()
-    if (
-        own
-        and classes
-        and (own.names, own.keypoint_names) != (classes.names, classes.keypoint_names)
-    ):
-        renumberings = (Renumbering.between(own, classes, number),)
+    if own and common and (own.names, own.keypoint_names) != (common.names, common.keypoint_names):
+        renumberings = (Renumbering.between(own, common, number),)
     return source._changed(
         lambda part: dataclasses.replace(
             part,

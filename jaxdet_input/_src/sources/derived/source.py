@@ -103,11 +103,11 @@ class DerivedSource:
         """The same tree of sources, with each part changed."""
         content = self._content
         if isinstance(content, Part):
-            return DerivedSource(change(content), self.label_map, self._steps)
-        sources = tuple(source._changed(change) for source in content.sources)
-        return DerivedSource(
-            dataclasses.replace(content, sources=sources), self.label_map, self._steps
-        )
+            content = change(content)
+        else:
+            sources = tuple(source._changed(change) for source in content.sources)
+            content = dataclasses.replace(content, sources=sources)
+        return DerivedSource(content, self.label_map, self._steps)
 
     def _after(self, name: str, **arguments: Any) -> "DerivedSource":
         steps = (*self._steps, Step(name, arguments, len(self)))

@@ -14,9 +14,9 @@ from jaxdet_input._src.sources.folders import (
     name_of,
     parent,
     read_all,
+    read_lines,
     stem,
     suffix,
-    text_of,
 )
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.splits import SplitIfAny, choose
@@ -29,11 +29,6 @@ def search(folders: Folders, root: str) -> list[str]:
     """The folders of XML files in a dataset's folder, which may be `VOCdevkit`."""
     found = {folder: folders.files(folder, ".xml") for folder in folders.walk(root, 2)}
     return [folder for folder, files in found.items() if any(map(_is_annotation, files[:8]))]
-
-
-def is_image_set(path: str) -> bool:
-    """Whether a file is one of VOC's lists of image ids."""
-    return suffix(path) == ".txt" and "/imagesets/" in path.lower()
 
 
 def read(request: Request) -> Annotations:
@@ -61,7 +56,7 @@ def _files(request: Request) -> tuple[list[str], list[str]]:
     """The XML files of the split, and all that lie with them."""
     folders, files, everything = request.folders, [], []
     for path in request.selected():
-        if is_image_set(path):
+        if suffix(path) == ".txt" and "/imagesets/" in path.lower():  # A list of image ids.
             root = path[: path.lower().rindex("/imagesets/")]
             found = search(folders, root) or [f"{root}/Annotations"]
             home = _home(folders, found[0])
@@ -112,10 +107,10 @@ def _of_split(request: Request, folder: str, found: Sequence[str]) -> list[str]:
 def _listed(image_set: str, folder: str, folders: Folders) -> list[str]:
     """A line is an id. A class's own list adds a 1, 0 or -1, and some tools the extension."""
     files = []
-    for line in filter(None, map(str.strip, text_of(image_set).splitlines())):
+    for line in read_lines(image_set):
         ids = line, re.sub(r"\s+(-?1|0)$", "", line), line.rpartition(".")[0], stem(line)
         paths = [join(folder, f"{id_}.xml") for id_ in ids]
-        files.append(next(filter(None, map(folders.find, paths)), paths[1]))
+        files.append(folders.find_first(paths) or paths[1])
     return files
 
 

@@ -8,15 +8,8 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.io.images import (
-    Oriented,
-    Size,
-    Stored,
-    decode_bytes,
-    decode_channel,
-    is_scaled,
-    stored_size,
-)
+from jaxdet_input._src.io import images
+from jaxdet_input._src.io.images import Size, Stored
 
 _JPEG_QUALITY = 95
 _SIGNATURES = {"jpeg": b"\xff\xd8", "png": b"\x89PNG", "bmp": b"BM", "gif": b"GIF", "webp": b"RIFF"}
@@ -36,19 +29,19 @@ def tfod_decodes(image: bytes) -> bool:
 
 def why_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
     """What has to be done to an image that cannot keep its bytes. One that can is checked."""
-    if size != stored_size(image):
+    if size != images.stored_size(image):
         return "shrunk"
-    if isinstance(image, Oriented):
+    if isinstance(image, images.Oriented):
         return "turned upright"
     if for_tfod and not tfod_decodes(image):
         return "encoded as PNG, since TFOD cannot decode their format"
-    decode_bytes(image, at_least=(1, 1))
+    images.decode_bytes(image, at_least=(1, 1))
     return None
 
 
 def encode_image(image: bytes, size: Size) -> bytes:
     """Upright RGB of this size. A JPEG stays one, and all else becomes PNG."""
-    picture = Image.fromarray(decode_bytes(image, at_least=size))
+    picture = Image.fromarray(images.decode_bytes(image, at_least=size))
     picture = picture.resize(size[::-1], Image.Resampling.LANCZOS)
     if image_format(image) == "jpeg":
         return _saved(picture, "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4")
@@ -80,7 +73,7 @@ def encode_channels(channels: Any, stored: Size, size: Size) -> list[bytes]:
 
 
 def _encode_channel(channel: Stored, stored: Size, size: Size) -> bytes:
-    values = decode_channel(channel)
+    values = images.decode_channel(channel)
     if stored == size and type(channel) is bytes and tfod_decodes(channel):
         return channel
     if values.dtype not in (np.uint8, np.uint16):
@@ -92,7 +85,7 @@ def _encode_channel(channel: Stored, stored: Size, size: Size) -> bytes:
 
 
 def _resized(values: np.ndarray, stored: Size, size: Size, method: Image.Resampling) -> np.ndarray:
-    if not is_scaled(values.shape, stored):
+    if not images.is_scaled(values.shape, stored):
         raise DataError(
             f"a mask or channel has {values.shape[1]} x {values.shape[0]} pixels, which is not in "
             f"proportion to the image's {stored[1]} x {stored[0]}."

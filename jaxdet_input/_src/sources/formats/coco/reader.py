@@ -13,15 +13,8 @@ from jaxdet_input._src.core.errors import listing
 from jaxdet_input._src.core.label_map import ClassId
 from jaxdet_input._src.io.files import as_file, read_range
 from jaxdet_input._src.sources.folders import Folders, name_of
-from jaxdet_input._src.sources.formats.coco.schema import (
-    IMAGE,
-    OBJECT,
-    Document,
-    Image,
-    classes_of,
-    id_key,
-    load,
-)
+from jaxdet_input._src.sources.formats.coco import schema
+from jaxdet_input._src.sources.formats.coco.schema import Document, id_key
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import CROWD, Annotations, Table
 
@@ -39,8 +32,8 @@ def search(folders: Folders, root: str) -> list[str]:
 def read(request: Request) -> Annotations:
     """Records are in the order of each file's `images`."""
     files, _ = request.files(search, "COCO JSON file")
-    documents = [(file, load(file)) for file in files]
-    label_map, columns = classes_of(documents)
+    documents = [(file, schema.load(file)) for file in files]
+    label_map, columns = schema.classes_of(documents)
     ids = label_map.to_ids(range(label_map.num_classes)).tolist()
     labels = {id_: label for label, id_ in enumerate(ids) if label_map.names[label]}
     table, ends = Table(), []
@@ -85,9 +78,10 @@ class _Reader:
         images, causes = [], {}
         for number, entry in enumerate(entries):
             try:
-                images.append(IMAGE.decode(entry))
+                images.append(schema.IMAGE.decode(entry))
             except ValueError as error:
-                images.append(Image(id_key(_loosely(entry).get("id", f"none (entry {number})"))))
+                id_ = id_key(_loosely(entry).get("id", f"none (entry {number})"))
+                images.append(schema.Image(id_))
                 causes[number] = f"its entry in `images` is unreadable: {error}."
         names = [image.name for image in images]
         find = request.folders.image_finder(self.file, names, request.images)
@@ -139,7 +133,7 @@ class _Reader:
         """The record, the label and the content of each annotation that can be used."""
         for entry in entries:
             try:
-                found = OBJECT.decode(entry)
+                found = schema.OBJECT.decode(entry)
             except ValueError as error:
                 fields = _loosely(entry)
                 cause = f"is unreadable: {error}. Its bbox is {fields.get('bbox')!r:.80}."

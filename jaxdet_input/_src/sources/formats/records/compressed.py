@@ -1,7 +1,6 @@
 """TFRecord files under gzip or zlib, which can only be read from start to end."""
 
 import io
-import shlex
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,15 +19,6 @@ _BLOCK = 2**20
 
 class CompressedError(DataError):
     """A compressed file was opened for random access."""
-
-
-def refuse_compressed(path: File, start: bytes) -> None:
-    """Says how to convert a file whose first 16 bytes show compression."""
-    if kind := compression_of(start):
-        raise CompressedError(
-            f"{path} is compressed with {kind}, which rules out random access. Convert it first: "
-            f"jaxdet-input convert {shlex.quote(str(path))} unpacked"
-        )
 
 
 def compression_of(start: bytes) -> str | None:

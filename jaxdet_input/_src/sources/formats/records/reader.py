@@ -1,5 +1,6 @@
 """Opens files of records, whichever of the two containers each is."""
 
+import shlex
 import warnings
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.io.files import File, as_file, for_each, read_range
 from jaxdet_input._src.sources.folders import Folders
 from jaxdet_input._src.sources.formats.records import array_record, tfrecord
-from jaxdet_input._src.sources.formats.records.compressed import refuse_compressed
+from jaxdet_input._src.sources.formats.records.compressed import CompressedError, compression_of
 from jaxdet_input._src.sources.formats.records.converted import converted_label_map
 from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
@@ -62,7 +63,11 @@ def container_of(path: File) -> str | None:
         return "array_record"
     if tfrecord.length_in(start) is not None:
         return "tfrecord"
-    refuse_compressed(path, start)
+    if kind := compression_of(start):
+        raise CompressedError(
+            f"{path} is compressed with {kind}, which rules out random access. Convert it first: "
+            f"jaxdet-input convert {shlex.quote(str(path))} unpacked"
+        )
     if start.startswith(b"PK\3\4"):
         raise DataError(f"{path} is a zip archive or a workbook. Unpack it, or save it as CSV.")
     raise DataError(

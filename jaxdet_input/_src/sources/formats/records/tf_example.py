@@ -36,7 +36,7 @@ class TfodParser:
 
     def source_id(self, record: Record) -> str:
         """The image's id, or else its file name."""
-        return _source_id(Features(record))
+        return first_id(Features(record), SOURCE_ID, _FILENAME)
 
     def example(self, record: Record, fields: Collection[str]) -> Example:
         """Reads a record, with these of the optional fields."""
@@ -100,7 +100,7 @@ def parse(
         image,
         np.array(corners, np.float32).T,
         labels,
-        source_id=_source_id(features),
+        source_id=first_id(features, SOURCE_ID, _FILENAME),
         unknown_names=tuple(unknown),
         **further | parse_optional(features, image, len(labels), label_map, fields),
     )
@@ -130,10 +130,6 @@ def _declared_size(features: Features) -> Size | None:
     keys = [key for key in ("image/height", "image/width") if features.kind(key) == "int64_list"]
     sides = [int(side) for key in keys for side in features.numbers(key)]
     return (sides[0], sides[1]) if len(sides) == 2 else None
-
-
-def _source_id(features: Features) -> str:
-    return first_id(features, SOURCE_ID, _FILENAME)
 
 
 def first_id(features: Features, *keys: str) -> str:

@@ -13,9 +13,9 @@ from jaxdet_input._src.sources.folders import (
     join,
     name_of,
     parent,
+    read_lines,
     stem,
     suffix,
-    text_of,
 )
 from jaxdet_input._src.sources.formats.yolo.names import (
     NAME_FILES,
@@ -60,11 +60,9 @@ def find_layout(request: Request) -> Layout:
     layout, folders = Layout(), request.folders
     for path in request.selected():
         is_folder = suffix(path) != ".txt" and folders.has_content(path)
-        described = (
-            path if suffix(path) in YAML_SUFFIXES else is_folder and data_yaml(folders, path)
-        )
-        if described and (described == path or load_yaml(described).keys() & {*_SPLITS}):
-            _add_described(layout, request, described)
+        file = path if suffix(path) in YAML_SUFFIXES else is_folder and data_yaml(folders, path)
+        if file and (file == path or load_yaml(file).keys() & {*_SPLITS}):
+            _add_described(layout, request, file)
         elif is_folder:
             _add_folder(layout, request, path, choose_split=True)
         else:
@@ -177,20 +175,19 @@ def _is_companion(file: str) -> bool:
 
 def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> None:
     folders = request.folders
-    lines = [line for line in map(str.strip, text_of(file).splitlines()) if line]
+    lines = read_lines(file)
     if _is_companion(file) and not any(map(is_image, lines)) and stem(file) not in _SPLITS:
         return  # A pattern such as `labels/*.txt` matches it too.
     if not lines or re.fullmatch(r"[\d\s.,eE+-]+|#.*", lines[0]):  # It is a label file itself.
         beside = [request.images or _swapped(parent(file), "labels", "images"), parent(file)]
         paths = [f"{folder}/{stem(file)}" for folder in beside]
-        layout.pairs.append((next(filter(None, map(folders.find, paths)), paths[0]), file))
+        layout.pairs.append((folders.find_first(paths) or paths[0], file))
         return
     if not any(map(is_image, lines)):
         raise DataError(f"{file} lists neither images nor boxes. It begins with {lines[0]!r:.80}.")
     bases = [request.images] if request.images else bases
     images = [
-        next(filter(None, map(folders.find, _relocations(line, bases))), join(bases[0], line))
-        for line in lines
+        folders.find_first(_relocations(line, bases)) or join(bases[0], line) for line in lines
     ]
     _add_pairs(layout, [(image, _label_file(folders, image, "", None)) for image in images], file)
 
@@ -200,9 +197,7 @@ def _label_file(folders: Folders, image: str, root: str, labels: str | None) -> 
     places = [_swapped(folder, "images", "labels"), folder, f"{parent(folder)}/labels"]
     if labels:
         places = [labels + folder.removeprefix(root), labels]
-    return next(
-        filter(None, (folders.find(f"{place}/{stem(image)}.txt") for place in places)), None
-    )
+    return folders.find_first(f"{place}/{stem(image)}.txt" for place in places)
 
 
 def _swapped(folder: str, old: str, new: str) -> str:

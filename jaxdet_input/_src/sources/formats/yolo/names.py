@@ -8,7 +8,7 @@ import yaml
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES, BoundedTextLoader, explained
-from jaxdet_input._src.sources.folders import Folders, stem, text_of
+from jaxdet_input._src.sources.folders import Folders, read_lines, stem, text_of
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 MOST_CLASSES = 100_000
@@ -76,5 +76,5 @@ def names_near(folders: Folders, places: Iterable[str]) -> Names | None:
             return names_in(file, load_yaml(file))
         named = [folders.find(f"{place}/{name}") for name in NAME_FILES]
         for file in filter(None, [*named, *folders.files(place, ".names")]):
-            return Names(dict(enumerate(filter(None, map(str.strip, text_of(file).splitlines())))))
+            return Names(dict(enumerate(read_lines(file))))
     return None
