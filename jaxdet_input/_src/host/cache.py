@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxdet_input._src.host.job import Job
+from jaxdet_input._src.host.loader import Job
 from jaxdet_input._src.host.row_arrays import RowArrays
 
 _BYTES_OF_A_JOB = 512  # With its counts and its place in the table.

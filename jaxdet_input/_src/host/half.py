@@ -21,7 +21,7 @@ from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOpt
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.repairs import RepairReporter
 from jaxdet_input._src.host.rows import RowFormat
-from jaxdet_input._src.host.sample import DataSample, sample_of
+from jaxdet_input._src.host.sample import DataSample
 from jaxdet_input._src.host.skip_limit import SkipLimit, SkipWatch
 from jaxdet_input._src.io.images import stored_size
 from jaxdet_input._src.sources.protocol import SourceAdapter
@@ -43,7 +43,7 @@ class HostHalf:
     @functools.cached_property
     def sample(self) -> DataSample:
         """Reads a fixed sample of the data, the same on every host."""
-        return sample_of(self.source.source, self.checker, self.loading.num_readers)
+        return DataSample(self.source.source, self.checker, self.loading.num_readers)
 
     @functools.cached_property
     def row_format(self) -> RowFormat:

@@ -1,5 +1,6 @@
 """Turns record indices into raw rows."""
 
+import collections
 import dataclasses
 import threading
 from collections.abc import Sequence
@@ -9,14 +10,37 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.host.job import Job
 from jaxdet_input._src.host.options import LoadOptions
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.read_ahead import Reads
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.rows import RowFormat, mask_row
 from jaxdet_input._src.host.sample import has_known_class
+from jaxdet_input._src.ops.host_inputs import Partner
 from jaxdet_input._src.sources.protocol import SourceAdapter
+
+
+@dataclasses.dataclass(slots=True)
+class Job:
+    """A row and its record, which is -1 for padding. The other fields say how it went.
+
+    Attributes:
+        has_objects: Whether the record has one that the label map knows.
+        counts: What had to change, by the kinds of a `Tally`.
+    """
+
+    row: int
+    index: int
+    partner: Partner | None = None
+    source_id: str = ""
+    has_objects: bool = False
+    counts: dict[str, int] = dataclasses.field(default_factory=lambda: collections.defaultdict(int))
+    error: DataError | None = None
+
+    @property
+    def requires_objects(self) -> bool:
+        """Whether a record without any is to be drawn again."""
+        return self.partner is not None and self.partner.with_objects
 
 
 @dataclasses.dataclass(frozen=True)

@@ -78,14 +78,9 @@ def place(
     rows = np.add.outer(np.array(distinct, np.int64), block).ravel()
     accumulated = () if microbatches is None else (microbatches,)
     if layout == "global":
-        return Placement(
-            NamedSharding(mesh, P(*[None] * len(accumulated), axes)),
-            (*accumulated, per_step),
-            rows,
-            {start: i for i, start in enumerate(distinct)},
-            mesh,
-            summary,
-        )
+        by_row = NamedSharding(mesh, P(*[None] * len(accumulated), axes))
+        blocks = {start: i for i, start in enumerate(distinct)}
+        return Placement(by_row, (*accumulated, per_step), rows, blocks, mesh, summary)
     if len(distinct) < len(starts):
         raise ConfigError(
             f"layout='pmap' gives each device rows of its own, but {spec} repeats rows on the mesh "
@@ -93,14 +88,9 @@ def place(
         )
     # pmap runs on the local devices in JAX's order, whatever the order of the mesh.
     devices = [device for device in jax.local_devices() if device in starts]
-    return Placement(
-        split_over(devices),
-        (len(devices), *accumulated, per_step // parts),
-        rows,
-        {i: i for i in range(len(devices))},
-        mesh,
-        summary,
-    )
+    batch_shape = len(devices), *accumulated, per_step // parts
+    blocks = {i: i for i in range(len(devices))}
+    return Placement(split_over(devices), batch_shape, rows, blocks, mesh, summary)
 
 
 def _count_parts(sharding: NamedSharding) -> int:

@@ -30,9 +30,8 @@ class RepairCounts:
 
     def add(self, kind: str, count: int, where: str) -> None:
         """Notes `count` cases at one record."""
-        if count:
-            self.counts[kind] += count
-            self.first.setdefault(kind, where)
+        self.counts[kind] += count
+        self.first.setdefault(kind, where)
 
     def merge(self, other: "RepairCounts") -> None:
         """Adds a tally of later records."""
@@ -42,38 +41,33 @@ class RepairCounts:
         self.fullest = max(self.fullest, other.fullest)
 
 
+@dataclasses.dataclass
 class RepairReporter:
     """Sums the tallies of delivered batches, and speaks once of each kind of case.
 
-    Args:
+    Attributes:
         watch: Sees each tally first, and may refuse its batch by raising.
     """
 
-    def __init__(
-        self,
-        max_boxes: int,
-        most_sampled_objects: int,
-        watch: Callable[[RepairCounts], None] | None = None,
-    ) -> None:
-        self.total = RepairCounts()
-        self._watch = watch
-        self._max_boxes = max_boxes
-        self._most_sampled_objects = most_sampled_objects
+    max_boxes: int
+    most_sampled_objects: int
+    watch: Callable[[RepairCounts], None] | None
+    total: RepairCounts = dataclasses.field(default_factory=RepairCounts)
 
     def report(self, repairs: RepairCounts) -> None:
         """Takes the tally of one batch."""
-        if self._watch:
-            self._watch(repairs)
+        if self.watch:
+            self.watch(repairs)
         for kind, where in repairs.first.items():
             if kind not in self.total.first:
                 _LOG.warning("%s (the iterator's `counts` has the total): %s", KINDS[kind], where)
         objects, where = repairs.fullest
-        is_first_overflow = self.total.fullest[0] <= self._max_boxes < objects
+        is_first_overflow = self.total.fullest[0] <= self.max_boxes < objects
         self.total.merge(repairs)
         if is_first_overflow:
             warnings.warn(
-                f"{where} has {objects} objects, but max_boxes is {self._max_boxes}. "
+                f"{where} has {objects} objects, but max_boxes is {self.max_boxes}. "
                 "`batch.num_truncated` counts those that are cut. "
-                f"max_boxes={max(objects, self._most_sampled_objects)} fits all records seen.",
+                f"max_boxes={max(objects, self.most_sampled_objects)} fits all records seen.",
                 stacklevel=2,
             )

@@ -139,18 +139,10 @@ class RowFormat:
         return fitted != size
 
     def _write_optional(
-        self,
-        example: Example,
-        raw: RawBatch,
-        row: int,
-        kept: np.ndarray,
-        counts: dict[str, int],
+        self, example: Example, raw: RawBatch, row: int, kept: np.ndarray, counts: dict[str, int]
     ) -> None:
-        objects, live, num_classes = (
-            raw.objects,
-            (row, slice(len(kept))),
-            self.checker.num_classes,
-        )
+        objects, num_classes = raw.objects, self.checker.num_classes
+        live = row, slice(len(kept))
         if self.object_extras:
             count = len(example.boxes)
             for name, values in declared_extras(self.object_extras, example.object_extras, count):

@@ -32,81 +32,26 @@ _CANVAS_MULTIPLE = 32
 _ROOM_FOR_THE_UNSEEN = 512
 
 
-@dataclasses.dataclass(frozen=True)
 class DataSample:
-    """What the sample showed. Bad records are passed over: they fail when their turn comes."""
+    """What a fixed sample of a source holds. It keeps none of the records.
 
-    sizes: list[Size]
-    is_complete: bool
-    most_objects: int
-    object_extras: frozenset[str]
-    image_extras: frozenset[str]
-    has_known_class: bool
-    unknown_names: list[str]
-    fingerprint: str
-    keypoint_counts: frozenset[int]
-    keypoint_names: tuple[str, ...]
+    Each source of a mix is sampled and checked separately, however small it is. Bad records are
+    ignored here, and fail when a batch needs them.
+    """
 
-    @classmethod
-    def of(cls, source: SourceAdapter, checker: ObjectChecker, num_readers: int) -> "DataSample":
-        """Reads the sample, and keeps none of its images."""
-        sizes, examples, failures = [], [], []
-        digest = hashlib.sha256()
-        own_fingerprint = source.fingerprint
-        for index, read in deferred(
-            source.__getitem__, spread(len(source), _SAMPLE_SIZE), num_readers
-        ):
-            try:
-                example = read()
-                sizes.append(_size_of(source, index, example))
-            except FileAccessError:
-                raise
-            except DataError as error:
-                failures.append(error)
-                continue
-            if own_fingerprint is None:
-                for part in (example.image, example.boxes, example.labels):
-                    digest.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())
-            examples.append(
-                dataclasses.replace(example, image=b"", masks=None, additional_channels=())
-            )
-            try:
-                checker(example, collections.Counter())
-            except DataError as error:
-                failures.append(DataError(f"{source.locate(index, example.source_id)}: {error}"))
-        if len(failures) == min(len(source), _SAMPLE_SIZE):
-            raise failures[0]
-        return cls(
-            sizes=sizes,
-            is_complete=len(source) <= _SAMPLE_SIZE,
-            most_objects=max(len(example.boxes) for example in examples),
-            object_extras=frozenset(name for e in examples for name in e.object_extras),
-            image_extras=frozenset(name for e in examples for name in e.image_extras),
-            has_known_class=any(map(has_known_class, examples)),
-            unknown_names=[name for example in examples for name in example.unknown_names],
-            fingerprint=str(own_fingerprint or digest.hexdigest()[:16]),
-            keypoint_counts=frozenset(filter(None, map(_count_keypoints, examples))),
-            keypoint_names=tuple(dict.fromkeys(n for e in examples for n in e.keypoint_names)),
+    def __init__(self, source: Source, checker: ObjectChecker, num_readers: int) -> None:
+        self.sizes: list[Size] = []
+        self.most_objects = 0
+        self.object_extras: set[str] = set()
+        self.image_extras: set[str] = set()
+        self.keypoint_counts: set[int] = set()
+        self.keypoint_names: tuple[str, ...] = ()
+        parts: Sequence[Source] = source._parts if isinstance(source, DerivedSource) else [source]
+        self.is_complete = all(len(part) <= _SAMPLE_SIZE for part in parts)
+        hashes = [self._add_source(SourceAdapter(part), checker, num_readers) for part in parts]
+        self.fingerprint = (
+            source._identity(hashes) if isinstance(source, DerivedSource) else hashes[0]
         )
-
-    @classmethod
-    def joined(cls, samples: Sequence["DataSample"], fingerprint: str) -> "DataSample":
-        """What the samples of several sources showed together."""
-        return cls(
-            sizes=[size for each in samples for size in each.sizes],
-            is_complete=all(each.is_complete for each in samples),
-            most_objects=max(each.most_objects for each in samples),
-            object_extras=frozenset().union(*(each.object_extras for each in samples)),
-            image_extras=frozenset().union(*(each.image_extras for each in samples)),
-            has_known_class=any(each.has_known_class for each in samples),
-            unknown_names=[name for each in samples for name in each.unknown_names],
-            fingerprint=fingerprint,
-            keypoint_counts=frozenset().union(*(each.keypoint_counts for each in samples)),
-            keypoint_names=tuple(dict.fromkeys(n for each in samples for n in each.keypoint_names)),
-        )
-
-    def remark_if_empty(self) -> None:
-        """Logs that no record has an object, if so."""
         if not self.most_objects:
             _LOG.warning(
                 "None of %d sampled records has an object. Records need TFOD's keys, such as "
@@ -159,22 +104,60 @@ class DataSample:
             )
         return dataclasses.replace(form, count=max(self.keypoint_counts, default=len(listed)))
 
-    def check_classes_match(
-        self, source: SourceAdapter, checker: ObjectChecker, num_readers: int
-    ) -> None:
-        """Dropping unknown classes selects a subset. If it leaves nothing, the map is wrong."""
-        if self.has_known_class or not self.unknown_names:
-            return
-        for _, read in deferred(
-            source.__getitem__, spread(len(source), _CLASS_SEARCH_SIZE), num_readers
-        ):
-            with contextlib.suppress(DataError):
-                if has_known_class(read()):
-                    return
-        raise DataError(
-            f"No object in {min(len(source), _CLASS_SEARCH_SIZE)} records matches the label map: "
-            f"{checker.unknown_class_error(self.unknown_names)} Is it the right label map?"
-        )
+    def _add_source(self, source: SourceAdapter, checker: ObjectChecker, num_readers: int) -> str:
+        """Reads the sample of one source, and returns that source's fingerprint."""
+        failures = []
+        unknown_names: list[str] = []
+        any_known = False
+        own_fingerprint, digest = source.fingerprint, hashlib.sha256()
+        indices = spread(len(source), _SAMPLE_SIZE)
+        for index, read in deferred(source.__getitem__, indices, num_readers):
+            try:
+                example = read()
+                self.sizes.append(_size_of(source, index, example))
+            except FileAccessError:
+                raise
+            except DataError as error:
+                failures.append(error)
+                continue
+            if own_fingerprint is None:
+                for part in (example.image, example.boxes, example.labels):
+                    digest.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())
+            self._add_annotations(example)
+            unknown_names += example.unknown_names
+            any_known |= has_known_class(example)
+            try:
+                checker(example, collections.Counter())
+            except DataError as error:
+                failures.append(DataError(f"{source.locate(index, example.source_id)}: {error}"))
+        if len(failures) == min(len(source), _SAMPLE_SIZE):
+            raise failures[0]
+        if unknown_names and not any_known:
+            _require_known_class(source, checker.unknown_class_error(unknown_names), num_readers)
+        return str(own_fingerprint or digest.hexdigest()[:16])
+
+    def _add_annotations(self, example: Example) -> None:
+        self.most_objects = max(self.most_objects, len(example.boxes))
+        self.object_extras.update(example.object_extras)
+        self.image_extras.update(example.image_extras)
+        self.keypoint_names = tuple(dict.fromkeys([*self.keypoint_names, *example.keypoint_names]))
+        with contextlib.suppress(DataError):
+            if stored := stored_keypoints(example):
+                self.keypoint_counts.add(stored[0].shape[1])
+
+
+def _require_known_class(source: SourceAdapter, cause: DataError, num_readers: int) -> None:
+    """Raises if a larger sample has no known class either, since the label map is then wrong."""
+    indices = spread(len(source), _CLASS_SEARCH_SIZE)
+    for _, read in deferred(source.__getitem__, indices, num_readers):
+        with contextlib.suppress(DataError):
+            if has_known_class(read()):
+                return
+    where = source.source.where if isinstance(source.source, Part) else ""
+    raise DataError(
+        f"{where}No object in {min(len(source), _CLASS_SEARCH_SIZE)} records matches the label "
+        f"map: {cause} Is it the right label map?"
+    )
 
 
 def _size_of(source: SourceAdapter, index: int, example: Example) -> Size:
@@ -184,31 +167,6 @@ def _size_of(source: SourceAdapter, index: int, example: Example) -> Size:
         raise DataError(f"{source.locate(index, example.source_id)}: {error}") from None
 
 
-def _count_keypoints(example: Example) -> int:
-    with contextlib.suppress(DataError):
-        if stored := stored_keypoints(example):
-            return stored[0].shape[1]
-    return 0
-
-
 def has_known_class(example: Example) -> bool:
     """Whether it has an object that the label map knows."""
     return len(example.labels) > len(example.unknown_names)
-
-
-def sample_of(source: Source, checker: ObjectChecker, num_readers: int) -> DataSample:
-    """Each source of a mix is sampled and checked by itself, however small it is."""
-    samples = []
-    for part in source._parts if isinstance(source, DerivedSource) else [source]:
-        samples.append(DataSample.of(adapter := SourceAdapter(part), checker, num_readers))
-        try:
-            samples[-1].check_classes_match(adapter, checker, num_readers)
-        except DataError as error:
-            raise type(error)(f"{part.where if isinstance(part, Part) else ''}{error}") from None
-    sample = samples[0]
-    if isinstance(source, DerivedSource):
-        sample = DataSample.joined(
-            samples, source._identity([each.fingerprint for each in samples])
-        )
-    sample.remark_if_empty()
-    return sample

@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.cache import RowCache
-from jaxdet_input._src.host.job import Job
-from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.loader import Job, Loader
 from jaxdet_input._src.host.memory import CanvasPool
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.read_ahead import ReadAhead, Reads

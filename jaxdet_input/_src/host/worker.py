@@ -13,8 +13,7 @@ from multiprocessing.connection import Connection
 
 import cloudpickle
 
-from jaxdet_input._src.host.job import Job
-from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.loader import Job, Loader
 from jaxdet_input._src.host.memory import keep_freed_records
 from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.workers import shared_rows

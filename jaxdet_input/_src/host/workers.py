@@ -25,8 +25,7 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import ConfigError, listing
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.host.job import Job
-from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.loader import Job, Loader
 from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.rows import RowFormat
 

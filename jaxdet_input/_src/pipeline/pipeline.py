@@ -200,13 +200,12 @@ class Pipeline:
                 arguments["batch_size"] = size + -size % jax.device_count()
             pipeline = cls(**arguments)
         given = {"input": input, "label_map": label_map}
+        ignored = config.ignored if "source" in overrides else ignored_in(config, input)
         vars(pipeline)["_origin"] = {
             "config": str(path),
             "split": split,
             "overrides": [*(name for name in given if given[name] is not None), *overrides],
-            "ignored_fields": config.ignored
-            if "source" in overrides
-            else ignored_in(config, input),
+            "ignored_fields": ignored,
         }
         return pipeline
 
@@ -226,9 +225,8 @@ class Pipeline:
         Its `facts` hold the sizes, and the fields of a config that were ignored. Nothing is
         compiled or decoded, and a sample of records is read only for shapes that follow from it.
         """
-        return describe_pipeline(
-            self._options.order, self._host, self._program, vars(self).get("_origin", {})
-        )
+        origin = vars(self).get("_origin", {})
+        return describe_pipeline(self._options.order, self._host, self._program, origin)
 
     def __iter__(self) -> BatchIterator[Batch]:
         return self.iterate()
