@@ -5,10 +5,7 @@ import warnings
 
 from jaxdet_input._src.cli.options import add_source_arguments, count, source_arguments
 from jaxdet_input._src.core.errors import listing
-from jaxdet_input._src.sources.formats.records.converted import (
-    LABEL_MAP,
-    SKIPPED,
-)
+from jaxdet_input._src.sources.formats.records.converted import LABEL_MAP, SKIPPED
 from jaxdet_input._src.tools.convert.conversion import Conversion, ConvertOptions
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from jaxdet_input._src.cli.options import add_data_arguments, add_reader_argument
+from jaxdet_input._src.cli.options import add_data_arguments
 from jaxdet_input._src.io.cache import cache_folder
 from jaxdet_input._src.tools.index import index_status, open_each
 
@@ -12,7 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "paths", nargs="*", metavar="PATH", help="files, folders or patterns, or one config"
     )
     add_data_arguments(parser)
-    add_reader_argument(parser)
     parser.set_defaults(split=None)
 
 

@@ -30,10 +30,10 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 def source_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """Those keyword arguments of `open_source` that were given."""
-    return given(args, "format", "label_map", "images", "split", "exif")
+    return _given(args, "format", "label_map", "images", "split", "exif")
 
 
-def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     """Those of these options that were given."""
     values = {name: getattr(args, name, None) for name in names}
     return {name: value for name, value in values.items() if value is not None}
@@ -50,17 +50,17 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--label-map", metavar="FILE", help="in place of the config's")
     parser.add_argument("--split", choices=["train", "eval"], default="train")
+    _add_reader_argument(parser)
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that `pipeline_of` reads."""
     parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
     add_data_arguments(parser)
-    add_reader_argument(parser)
     add_stream_arguments(parser)
 
 
-def add_reader_argument(parser: argparse._ActionsContainer) -> None:
+def _add_reader_argument(parser: argparse._ActionsContainer) -> None:
     """The option that picks among a TFOD config's eval readers."""
     parser.add_argument(
         "--reader",
@@ -77,7 +77,7 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
 
 def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
     """The pipeline that the options describe."""
-    overrides |= given(args, "batch_size", "seed", "reader")
+    overrides |= _given(args, "batch_size", "seed", "reader")
     return Pipeline.from_config(
         args.config, args.split, input=args.input, label_map=args.label_map, **overrides
     )
@@ -101,10 +101,10 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     config.add_argument(
         "--input", nargs="+", action="extend", metavar="PATH", help="data in place of its own"
     )
-    add_reader_argument(config)
+    _add_reader_argument(config)
 
 
 def target_of(args: argparse.Namespace) -> DataOrConfig:
     """Returns the data or the config that the options name."""
-    overrides = given(args, "unknown_classes", "batch_size", "seed")
+    overrides = _given(args, "unknown_classes", "batch_size", "seed")
     return DataOrConfig(args.paths, source_arguments(args), overrides, args.input, args.reader)

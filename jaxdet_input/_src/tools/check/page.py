@@ -78,9 +78,8 @@ def _lists(faults: Faults) -> Iterator[Element]:
             ]
             if count > len(items):
                 items.append(_tag("li", f"and {count - len(items):,} more, which --all lists."))
-            details = _tag(
-                "details", _tag("summary", f"{TITLES[kind]} ({count:,})"), _tag("ul", *items)
-            )
+            summary = _tag("summary", f"{TITLES[kind]} ({count:,})")
+            details = _tag("details", summary, _tag("ul", *items))
             if level == "error" and count <= 10:
                 details.set("open", "")
             yield details

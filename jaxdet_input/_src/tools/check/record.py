@@ -4,7 +4,8 @@ import collections
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from jaxdet_input._src.host.annotations import Assessment
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
+from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.host.rows import declared_extras
 from jaxdet_input._src.io.images import Size, decode_bytes, fitted_size, stored_size
 from jaxdet_input._src.sources.protocol import SourceAdapter
@@ -54,9 +56,8 @@ def examine(source: SourceAdapter, index: int, rules: Rules) -> Findings:
         where = source.locate(index)
         cause = str(error).removeprefix(f"{where}: ")
         return Findings([Fault("unreadable_records", cause, where, index)])
-    return _Examination(
-        example, assessment, rules, source.locate(index, example.source_id), index
-    ).run()
+    where = source.locate(index, example.source_id)
+    return _Examination(example, assessment, rules, where, index).run()
 
 
 @dataclasses.dataclass
@@ -71,7 +72,7 @@ class _Examination:
     def run(self) -> Findings:
         example, found = self.example, self.found
         self._kept = np.flatnonzero(self.assessment.stays)
-        if self.rules.drop_crowd and example.is_crowd is not None:
+        if self.rules.options.drop_crowd and example.is_crowd is not None:
             self._kept = self._kept[~example.is_crowd[self._kept]]
         found.id_hash = _hash(example.source_id.encode(errors="backslashreplace"))
         with self._step("bad_images"):
@@ -88,7 +89,9 @@ class _Examination:
             if self.rules.asks_for(field, example):
                 with self._step(kind):
                     step()
-        self._extras()
+        if row_format := self.rules.row_format:
+            self._extras(row_format.object_extras, example.object_extras, len(example.boxes))
+            self._extras(row_format.image_extras, example.image_extras)
         return found
 
     def _add(self, kind: str, message: str, objects: Sequence[int] = ()) -> None:
@@ -106,14 +109,14 @@ class _Examination:
             self._add(kind, str(error), objects)
 
     def _image(self) -> None:
-        image, canvas = self.example.image, self.rules.canvas
+        image, row_format = self.example.image, self.rules.row_format
         height, width = size = stored_size(image)
         if isinstance(image, bytes):
             decode_bytes(image)
             self.found.image_hash = _hash(image)
             self._note(notes.of_image(image))
         self.found.size = size
-        if canvas and fitted_size(size, canvas) != size:
+        if row_format and fitted_size(size, canvas := row_format.canvas) != size:
             self._add(
                 "shrunk_images",
                 f"its {width} x {height} pixels are shrunk to fit {canvas[1]} x {canvas[0]} "
@@ -134,13 +137,11 @@ class _Examination:
         found.num_slots = len(kept)
         if rules.merges_boxes:
             found.num_slots = len(np.unique(boxes, axis=0))
-        elif rules.hierarchy:
-            found.num_slots = len(with_ancestors(labels, rules.hierarchy)[0])
+        elif rules.options.hierarchy:
+            found.num_slots = len(with_ancestors(labels, rules.options.hierarchy)[0])
         if rules.max_boxes and found.num_slots > rules.max_boxes:
-            self._add(
-                "truncated_records",
-                f"it has {found.num_slots} objects, but max_boxes is {rules.max_boxes}.",
-            )
+            message = f"it has {found.num_slots} objects, but max_boxes is {rules.max_boxes}."
+            self._add("truncated_records", message)
         if all(found.size):
             areas = ((boxes[:, 2:] - boxes[:, :2]) * found.size).clip(0).prod(1)
             found.box_sides = np.sqrt(areas[areas > 0]).tolist()
@@ -159,9 +160,8 @@ class _Examination:
         items, size = masks_of(self.example).items, self.found.size
         for index in self._kept.tolist():
             if items[index] is None:
-                self._add(
-                    "missing_masks", f"object {index} gets an empty mask, of weight 0.", [index]
-                )
+                message = f"object {index} gets an empty mask, of weight 0."
+                self._add("missing_masks", message, [index])
             elif all(size):
                 with self._step("bad_masks", [index]):
                     plane = np.zeros((1, *size), np.uint8)
@@ -197,7 +197,7 @@ class _Examination:
     def _channels(self) -> None:
         stored, size = required_field(self.example, "additional_channels"), self.found.size
         if all(size):
-            count = self.rules.num_additional_channels or len(stored)
+            count = self.rules.options.num_additional_channels or len(stored)
             write_channels(np.empty((*size, count), np.uint8), self.example, size)
 
     def _scores(self) -> None:
@@ -209,22 +209,17 @@ class _Examination:
     def _image_labels(self) -> None:
         counts: collections.Counter[str] = collections.Counter()
         if limit := self.rules.checker.num_classes:
-            image_labels_of(self.example, limit, self.rules.hierarchy, counts)
+            image_labels_of(self.example, limit, self.rules.options.hierarchy, counts)
         if count := counts["unknown_image_labels"]:
             self._add(
                 "unknown_image_labels",
                 f"{count} of the whole image's classes are not among the {limit}, and are dropped.",
             )
 
-    def _extras(self) -> None:
-        example, rules = self.example, self.rules
-        for declared, stored, rows in (
-            (rules.object_extras, example.object_extras, [len(example.boxes)]),
-            (rules.image_extras, example.image_extras, []),
-        ):
-            for name, spec in declared.items():
-                with self._step("bad_fields"):
-                    list(declared_extras({name: spec}, stored, *rows))
+    def _extras(self, declared: Extras, stored: Mapping[str, Any], *rows: int) -> None:
+        for name, spec in declared.items():
+            with self._step("bad_fields"):
+                list(declared_extras({name: spec}, stored, *rows))
 
 
 def _hash(data: bytes) -> int:

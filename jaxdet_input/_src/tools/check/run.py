@@ -31,7 +31,7 @@ def check(
     if opened is None:
         return Statistics(0, None).figures(), []
     pipeline, source = target.pipeline(opened), SourceAdapter(opened)
-    rules = Rules.of_config(pipeline) if target.config else Rules.of_data(pipeline)
+    rules = Rules(pipeline, has_config=bool(target.config))
     threads = threads or max(usable_cores(), _REMOTE_THREADS * source.is_remote)
     figures = _check_records(source, rules, faults, threads)
     pictures = _illustrations(source, rules, faults)
@@ -39,7 +39,7 @@ def check(
 
 
 def _check_records(source: SourceAdapter, rules: Rules, faults: Faults, threads: int) -> Any:
-    statistics, obstacle = Statistics(len(source), rules.checker.label_map), rules.obstacle
+    statistics, start_error = Statistics(len(source), rules.checker.label_map), rules.start_error
     fields = rules.optional_fields
     needed = source if fields is None else source.with_fields(fields)
 
@@ -55,11 +55,11 @@ def _check_records(source: SourceAdapter, rules: Rules, faults: Faults, threads:
             statistics.add(index, found)
             for fault in found.faults:
                 faults.add(fault)
-                if obstacle.startswith((f"{fault.where}:", f"{fault.where},")):
-                    obstacle = ""  # It is this record's fault.
+                if start_error.startswith((f"{fault.where}:", f"{fault.where},")):
+                    start_error = ""  # It is this record's fault.
             progress.update()
-    if obstacle:
-        faults.add(Fault("unusable_data", obstacle))
+    if start_error:
+        faults.add(Fault("unusable_data", start_error))
     for fault in statistics.faults(source.with_fields(())):
         faults.add(fault)
     return statistics.figures()

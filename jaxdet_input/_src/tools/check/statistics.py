@@ -13,7 +13,7 @@ from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check.faults import Fault
 from jaxdet_input._src.tools.check.record import Findings
 
-_COMMON_SIZES = 5
+_COMMON_SIZES, _MAX_BINS = 5, 24
 
 
 class Statistics:
@@ -60,6 +60,8 @@ class Statistics:
         """As `--json` prints them."""
         sizes, slots = self._sizes[self._sizes.all(1)], self._slots[self._slots >= 0]
         distinct, counts = np.unique(sizes, axis=0, return_counts=True)
+        by_count = np.argsort(-counts, kind="stable")
+        common = np.column_stack([distinct, counts])[by_count[:_COMMON_SIZES]].tolist()
         octaves = range(min(self._octaves, default=0), max(self._octaves, default=-1) + 1)
         return {
             "records": len(self._slots),
@@ -70,14 +72,7 @@ class Statistics:
             "objects_per_image": _spread(slots),
             "heights": _spread(sizes[:, 0]),
             "widths": _spread(sizes[:, 1]),
-            "common_sizes": [
-                {
-                    "height": int(distinct[k, 0]),
-                    "width": int(distinct[k, 1]),
-                    "images": int(counts[k]),
-                }
-                for k in np.argsort(-counts, kind="stable")[:_COMMON_SIZES]
-            ],
+            "common_sizes": [{"height": h, "width": w, "images": n} for h, w, n in common],
             "box_sides": [
                 {"from": 2**k // 2, "below": 2**k, "count": self._octaves[k]} for k in octaves
             ],
@@ -100,11 +95,11 @@ class Statistics:
         ]
 
 
-def _spread(values: np.ndarray, most_bins: int = 24) -> dict[str, Any] | None:
+def _spread(values: np.ndarray) -> dict[str, Any] | None:
     if not len(values):
         return None
     low, median, high, most = np.quantile(values, [0, 0.5, 0.99, 1], method="higher").tolist()
-    step = math.ceil((most - low + 1) / most_bins)
+    step = math.ceil((most - low + 1) / _MAX_BINS)
     bins = [
         {"from": low + k * step, "below": low + (k + 1) * step, "count": count}
         for k, count in enumerate(np.bincount((values - low) // step).tolist())

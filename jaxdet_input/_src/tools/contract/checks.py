@@ -18,12 +18,8 @@ from jaxdet_input._src.ops.host_inputs import Partner
 from jaxdet_input._src.ops.resize import FixedShapeResizer
 from jaxdet_input._src.pipeline.pipeline import program_of
 from jaxdet_input._src.sources.protocol import Source
-from jaxdet_input._src.tools.contract.paint import (
-    assert_on_the_paint,
-    awkward,
-    pipeline_with,
-    require,
-)
+from jaxdet_input._src.tools.contract import paint
+from jaxdet_input._src.tools.contract.paint import assert_on_the_paint, require
 
 _STEPS, _CANVAS = 4, (64, 64)
 
@@ -55,7 +51,7 @@ class OpContract:
     """One op, compiled once."""
 
     def __init__(self, op: Op) -> None:
-        self.op, self.pipeline = op, pipeline_with(op, canvas=_CANVAS)
+        self.op, self.pipeline = op, paint.pipeline_with(op, canvas=_CANVAS)
         self._is_mixed = any(isinstance(need, Partner) for need in op._host_inputs)
 
     def check_value(self) -> None:
@@ -91,7 +87,7 @@ class OpContract:
 
     def check_awkward_examples(self) -> list[Any]:
         """Returns their batches."""
-        batches = self._run(self._rows_of(awkward()))
+        batches = self._run(self._rows_of(paint.awkward()))
         for batch in batches:
             finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(batch))
             require(finite, "a tiny or empty image gives NaN or infinity")
@@ -105,9 +101,8 @@ class OpContract:
         """A CPU loops over the rows, an accelerator maps over them, and a debugger does neither."""
         raw, expected = self._rows[0], self._batches[0]
         require(_close(jax.jit(self.pipeline.transform)(raw), expected), "vmap changes the result")
-        eager = program_of(self.pipeline).transform_row(
-            jax.tree.map(lambda x: jnp.asarray(x[1]), raw)
-        )
+        row = jax.tree.map(lambda x: jnp.asarray(x[1]), raw)
+        eager = program_of(self.pipeline).transform_row(row)
         require(_close(eager, jax.tree.map(lambda x: x[1], expected)), "jit changes the result")
 
     @functools.cached_property

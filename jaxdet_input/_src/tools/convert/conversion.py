@@ -52,8 +52,7 @@ class ConvertOptions(NamedTuple):
     threads: int | None
 
 
-@dataclasses.dataclass(frozen=True)
-class _Converted:
+class _Converted(NamedTuple):
     record: bytes
     example: Example
     texts: Iterable[bytes]
@@ -80,7 +79,7 @@ class Conversion:
                 f"DST ends in {ending[0]}, but convert writes a folder of uncompressed ArrayRecord "
                 "or TFRecord shards. Name a folder, and choose with --to and --shards."
             )
-        self.input = input = open_input(paths, **source)
+        self.input = input = open_input(paths, source)
         named = [as_file(source["label_map"])] if source.get("label_map") else []
         self.destination.check_apart_from([*input.files, *named])
         self._label_map_file = named[0] if named else label_map_beside(input.files)

@@ -57,20 +57,15 @@ class Input:
     is_streamed: bool = False
 
 
-def open_input(
-    paths: list[str],
-    *,
-    label_map: Any = None,
-    split: str | None = None,
-    exif: Exif = "auto",
-    **options: Any,
-) -> Input:
-    """Takes the arguments of `open_source`."""
+def open_input(paths: list[str], options: dict[str, Any]) -> Input:
+    """Opens the data. `options` are keyword arguments of `open_source`."""
+    label_map = options.get("label_map")
     names = None if label_map is None else as_label_map(label_map)
+    options = {**options, "label_map": names}
     try:
-        source = open_source(paths, label_map=names, split=split, exif=exif, **options)
+        source = open_source(paths, **options)
     except compressed.CompressedError:
-        return _streamed(expand(paths, split), names, exif)
+        return _streamed(expand(paths, options.get("split")), names, options.get("exif", "auto"))
     found = Input(source.label_map, functools.partial(_records_of, source), len(source))
     if not isinstance(source, RecordSource):
         return found

@@ -56,7 +56,8 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
     for number, batch in enumerate(batches):
         for row, group in enumerate(groups):
             title = "another draw" if number else f"step {step}, row {row}"
-            group.extend(_tiles(visible, names, batch, row, title, with_channels=not number))
+            own = _tiles(visible, names, batch, row, title)
+            group.extend([next(own)] if number else own)  # Channels are shown for one draw.
     per_group = len(groups[0])
     path.parent.mkdir(parents=True, exist_ok=True)
     tiles = [tile for group in groups for tile in group]
@@ -83,23 +84,13 @@ def _stored_tile(
     if not batch.example_mask[row]:
         return captioned(draw(np.zeros((1, 1))), f"record {index}   (skipped)")
     example = host_of(pipeline).source[index]
-    picture = draw_stored(
-        example,
-        label_map,
-        masks=bool(pipeline.masks),
-        keypoints=bool(pipeline.keypoints),
-    )
+    masks, keypoints = bool(pipeline.masks), bool(pipeline.keypoints)
+    picture = draw_stored(example, label_map, masks=masks, keypoints=keypoints)
     return captioned(picture, f"stored: record {index}   {example.source_id}", SIDE)
 
 
 def _tiles(
-    pipeline: Pipeline,
-    names: Sequence[str],
-    batch: Batch,
-    row: int,
-    title: str,
-    *,
-    with_channels: bool,
+    pipeline: Pipeline, names: Sequence[str], batch: Batch, row: int, title: str
 ) -> Iterator[Image.Image]:
     """The row's colours, and each of its additional channels."""
     live = np.asarray(batch.valid[row])
@@ -127,7 +118,7 @@ def _tiles(
         keypoint_names=host_of(pipeline).keypoint_names(),
     )
     yield captioned(picture, title)
-    for channel in range(pipeline.num_additional_channels if with_channels else 0):
+    for channel in range(pipeline.num_additional_channels):
         picture = draw(image[..., colours + channel], boxes, labels, names=names)
         yield captioned(picture, f"its additional channel {channel}")
 

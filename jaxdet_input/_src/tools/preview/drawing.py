@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 Colour = tuple[int, ...]
 
 SIDE = 320
-_FONT_SIZE, _LINE, _LONGEST_NAME = 12, 15, 40
+_FONT_SIZE, _LINE, _GAP, _LONGEST_NAME = 12, 15, 8, 40
 _MASK_OPACITY, _POINT_RADIUS = 0.5, 2.5
 # The sides differ, so that a flip which fails to swap them shows.
 _POINT_COLOURS = {"left": (255, 70, 70), "right": (60, 160, 255)}
@@ -89,12 +89,12 @@ def captioned(picture: Image.Image, text: str, width: int = 0) -> Image.Image:
     return tile
 
 
-def sheet(tiles: Sequence[Image.Image], columns: int, gap: int = 8) -> Image.Image:
+def sheet(tiles: Sequence[Image.Image], columns: int) -> Image.Image:
     """The tiles in rows, each row as high and each column as wide as its largest."""
     rows = range(math.ceil(len(tiles) / columns))
     widths = [max(t.width for t in tiles[c::columns]) for c in range(min(columns, len(tiles)))]
     heights = [max(t.height for t in tiles[r * columns :][:columns]) for r in rows]
-    lefts, tops = (np.cumsum([gap, *np.add(sides, gap)]).tolist() for sides in (widths, heights))
+    lefts, tops = (np.cumsum([_GAP, *np.add(sides, _GAP)]).tolist() for sides in (widths, heights))
     result = Image.new("RGB", (lefts[-1], tops[-1]), "white")
     for index, tile in enumerate(tiles):
         result.paste(tile, (lefts[index % columns], tops[index // columns]))
