@@ -43,17 +43,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _report(f"warning: {message}")
             for path in args.ops:
                 runpy.run_path(path, run_name=os.path.realpath(path))  # Tells its ops from others'.
             return _COMMANDS[args.command].run(args) or 0
     except (ConfigError, DataError, StateError, OSError) as error:
-        _say(f"error: {error}")
+        _report(f"error: {error}")
         return 1
     except KeyboardInterrupt:
-        _say("Interrupted.")
+        _report("Interrupted.")
         return 130
 
 
-def _say(text: str) -> None:
+def _report(text: str) -> None:
     print(printable(text), file=sys.stderr)

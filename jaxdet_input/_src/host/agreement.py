@@ -40,7 +40,7 @@ def check_agreement(mesh: Mesh, settings: Mapping[str, Any], position: int) -> N
         )
 
 
-def computation_of(function: Callable[[Any], Any] | None, shape: tuple[int, ...]) -> str | None:
+def hash_computation(function: Callable[[Any], Any] | None, shape: tuple[int, ...]) -> str | None:
     """A hash of what a function computes, since one lambda's name is like another's."""
     if function is None:
         return None
@@ -52,14 +52,14 @@ def _gather(mesh: Mesh, own: dict[str, str]) -> dict[int, dict[str, str]]:
     message = np.frombuffer(json.dumps(own).encode().ljust(_MESSAGE_BYTES), np.uint8)
     # Hosts that disagree may have made different meshes, but these have the same devices.
     devices = sorted(mesh.devices.flat, key=lambda device: device.id)
-    line = Mesh(np.array(devices), "devices")
-    with jax.set_mesh(line):
+    flat_mesh = Mesh(np.array(devices), "devices")
+    with jax.set_mesh(flat_mesh):
         rows = jax.make_array_from_callback(
             (len(devices), _MESSAGE_BYTES),
-            NamedSharding(line, P("devices")),
+            NamedSharding(flat_mesh, P("devices")),
             lambda _: message[None],
         )
-        gathered = jax.jit(_unchanged, out_shardings=NamedSharding(line, P()))(rows)
+        gathered = jax.jit(_unchanged, out_shardings=NamedSharding(flat_mesh, P()))(rows)
     messages = np.asarray(gathered.addressable_data(0))
     by_host = {device.process_index: row for device, row in zip(devices, messages, strict=True)}
     return {host: json.loads(row.tobytes()) for host, row in by_host.items()}

@@ -35,7 +35,7 @@ class Assessment(NamedTuple):
         cases: By kind, the indices of the objects that are refused, changed or dropped.
     """
 
-    stays: np.ndarray
+    is_kept: np.ndarray
     boxes: np.ndarray
     cases: dict[str, list[int]]
 
@@ -55,14 +55,14 @@ class ObjectChecker:
 
     def __call__(self, example: Example, counts: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the indices of the objects that stay and their boxes, and counts the rest."""
-        if self._is_faultless(example):
+        if self._is_valid(example):
             return np.arange(len(example.boxes)), example.boxes
-        stays, boxes, cases = self.assess(example)
+        is_kept, boxes, cases = self.assess(example)
         for kind, found in cases.items():
             if kind not in _COUNTED:
                 raise DataError(self.explain(example, kind, found))
             counts[kind] += len(found)
-        (indices,) = stays.nonzero()
+        (indices,) = is_kept.nonzero()
         return indices, boxes[indices]
 
     def assess(self, example: Example) -> Assessment:
@@ -70,10 +70,10 @@ class ObjectChecker:
         check_num_objects(len(example.boxes))
         boxes = example.boxes
         cases: dict[str, list[int]] = {}
-        stays = self._known(example, cases)
+        is_kept = self._check_labels(example, cases)
         if not _are_inside(boxes):
-            boxes, stays = _repaired(boxes, stays, cases)
-        return Assessment(stays, boxes, cases)
+            boxes, is_kept = _repair_boxes(boxes, is_kept, cases)
+        return Assessment(is_kept, boxes, cases)
 
     def explain(self, example: Example, kind: str, indices: list[int]) -> str:
         """Words a case of a `Verdict`: all the unknown classes, or else the first object."""
@@ -84,10 +84,10 @@ class ObjectChecker:
             label = example.labels[indices[0]]
             return (
                 f"the label {label} (class id {label + 1}) is out of range: with "
-                f"num_classes={self.num_classes}, labels run from 0 to {self._limit - 1} and ids "
-                f"from 1 to {self._limit}."
+                f"num_classes={self.num_classes}, labels run from 0 to {self._max_id - 1} and ids "
+                f"from 1 to {self._max_id}."
             )
-        names = dict(zip(_unknown(example), example.unknown_names, strict=True))
+        names = dict(zip(_unknown_indices(example), example.unknown_names, strict=True))
         error = self.unknown_class_error([names[index] for index in indices])
         if self.drop_unknown_classes:
             return str(error)
@@ -102,22 +102,22 @@ class ObjectChecker:
         )
 
     @property
-    def _limit(self) -> int:
+    def _max_id(self) -> int:
         return self.num_classes or 2**31 - 1
 
-    def _is_faultless(self, example: Example) -> bool:
+    def _is_valid(self, example: Example) -> bool:
         """The usual case, which costs a fraction of a `Verdict`."""
         check_num_objects(len(example.boxes))
         labels = example.labels.tolist() or [0]
-        is_known = min(labels) >= 0 and max(labels) < self._limit and not example.unknown_names
+        is_known = min(labels) >= 0 and max(labels) < self._max_id and not example.unknown_names
         return is_known and _are_inside(example.boxes)
 
-    def _known(self, example: Example, cases: dict[str, list[int]]) -> np.ndarray:
-        labels, limit = example.labels, self._limit
+    def _check_labels(self, example: Example, cases: dict[str, list[int]]) -> np.ndarray:
+        labels, limit = example.labels, self._max_id
         known = np.ones(len(labels), bool)
         if example.unknown_names:
             kind = "unknown_class_objects" if self.drop_unknown_classes else "unknown_classes"
-            cases[kind] = _unknown(example)
+            cases[kind] = _unknown_indices(example)
             known = labels != -1
         if wrong := [
             index
@@ -133,28 +133,28 @@ def _are_inside(boxes: np.ndarray) -> bool:
     return all(0.0 <= y0 < y1 <= 1.0 and 0.0 <= x0 < x1 <= 1.0 for y0, x0, y1, x1 in boxes.tolist())
 
 
-def _unknown(example: Example) -> list[int]:
+def _unknown_indices(example: Example) -> list[int]:
     """The object of each unknown name. A user's source may have left those objects out."""
     indices, count = np.flatnonzero(example.labels == -1).tolist(), len(example.unknown_names)
     return [*indices, *range(len(example.labels), len(example.labels) + count)][:count]
 
 
-def _repaired(
-    boxes: np.ndarray, stays: np.ndarray, cases: dict[str, list[int]]
+def _repair_boxes(
+    boxes: np.ndarray, is_kept: np.ndarray, cases: dict[str, list[int]]
 ) -> tuple[np.ndarray, np.ndarray]:
     clipped, is_nan = boxes.clip(0, 1), np.isnan(boxes).any(1)
     is_degenerate = is_nan | (clipped[:, 2:] <= clipped[:, :2]).any(1)
-    signs = {
+    causes = {
         "pixel_boxes": ~is_nan & (boxes > 2).any(1),
         "distant_boxes": ~is_nan & (np.abs(boxes - 0.5) > 0.5 + _TOLERANCE).any(1),
         "reversed_boxes": ~is_nan & (boxes[:, 2:] < boxes[:, :2]).any(1),
         "degenerate_boxes": is_degenerate,
         "clipped_boxes": (clipped != boxes).any(1),
     }
-    undecided, stays = stays.copy(), stays.copy()
-    for kind, shows in signs.items():  # The first that a box shows is its likely cause.
-        if found := np.flatnonzero(undecided & shows).tolist():
+    undecided, is_kept = is_kept.copy(), is_kept.copy()
+    for kind, matches in causes.items():  # The first match is a box's likely cause.
+        if found := np.flatnonzero(undecided & matches).tolist():
             cases[kind] = found
-            undecided &= ~shows
-    stays[cases.get("degenerate_boxes", [])] = False
-    return clipped, stays
+            undecided &= ~matches
+    is_kept[cases.get("degenerate_boxes", [])] = False
+    return clipped, is_kept

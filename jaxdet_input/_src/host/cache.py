@@ -9,7 +9,7 @@ import numpy as np
 from jaxdet_input._src.host.loader import Job
 from jaxdet_input._src.host.row_arrays import RowArrays
 
-_BYTES_OF_A_JOB = 512  # With its counts and its place in the table.
+_JOB_BYTES = 512  # With its counts and its place in the table.
 
 
 class RowCache:
@@ -20,7 +20,7 @@ class RowCache:
     """
 
     def __init__(self, max_bytes: int) -> None:
-        self._room = max_bytes
+        self._free = max_bytes
         self._rows: dict[int, tuple[Job, list[np.ndarray]]] = {}
         self._lock = threading.Lock()
 
@@ -31,22 +31,22 @@ class RowCache:
         """Does those of the jobs that it can, and returns the others."""
         others = []
         for job in jobs:
-            done, parts = self._rows.get(job.index, (None, []))
-            if done is None or (job.requires_objects and not done.has_objects):
+            cached, parts = self._rows.get(job.index, (None, []))
+            if cached is None or (job.requires_objects and not cached.has_objects):
                 others.append(job)
             else:
                 rows[job.row] = parts
-                job.source_id, job.counts = done.source_id, done.counts
+                job.source_id, job.counts = cached.source_id, cached.counts
         return others
 
-    def keep(self, rows: RowArrays, jobs: Sequence[Job]) -> None:
+    def store(self, rows: RowArrays, jobs: Sequence[Job]) -> None:
         """Copies the rows of those jobs that succeeded."""
         for job in jobs:
-            if self._room > 0 and rows.raw.example_mask[job.row] and job.index not in self._rows:
+            if self._free > 0 and rows.raw.example_mask[job.row] and job.index not in self._rows:
                 parts = [part.copy() for part in rows[job.row]]
-                size = _BYTES_OF_A_JOB + sum(map(sys.getsizeof, parts))
+                size = _JOB_BYTES + sum(map(sys.getsizeof, parts))
                 with self._lock:
                     if job.index not in self._rows:
-                        self._room -= size
-                        if self._room >= 0:
+                        self._free -= size
+                        if self._free >= 0:
                             self._rows[job.index] = job, parts

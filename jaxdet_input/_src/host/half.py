@@ -22,7 +22,7 @@ from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.repairs import RepairReporter
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.sample import DataSample
-from jaxdet_input._src.host.skip_limit import SkipLimit, SkipWatch
+from jaxdet_input._src.host.skip_limit import SkipLimit, SkipMonitor
 from jaxdet_input._src.io.images import stored_size
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
@@ -51,7 +51,7 @@ class HostHalf:
         options, useful, output = self.options, self.options.useful_side, self.options.largest_shape
         form = Keypoints() if options.keypoints is True else options.keypoints
         # Only the smallest crops can use the last quarter.
-        enough = max(0.75 * useful, ALWAYS_KEPT_SIDE, *output)
+        min_side = max(0.75 * useful, ALWAYS_KEPT_SIDE, *output)
         return RowFormat(
             options,
             self.checker,
@@ -59,7 +59,7 @@ class HostHalf:
             options.max_input_boxes or self._default_slots(),
             self.sample.keypoints(form, self.source.label_map) if form else None,
             *(self.sample.split_extras(options.extras) if options.extras else ({}, {})),
-            enough_side=math.inf if options.canvas else enough,
+            min_side=math.inf if options.canvas else min_side,
         )
 
     @functools.cached_property
@@ -78,8 +78,8 @@ class HostHalf:
 
     def reporter(self) -> RepairReporter:
         """Returns a new one for an iterator, after checking the share of bad records."""
-        watch = SkipWatch(self._skip_limit) if self._skip_limit else None
-        return RepairReporter(self.options.max_boxes, self.sample.most_objects, watch)
+        monitor = SkipMonitor(self._skip_limit) if self._skip_limit else None
+        return RepairReporter(self.options.max_boxes, self.sample.most_objects, monitor)
 
     def decode(self, images: Sequence[Any], channels: Sequence[Any]) -> RawBatch:
         """Makes rows of plain images, without reading the data."""

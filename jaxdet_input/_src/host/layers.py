@@ -26,7 +26,7 @@ def write_masks(planes: np.ndarray, example: Example, kept: np.ndarray, size: Si
     masks = masks_of(example)
     for slot, index in enumerate(kept.tolist()):
         if masks.items[index] is not None:
-            mask = _fitted(f"mask {index}", masks[index].view(np.uint8), size, smooth=False)
+            mask = _resized(f"mask {index}", masks[index].view(np.uint8), size, smooth=False)
             planes[slot // 8, : size[0], : size[1]] |= mask * np.uint8(1 << slot % 8)
 
 
@@ -52,10 +52,10 @@ def write_channels(canvas: np.ndarray, example: Example, size: Size) -> None:
             values = (values >> 8).astype(np.uint8)
         if values.dtype != np.uint8:
             raise DataError(f"{name} must be uint8, but is {values.dtype}.")
-        canvas[: size[0], : size[1], index] = _fitted(name, values, size, smooth=True)
+        canvas[: size[0], : size[1], index] = _resized(name, values, size, smooth=True)
 
 
-def _fitted(name: str, values: np.ndarray, size: Size, *, smooth: bool) -> np.ndarray:
+def _resized(name: str, values: np.ndarray, size: Size, *, smooth: bool) -> np.ndarray:
     """At the image's size on the canvas. Another resolution will do, but not another shape."""
     if values.shape == size:
         return values

@@ -89,7 +89,7 @@ class Loader:
                         where = f"{self._where(job)}: " if job.row in examples else ""
                         job.error = type(error)(f"{where}{error}")
 
-    def settle(self, raw: RawBatch, jobs: Sequence[Job]) -> None:
+    def resolve_errors(self, raw: RawBatch, jobs: Sequence[Job]) -> None:
         """Raises the first error that may not be skipped, and masks the rows without a record."""
         raises = self.options.on_error == "raise"
         for job in jobs:
@@ -111,12 +111,12 @@ class Loader:
                     repairs.add(kind, count, repairs.first.get(kind) or self._where(job))
         rows = [job.row for job in own]
         if (objects := raw.objects["valid"][rows].sum(1) + raw.num_truncated[rows]).any():
-            repairs.fullest = int(objects.max()), self._where(own[objects.argmax()])
+            repairs.most_objects = int(objects.max()), self._where(own[objects.argmax()])
         return repairs
 
     def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:
-        begun = reads.pop(job.row, None)
-        example = begun.result() if begun else self.source[job.index]
+        future = reads.pop(job.row, None)
+        example = future.result() if future else self.source[job.index]
         if job.requires_objects and not has_known_class(example):
             for index in self.partners.redraws(raw.key[job.row]):
                 raw.record_index[job.row] = job.index = index

@@ -28,17 +28,17 @@ class CanvasPool:
         except IndexError:
             memory = mmap.mmap(-1, math.prod(self._shape), mmap.MAP_PRIVATE)
         owner = np.frombuffer(memory, np.uint8)  # NumPy makes this the base of every view.
-        weakref.finalize(owner, _give_back, weakref.ref(self), memory).atexit = False
+        weakref.finalize(owner, _release, weakref.ref(self), memory).atexit = False
         return owner.reshape(self._shape)
 
 
-def untouched_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
+def lazy_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """Returns an array that takes memory only for the pages that are written to."""
     memory = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE)
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def keep_freed_records() -> None:
+def retain_freed_memory() -> None:
     """Stops glibc from returning a task's records to the kernel, only to fault them in again.
 
     It keeps twice as much free memory as the largest block that was ever freed.
@@ -46,6 +46,6 @@ def keep_freed_records() -> None:
     np.empty(4 * 2**20, np.uint8)
 
 
-def _give_back(pool: weakref.ref[CanvasPool], memory: mmap.mmap) -> None:
+def _release(pool: weakref.ref[CanvasPool], memory: mmap.mmap) -> None:
     if (alive := pool()) is not None:
         alive._free.append(memory)

@@ -30,7 +30,7 @@ class Partners:
     @functools.cached_property
     def blocks(self) -> tuple[Partner | None, ...]:
         """Whose rows each block holds. None is the examples' own."""
-        return None, *(need for need in self.host_inputs if isinstance(need, Partner))
+        return None, *(each for each in self.host_inputs if isinstance(each, Partner))
 
     def draw(self, positions: np.ndarray, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """The records and keys of all blocks, for `[steps, rows]` positions. -1 is a blank row."""
@@ -40,8 +40,8 @@ class Partners:
         records[0, live] = self.order.records(positions[live])
         keys[0] = example_keys(self.seed, positions)
         for block, partner in enumerate(filter(None, self.blocks), 1):
-            held = [window.holds(positions, self.order.epoch_length) for window in partner.windows]
-            wanted = np.all([live, *held], 0)
+            active = [each.holds(positions, self.order.epoch_length) for each in partner.windows]
+            wanted = np.all([live, *active], 0)
             words = derive(root_key(self.seed, f"partner {partner.name}"), positions[wanted])
             records[block, wanted] = self._records(words)
             keys[block, wanted] = key_data(words)
@@ -52,7 +52,7 @@ class Partners:
         high, low = key.astype(np.uint64)[:, None]
         return self._records(derive(high << 32 | low, np.arange(_REDRAWS))).tolist()
 
-    def folded(self, raw: RawBatch, positions: np.ndarray) -> RawBatch:
+    def attach_inputs(self, raw: RawBatch, positions: np.ndarray) -> RawBatch:
         """The first block, with the others as its inputs. No array is copied."""
         if not self.host_inputs:
             return raw
@@ -64,9 +64,9 @@ class Partners:
         own = next(blocks)
         inputs = tuple(
             next(blocks)
-            if isinstance(need, Partner)
-            else need.holds(positions, self.order.epoch_length)
-            for need in self.host_inputs
+            if isinstance(host_input, Partner)
+            else host_input.holds(positions, self.order.epoch_length)
+            for host_input in self.host_inputs
         )
         return dataclasses.replace(own, inputs=inputs)
 

@@ -60,7 +60,7 @@ def place(
     microbatches: int | None = None,
 ) -> Placement:
     """Lays a global batch out over devices."""
-    named = _named(sharding)
+    named = _named_sharding(sharding)
     mesh, spec = cast(Mesh, named.mesh), named.spec
     axes = spec[0] if len(spec) else None
     parts = _count_parts(named)
@@ -109,7 +109,7 @@ def _first_row(index: tuple[slice, ...] | None) -> int:
     return sum(part.start or 0 for part in index or ())
 
 
-def _named(sharding: Sharding | None) -> NamedSharding:
+def _named_sharding(sharding: Sharding | None) -> NamedSharding:
     if sharding is None:
         mesh = jax.sharding.get_mesh()
         return split_over(jax.devices()) if mesh.empty else NamedSharding(mesh, P(mesh.axis_names))

@@ -11,7 +11,7 @@ from jaxdet_input._src.core.internals import end_threads
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Loader
-from jaxdet_input._src.host.memory import keep_freed_records
+from jaxdet_input._src.host.memory import retain_freed_memory
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.tasks import Send, Tasks
 from jaxdet_input._src.sampling.order import Span
@@ -27,12 +27,12 @@ class Prefetcher:
     def __init__(
         self, loader: Loader, cache: RowCache | None, rows: np.ndarray, send: Send, span: Span
     ) -> None:
-        keep_freed_records()
+        retain_freed_memory()
         self._tasks = Tasks(loader, cache, rows, send, span)
         dataset = grain.MapDataset.range(min(span.steps * self._tasks.per_batch, sys.maxsize))
         # Grain counts the task that is being waited for apart from those in its buffer.
         ahead = loader.options.prefetch * self._tasks.per_batch
-        threads = grain.ReadOptions(min(self._tasks.at_once, ahead), prefetch_buffer_size=ahead)
+        threads = grain.ReadOptions(min(self._tasks.concurrency, ahead), prefetch_buffer_size=ahead)
         self._results = iter(dataset.map(self._tasks.run).to_iter_dataset(threads))
         _RUNNING.add(self)
         self._results.start_prefetch()

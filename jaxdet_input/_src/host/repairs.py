@@ -25,7 +25,7 @@ class RepairCounts:
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     first: dict[str, str] = dataclasses.field(default_factory=dict)
-    fullest: tuple[int, str] = (0, "")
+    most_objects: tuple[int, str] = (0, "")
     rows: int = 0  # Without padding.
 
     def add(self, kind: str, count: int, where: str) -> None:
@@ -38,7 +38,7 @@ class RepairCounts:
         self.counts += other.counts
         self.rows += other.rows
         self.first = other.first | self.first
-        self.fullest = max(self.fullest, other.fullest)
+        self.most_objects = max(self.most_objects, other.most_objects)
 
 
 @dataclasses.dataclass
@@ -51,18 +51,18 @@ class RepairReporter:
 
     max_boxes: int
     most_sampled_objects: int
-    watch: Callable[[RepairCounts], None] | None
+    monitor: Callable[[RepairCounts], None] | None
     total: RepairCounts = dataclasses.field(default_factory=RepairCounts)
 
     def report(self, repairs: RepairCounts) -> None:
         """Takes the tally of one batch."""
-        if self.watch:
-            self.watch(repairs)
+        if self.monitor:
+            self.monitor(repairs)
         for kind, where in repairs.first.items():
             if kind not in self.total.first:
                 _LOG.warning("%s (the iterator's `counts` has the total): %s", KINDS[kind], where)
-        objects, where = repairs.fullest
-        is_first_overflow = self.total.fullest[0] <= self.max_boxes < objects
+        objects, where = repairs.most_objects
+        is_first_overflow = self.total.most_objects[0] <= self.max_boxes < objects
         self.total.merge(repairs)
         if is_first_overflow:
             warnings.warn(

@@ -17,7 +17,7 @@ from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
-from jaxdet_input._src.host.memory import untouched_zeros
+from jaxdet_input._src.host.memory import lazy_zeros
 from jaxdet_input._src.host.options import Extras, RowOptions
 from jaxdet_input._src.io.images import Size, decode_into, stored_size
 
@@ -39,12 +39,12 @@ class RowFormat:
     keypoints: Keypoints | None = None
     object_extras: Extras = dataclasses.field(default_factory=dict)
     image_extras: Extras = dataclasses.field(default_factory=dict)
-    enough_side: float = math.inf
+    min_side: float = math.inf
 
     @functools.cached_property
-    def _enough(self) -> Size:
+    def _min_size(self) -> Size:
         """With a margin, so that a quarter of 4000 pixels will do for 1024."""
-        height, width = (math.ceil(15 / 16 * min(side, self.enough_side)) for side in self.canvas)
+        height, width = (math.ceil(15 / 16 * min(side, self.min_side)) for side in self.canvas)
         return height, width
 
     @functools.cached_property
@@ -78,7 +78,7 @@ class RowFormat:
         objects, per_image, planes = {}, {}, {}
         for field, shape in zip(self.fields, self._shapes, strict=True):
             if field.geometry == "plane":
-                planes[field.name] = untouched_zeros((rows, *shape), field.dtype)
+                planes[field.name] = lazy_zeros((rows, *shape), field.dtype)
             elif field.per == "object":
                 objects[field.name] = np.zeros((rows, *shape), field.dtype)
             else:
@@ -129,7 +129,7 @@ class RowFormat:
         """Completes a row that has its annotations. Returns whether the image had to shrink."""
         size = tuple(raw.original_shape[row].tolist())
         raw.true_shape[row] = fitted = decode_into(
-            raw.image[row], example.image, size, self._enough
+            raw.image[row], example.image, size, self._min_size
         )
         if "masks" in raw.planes:
             write_masks(raw.planes["masks"][row], example, kept, fitted)

@@ -46,8 +46,8 @@ class SkipLimit:
                 continue
             count = min(_FULL_SAMPLE, pool.size)
             # Short of all records, the sample must be over the limit by more than chance.
-            chance = 3 * math.sqrt(self.share * (1 - self.share) * count) * (count < pool.size)
-            if len(faults_in(count)) > max(self.share * count, 1) + chance:
+            margin = 3 * math.sqrt(self.share * (1 - self.share) * count) * (count < pool.size)
+            if len(faults_in(count)) > max(self.share * count, 1) + margin:
                 raise DataError(self._message(faults_in(count), count, pool.size))
 
     def _faults(self, pool: Pool, count: int) -> list[tuple[int, str]]:
@@ -65,7 +65,7 @@ class SkipLimit:
         raw.record_index[0] = index
         (job,) = jobs = self.loader.jobs(raw)
         self.loader.fill(raw, jobs, {}, threading.Event())
-        self.loader.settle(raw, jobs)
+        self.loader.resolve_errors(raw, jobs)
         return str(job.error) if job.error else None
 
     def _message(self, faults: list[tuple[int, str]], count: int, size: int) -> str:
@@ -73,7 +73,7 @@ class SkipLimit:
         for index, fault in faults:
             by_cause[_cause(fault.removeprefix(self.loader.source.locate(index)))].append(fault)
         causes = sorted(by_cause.values(), key=len, reverse=True)
-        lines = [f"  {len(alike)} like {alike[0]}" for alike in causes[:_CAUSES_SHOWN]]
+        lines = [f"  {len(group)} like {group[0]}" for group in causes[:_CAUSES_SHOWN]]
         if others := sum(map(len, causes[_CAUSES_SHOWN:])):
             lines.append(f"  {others} with other causes.")
         return "\n".join(
@@ -86,7 +86,7 @@ class SkipLimit:
         )
 
 
-class SkipWatch:
+class SkipMonitor:
     """Has the data judged again when one iterator skips too much, as when files break mid-run."""
 
     def __init__(self, limit: SkipLimit) -> None:

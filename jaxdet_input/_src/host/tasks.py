@@ -20,7 +20,7 @@ from jaxdet_input._src.host.workers import Workers
 from jaxdet_input._src.sampling.order import Span
 
 # More rows in a task save Python time; fewer spread a batch over more threads.
-_MOST_ROWS_PER_TASK = 16
+_MAX_ROWS_PER_TASK = 16
 
 Send = Callable[[RawBatch], RawBatch]
 
@@ -43,10 +43,10 @@ class Tasks:
         count, options = len(rows) * len(loader.partners.blocks), loader.options
         workers = options.num_workers if span.steps > 1 else 0  # They take seconds to start.
         # Workers cannot read ahead, so more tasks are under way while they wait for a network.
-        self.at_once = max(options.num_threads, workers, options.num_readers if workers else 0)
+        self.concurrency = max(options.num_threads, workers, options.num_readers if workers else 0)
         # Two tasks for each thread, so that none waits for a slow one before it.
         self._size = min(
-            math.ceil(count * options.prefetch / (2 * self.at_once)), count, _MOST_ROWS_PER_TASK
+            math.ceil(count * options.prefetch / (2 * self.concurrency)), count, _MAX_ROWS_PER_TASK
         )
         self.per_batch = math.ceil(count / self._size)
         self.cancelled = threading.Event()
@@ -57,7 +57,7 @@ class Tasks:
         self._open: dict[int, _OpenBatch] = {}
         self.read_ahead = self.workers = None
         if workers:
-            self.workers = Workers(loader, workers, self.at_once, self._size)
+            self.workers = Workers(loader, workers, self.concurrency, self._size)
         elif options.num_readers:
             self.read_ahead = ReadAhead(
                 loader.source, options.num_readers, self._draws.records, count, self._cache or ()
@@ -77,7 +77,7 @@ class Tasks:
             if batch.tasks_left or self.cancelled.is_set():
                 return []
             del self._open[step]
-        raw = self._loader.partners.folded(batch.rows.raw, self._draws.positions(step))
+        raw = self._loader.partners.attach_inputs(batch.rows.raw, self._draws.positions(step))
         return [(self._send(raw), self._loader.repairs(batch.rows.raw, batch.jobs))]
 
     def _load(self, batch: _OpenBatch, jobs: list[Job]) -> None:
@@ -88,8 +88,8 @@ class Tasks:
         else:
             self._loader.fill(rows.raw, missing, batch.reads, self.cancelled)
         if self._cache:
-            self._cache.keep(rows, missing)
-        self._loader.settle(rows.raw, jobs)
+            self._cache.store(rows, missing)
+        self._loader.resolve_errors(rows.raw, jobs)
 
     def _start_batch(self, step: int) -> _OpenBatch:
         canvases = self._pool.take()

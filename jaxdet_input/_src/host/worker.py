@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 import cloudpickle
 
 from jaxdet_input._src.host.loader import Job, Loader
-from jaxdet_input._src.host.memory import keep_freed_records
+from jaxdet_input._src.host.memory import retain_freed_memory
 from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.workers import shared_rows
 from jaxdet_input._src.ops.host_inputs import Partner
@@ -74,7 +74,7 @@ def main(rows: int, setup: int, memory: int, *sockets: int) -> None:
     with mmap.mmap(setup, 0, access=mmap.ACCESS_READ) as pickled:
         worker = _Worker(pickle.loads(pickled), memory, rows)
     os.close(setup)
-    keep_freed_records()
+    retain_freed_memory()
     for socket in sockets:
         threading.Thread(target=worker.serve, args=(Connection(socket),)).start()
     threading.Event().wait()  # Thread pools take no work once the main thread has ended.

@@ -36,16 +36,16 @@ class Workers:
     def __init__(self, loader: Loader, num_workers: int, num_lanes: int, rows: int) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._free: queue.SimpleQueue[_Lane] = queue.SimpleQueue()
-        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as on_failure:
+        with contextlib.ExitStack() as inherited, contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            setup = theirs.enter_context(os.fdopen(os.memfd_create("jaxdet-input-loader"), "wb"))
+            setup = inherited.enter_context(os.fdopen(os.memfd_create("jaxdet-input-loader"), "wb"))
             setup.write(_pickled(loader))
             setup.flush()
             memory = os.memfd_create("jaxdet-input-rows")
-            theirs.callback(os.close, memory)
+            inherited.callback(os.close, memory)
             shared = shared_rows(memory, loader.row_format, num_lanes * rows)
             pipes = [multiprocessing.Pipe() for _ in range(num_lanes)]
-            sockets = [theirs.enter_context(end).fileno() for _, end in pipes]
+            sockets = [inherited.enter_context(end).fileno() for _, end in pipes]
             for worker in range(num_workers):
                 files = [setup.fileno(), memory, *sockets[worker::num_workers]]
                 self._processes.append(_start(files, num_lanes * rows))

@@ -94,7 +94,7 @@ class Description:
             "batch_size": self.batch_size,
             **self.facts,
         }
-        lines = [f"{name.replace('_', ' ')}: {_fact(value)}" for name, value in facts.items()]
+        lines = [f"{name.replace('_', ' ')}: {_format(value)}" for name, value in facts.items()]
         lines += ["stages:", *_stage_lines(self.stages, "  ")]
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
 
@@ -131,7 +131,7 @@ def _stage_lines(stages: Sequence[Stage], indent: str) -> Iterator[str]:
             notes.append(sizes.get(stage.size) or f"{stage.size:,} elements")
         yield f"{indent}{number}. {stage}" + (f"  [{', '.join(notes)}]" if notes else "")
         if stage.shapes and stage.shapes != shapes:
-            yield f"{indent}   -> {_fact(stage.shapes)}"
+            yield f"{indent}   -> {_format(stage.shapes)}"
         for index, branch in enumerate(stage.inputs[:_PRINTED_INPUTS]):
             yield f"{indent}   input {index}:"
             yield from _stage_lines(branch, indent + "     ")
@@ -140,9 +140,9 @@ def _stage_lines(stages: Sequence[Stage], indent: str) -> Iterator[str]:
         size, shapes = stage.size, stage.shapes or shapes
 
 
-def _fact(value: Any) -> str:
+def _format(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ", ".join(f"{key}: {_fact(item)}" for key, item in value.items()) or "none"
+        return ", ".join(f"{key}: {_format(item)}" for key, item in value.items()) or "none"
     if isinstance(value, list):
         return ", ".join(map(str, value)) or "none"
     return "none" if value is None else f"{value:,}" if type(value) is int else str(value)

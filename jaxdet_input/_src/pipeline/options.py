@@ -21,7 +21,7 @@ from jaxdet_input._src.ops.resize import OpenResizer, Resizer
 from jaxdet_input._src.sampling.order import OrderOptions
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
-_MOST_OPEN_SIDE = 2048  # For a resizer that takes its size from the data.
+_MAX_OPEN_SIDE = 2048  # For a resizer that takes its size from the data.
 # The arguments that a resume may change without a warning, or that the state holds by themselves.
 NOT_RECIPE = {
     *("source", "image_labels", "no_image_labels_means_all", "retain_original_image"),
@@ -38,7 +38,7 @@ class Options(NamedTuple):
     output: OutputOptions
 
 
-def grouped(arguments: Mapping[str, Any], source: SourceAdapter) -> Options:
+def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Options:
     """Groups the arguments, and raises a `ConfigError` if they do not go together."""
     given, label_map = dict(arguments), source.label_map
     resize, augment, readers = given["resize"], given["augment"], given["num_readers"]
@@ -48,14 +48,14 @@ def grouped(arguments: Mapping[str, Any], source: SourceAdapter) -> Options:
         given["num_classes"] = label_map.num_classes
     _check_together(given)
     _check_classes(given, label_map)
-    largest = resize._shape_for((_MOST_OPEN_SIDE, _MOST_OPEN_SIDE))
+    largest = resize._shape_for((_MAX_OPEN_SIDE, _MAX_OPEN_SIDE))
     useful = max(math.ceil(max(largest) * zoom_of(augment)), ALWAYS_KEPT_SIDE)
     given |= {
         "resize": resize,
         "optional_fields": tuple(name for name, option in OPTIONAL_FIELDS.items() if given[option]),
         "hierarchy": label_map if given["expand_labels_hierarchy"] else None,
         "passing_labels": absent_after(augment),
-        "useful_side": _MOST_OPEN_SIDE if getattr(resize, "_is_open", False) else useful,
+        "useful_side": _MAX_OPEN_SIDE if getattr(resize, "_is_open", False) else useful,
         "largest_shape": largest,
         "num_threads": given["num_threads"]
         or min(usable_cores(), 32 * (given["num_workers"] or 1)),

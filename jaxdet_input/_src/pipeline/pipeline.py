@@ -23,7 +23,7 @@ from jaxdet_input._src.core.forms import Keypoints, Masks, mirror_permutation
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
-from jaxdet_input._src.host.agreement import check_agreement, computation_of
+from jaxdet_input._src.host.agreement import check_agreement, hash_computation
 from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.placement import Layout, Placement, place
@@ -39,7 +39,7 @@ from jaxdet_input._src.pipeline.options import (
     Options,
     checked_extras,
     float_type,
-    grouped,
+    group_arguments,
 )
 from jaxdet_input._src.pipeline.stages import describe_pipeline
 from jaxdet_input._src.pipeline.state import StreamIdentity, changed_fields, recipe_fingerprint
@@ -328,7 +328,7 @@ class Pipeline:
 
     @functools.cached_property
     def _options(self) -> Options:
-        return grouped(vars(self), SourceAdapter(self.source))
+        return group_arguments(vars(self), SourceAdapter(self.source))
 
     @functools.cached_property
     def _order(self) -> Order | MixedOrder:
@@ -391,7 +391,7 @@ class Pipeline:
         channels = (1 if is_gray else 3) + self.num_additional_channels
         names = ("batch_size", "remainder", "on_error", "max_skipped_share")
         settings = dataclasses.asdict(self._identity) | {
-            "normalize": computation_of(self.normalize, (*rows.largest_shape, channels)),
+            "normalize": hash_computation(self.normalize, (*rows.largest_shape, channels)),
             **{name: getattr(self, name) for name in names},
             "the layout": placement.summary,
             "the last position": span.stop,

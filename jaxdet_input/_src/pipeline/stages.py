@@ -35,7 +35,7 @@ def describe_pipeline(
     """Describes the parts in order. `origin` holds facts about the config that they came from."""
     order, rows = host.partners.order, options.batch_size
     blank = host.row_format.blank(len(host.partners.blocks))
-    blank = host.partners.folded(blank, np.zeros(1, np.int64))
+    blank = host.partners.attach_inputs(blank, np.zeros(1, np.int64))
     steps = ENDLESS if order.length == ENDLESS else options.span(0, order.length).steps
     raw = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), blank)
     batching = {"batch_size": rows, "remainder": options.remainder}
@@ -43,7 +43,7 @@ def describe_pipeline(
     stages = [
         *_source_stages(host.source.source),
         *_order_stages(options, order),
-        _decoding(host, jax.tree.map(lambda x: x[0], blank)),
+        _decode_stage(host, jax.tree.map(lambda x: x[0], blank)),
         Stage("batch", batching, size=steps, runs_on="host", shapes=_raw_shapes(raw)),
         Stage("transfer", {"prefetch": host.loading.prefetch}, size=steps, runs_on="host"),
         *(dataclasses.replace(stage, size=steps, runs_on="devices") for stage in on_devices),
@@ -98,7 +98,7 @@ def _order_stages(options: OrderOptions, order: Order | MixedOrder) -> Iterator[
         yield Stage("repeat", epochs, size=order.length, runs_on="host")
 
 
-def _decoding(host: HostHalf, row: RawBatch) -> Stage:
+def _decode_stage(host: HostHalf, row: RawBatch) -> Stage:
     options, loading = host.options, host.loading
     always = {
         "canvas": host.row_format.canvas,

@@ -34,16 +34,16 @@ def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
         except DataError as error:
             errors.append(str(error))
             with contextlib.suppress(DataError):  # Then the first error says it all.
-                source = _what_is_left(arguments, errors)
+                source = _open_readable_records(arguments, errors)
     for message in dict.fromkeys(errors):
         faults.add(Fault("unreadable_files", message))
-    said = [str(each.message) for each in caught if each.category is UserWarning]
-    for message in dict.fromkeys([*(source.faults if source else ()), *said]):
+    warned = [str(each.message) for each in caught if each.category is UserWarning]
+    for message in dict.fromkeys([*(source.faults if source else ()), *warned]):
         faults.add(Fault("dataset_warnings", message))
     return source
 
 
-def _what_is_left(arguments: dict[str, Any], errors: list[str]) -> FileSource | None:
+def _open_readable_records(arguments: dict[str, Any], errors: list[str]) -> FileSource | None:
     """The sound files of records, and the records before the damage in the others."""
     if not is_records(arguments["path"], arguments.get("format")):
         return None
@@ -62,19 +62,19 @@ def _what_is_left(arguments: dict[str, Any], errors: list[str]) -> FileSource | 
         except DataError as error:
             errors.append(str(error))
             if found == "tfrecord":
-                shards[file] = _before_the_damage(file)
+                shards[file] = _undamaged_prefix(file)
     shards |= {shard.path: shard for shard in open_array_records(array_records)}
-    if not (left := [shards[file] for file in files if len(shards.get(file, ()))]):
+    if not (readable := [shards[file] for file in files if len(shards.get(file, ()))]):
         return None
     given = arguments.get("label_map")
     label_map = None if given is None else as_label_map(given)
     with contextlib.suppress(DataError):  # Files may bring their own.
-        sound = max(left, key=lambda shard: bool(shard.digest))
-        label_map = open_source(str(sound.path), label_map=label_map).label_map
-    return RecordSource(left, label_map, TfodParser(label_map, arguments.get("exif", "auto")))
+        intact = max(readable, key=lambda shard: bool(shard.digest))
+        label_map = open_source(str(intact.path), label_map=label_map).label_map
+    return RecordSource(readable, label_map, TfodParser(label_map, arguments.get("exif", "auto")))
 
 
-def _before_the_damage(file: File) -> Shard:
+def _undamaged_prefix(file: File) -> Shard:
     sizes = [0]
     with contextlib.suppress(DataError):
         tfrecord.scan(file, sizes.append)

@@ -88,12 +88,12 @@ def _lists(faults: Faults) -> Iterator[Element]:
 def _figure(picture: Image.Image, cases: Sequence[Fault]) -> Element:
     picture.save(encoded := io.BytesIO(), "JPEG", quality=88, subsampling=0)
     source = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
-    said = [
+    lines = [
         _tag("p", case.message, class_=LEVEL_OF[case.kind]) for case in cases[:_CASES_PER_PICTURE]
     ]
-    if len(cases) > len(said):
-        said.append(_tag("p", f"and {len(cases) - len(said):,} more."))
-    caption = _tag("figcaption", _tag("p", cases[0].where, class_="where"), *said)
+    if len(cases) > len(lines):
+        lines.append(_tag("p", f"and {len(cases) - len(lines):,} more."))
+    caption = _tag("figcaption", _tag("p", cases[0].where, class_="where"), *lines)
     return _tag("figure", _tag("img", src=source, alt="The stored image"), caption)
 
 

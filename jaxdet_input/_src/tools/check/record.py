@@ -47,7 +47,7 @@ class Findings:
     contents: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
 
-def examine(source: SourceAdapter, index: int, rules: Rules) -> Findings:
+def check_record(source: SourceAdapter, index: int, rules: Rules) -> Findings:
     """Reads and decodes all that the rules ask for."""
     try:
         example = source[index]
@@ -57,11 +57,11 @@ def examine(source: SourceAdapter, index: int, rules: Rules) -> Findings:
         cause = str(error).removeprefix(f"{where}: ")
         return Findings([Fault("unreadable_records", cause, where, index)])
     where = source.locate(index, example.source_id)
-    return _Examination(example, assessment, rules, where, index).run()
+    return _RecordCheck(example, assessment, rules, where, index).run()
 
 
 @dataclasses.dataclass
-class _Examination:
+class _RecordCheck:
     example: Example
     assessment: Assessment
     rules: Rules
@@ -71,7 +71,7 @@ class _Examination:
 
     def run(self) -> Findings:
         example, found = self.example, self.found
-        self._kept = np.flatnonzero(self.assessment.stays)
+        self._kept = np.flatnonzero(self.assessment.is_kept)
         if self.rules.options.drop_crowd and example.is_crowd is not None:
             self._kept = self._kept[~example.is_crowd[self._kept]]
         found.id_hash = _hash(example.source_id.encode(errors="backslashreplace"))

@@ -13,13 +13,13 @@ from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check.faults import LEVEL_OF, Fault, Faults
 from jaxdet_input._src.tools.check.opening import open_leniently
 from jaxdet_input._src.tools.check.page import Illustration
-from jaxdet_input._src.tools.check.record import Findings, examine
+from jaxdet_input._src.tools.check.record import Findings, check_record
 from jaxdet_input._src.tools.check.rules import Rules
 from jaxdet_input._src.tools.check.statistics import Statistics
 from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
 from jaxdet_input._src.tools.target import DataOrConfig
 
-_TASK = 8  # Records.
+_TASK_RECORDS = 8
 _PICTURES, _REMOTE_THREADS = 48, 32
 
 
@@ -44,12 +44,13 @@ def _check_records(source: SourceAdapter, rules: Rules, faults: Faults, threads:
     needed = source if fields is None else source.with_fields(fields)
 
     def task(start: int) -> list[Findings]:
-        return [examine(needed, index, rules) for index in range(len(source))[start:][:_TASK]]
+        indices = range(len(source))[start : start + _TASK_RECORDS]
+        return [check_record(needed, index, rules) for index in indices]
 
     delay = 0 if sys.stderr.isatty() else 5  # A log hears only of a slow one.
     with (
         progress_bar("Checking", len(source), " records", delay=delay) as progress,
-        contextlib.closing(map_ahead(task, range(0, len(source), _TASK), threads)) as tasks,
+        contextlib.closing(map_ahead(task, range(0, len(source), _TASK_RECORDS), threads)) as tasks,
     ):
         for index, found in enumerate(itertools.chain.from_iterable(tasks)):
             statistics.add(index, found)
@@ -74,7 +75,7 @@ def _illustrations(source: SourceAdapter, rules: Rules, faults: Faults) -> Itera
         new = (fault for fault in faults.of(kind) if fault.record not in shown)
         for fault in itertools.islice(new, share):
             shown.add(index := fault.record or 0)
-            cases = examine(source, index, rules).faults
+            cases = check_record(source, index, rules).faults
             cases += [] if any(case.kind == kind for case in cases) else [fault]
             cases.sort(key=lambda case: order.index(case.kind))
             with contextlib.suppress(DataError):  # There is no picture to show.

@@ -69,9 +69,9 @@ class Statistics:
             **{name: int(count) for name, count in self._contents.items()},
             "records_without_objects": int(np.sum(slots == 0)),
             "max_boxes": int(slots.max(initial=1)),
-            "objects_per_image": _spread(slots),
-            "heights": _spread(sizes[:, 0]),
-            "widths": _spread(sizes[:, 1]),
+            "objects_per_image": _distribution(slots),
+            "heights": _distribution(sizes[:, 0]),
+            "widths": _distribution(sizes[:, 1]),
             "common_sizes": [{"height": h, "width": w, "images": n} for h, w, n in common],
             "box_sides": [
                 {"from": 2**k // 2, "below": 2**k, "count": self._octaves[k]} for k in octaves
@@ -95,7 +95,7 @@ class Statistics:
         ]
 
 
-def _spread(values: np.ndarray) -> dict[str, Any] | None:
+def _distribution(values: np.ndarray) -> dict[str, Any] | None:
     if not len(values):
         return None
     low, median, high, most = np.quantile(values, [0, 0.5, 0.99, 1], method="higher").tolist()

@@ -22,25 +22,25 @@ def printable(text: str) -> str:
 def facts(figures: dict[str, Any]) -> dict[str, str]:
     """The figures other than classes, in words."""
     parts = [name for name in ("objects", "crowds", "masks", "keypoints") if figures[name]]
-    said = {"Found": ", ".join(_many(figures[name], name) for name in ("records", *parts))}
+    phrases = {"Found": ", ".join(_counted(figures[name], name) for name in ("records", *parts))}
     if figures["common_sizes"]:
-        said |= {name.title(): _range(figures[name]) for name in ("widths", "heights")}
-        said["Common sizes"] = ", ".join(
+        phrases |= {name.title(): _range(figures[name]) for name in ("widths", "heights")}
+        phrases["Common sizes"] = ", ".join(
             "{width} x {height} ({images:,})".format(**size) for size in figures["common_sizes"]
         )
     if objects := figures["objects_per_image"]:
-        empty = _many(figures["records_without_objects"], "images")
-        said["Objects per image"] = f"{_range(objects)}; {empty} without any"
-        said["Room"] = f"max_boxes={figures['max_boxes']} fits every record"
+        empty = _counted(figures["records_without_objects"], "images")
+        phrases["Objects per image"] = f"{_range(objects)}; {empty} without any"
+        phrases["Room"] = f"max_boxes={figures['max_boxes']} fits every record"
         if 0 < objects["p99"] < objects["max"]:
-            said["Room"] += f", and {objects['p99']} fits 99% of them"
-    return said
+            phrases["Room"] += f", and {objects['p99']} fits 99% of them"
+    return phrases
 
 
 def summary(faults: Faults) -> str:
     """The number of cases at each level."""
     errors, counted, notes = map(faults.total, LEVELS)
-    return f"{_many(errors, 'errors')}, {counted:,} counted, {_many(notes, 'notes')}."
+    return f"{_counted(errors, 'errors')}, {counted:,} counted, {_counted(notes, 'notes')}."
 
 
 def lines(figures: dict[str, Any], faults: Faults, limit: int | None) -> Iterator[str]:
@@ -81,5 +81,5 @@ def _range(spread: dict[str, Any]) -> str:
     return "{min:,} to {max:,}, median {median:,}".format(**spread)
 
 
-def _many(count: int, plural: str) -> str:
+def _counted(count: int, plural: str) -> str:
     return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"

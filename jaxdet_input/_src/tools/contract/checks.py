@@ -39,12 +39,12 @@ def check_op(op: Op, *, tight_boxes: bool = False) -> None:
         tight_boxes: Whether each box must also be the bounds of its object, which does not hold
             after a crop.
     """
-    trial = OpContract(checked("op", op, Op))
-    trial.check_value()
-    trial.check_lowering()
-    trial.check_annotations(tight=tight_boxes)
-    trial.check_awkward_examples()
-    trial.check_transformations()
+    contract = OpContract(checked("op", op, Op))
+    contract.check_value()
+    contract.check_lowering()
+    contract.check_annotations(tight=tight_boxes)
+    contract.check_awkward_examples()
+    contract.check_transformations()
 
 
 class OpContract:
@@ -52,13 +52,13 @@ class OpContract:
 
     def __init__(self, op: Op) -> None:
         self.op, self.pipeline = op, paint.pipeline_with(op, canvas=_CANVAS)
-        self._is_mixed = any(isinstance(need, Partner) for need in op._host_inputs)
+        self._is_mixed = any(isinstance(host_input, Partner) for host_input in op._host_inputs)
 
     def check_value(self) -> None:
         """Equality and hashing let states and descriptions tell recipes apart."""
-        twin = copy.deepcopy(self.op)
+        duplicate = copy.deepcopy(self.op)
         try:
-            is_value = hash(twin) == hash(self.op) and twin == self.op
+            is_value = hash(duplicate) == hash(self.op) and duplicate == self.op
         except TypeError:
             is_value = False
         require(is_value, "the op is not a value: use tuples in place of lists, dicts and arrays")
@@ -77,7 +77,7 @@ class OpContract:
     def check_annotations(self, *, tight: bool) -> None:
         """They follow the paint."""
         if isinstance(self.op, ColorOp):
-            for batch, plain in zip(self._batches, _unchanged(), strict=True):
+            for batch, plain in zip(self._batches, _batches_without_op(), strict=True):
                 same = _close(dataclasses.replace(batch, image=plain.image), plain)
                 require(same, "a ColorOp changed annotations: derive from GeometricOp")
             return
@@ -87,7 +87,7 @@ class OpContract:
 
     def check_awkward_examples(self) -> list[Any]:
         """Returns their batches."""
-        batches = self._run(self._rows_of(paint.awkward()))
+        batches = self._run(self._rows_of(paint.awkward_examples()))
         for batch in batches:
             finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(batch))
             require(finite, "a tiny or empty image gives NaN or infinity")
@@ -123,7 +123,7 @@ class OpContract:
 
 
 @functools.cache
-def _unchanged() -> list[Any]:
+def _batches_without_op() -> list[Any]:
     return OpContract(FixedShapeResizer(64, 64))._batches
 
 

@@ -43,7 +43,7 @@ def annotated(index: int, size: tuple[int, int] | None = None) -> Example:
     )
 
 
-def awkward() -> list[Example]:
+def awkward_examples() -> list[Example]:
     """No objects, one pixel, one row, and a speck on a strip. An ordinary one names keypoints."""
 
     def grey(height: int, width: int, boxes: list[list[float]]) -> Example:

@@ -31,10 +31,10 @@ from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
 from jaxdet_input._src.sources.writer.folder import Destination
 from jaxdet_input._src.sources.writer.record import RecordWriter
 from jaxdet_input._src.sources.writer.shards import write_shards
-from jaxdet_input._src.tools.convert.reading import Pending, open_input
+from jaxdet_input._src.tools.convert.reading import PendingRecord, open_input
 from jaxdet_input._src.tools.target import is_config
 
-_JUDGED_AFTER = 100
+_MIN_RECORDS_FOR_SHARE = 100
 _TFRECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".record")
 _FILE_NAME = re.compile(
     r"(\.(csv|gz|json|tar|tgz|txt|xml|ya?ml|zip)|@\d+|-\d+-of-\d+)$", re.IGNORECASE
@@ -106,10 +106,10 @@ class Conversion:
         unit = "B" if self.input.is_streamed else " records"
         with progress_bar("Converting", self.input.total, unit) as progress:
             pending = self.input.records(progress.update)
-            results = map_ahead(self._convert, pending, threads, lambda p: p.held)
+            results = map_ahead(self._convert, pending, threads, lambda p: p.held_bytes)
             with contextlib.closing(results):
                 shards = write_shards(folder, self.kind, self._records(results))
-        self._check_whole()
+        self._check_totals()
         texts = {SKIPPED: "".join(f"{error}\n" for error in self.skipped)}
         if label_map := self.input.label_map or self._classes.label_map():
             texts[LABEL_MAP] = self._label_map_text(label_map)
@@ -145,7 +145,7 @@ class Conversion:
             return self.input.total
         return sum(1 for _ in self.input.records(lambda _: None))
 
-    def _convert(self, pending: Pending) -> _Converted | str:
+    def _convert(self, pending: PendingRecord) -> _Converted | str:
         """A bad record gives its error's text."""
         place, notes = pending.place, collections.Counter[str]()
         try:
@@ -165,7 +165,7 @@ class Conversion:
         if not self._options.skip:
             raise DataError(f"{error} To leave out bad records, pass --on-error skip.")
         self.skipped.append(error)
-        if len(self.skipped) + self.num_records >= _JUDGED_AFTER:
+        if len(self.skipped) + self.num_records >= _MIN_RECORDS_FOR_SHARE:
             self._check_share()
 
     def _check_share(self) -> None:
@@ -175,7 +175,7 @@ class Conversion:
                 f"bad, which is too many to skip. The first: {self.skipped[0]}"
             )
 
-    def _check_whole(self) -> None:
+    def _check_totals(self) -> None:
         self._check_share()
         if not self.num_records:
             raise DataError(f"There are no records: {listing(self.input.files, 3)} is empty.")

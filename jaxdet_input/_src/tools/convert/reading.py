@@ -24,7 +24,7 @@ Advance = Callable[[int], object]
 
 
 @dataclasses.dataclass(frozen=True)
-class Pending:
+class PendingRecord:
     """A record that any thread may read.
 
     Attributes:
@@ -35,7 +35,7 @@ class Pending:
 
     place: str
     read: Callable[[], tuple[Example, bytes | None]]
-    held: int = 0
+    held_bytes: int = 0
     file_name: str = ""
 
 
@@ -50,7 +50,7 @@ class Input:
     """
 
     label_map: LabelMap | None
-    records: Callable[[Advance], Iterator[Pending]]
+    records: Callable[[Advance], Iterator[PendingRecord]]
     total: int
     files: Sequence[File] = ()
     has_tfod_keys: bool = False
@@ -74,11 +74,11 @@ def open_input(paths: list[str], options: dict[str, Any]) -> Input:
     return dataclasses.replace(found, files=files, has_tfod_keys=has_tfod_keys)
 
 
-def _records_of(source: FileSource, advance: Advance) -> Iterator[Pending]:
+def _records_of(source: FileSource, advance: Advance) -> Iterator[PendingRecord]:
     for index in range(len(source)):
         file = source._table.files[index] if isinstance(source, AnnotatedSource) else ""
         read = functools.partial(_read, source, index)
-        yield Pending(source.locate(index), read, file_name=posixpath.basename(file))
+        yield PendingRecord(source.locate(index), read, file_name=posixpath.basename(file))
         advance(1)
 
 
@@ -97,11 +97,11 @@ def _parsed(read: Callable[[], bytes], parser: Parser) -> tuple[Example, bytes]:
 def _streamed(files: Sequence[File], names: LabelMap | None, exif: Exif) -> Input:
     sizes, parser = [stamp_of(file)[0] for file in files], TfodParser(names, exif)
 
-    def records(advance: Advance) -> Iterator[Pending]:
+    def records(advance: Advance) -> Iterator[PendingRecord]:
         for file, size in zip(files, sizes, strict=True):
             if compressed.compression_of(read_range(file, 0, 16)):
                 for place, length, read in compressed.stream(file, advance):
-                    yield Pending(place, functools.partial(_parsed, read, parser), length)
+                    yield PendingRecord(place, functools.partial(_parsed, read, parser), length)
             elif size:
                 source = open_source(str(file), label_map=names, exif=exif)
                 yield from _records_of(source, lambda _: None)

@@ -60,7 +60,7 @@ def draw(
         start, stop = corners[k].min(0), corners[k].max(0)
         pen.rectangle([*start, *np.maximum(stop - 1, start)], outline=colours[k], width=2)
     for k in shown:
-        _tag(picture, _class_text(classes[k], names), corners[k].min(0), colours[k])
+        _draw_label(picture, _class_text(classes[k], names), corners[k].min(0), colours[k])
     for points in () if keypoints is None else _in_pixels(keypoints, picture):
         for k in np.flatnonzero(~np.isnan(points).any(1)).tolist():
             name = keypoint_names[k].lower() if k < len(keypoint_names) else ""
@@ -127,7 +127,7 @@ def _tint(picture: Image.Image, mask: np.ndarray, colour: Colour) -> None:
     picture.paste(tuple(v // 3 for v in colour), mask=area.filter(ImageFilter.FIND_EDGES))
 
 
-def _tag(picture: Image.Image, text: str, corner: np.ndarray, colour: Colour) -> None:
+def _draw_label(picture: Image.Image, text: str, corner: np.ndarray, colour: Colour) -> None:
     pen = ImageDraw.Draw(picture)
     width = pen.textlength(text, _font()) + 4
     left, top = max(min(corner[0], picture.width - width), 0), max(corner[1] - _LINE, 0)
