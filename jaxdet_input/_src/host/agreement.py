@@ -17,7 +17,7 @@ _MESSAGE_BYTES = 2048
 
 
 def check_agreement(mesh: Mesh, settings: Mapping[str, Any], position: int) -> None:
-    """A collective among the hosts of `mesh`. All of them raise the same error, or none does."""
+    """Raises the same error on every host of `mesh` if they differ. All of them must call it."""
     own = {name: repr(value)[:48] for name, value in {**settings, "position": position}.items()}
     by_host = _gather(mesh, own)
     differences = {}
@@ -41,7 +41,7 @@ def check_agreement(mesh: Mesh, settings: Mapping[str, Any], position: int) -> N
 
 
 def hash_computation(function: Callable[[Any], Any] | None, shape: tuple[int, ...]) -> str | None:
-    """A hash of what a function computes, since one lambda's name is like another's."""
+    """Hashes what a function computes, since all lambdas have the same name."""
     if function is None:
         return None
     traced = jax.jit(lambda image: function(image)).trace(jax.ShapeDtypeStruct(shape, np.float32))

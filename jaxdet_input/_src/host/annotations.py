@@ -1,4 +1,4 @@
-"""Decides which of an example's objects go into a batch, and refuses those that make no sense."""
+"""Decides which of an example's objects go into a batch, and refuses invalid ones."""
 
 import dataclasses
 from typing import NamedTuple
@@ -27,11 +27,11 @@ _BOX_CAUSES = {
 
 
 class Assessment(NamedTuple):
-    """What the rules say of an example's objects.
+    """The result of checking an example's objects.
 
     Attributes:
-        stays: Which are not dropped.
-        boxes: All of them, clipped.
+        is_kept: Whether each object is kept.
+        boxes: All boxes, clipped.
         cases: By kind, the indices of the objects that are refused, changed or dropped.
     """
 
@@ -42,10 +42,10 @@ class Assessment(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ObjectChecker:
-    """The rules that objects must pass.
+    """Checks the labels and boxes of an example's objects.
 
     Attributes:
-        passing_labels: Those beyond `num_classes` that an op will remap or drop.
+        passing_labels: Labels beyond `num_classes` that an op will remap or drop.
     """
 
     num_classes: int | None
@@ -54,7 +54,7 @@ class ObjectChecker:
     passing_labels: frozenset[int] = frozenset()
 
     def __call__(self, example: Example, counts: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the indices of the objects that stay and their boxes, and counts the rest."""
+        """Returns the indices and boxes of the objects to keep, and counts the repairs."""
         if self._is_valid(example):
             return np.arange(len(example.boxes)), example.boxes
         is_kept, boxes, cases = self.assess(example)
@@ -66,7 +66,7 @@ class ObjectChecker:
         return indices, boxes[indices]
 
     def assess(self, example: Example) -> Assessment:
-        """Finds every case, and refuses none."""
+        """Finds every faulty object, without raising an error for any."""
         check_num_objects(len(example.boxes))
         boxes = example.boxes
         cases: dict[str, list[int]] = {}
@@ -76,7 +76,7 @@ class ObjectChecker:
         return Assessment(is_kept, boxes, cases)
 
     def explain(self, example: Example, kind: str, indices: list[int]) -> str:
-        """Words a case of a `Verdict`: all the unknown classes, or else the first object."""
+        """Returns a fault's message, naming all unknown classes, or else the first object."""
         if kind in _BOX_CAUSES:
             values = ", ".join(f"{value:g}" for value in example.boxes[indices[0]])
             return f"box {indices[0]}, (ymin, xmin, ymax, xmax) = ({values}), {_BOX_CAUSES[kind]}"
@@ -94,7 +94,7 @@ class ObjectChecker:
         return f"{error} To leave such objects out, set unknown_classes to 'drop'."
 
     def unknown_class_error(self, names: list[str]) -> DataError:
-        """The error for class texts that the label map lacks."""
+        """Returns the error for class names that the label map lacks."""
         known = listing(filter(None, self.label_map.names)) if self.label_map else "none"
         return DataError(
             f"the label map has no class {listing(map(repr, dict.fromkeys(names)), 5)}. "
@@ -106,7 +106,7 @@ class ObjectChecker:
         return self.num_classes or 2**31 - 1
 
     def _is_valid(self, example: Example) -> bool:
-        """The usual case, which costs a fraction of a `Verdict`."""
+        """Tells whether nothing needs repair, at a fraction of the cost of `assess`."""
         check_num_objects(len(example.boxes))
         labels = example.labels.tolist() or [0]
         is_known = min(labels) >= 0 and max(labels) < self._max_id and not example.unknown_names
@@ -134,7 +134,7 @@ def _are_inside(boxes: np.ndarray) -> bool:
 
 
 def _unknown_indices(example: Example) -> list[int]:
-    """The object of each unknown name. A user's source may have left those objects out."""
+    """Returns the object of each unknown name. A user's source may have left those objects out."""
     indices, count = np.flatnonzero(example.labels == -1).tolist(), len(example.unknown_names)
     return [*indices, *range(len(example.labels), len(example.labels) + count)][:count]
 

@@ -1,4 +1,4 @@
-"""Keeps loaded rows, so that a record's next turn needs no read and no decode."""
+"""Caches loaded rows, so that a record is read and decoded only once."""
 
 import sys
 import threading
@@ -13,7 +13,7 @@ _JOB_BYTES = 512  # With its counts and its place in the table.
 
 
 class RowCache:
-    """Takes rows until it is full, and keeps those for good. Thread-safe.
+    """Stores rows until it is full. It is thread-safe.
 
     Nothing is evicted: each epoch has every record once, in a fresh order, so the rows that were
     used last are the least likely to come next.
@@ -28,7 +28,7 @@ class RowCache:
         return index in self._rows
 
     def restore(self, rows: RowArrays, jobs: Sequence[Job]) -> list[Job]:
-        """Does those of the jobs that it can, and returns the others."""
+        """Fills the rows of the jobs whose records are cached, and returns the other jobs."""
         others = []
         for job in jobs:
             cached, parts = self._rows.get(job.index, (None, []))
@@ -40,7 +40,7 @@ class RowCache:
         return others
 
     def store(self, rows: RowArrays, jobs: Sequence[Job]) -> None:
-        """Copies the rows of those jobs that succeeded."""
+        """Copies the rows of the jobs that succeeded."""
         for job in jobs:
             if self._free > 0 and rows.raw.example_mask[job.row] and job.index not in self._rows:
                 parts = [part.copy() for part in rows[job.row]]

@@ -1,4 +1,4 @@
-"""Classes beyond one label for each box: scores, the hierarchy, and those of the whole image."""
+"""Reads class scores and image-level labels, and expands labels by their hierarchy."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _IMAGE_CLASSES = [field.name for field in FIELDS if field.group == "image_labels
 
 
 def with_ancestors(labels: np.ndarray, label_map: LabelMap) -> tuple[np.ndarray, np.ndarray]:
-    """Repeats each object for its class and that class's ancestors: its index, and the label."""
+    """Repeats each object for its class and each ancestor, and returns the indices and labels."""
     pairs = [
         (index, relative)
         for index, label in enumerate(labels.tolist())
@@ -22,7 +22,7 @@ def with_ancestors(labels: np.ndarray, label_map: LabelMap) -> tuple[np.ndarray,
 
 
 def scores_of(example: Example, kept: np.ndarray, labels: np.ndarray, width: int) -> np.ndarray:
-    """The kept objects' scores. Without stored ones, their labels as one-hot."""
+    """Returns the kept objects' scores, or their one-hot labels if no scores are stored."""
     stored = required_field(example, "scores")
     if stored is None or not len(kept):
         return labels[:, None] == np.arange(width)

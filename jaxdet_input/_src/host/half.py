@@ -28,7 +28,7 @@ from jaxdet_input._src.sources.protocol import SourceAdapter
 
 
 class HostHalf:
-    """Settles the static shapes on first use, from the options and a sample of the data."""
+    """Chooses the static shapes on first use, from the options and a sample of the data."""
 
     def __init__(
         self, source: SourceAdapter, partners: Partners, options: RowOptions, loading: LoadOptions
@@ -47,7 +47,7 @@ class HostHalf:
 
     @functools.cached_property
     def row_format(self) -> RowFormat:
-        """Settles the static shapes. The data is sampled only for those that are left open."""
+        """Chooses the static shapes. The data is sampled only for those that are left open."""
         options, useful, output = self.options, self.options.useful_side, self.options.largest_shape
         form = Keypoints() if options.keypoints is True else options.keypoints
         # Only the smallest crops can use the last quarter.
@@ -64,7 +64,6 @@ class HostHalf:
 
     @functools.cached_property
     def loader(self) -> Loader:
-        """Returns what reads and decodes rows, on any thread or process."""
         source = self.source.with_fields(self.options.optional_fields)
         return Loader(source, self.partners, self.row_format, self.loading)
 
@@ -77,7 +76,7 @@ class HostHalf:
         return next((names for names in known if len(names) == form.count), ())
 
     def reporter(self) -> RepairReporter:
-        """Returns a new one for an iterator, after checking the share of bad records."""
+        """Returns a new reporter for an iterator, after checking the share of bad records."""
         monitor = SkipMonitor(self._skip_limit) if self._skip_limit else None
         return RepairReporter(self.options.max_boxes, self.sample.most_objects, monitor)
 

@@ -1,4 +1,4 @@
-"""Brings an example's keypoints into the pipeline's form."""
+"""Checks an example's keypoints, and arranges them as the pipeline expects."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from jaxdet_input._src.core.example import Example, as_array, required_field
 
 
 def stored_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
-    """The points `[n, K, 2]`, with zeros where not labelled, and which are labelled."""
+    """Returns the points `[n, K, 2]`, zero where not labelled, and which are labelled."""
     stored, rows = required_field(example, "keypoints"), len(example.boxes)
     points = as_array("keypoints", () if stored is None else stored, np.float32)
     if not points.size:
@@ -36,7 +36,7 @@ def stored_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
 def keypoints_of(
     example: Example, count: int, names: tuple[str, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`count` for each object: by name if both sides have names, and otherwise as stored."""
+    """Returns `count` keypoints per object, matched by name if both sides have names."""
     stored = stored_keypoints(example)
     points = np.zeros((len(example.boxes), count, 2), np.float32)
     labelled = np.zeros(points.shape[:2], bool)

@@ -1,4 +1,4 @@
-"""Writes what lies over the image pixel for pixel: masks and additional channels."""
+"""Writes the layers that align with the image's pixels: masks and additional channels."""
 
 import numpy as np
 from PIL import Image
@@ -10,7 +10,7 @@ from jaxdet_input._src.io.masks import StoredMasks
 
 
 def masks_of(example: Example) -> StoredMasks:
-    """One for each box, none of them decoded yet."""
+    """Returns one mask for each box, without decoding any."""
     stored = required_field(example, "masks")
     masks = StoredMasks.of([None] * len(example.boxes) if stored is None else stored, example.image)
     if len(masks) != len(example.boxes):
@@ -19,7 +19,7 @@ def masks_of(example: Example) -> StoredMasks:
 
 
 def write_masks(planes: np.ndarray, example: Example, kept: np.ndarray, size: Size) -> None:
-    """Sets the bits of the kept objects, in the top left `size` of planes that are zero.
+    """Sets the kept objects' mask bits in the top left `size` of zeroed planes.
 
     One mask is decoded at a time, and a plane without objects is never touched.
     """
@@ -56,7 +56,7 @@ def write_channels(canvas: np.ndarray, example: Example, size: Size) -> None:
 
 
 def _resized(name: str, values: np.ndarray, size: Size, *, smooth: bool) -> np.ndarray:
-    """At the image's size on the canvas. Another resolution will do, but not another shape."""
+    """Resizes a layer to `size`. It may have another resolution, but not another aspect ratio."""
     if values.shape == size:
         return values
     (height, width), (image_height, image_width) = values.shape, size

@@ -22,11 +22,11 @@ from jaxdet_input._src.sources.protocol import SourceAdapter
 
 @dataclasses.dataclass(slots=True)
 class Job:
-    """A row and its record, which is -1 for padding. The other fields say how it went.
+    """A row to load and its record's index, -1 for padding. The other fields hold the outcome.
 
     Attributes:
-        has_objects: Whether the record has one that the label map knows.
-        counts: What had to change, by the kinds of a `Tally`.
+        has_objects: Whether the record has an object of a known class.
+        counts: The number of repairs of each of the `repairs.KINDS`.
     """
 
     row: int
@@ -39,13 +39,13 @@ class Job:
 
     @property
     def requires_objects(self) -> bool:
-        """Whether a record without any is to be drawn again."""
+        """Tells whether a record without objects must be drawn again."""
         return self.partner is not None and self.partner.with_objects
 
 
 @dataclasses.dataclass(frozen=True)
 class Loader:
-    """Has no state, so any thread or process may load any rows."""
+    """Reads and decodes rows. It has no state, so any thread or process may load any rows."""
 
     source: SourceAdapter
     partners: Partners
@@ -53,7 +53,7 @@ class Loader:
     options: LoadOptions
 
     def jobs(self, raw: RawBatch) -> list[Job]:
-        """One for each row, by the record that it names."""
+        """Returns a job for each row of `raw.record_index`."""
         blocks, indices = self.partners.blocks, raw.record_index.tolist()
         return [
             Job(row, index, blocks[row * len(blocks) // len(indices)])
@@ -63,7 +63,7 @@ class Loader:
     def fill(
         self, raw: RawBatch, jobs: Sequence[Job], reads: Reads, cancelled: threading.Event
     ) -> None:
-        """Reads and decodes records, of which `reads` are begun. A bad one sets its job's error."""
+        """Loads rows, using the `reads` in flight. A bad record sets its job's error."""
         examples: dict[int, Example] = {}
         kept: dict[int, np.ndarray] = {}
 
@@ -99,7 +99,7 @@ class Loader:
                 mask_row(raw, job.row)
 
     def repairs(self, raw: RawBatch, jobs: Sequence[Job]) -> RepairCounts:
-        """Of all rows of a batch. A partner is left for when its own turn comes."""
+        """Counts a batch's repairs, except in partners, which count in their own batch."""
         own = [job for job in jobs if job.index >= 0 and not job.partner]
         repairs = RepairCounts(rows=len(own))
         for job in own:

@@ -22,7 +22,7 @@ class CanvasPool:
         self._free: collections.deque[mmap.mmap] = collections.deque(maxlen=spare)
 
     def take(self) -> np.ndarray:
-        """An uint8 array that nobody else has."""
+        """Returns a uint8 array that is not in use."""
         try:
             memory = self._free.pop()
         except IndexError:

@@ -18,12 +18,12 @@ Extras = Mapping[str, jax.ShapeDtypeStruct]
 
 @dataclasses.dataclass(frozen=True)
 class RowOptions:
-    """What a row holds.
+    """The options that decide what a row holds.
 
     Attributes:
-        optional_fields: Those of the `OPTIONAL_FIELDS` that are asked for.
+        optional_fields: The `OPTIONAL_FIELDS` that are asked for.
         hierarchy: The label map, if labels are to be expanded by it.
-        passing_labels: Those beyond `num_classes` that an op will remap or drop.
+        passing_labels: Labels beyond `num_classes` that an op will remap or drop.
         useful_side: The longest side of a stored image whose detail can still reach the output.
         largest_shape: The largest height and width of the output.
     """
@@ -47,7 +47,7 @@ class RowOptions:
 
 @dataclasses.dataclass(frozen=True)
 class LoadOptions:
-    """How rows are loaded. None of these changes the row of a sound record."""
+    """The options that decide how rows are loaded. None changes the row of a valid record."""
 
     on_error: str
     max_skipped_share: float

@@ -1,7 +1,7 @@
-"""Meets the needs of ops: draws each row's partners, and says which windows it lies in.
+"""Draws what ops need from the host: each row's partners, and which epoch windows it lies in.
 
-Partners are loaded as further rows of the same batch: all the rows' own examples come first, then
-one block of as many rows for each partner. Batches depend on these draws, which must never change.
+A partner is another example that an op mixes in. The batch's own rows are loaded first, then a
+block of as many rows for each partner. Batches depend on these draws, which must never change.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ _REDRAWS = 16
 
 @dataclasses.dataclass(frozen=True)
 class Partners:
-    """A pure function of the seed and the position, like the order itself."""
+    """Draws records as a pure function of the seed and the position."""
 
     host_inputs: tuple[HostInput, ...]
     order: Order | MixedOrder
@@ -29,11 +29,11 @@ class Partners:
 
     @functools.cached_property
     def blocks(self) -> tuple[Partner | None, ...]:
-        """Whose rows each block holds. None is the examples' own."""
+        """Returns the partner of each block of rows, with None for the batch's own."""
         return None, *(each for each in self.host_inputs if isinstance(each, Partner))
 
     def draw(self, positions: np.ndarray, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """The records and keys of all blocks, for `[steps, rows]` positions. -1 is a blank row."""
+        """Returns all blocks' records and keys at `[steps, rows]` positions. -1 is a blank row."""
         records = np.full((len(self.blocks), *positions.shape), -1)
         keys = np.zeros((*records.shape, 2), np.uint32)
         live = positions < stop
@@ -48,12 +48,12 @@ class Partners:
         return np.concatenate(list(records), 1), np.concatenate(list(keys), 1)
 
     def redraws(self, key: np.ndarray) -> list[int]:
-        """The records to try, in turn, in place of a partner that has no objects."""
+        """Returns the records to try, in order, in place of a partner without objects."""
         high, low = key.astype(np.uint64)[:, None]
         return self._records(derive(high << 32 | low, np.arange(_REDRAWS))).tolist()
 
     def attach_inputs(self, raw: RawBatch, positions: np.ndarray) -> RawBatch:
-        """The first block, with the others as its inputs. No array is copied."""
+        """Returns the first block with the others as its `inputs`, without copying an array."""
         if not self.host_inputs:
             return raw
         rows = len(positions)
@@ -71,7 +71,7 @@ class Partners:
         return dataclasses.replace(own, inputs=inputs)
 
     def _records(self, words: np.ndarray) -> np.ndarray:
-        """Those at random places of the stream, so that mixing and rebalancing apply."""
+        """Picks records at random stream positions, so that mixing and rebalancing apply."""
         if isinstance(self.order, MixedOrder):  # An epoch may hold only a part of a source.
             return self.order.records((words >> 16).astype(np.int64))
         length = np.uint64(min(self.order.epoch_length, self.order.length))

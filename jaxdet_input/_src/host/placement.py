@@ -1,4 +1,4 @@
-"""Which rows of a global batch this host loads, and how they reach its devices."""
+"""Decides which rows of a global batch this host loads, and sends them to its devices."""
 
 import dataclasses
 import math
@@ -19,15 +19,15 @@ Layout = Literal["global", "pmap"]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Placement:
-    """Rows, numbered within the global batch, and their devices.
+    """This host's rows of a global batch, and the devices that they go to.
 
     Attributes:
-        sharding: That of every array of a delivered batch.
+        sharding: The sharding of every array of a delivered batch.
         batch_shape: The leading axes of those arrays.
         rows: The rows that this host loads, one block of equal size after the other.
         blocks: Which of those blocks is the shard that starts at an index of the sharded axis.
         mesh: The devices of all hosts, in the pmap layout too.
-        summary: Equal on hosts that divide the batch in the same way.
+        summary: A text that is equal on hosts that divide the batch in the same way.
     """
 
     sharding: NamedSharding
@@ -94,18 +94,18 @@ def place(
 
 
 def _count_parts(sharding: NamedSharding) -> int:
-    """Into how many different shards the batch is split."""
+    """Counts the distinct shards of the batch."""
     return sharding.num_devices // sharding.shard_shape((sharding.num_devices,))[0]
 
 
 def _first_rows(sharding: NamedSharding, rows: int) -> dict[Any, int]:
-    """Where the shard of each of this host's devices starts."""
+    """Returns the row at which each local device's shard starts."""
     indices = sharding.addressable_devices_indices_map((rows,))
     return {device: _first_row(index) for device, index in indices.items()}
 
 
 def _first_row(index: tuple[slice, ...] | None) -> int:
-    """Where a shard starts on the one axis that is sharded."""
+    """Returns where a shard starts on the one sharded axis."""
     return sum(part.start or 0 for part in index or ())
 
 
@@ -128,7 +128,7 @@ def _named_sharding(sharding: Sharding | None) -> NamedSharding:
 
 
 def split_over(devices: Sequence[Any]) -> NamedSharding:
-    """The sharding that gives each of these devices rows of its own."""
+    """Returns the sharding that splits a batch over these devices."""
     return NamedSharding(Mesh(np.array(devices), "batch"), P("batch"))
 
 

@@ -38,12 +38,12 @@ class Prefetcher:
         self._results.start_prefetch()
 
     def take(self) -> tuple[RawBatch, RepairCounts]:
-        """The next batch. After an error, the prefetcher is good only for closing."""
+        """Returns the next batch. After an error, the prefetcher can only be closed."""
         (batch,) = [each for _ in range(self._tasks.per_batch) for each in next(self._results)]
         return batch
 
     def close(self) -> None:
-        """Returns when every thread has ended, which each does after its current row."""
+        """Stops the threads and waits for them. Each first finishes its current row."""
         self._tasks.cancelled.set()
         self._results.close()
         if self._tasks.workers:

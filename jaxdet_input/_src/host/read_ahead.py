@@ -17,7 +17,7 @@ class ReadAhead:
     """Reads further ahead than batches are decoded, since a record is far smaller than a canvas.
 
     Args:
-        records_at: The record of each row of a step, or -1.
+        records_at: Returns the record of each row of a step, or -1.
         cached: The records that need no read.
     """
 
@@ -42,7 +42,7 @@ class ReadAhead:
         self._reads: dict[int, Reads] = {}
 
     def take(self, step: int) -> Reads:
-        """The reads of a step, by row. Call it once per step, from one thread at a time."""
+        """Returns a step's reads by row. Call it once per step, from one thread at a time."""
         while self._next_step <= step + self._steps_ahead:
             self._reads[self._next_step] = {
                 row: self._pool.submit(self._source.__getitem__, index)
@@ -57,5 +57,5 @@ class ReadAhead:
         self._pool.shutdown(wait=wait, cancel_futures=True)
 
     def is_own_thread(self) -> bool:
-        """Whether the caller is a reader, as the garbage collector can be."""
+        """Tells whether this is a reader thread, as it can be during garbage collection."""
         return threading.get_ident() in self._threads

@@ -1,4 +1,4 @@
-"""What the host half changed or left out, so that nothing vanishes unreported."""
+"""Counts and reports what the host half changed or left out."""
 
 import collections
 import dataclasses
@@ -21,7 +21,7 @@ KINDS = {
 
 @dataclasses.dataclass
 class RepairCounts:
-    """Counts by kind, the first case of each kind, and the record with the most objects."""
+    """The count and first case of each kind of repair, and the record with the most objects."""
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     first: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -29,12 +29,11 @@ class RepairCounts:
     rows: int = 0  # Without padding.
 
     def add(self, kind: str, count: int, where: str) -> None:
-        """Notes `count` cases at one record."""
         self.counts[kind] += count
         self.first.setdefault(kind, where)
 
     def merge(self, other: "RepairCounts") -> None:
-        """Adds a tally of later records."""
+        """Adds the counts of later records."""
         self.counts += other.counts
         self.rows += other.rows
         self.first = other.first | self.first
@@ -43,10 +42,10 @@ class RepairCounts:
 
 @dataclasses.dataclass
 class RepairReporter:
-    """Sums the tallies of delivered batches, and speaks once of each kind of case.
+    """Sums the repairs of delivered batches, and warns once about each kind.
 
     Attributes:
-        watch: Sees each tally first, and may refuse its batch by raising.
+        monitor: Sees each batch's counts first, and may refuse the batch by raising.
     """
 
     max_boxes: int
@@ -55,7 +54,6 @@ class RepairReporter:
     total: RepairCounts = dataclasses.field(default_factory=RepairCounts)
 
     def report(self, repairs: RepairCounts) -> None:
-        """Takes the tally of one batch."""
         if self.monitor:
             self.monitor(repairs)
         for kind, where in repairs.first.items():

@@ -12,7 +12,7 @@ from jaxdet_input._src.io.images import clear_around
 
 
 class RowArrays:
-    """The rows of a batch, each as a list of arrays: all that follows from its record alone."""
+    """Gives each row of a batch as the list of arrays that depend on its record alone."""
 
     def __init__(self, raw: RawBatch) -> None:
         self.raw, self._planes = raw, fields_in(raw.planes)

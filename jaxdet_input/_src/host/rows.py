@@ -1,4 +1,4 @@
-"""The static shapes of a raw batch, and how an example is written into one of its rows."""
+"""Defines the static shapes of a raw batch, and writes examples into its rows."""
 
 import dataclasses
 import functools
@@ -24,12 +24,12 @@ from jaxdet_input._src.io.images import Size, decode_into, stored_size
 
 @dataclasses.dataclass(frozen=True)
 class RowFormat:
-    """What is the same for every row, on every host.
+    """The shapes and fields that all rows share, on every host.
 
     Attributes:
         slots: How many objects a row holds before augmentation.
-        keypoints: With its count.
-        enough_side: If less than the canvas, the longer side that a shrunk image must keep.
+        keypoints: The keypoint options, with their count filled in.
+        min_side: The longer side that a shrunk image must keep, if less than the canvas's.
     """
 
     options: RowOptions
@@ -43,7 +43,7 @@ class RowFormat:
 
     @functools.cached_property
     def _min_size(self) -> Size:
-        """With a margin, so that a quarter of 4000 pixels will do for 1024."""
+        """Returns a shrunk image's least size. The margin lets a quarter of 4000 do for 1024."""
         height, width = (math.ceil(15 / 16 * min(side, self.min_side)) for side in self.canvas)
         return height, width
 
@@ -99,7 +99,7 @@ class RowFormat:
     def write_objects(
         self, example: Example, raw: RawBatch, row: int, counts: dict[str, int]
     ) -> np.ndarray:
-        """Fills in a row's annotations, and counts what had to change. Returns the objects kept."""
+        """Writes a row's annotations, counts repairs, and returns the kept objects' indices."""
         kept, boxes = self.checker(example, counts)
         if self.options.drop_crowd and example.is_crowd is not None:
             single = ~example.is_crowd[kept]
@@ -126,7 +126,7 @@ class RowFormat:
         return kept
 
     def write_image(self, example: Example, raw: RawBatch, row: int, kept: np.ndarray) -> bool:
-        """Completes a row that has its annotations. Returns whether the image had to shrink."""
+        """Writes a row's pixels, after its annotations. Returns whether the image was shrunk."""
         size = tuple(raw.original_shape[row].tolist())
         raw.true_shape[row] = fitted = decode_into(
             raw.image[row], example.image, size, self._min_size
@@ -184,7 +184,7 @@ def mask_row(raw: RawBatch, row: int) -> None:
 def declared_extras(
     declared: Extras, stored: Mapping[str, Any], *rows: int
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """The declared extras in their declared shape. Flat values, as in records, will do."""
+    """Yields each extra in its declared shape. It may be stored flat, as in records."""
     for name, spec in declared.items():
         shape = (*rows, *spec.shape)
         if not math.prod(shape):

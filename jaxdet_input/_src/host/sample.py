@@ -1,4 +1,4 @@
-"""Looks at a fixed sample of a source, so that every host settles on the same static shapes."""
+"""Reads a fixed sample of a source, so that every host chooses the same static shapes."""
 
 import collections
 import contextlib
@@ -60,7 +60,7 @@ class DataSample:
             )
 
     def canvas(self, longest_side: int, output: Size) -> Size:
-        """A canvas that holds each sampled image, once that is no longer than `longest_side`."""
+        """Returns a canvas that holds each sampled image, once shrunk to `longest_side`."""
         needed = np.max([fitted_size(size, (longest_side, longest_side)) for size in self.sizes], 0)
         if not self.is_complete:  # A large image among thumbnails must not become one.
             needed = np.maximum(needed, np.minimum(output, _MIN_CANVAS_SIDE))
@@ -76,7 +76,7 @@ class DataSample:
         return per_object, {name: spec for name, spec in extras.items() if name not in per_object}
 
     def keypoints(self, form: Keypoints, label_map: LabelMap | None) -> Keypoints:
-        """The form with its count, and with its names where keypoints go by name."""
+        """Fills in the count of `form`, and its names if keypoints are matched by name."""
         listed = label_map.keypoint_names if label_map else ()
         if form.from_label_map:
             if not listed or len(listed) > (form.count or len(listed)):
@@ -168,5 +168,4 @@ def _size_of(source: SourceAdapter, index: int, example: Example) -> Size:
 
 
 def has_known_class(example: Example) -> bool:
-    """Whether it has an object that the label map knows."""
     return len(example.labels) > len(example.unknown_names)

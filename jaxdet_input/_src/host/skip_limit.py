@@ -1,7 +1,7 @@
-"""The limit on the share of bad records that `on_error="skip"` passes over.
+"""Limits the share of bad records that `on_error="skip"` passes over.
 
-The verdict comes from loading a fixed sample, never from the rows that a run happened to meet. So
-it needs no place in the state, and every host and every restart reaches the same one.
+The share is measured on a fixed sample, never on the rows that a run happened to meet. So it needs
+no place in the state, and every host and every restart reaches the same result.
 """
 
 import collections
@@ -26,17 +26,13 @@ _CAUSES_SHOWN = 3
 
 @dataclasses.dataclass(frozen=True)
 class SkipLimit:
-    """Judges the records of a stream, and those of each source of a mix by themselves."""
+    """Checks the share of bad records in a stream, separately for each source of a mix."""
 
     loader: Loader
     share: float
 
     def check(self, *, thoroughly: bool) -> None:
-        """Raises a `DataError` if too many are bad.
-
-        Args:
-            thoroughly: If false, a small sample that looks good settles it.
-        """
+        """Raises a `DataError` if too many are bad. Unless `thoroughly`, a small sample may do."""
         # Large enough to hold a few bad records if the data is at the limit.
         first = math.ceil(min(max(_FIRST_SAMPLE, 4 / self.share), _FULL_SAMPLE))
         for pool in self.loader.partners.order.pools:
@@ -87,7 +83,7 @@ class SkipLimit:
 
 
 class SkipMonitor:
-    """Has the data judged again when one iterator skips too much, as when files break mid-run."""
+    """Repeats the check when an iterator skips too much, as when files break mid-run."""
 
     def __init__(self, limit: SkipLimit) -> None:
         self._limit = limit
@@ -95,7 +91,7 @@ class SkipMonitor:
         self._rows = self._skipped = 0
 
     def __call__(self, repairs: RepairCounts) -> None:
-        """Takes the tally of one batch. After an error, it is as if the batch had not come."""
+        """Adds the counts of one batch, unless it raises an error."""
         rows, skipped = self._rows + repairs.rows, self._skipped + repairs.counts["skipped_records"]
         if rows >= self._window:
             if skipped > max(self._limit.share * rows, 1):
@@ -106,5 +102,5 @@ class SkipMonitor:
 
 
 def _cause(fault: str) -> str:
-    """What faults of one kind share: their first words, without names, paths and numbers."""
+    """Returns a fault's first words without names, paths and numbers, to group faults by."""
     return " ".join(re.sub(r"""'.*?'|".*?"|\S*[\d/]\S*""", "", fault).split()[:8])

@@ -64,7 +64,7 @@ class Tasks:
             )
 
     def run(self, task: int) -> list[tuple[RawBatch, RepairCounts]]:
-        """The batch, if this task is the last of it to end. Grain would pass over a None."""
+        """Returns `[batch]` if this task completes it, or else `[]`. Grain would skip a None."""
         self.threads.add(threading.get_ident())
         step, part = divmod(int(task), self.per_batch)
         with self._lock:
@@ -100,7 +100,7 @@ class Tasks:
 
 
 class _Draws:
-    """The records and keys of a host's rows and their partners, found for many steps at a time."""
+    """Finds the records and keys of a host's rows and partners, for many steps at a time."""
 
     def __init__(self, partners: Partners, span: Span, rows: np.ndarray) -> None:
         self._span, self._rows = span, rows
@@ -117,7 +117,7 @@ class _Draws:
         return self._span.start + step * self._span.batch_size + self._rows
 
     def records(self, step: int) -> np.ndarray:
-        """Past the end of the span, the record is -1."""
+        """Returns each row's record, which is -1 past the end of the span."""
         return self._group(step // self._steps)[0][step % self._steps]
 
     def keys(self, step: int) -> np.ndarray:

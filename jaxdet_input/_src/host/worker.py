@@ -1,4 +1,4 @@
-"""The program of a worker process. `workers.py` starts it, and holds the other end."""
+"""The program of a worker process, which `workers.py` starts and talks to."""
 
 import contextlib
 import mmap
@@ -28,7 +28,7 @@ class _Worker:
         self._readers = ThreadPoolExecutor(readers) if readers else None
 
     def serve(self, socket: Connection) -> None:
-        """Ends the whole process once the trainer is gone."""
+        """Answers requests, and ends the whole process once the trainer is gone."""
         try:
             with contextlib.suppress(EOFError, OSError):
                 while True:
@@ -68,7 +68,7 @@ class _Worker:
 
 
 def main(rows: int, setup: int, memory: int, *sockets: int) -> None:
-    """Takes the number of shared rows, and then file descriptors."""
+    """Runs a worker. `rows` counts the shared rows, and the rest are file descriptors."""
     # A preempted trainer needs a few more batches, until all hosts agree to save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with mmap.mmap(setup, 0, access=mmap.ACCESS_READ) as pickled:

@@ -31,7 +31,7 @@ from jaxdet_input._src.host.rows import RowFormat
 
 
 class Workers:
-    """Processes that end on `close`, and when this process does, however it ends."""
+    """A pool of processes that end on `close`, or when this process ends in any way."""
 
     def __init__(self, loader: Loader, num_workers: int, num_lanes: int, rows: int) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -55,7 +55,7 @@ class Workers:
         self._shared = RowArrays(shared)
 
     def fill(self, rows: RowArrays, jobs: Sequence[Job]) -> None:
-        """As `Loader.fill`."""
+        """Loads rows as `Loader.fill` does, but in a worker."""
         if not (jobs := [job for job in jobs if job.index >= 0]):
             return
         lane, raw = self._free.get(), rows.raw
@@ -78,7 +78,7 @@ class Workers:
 
 
 def shared_rows(file: int, row_format: RowFormat, count: int) -> RawBatch:
-    """A batch whose arrays lie in a file, at the same places for every process."""
+    """Returns a batch that is mapped from a file, at the same offsets in every process."""
     one, structure = jax.tree.flatten(row_format.blank(1))
     sizes = [math.ceil(count * array.nbytes / mmap.PAGESIZE) * mmap.PAGESIZE for array in one]
     os.ftruncate(file, sum(sizes))
@@ -131,7 +131,7 @@ def _pickled(loader: Loader) -> bytes:
 
 
 def _start(files: list[int], rows: int) -> subprocess.Popen[bytes]:
-    """Not by `multiprocessing`, whose workers run the trainer's script again."""
+    """Starts a worker without `multiprocessing`, which would run the trainer's script again."""
     return subprocess.Popen(
         [sys.executable, "-Pm", "jaxdet_input._src.host.worker", str(rows), *map(str, files)],
         stdin=subprocess.DEVNULL,
