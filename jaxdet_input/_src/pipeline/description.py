@@ -1,4 +1,4 @@
-"""The answer of `describe`, as objects, as text and as JSON."""
+"""The result of `describe`, as objects, as text and as JSON."""
 
 import dataclasses
 import functools
@@ -51,7 +51,7 @@ class Stage:
         return f"{self.name}({', '.join(arguments)})"
 
     def to_dict(self) -> dict[str, Any]:
-        """The stage as JSON values. An endless size is "endless"."""
+        """Returns the stage as JSON values, in which an endless size is "endless"."""
         return {
             "name": self.name,
             "arguments": _json_value(self.arguments),
@@ -99,7 +99,7 @@ class Description:
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
 
     def to_dict(self) -> dict[str, Any]:
-        """The description as values that `json.dumps` takes."""
+        """Returns the description as values that `json.dumps` accepts."""
         return {
             "shuffled": self.shuffled,
             "repeated": self.repeated,
@@ -111,12 +111,12 @@ class Description:
 
 
 def unknown_stage(kind: str, **fields: Any) -> Stage:
-    """Stands for a step of which nothing is known but its type."""
+    """Returns the stage for a step of which only the type is known."""
     return Stage("unknown", {"type": kind}, **fields)
 
 
 def joined(inputs: Sequence[Sequence[Stage]], stage: Stage) -> list[Stage]:
-    """The stages up to `stage`, given those of the datasets that it reads."""
+    """Returns the stages up to `stage`, given those of the datasets that it reads."""
     if len(inputs) == 1:
         return [*inputs[0], stage]
     return [dataclasses.replace(stage, inputs=tuple(map(tuple, inputs)))]
@@ -149,7 +149,7 @@ def _format(value: Any) -> str:
 
 
 def _json_value(value: Any) -> Any:
-    """A copy made of JSON's types. Other objects are named, since their `repr` may be any size."""
+    """Copies a value as JSON types. Other objects are named, since a `repr` may be any size."""
     if isinstance(value, functools.partial):
         return _json_value(value.func)
     if hasattr(value, "__name__"):
@@ -169,7 +169,7 @@ def _json_value(value: Any) -> Any:
 
 
 def batched_size(size: int | None, batch_size: int, drop_remainder: bool) -> int | None:
-    """The number of batches in `size` elements."""
+    """Returns the number of batches in `size` elements."""
     if size is None or size == ENDLESS:
         return size
     return size // batch_size if drop_remainder else -(-size // batch_size)
@@ -177,6 +177,6 @@ def batched_size(size: int | None, batch_size: int, drop_remainder: bool) -> int
 
 @runtime_checkable
 class DescribesItself(Protocol):
-    """A Grain dataset of this library."""
+    """A Grain dataset of this library, which can report its own stage."""
 
     def _stage(self, input_size: int | None) -> Stage: ...

@@ -1,4 +1,4 @@
-"""The iterator that trainers hold."""
+"""The resumable iterator of batches that `Pipeline` returns."""
 
 import asyncio
 import json
@@ -82,17 +82,17 @@ class BatchIterator(grain.DatasetIterator[T]):
 
     @property
     def position(self) -> int:
-        """Where the next batch starts: the number of examples before it, over all hosts."""
+        """Returns the number of examples before the next batch, over all hosts."""
         return self._position
 
     @property
     def epoch(self) -> int:
-        """The epoch in which the next batch starts, from 0: the number of epochs completed."""
+        """Returns the number of completed epochs, which is the next batch's epoch from 0."""
         return self._position // self._epoch_length
 
     @property
     def seconds_waited(self) -> float:
-        """How long `next` has waited for this host's reading and decoding, in all.
+        """Returns the total time that `next` has waited for this host to read and decode.
 
         It leaves out compiling, and the device half, which runs on after `next` returns. If it
         grows by a fair part of each step, the input is what limits the training.
@@ -101,18 +101,22 @@ class BatchIterator(grain.DatasetIterator[T]):
 
     @property
     def counts(self) -> dict[str, int]:
-        """What this host has changed or left out in the batches that this iterator delivered."""
+        """Counts by kind what this host changed or left out in this iterator's batches."""
         return {kind: self._reporter.total.counts[kind] for kind in KINDS}
 
     def get_state(self) -> dict[str, Any]:
-        """A small JSON dict, the same on every host. Prefetched batches do not count."""
+        """Returns a small JSON dict, the same on every host. Prefetched batches do not count."""
         return self._identity.state_at(self._position)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Continues where `state` was saved, in constant time.
 
+        Args:
+            state: A result of `get_state`, from any host.
+
         Raises:
-            StateError: If it was saved with other data, another seed or another sampler.
+            StateError: If it is malformed, was saved with other data, another seed or another
+                order, or lies outside the epoch of an iterator from `Pipeline.epoch`.
         """
         position = self._identity.position_in(state)
         if self._is_one_epoch and not self._span.start <= position <= self._span.stop:
@@ -125,7 +129,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         self._position, self._has_agreed = position, False
 
     async def save(self, directory: Any) -> Awaitable[None]:
-        """For Orbax's v1 interface. Writes one file, where Grain's writes one per process."""
+        """Saves the state for Orbax's v1 interface, in one file rather than one per process."""
         state = json.dumps(self.get_state())
 
         async def write() -> None:
@@ -136,7 +140,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         return write()
 
     async def load(self, directory: Any) -> Awaitable[None]:
-        """For Orbax's v1 interface."""
+        """Restores the state that `save` wrote to `directory`, for Orbax's v1 interface."""
 
         async def read() -> None:
             self.set_state(json.loads(await asyncio.to_thread((directory / STATE_FILE).read_text)))
@@ -144,7 +148,11 @@ class BatchIterator(grain.DatasetIterator[T]):
         return read()
 
     def start_prefetch(self) -> None:
-        """Starts loading before the first `next`, for instance while the model compiles."""
+        """Starts loading before the first `next`, for instance while the model compiles.
+
+        Raises:
+            ValueError: If the iterator is closed.
+        """
         if self._is_closed:
             raise ValueError("The iterator is closed.")
         if self._prefetcher is None and self._remaining.steps:

@@ -30,7 +30,7 @@ NOT_RECIPE = {
 
 
 class Options(NamedTuple):
-    """All arguments, with the defaults filled in that need no record."""
+    """The arguments in groups, with every default filled in that needs no data to be read."""
 
     order: OrderOptions
     rows: RowOptions
@@ -102,7 +102,7 @@ def _check_classes(given: Mapping[str, Any], label_map: LabelMap | None) -> None
 
 
 def float_type(dtype: Any) -> Any:
-    """The JAX type that `dtype` names."""
+    """Returns the JAX type that `dtype` names."""
     for known in (jnp.float32, jnp.bfloat16, jnp.float16):
         if known.dtype == dtype:
             return known
@@ -110,7 +110,6 @@ def float_type(dtype: Any) -> Any:
 
 
 def checked_extras(extras: Any) -> dict[str, jax.ShapeDtypeStruct]:
-    """As a dict."""
     extras = extras or {}
     specs = extras.values() if isinstance(extras, Mapping) else [extras]
     if not all(isinstance(spec, jax.ShapeDtypeStruct) for spec in specs):

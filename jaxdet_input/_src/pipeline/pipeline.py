@@ -60,7 +60,7 @@ class Pipeline:
     Attributes:
         source: From `open_source` or `mix`, or any object with `__len__` and a thread-safe
             `__getitem__` that returns `Example`s.
-        batch_size: Global: over all devices of all hosts.
+        batch_size: The global batch size, over all devices of all hosts.
         resize: A resizer from `ops`, which fixes the size of the output.
         augment: Ops, applied in order before `resize`.
         normalize: An `ops.Normalize`, or any JAX function of one float32 image `[H, W, C]` from
@@ -68,7 +68,7 @@ class Pipeline:
         pad_after_normalize: Whether the resizer's pad value is a normalised value, not a colour.
         seed: Picks the order and every random draw.
         shuffle: If false, records come in their stored order.
-        num_epochs: None never ends.
+        num_epochs: How many epochs to stream. With None, the stream never ends.
         sampler: An unsharded Grain sampler, in place of `shuffle` and `num_epochs`.
         sample_1_of_n_examples: Uses only every n-th record, of each source of a mix.
         remainder: What a finite stream does with its last, partial batch.
@@ -86,16 +86,16 @@ class Pipeline:
             map gives its class. The labels of the whole image are expanded too.
         image_labels: Whether to deliver the classes of the whole image, as `Batch.image_classes`,
             `verified_neg_classes` and `not_exhaustive_classes`.
-        no_image_labels_means_all: Whether an image without any counts as checked for all classes.
+        no_image_labels_means_all: Whether an unlabelled image counts as checked for all classes.
         masks: True for instance masks at the output's size, or a `Masks`.
         keypoints: True for keypoints as they are stored, or a `Keypoints`.
-        num_additional_channels: How many follow red, green and blue in `Batch.image`.
+        num_additional_channels: How many channels follow red, green and blue in `Batch.image`.
         retain_original_image: Whether to deliver `Batch.original_image`.
         max_size: For a resizer that takes one, such as the `IdentityResizer` of a TFOD config.
         extras: Your own fields of `Example`, each with the shape and type of one object's or one
             image's value.
-        dtype: Of `Batch.image`.
-        box_format: Of `Batch.boxes`.
+        dtype: The type of `Batch.image`.
+        box_format: The format of `Batch.boxes`.
         box_units: Fractions of the padded output, fractions of its unpadded part, or pixels.
         on_error: With `"skip"`, a bad record becomes a masked row.
         max_skipped_share: With `"skip"`, a larger share of bad records is still an error. One
@@ -104,8 +104,8 @@ class Pipeline:
         unknown_classes: What to do with objects whose class text the label map lacks.
         canvas: The height and width that images are decoded into; larger ones are shrunk. By
             default it follows from a sample of the data and from what the recipe can use.
-        num_threads: For reading and decoding, in all. By default one per core, up to 32 in each
-            process.
+        num_threads: The total number of threads that read and decode. By default one per core, up
+            to 32 in each process.
         num_readers: How many reads are kept in flight, on threads of their own. By default 64
             for `gs://` data and otherwise none. Set it for a mounted bucket.
         prefetch: How many batches are prepared in advance.
@@ -181,12 +181,16 @@ class Pipeline:
         On a pod, call `jax.distributed.initialize()` first.
 
         Args:
-            path: The config.
-            split: Which of its two streams.
+            path: The config file.
+            split: `"train"` or `"eval"`.
             input: The data, in place of the config's.
-            label_map: Likewise.
+            label_map: The label map, in place of the config's.
             reader: Which of several eval readers, by name or from 0. By default the first.
             **overrides: `Pipeline` arguments. The config's own value is then not even read.
+
+        Raises:
+            ConfigError: If the config, the label map or an argument is wrong.
+            DataError: If a file is missing or damaged.
         """
         for name in overrides.keys() - ARGUMENTS.keys():
             raise unknown("Pipeline argument", name, ARGUMENTS)
@@ -211,19 +215,19 @@ class Pipeline:
 
     @staticmethod
     def eval_readers(path: PathLike) -> list[str | int]:
-        """Each eval reader's name, or else its number, for the `reader` of `from_config`."""
+        """Returns the name, or else the number, of each eval reader of the config at `path`."""
         return eval_readers(path)
 
     @property
     def steps_per_epoch(self) -> int:
-        """The number of batches in `epoch(n)`."""
+        """Returns the number of batches in `epoch(n)`."""
         return self._span(0, self._order.epoch_length).steps
 
     def describe(self) -> Description:
-        """Each stage in order, with its arguments, where it runs and its shapes. Print it.
+        """Returns each stage in order, with its arguments, where it runs and its shapes.
 
-        Its `facts` hold the sizes, and the fields of a config that were ignored. Nothing is
-        compiled or decoded, and a sample of records is read only for shapes that follow from it.
+        The result prints as text. Its `facts` hold the sizes and a config's ignored fields. Nothing
+        is compiled or decoded, and records are sampled only for shapes that depend on them.
         """
         origin = vars(self).get("_origin", {})
         return describe_pipeline(self._options.order, self._host, self._program, origin)
@@ -239,14 +243,18 @@ class Pipeline:
         microbatches: int | None = None,
         transform: bool = True,
     ) -> BatchIterator[Any]:
-        """Streams batches, running on from one epoch into the next.
+        """Returns an iterator of batches, which runs on from one epoch into the next.
 
         Args:
-            sharding: Of the batch axis. By default it is split over all devices.
+            sharding: How to shard the batch axis. By default it is split over all devices.
             layout: `"pmap"` gives this host's rows as `[local_devices, per_device, ...]`.
             microbatches: `A` gives `[A, B / A, ...]`, sharded on the second axis; with pmap,
                 `[local_devices, A, per_device / A, ...]`.
             transform: If false, yields sharded `RawBatch`es, for `self.transform`.
+
+        Raises:
+            ConfigError: If an argument is wrong, or the batch does not divide over the devices.
+            DataError: If a sample of the data cannot be used.
         """
         checked("layout", layout, Layout)
         microbatches = checked("microbatches", microbatches, Count | None)
@@ -254,7 +262,15 @@ class Pipeline:
         return self._iterator(self._span(), placement, "program" if transform else "transfer")
 
     def epoch(self, n: int, sharding: Sharding | None = None) -> BatchIterator[Batch]:
-        """Streams epoch `n` alone, counted from 0, with that epoch's order and draws."""
+        """Returns an iterator over one epoch, with that epoch's order and random draws.
+
+        Args:
+            n: The epoch, counted from 0.
+            sharding: As in `iterate`.
+
+        Raises:
+            ConfigError: If the stream has no such epoch.
+        """
         order = self._order
         start = checked("The epoch", n, Natural) * order.epoch_length
         if start >= order.length:
@@ -270,7 +286,17 @@ class Pipeline:
         *,
         position: int | None = None,
     ) -> Batch:
-        """Rebuilds the batch of a step, counted from 0, or the one that starts at a position."""
+        """Returns one batch of the stream, without loading those before it.
+
+        Args:
+            step: The batch's number, counted from 0.
+            sharding: As in `iterate`.
+            position: The number of examples before the batch, in place of `step`.
+
+        Raises:
+            ConfigError: If both or neither of `step` and `position` are given, or no batch
+                starts there.
+        """
         if (step is None) == (position is None):
             raise ConfigError("batch_at takes either a step or a position.")
         if position is None:
@@ -286,12 +312,23 @@ class Pipeline:
             return next(batches)
 
     def host_batches(self, sharding: Sharding | None = None) -> BatchIterator[RawBatch]:
-        """The host half alone: this host's decoded rows, as NumPy arrays that are yours to keep."""
+        """Returns an iterator of this host's decoded rows, as NumPy arrays that you may keep.
+
+        Args:
+            sharding: As in `iterate`. It only decides which rows belong to this host.
+        """
         placement = place(sharding, self.batch_size)
         return self._iterator(self._span(), placement, "host")
 
     def transform(self, raw: RawBatch) -> Batch:
-        """The device half alone: a pure function, which may be called inside `jit` or `pmap`."""
+        """Returns the augmented, resized batch. It is pure, so it may run inside `jit` or `pmap`.
+
+        Args:
+            raw: A batch from `host_batches()` or `iterate(transform=False)`.
+
+        Raises:
+            ConfigError: If `raw` is not a `RawBatch`.
+        """
         if not isinstance(raw, RawBatch):
             raise ConfigError(
                 "transform takes what host_batches() or iterate(transform=False) yields, not a "
@@ -300,12 +337,15 @@ class Pipeline:
         return self._program(raw)
 
     def apply(self, images: Any, *, additional_channels: Sequence[Any] | None = None) -> Batch:
-        """Resizes and normalises images for inference, without augmentation.
+        """Returns a batch of resized and normalised images for inference, without augmentation.
 
         Args:
             images: Encoded bytes or a uint8 array, a list of them in any sizes, or one array
                 `[B, height, width, 3]`. A single image gives a batch of one.
             additional_channels: If the pipeline has any, those of each image, as in `Example`.
+
+        Raises:
+            DataError: If there is no image, one cannot be decoded, or the channels do not match.
         """
         is_many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         images = list(images) if is_many else [images]
@@ -384,7 +424,7 @@ class Pipeline:
         )
 
     def _agree(self, span: Span, placement: Placement, position: int) -> None:
-        """Compares what must be the same on every host."""
+        """Checks that all hosts have the same settings and position."""
         rows, row_format = self._options.rows, self._host.row_format
         is_gray = any(isinstance(op, RGBtoGray) for op in self.augment)
         is_gray |= self.resize._is_gray and not self.pad_after_normalize

@@ -1,4 +1,4 @@
-"""What `Pipeline.describe` answers. Shapes come from tracing, so nothing is compiled."""
+"""Implements `Pipeline.describe`. Shapes come from tracing, so nothing is compiled."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -147,7 +147,7 @@ def _device_stages(program: Program, raw: RawBatch) -> list[Stage]:
 
 
 def _shares(order: Order | MixedOrder) -> dict[str, list[float]]:
-    """For each source of a mix, its share and how often an epoch goes through it."""
+    """Returns the share of each source of a mix, and how often an epoch goes through it."""
     if not isinstance(order, MixedOrder) or len(shares := list(order.stream.shares())) == 1:
         return {}
     passes = [share * order.epoch_length / source.epoch_length for source, share in shares]
@@ -165,7 +165,7 @@ def _warnings(augmented: bool, shuffled: bool | None, steps: int) -> Iterator[st
 
 
 def _arguments(value: Any) -> Any:
-    """A dataclass as a dict, also within others."""
+    """Converts dataclasses to dicts, recursively."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: _arguments(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if not isinstance(value, tuple | list):
@@ -176,7 +176,7 @@ def _arguments(value: Any) -> Any:
 
 
 def _raw_shapes(raw: RawBatch) -> dict[str, str]:
-    """Returns those of the image and of the fields that move with it, which take the most room."""
+    """Returns the shapes of the largest arrays: the image and the fields that move with it."""
     arrays = raw.objects | raw.planes
     moving = [field for field in fields_in(arrays) if field.geometry]
     named = {"packed_" * ("planes" in f.shape) + f.name: arrays[f.name] for f in moving}

@@ -1,4 +1,4 @@
-"""The iterator's saved state: a position, and what gives that position its meaning."""
+"""The iterator's saved state: a position, and the identity of the stream that it is in."""
 
 import dataclasses
 import functools
@@ -26,7 +26,7 @@ _MEANINGS = {
 
 @dataclasses.dataclass(frozen=True)
 class StreamIdentity:
-    """All that a state holds besides its version and position. None of it is a path."""
+    """What a state holds besides its version and position. It includes no file path."""
 
     num_records: int
     data: str
@@ -35,11 +35,11 @@ class StreamIdentity:
     recipe: str
 
     def state_at(self, position: int) -> dict[str, Any]:
-        """The state of an iterator whose next batch starts at `position`."""
+        """Returns the state of an iterator whose next batch starts at `position`."""
         return {"version": VERSION, "position": position, **dataclasses.asdict(self)}
 
     def position_in(self, state: Mapping[str, Any]) -> int:
-        """The position of a state, if it continues this stream."""
+        """Returns a state's position, after checking that the state belongs to this stream."""
         if not isinstance(state, Mapping) or "version" not in state:
             raise StateError(f"Expected the dict that get_state() returns, but got {state!r:.200}.")
         if state["version"] != VERSION:
@@ -75,12 +75,12 @@ class StreamIdentity:
 
 
 def recipe_fingerprint(settings: Mapping[str, Any]) -> str:
-    """A hash that is the same in every process."""
+    """Returns a hash of the settings that is the same in every process."""
     return hashlib.sha256(_to_text(settings).encode()).hexdigest()[:16]
 
 
 def _to_text(value: Any) -> str:
-    """Spells a value without addresses, and without defaults, so new options change nothing."""
+    """Formats a value without addresses, and without defaults, so new options change nothing."""
     if isinstance(value, Mapping):
         return ",".join(f"{key}={_to_text(item)}" for key, item in sorted(value.items()))
     if isinstance(value, tuple | list):
@@ -100,7 +100,7 @@ def _to_text(value: Any) -> str:
 
 
 def changed_fields(instance: Any) -> dict[str, Any]:
-    """The fields of a dataclass that differ from their defaults."""
+    """Returns the fields of a dataclass that differ from their defaults."""
     values = {field: getattr(instance, field.name) for field in dataclasses.fields(instance)}
     return {
         field.name: value
