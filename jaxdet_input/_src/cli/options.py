@@ -10,14 +10,14 @@ from jaxdet_input._src.tools.target import DataOrConfig
 
 
 def count(text: str) -> int:
-    """An argument type for whole numbers from 1."""
+    """Parses a whole number from 1, as an argparse type."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1, but is {text!r}")
     return int(text)
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options that `source_arguments` reads."""
+    """Adds the options that `source_arguments` reads."""
     data = parser.add_argument_group("the data, as in open_source")
     data.add_argument("--format", help=f"{', '.join(FORMAT_NAMES)}; by default the files tell")
     data.add_argument("--label-map", metavar="FILE", help="a .pbtxt file")
@@ -29,18 +29,17 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def source_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    """Those keyword arguments of `open_source` that were given."""
+    """Returns the keyword arguments of `open_source` that were given."""
     return _given(args, "format", "label_map", "images", "split", "exif")
 
 
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Those of these options that were given."""
     values = {name: getattr(args, name, None) for name in names}
     return {name: value for name, value in values.items() if value is not None}
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options that point a config at data."""
+    """Adds the options that choose a config's data."""
     parser.add_argument(
         "--input",
         nargs="+",
@@ -54,14 +53,13 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options that `pipeline_of` reads."""
+    """Adds the options that `pipeline_of` reads."""
     parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
     add_data_arguments(parser)
     add_stream_arguments(parser)
 
 
 def _add_reader_argument(parser: argparse._ActionsContainer) -> None:
-    """The option that picks among a TFOD config's eval readers."""
     parser.add_argument(
         "--reader",
         type=lambda text: int(text) if text.isdecimal() else text,
@@ -70,13 +68,13 @@ def _add_reader_argument(parser: argparse._ActionsContainer) -> None:
 
 
 def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options that decide which records a step has."""
+    """Adds the options that decide which records a step has."""
     parser.add_argument("--batch-size", type=count, help="in place of the config's")
     parser.add_argument("--seed", type=int, help="in place of the config's")
 
 
 def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
-    """The pipeline that the options describe."""
+    """Builds the pipeline that the options describe."""
     overrides |= _given(args, "batch_size", "seed", "reader")
     return Pipeline.from_config(
         args.config, args.split, input=args.input, label_map=args.label_map, **overrides

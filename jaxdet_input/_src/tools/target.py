@@ -1,4 +1,4 @@
-"""What `check` and `preview` work on: a config, or data alone."""
+"""Opens what `check` and `preview` work on: a config, or data alone."""
 
 import dataclasses
 import re
@@ -25,7 +25,7 @@ _TFOD_BLOCK = re.compile(rb"(^|\}|\xef\xbb\xbf)[ \t]*model\s*:?\s*[{<]", re.MULT
 
 
 class DataOrConfig:
-    """A source and its pipeline. `config` is the config's path, or None for data alone.
+    """Opens a source and builds its pipeline. `config` is the config's path, or None without one.
 
     Args:
         options: Arguments of `open_source`.
@@ -56,13 +56,13 @@ class DataOrConfig:
         return first + more + (f", split {self._split}" if self._split else "")
 
     def open(self) -> Source:
-        """The data, as a pipeline gets it."""
+        """Opens the data as a pipeline would."""
         if self.config:
             return open_data(self._read(), self._input, self._label_map)
         return open_source(self._paths, **self._options)
 
     def open_all(self, open_one: Callable[[dict[str, Any]], Source | None]) -> Source | None:
-        """Each record once, of those sources of a mix that `open_one` gets from their arguments."""
+        """Opens each source with `open_one`, and joins those that open, with each record once."""
         if not self.config:
             return open_one({"path": self._paths} | self._options)
         config, names = self._read(), self._label_map
@@ -76,7 +76,7 @@ class DataOrConfig:
             return mix(sources, label_map=names)
 
     def pipeline(self, source: Source, rows: int = 16, **overrides: Any) -> Pipeline:
-        """The config's pipeline. For data alone, one that flips and crops up to `rows` images."""
+        """Returns the config's pipeline, or else one that flips and crops up to `rows` images."""
         overrides = self._overrides | overrides
         if self.config:
             return Pipeline.from_config(
@@ -104,7 +104,7 @@ class _Overridden(Config):
 
 
 def is_config(path: str) -> bool:
-    """A YAML file may be YOLO's, and a TFOD config may have any name."""
+    """Tells configs from data. A YAML file may be YOLO's, and a TFOD config may have any name."""
     file = as_file(path)
     is_yaml = file.suffix.lower() in YAML_SUFFIXES
     is_named_so = is_yaml or file.suffix.lower() in (".config", ".pbtxt")

@@ -61,7 +61,7 @@ _BYTES_IN_MEMORY = 2**18  # For each kind.
 
 
 class Fault(NamedTuple):
-    """One case.
+    """One fault that the check found.
 
     Attributes:
         where: The file, the place in it and the image's id, unless the message has them.
@@ -80,34 +80,31 @@ class Fault(NamedTuple):
 
 
 class Faults:
-    """All cases by kind, each kind in the order found. Many go to temporary files."""
+    """Collects faults by kind, in the order found. Long lists spill to temporary files."""
 
     def __init__(self) -> None:
         self._counts: collections.Counter[str] = collections.Counter()
         self._files: dict[str, IO[str]] = {}
 
     def add(self, fault: Fault) -> None:
-        """Appends a case."""
         if fault.kind not in self._files:
             self._files[fault.kind] = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, "w+")  # noqa: SIM115
         self._files[fault.kind].write(json.dumps(fault) + "\n")
         self._counts[fault.kind] += 1
 
     def counts(self, level: Level | None = None) -> dict[str, int]:
-        """The number of cases of each kind that has any, the gravest kind first."""
+        """Returns the number of faults of each kind that has any, the most severe kind first."""
         kinds = _TITLES[level] if level else TITLES
         return {kind: self._counts[kind] for kind in kinds if self._counts[kind]}
 
     def total(self, level: Level) -> int:
-        """The number of cases."""
         return sum(self.counts(level).values())
 
     def of(self, kind: str) -> Iterator[Fault]:
-        """Reads the cases back. No more of that kind may be added afterwards."""
+        """Reads back the faults of one kind. No more of that kind may be added afterwards."""
         self._files[kind].seek(0)
         return (Fault(*json.loads(line)) for line in self._files[kind])
 
     def close(self) -> None:
-        """Frees the files."""
         for file in self._files.values():
             file.close()

@@ -1,4 +1,4 @@
-"""What a pipeline lets through, but is often a mistake."""
+"""Finds what a pipeline accepts, but is often a mistake."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _TURNS = {3: "half a turn", 6: "a quarter turn right", 8: "a quarter turn left"}
 
 
 def of_image(image: bytes) -> Iterator[Note]:
-    """An EXIF orientation, which some annotation tools follow and others do not."""
+    """Notes an EXIF orientation, which some annotation tools follow and others do not."""
     if (orientation := exif_orientation(image)) != 1:
         done, other = ("applied", "ignore") if isinstance(image, Oriented) else ("ignored", "apply")
         message = (
@@ -27,7 +27,7 @@ def of_image(image: bytes) -> Iterator[Note]:
 
 
 def of_objects(example: Example, kept: np.ndarray, size: Size, rules: Rules) -> Iterator[Note]:
-    """Repeated and tiny boxes, labels without a name, and numbers that would spoil a loss."""
+    """Notes repeated and tiny boxes, unnamed labels, and numbers that would spoil a loss."""
     label_map, seen = rules.checker.label_map, dict[tuple[float, ...], int]()
     names = label_map.names if label_map else ()
     labels, boxes = example.labels.tolist(), example.boxes.tolist()
@@ -58,7 +58,7 @@ def of_objects(example: Example, kept: np.ndarray, size: Size, rules: Rules) -> 
 
 
 def of_mask(mask: np.ndarray, box: np.ndarray, index: int) -> Iterator[Note]:
-    """A mask that is empty, or lies mostly outside a sound box."""
+    """Notes a mask that is empty, or lies mostly outside a valid box."""
     if not (pixels := np.count_nonzero(mask)):
         yield "empty_masks", f"mask {index} has no pixel.", [index]
     elif (np.abs(box - 0.5) <= 0.6).all() and (box[2:] > box[:2]).all():
@@ -73,7 +73,7 @@ def of_mask(mask: np.ndarray, box: np.ndarray, index: int) -> Iterator[Note]:
 
 
 def of_keypoints(points: np.ndarray, kept: np.ndarray) -> Iterator[Note]:
-    """Labelled points outside the image. The others are zeros."""
+    """Notes labelled points outside the image. Unlabelled points must be zeros."""
     is_outside = (np.abs(points - 0.5) > 0.51).any(-1)
     for index in kept[is_outside[kept].any(-1)].tolist():
         column = is_outside[index].argmax()

@@ -24,7 +24,7 @@ from jaxdet_input._src.tools.check.faults import Fault, Faults
 
 
 def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
-    """`open_source(**arguments)`, with faults in place of its warnings and its `DataError`."""
+    """Calls `open_source`, and adds its warnings and its `DataError` to `faults`."""
     source: FileSource | None = None
     errors: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
@@ -44,7 +44,7 @@ def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
 
 
 def _open_readable_records(arguments: dict[str, Any], errors: list[str]) -> FileSource | None:
-    """The sound files of records, and the records before the damage in the others."""
+    """Opens the intact record files, and the records before the damage in the others."""
     if not is_records(arguments["path"], arguments.get("format")):
         return None
     files = expand(arguments["path"], arguments.get("split"))

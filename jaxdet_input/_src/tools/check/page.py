@@ -1,4 +1,4 @@
-"""The result of a check as one HTML page that needs no other file, and has no script.
+"""Renders the result of a check as one self-contained HTML page without scripts.
 
 It is built as a tree of elements, so that a user's text can only ever be text.
 """
@@ -39,7 +39,7 @@ Illustration = tuple[Image.Image, Sequence[Fault]]
 def page(
     title: str, figures: dict[str, Any], faults: Faults, illustrations: Sequence[Illustration]
 ) -> bytes:
-    """The content of the file."""
+    """Returns the HTML as bytes."""
     style = Element("style")
     style.text = _STYLE
     head = _tag(
@@ -145,7 +145,7 @@ def _class_bar(entry: dict[str, Any], most: int) -> Element:
 
 
 def _tag(name: str, /, *content: Element | str, **attributes: object) -> Element:
-    """An element that holds either a text or other elements."""
+    """Returns an element that holds either text or other elements."""
     element = Element(name)
     for key, value in attributes.items():
         shown = f"{value:.1f}" if isinstance(value, float) else str(value)

@@ -1,4 +1,4 @@
-"""Puts one record through each step of the host half, and goes on where that would stop."""
+"""Runs each step of the host half on one record, and collects errors instead of stopping."""
 
 import collections
 import contextlib
@@ -26,14 +26,14 @@ from jaxdet_input._src.tools.check.rules import Rules
 
 @dataclasses.dataclass
 class Findings:
-    """What one record showed.
+    """The faults and figures of one record.
 
     Attributes:
-        size: Of the image; zeros if that cannot be decoded.
+        size: The image's size; zeros if it cannot be decoded.
         num_slots: How many objects it needs room for; -1 if it cannot be read.
-        labels: Of the objects that are not dropped.
-        box_sides: For those, the square root of the box's area in pixels.
-        id_hash: Like `image_hash`, 0 if there is none.
+        labels: The labels of the kept objects.
+        box_sides: The square root of each kept box's area, in pixels.
+        id_hash: 0 if there is no id, as `image_hash` is without encoded bytes.
         contents: The number of masks, keypoints and crowds.
     """
 
@@ -183,7 +183,7 @@ class _RecordCheck:
         return None
 
     def _keypoints_one_by_one(self) -> None:
-        """Hides all objects' points but one's, so that the rules get to each."""
+        """Checks each object's keypoints with the others hidden, to find every faulty object."""
         points = np.asarray(required_field(self.example, "keypoints"))
         hidden = np.full(points.shape, np.nan, np.float32)
         alone = dataclasses.replace(self.example, keypoints=hidden)

@@ -1,4 +1,4 @@
-"""What a check asks of each record."""
+"""The settings that `check` applies to each record."""
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
@@ -38,7 +38,7 @@ class Rules:
             self.start_error = str(error)
 
     def asks_for(self, field: str, example: Example) -> bool:
-        """Whether one of the `OPTIONAL_FIELDS` is to be checked in this example."""
+        """Tells whether to check one of the `OPTIONAL_FIELDS` in this example."""
         if self.optional_fields is not None:
             return field in self.optional_fields
         stored = getattr(example, field)

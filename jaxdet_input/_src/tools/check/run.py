@@ -1,4 +1,4 @@
-"""Examines every record on a pool of threads, and collects the findings in their order."""
+"""Checks every record on a pool of threads, and collects the findings in record order."""
 
 import contextlib
 import itertools
@@ -47,7 +47,7 @@ def _check_records(source: SourceAdapter, rules: Rules, faults: Faults, threads:
         indices = range(len(source))[start : start + _TASK_RECORDS]
         return [check_record(needed, index, rules) for index in indices]
 
-    delay = 0 if sys.stderr.isatty() else 5  # A log hears only of a slow one.
+    delay = 0 if sys.stderr.isatty() else 5  # Logs show only slow checks.
     with (
         progress_bar("Checking", len(source), " records", delay=delay) as progress,
         contextlib.closing(map_ahead(task, range(0, len(source), _TASK_RECORDS), threads)) as tasks,
@@ -67,7 +67,7 @@ def _check_records(source: SourceAdapter, rules: Rules, faults: Faults, threads:
 
 
 def _illustrations(source: SourceAdapter, rules: Rules, faults: Faults) -> Iterator[Illustration]:
-    """Some records of each kind of fault, the gravest kind first."""
+    """Draws some records of each kind of fault, the most severe kind first."""
     kinds, shown = faults.counts(), set[int | None]([None])
     share = max(_PICTURES // max(len(kinds), 1), 2)
     order = list(LEVEL_OF)

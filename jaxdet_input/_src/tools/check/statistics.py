@@ -1,4 +1,4 @@
-"""Sums up the records, in 28 bytes for each."""
+"""Gathers statistics over the records, in 28 bytes for each."""
 
 import collections
 import math
@@ -17,7 +17,7 @@ _COMMON_SIZES, _MAX_BINS = 5, 24
 
 
 class Statistics:
-    """Classes, image sizes and objects. Dropped objects do not count."""
+    """Counts classes, image sizes and objects, leaving out dropped objects."""
 
     def __init__(self, num_records: int, label_map: LabelMap | None) -> None:
         self._label_map = label_map
@@ -30,7 +30,6 @@ class Statistics:
         self._contents = collections.Counter(crowds=0, masks=0, keypoints=0)
 
     def add(self, index: int, found: Findings) -> None:
-        """Takes one record."""
         self._sizes[index], self._slots[index] = found.size, found.num_slots
         self._hashes[index] = found.id_hash, found.image_hash
         self._objects.update(found.labels)
@@ -39,7 +38,7 @@ class Statistics:
         self._contents.update(found.contents)
 
     def faults(self, source: SourceAdapter) -> Iterator[Fault]:
-        """Those that show only among all records."""
+        """Yields the faults that show only across records, such as duplicates."""
         for kind, what, hashes in (
             ("duplicate_ids", "its image id", self._hashes[:, 0]),
             ("duplicate_images", "its image, byte for byte,", self._hashes[:, 1]),
@@ -57,7 +56,7 @@ class Statistics:
             yield Fault("unused_classes", f"{len(unused):,} of the label map's classes: {names}.")
 
     def figures(self) -> dict[str, Any]:
-        """As `--json` prints them."""
+        """Returns the statistics as `--json` prints them."""
         sizes, slots = self._sizes[self._sizes.all(1)], self._slots[self._slots >= 0]
         distinct, counts = np.unique(sizes, axis=0, return_counts=True)
         by_count = np.argsort(-counts, kind="stable")

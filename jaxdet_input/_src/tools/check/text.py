@@ -1,4 +1,4 @@
-"""The result of a check for a terminal, and as JSON."""
+"""Formats the result of a check for a terminal, and as JSON."""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ JSON_VERSION = 1
 
 
 def printable(text: str) -> str:
-    r"""Spells out what a terminal would obey, or a page would hide.
+    r"""Escapes characters that would control a terminal, or be invisible on a page.
 
     >>> print(printable("café\x1b[2J\n"))
     café\x1b[2J\n
@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def facts(figures: dict[str, Any]) -> dict[str, str]:
-    """The figures other than classes, in words."""
+    """Describes the figures other than the classes in words."""
     parts = [name for name in ("objects", "crowds", "masks", "keypoints") if figures[name]]
     phrases = {"Found": ", ".join(_counted(figures[name], name) for name in ("records", *parts))}
     if figures["common_sizes"]:
@@ -38,13 +38,13 @@ def facts(figures: dict[str, Any]) -> dict[str, str]:
 
 
 def summary(faults: Faults) -> str:
-    """The number of cases at each level."""
+    """States the number of faults at each level."""
     errors, counted, notes = map(faults.total, LEVELS)
     return f"{_counted(errors, 'errors')}, {counted:,} counted, {_counted(notes, 'notes')}."
 
 
 def lines(figures: dict[str, Any], faults: Faults, limit: int | None) -> Iterator[str]:
-    """The figures, then up to `limit` cases of each kind. The gravest come last, in view."""
+    """Yields the figures, then up to `limit` faults of each kind, the worst last and in view."""
     if figures["records"]:
         yield from (f"{name + ':':19}{text}" for name, text in facts(figures).items())
     if classes := [each for each in figures["classes"] if each["objects"]]:
@@ -64,7 +64,7 @@ def lines(figures: dict[str, Any], faults: Faults, limit: int | None) -> Iterato
 
 
 def json_pieces(figures: dict[str, Any], faults: Faults) -> Iterator[str]:
-    """One JSON object, in pieces, since its faults may be many."""
+    """Yields one JSON object in pieces, since there may be many faults."""
     totals = {level: faults.total(level) for level in LEVELS}
     head = {"version": JSON_VERSION, "totals": totals, "counts": faults.counts(), **figures}
     yield json.dumps(head).removesuffix("}") + ', "faults": ['

@@ -1,4 +1,4 @@
-"""What the pipeline relies on in an op."""
+"""Checks that an op has the properties that the pipeline relies on."""
 
 import copy
 import dataclasses
@@ -25,7 +25,7 @@ _STEPS, _CANVAS = 4, (64, 64)
 
 
 def check_op(op: Op, *, tight_boxes: bool = False) -> None:
-    """Runs an op on generated images, and raises an `AssertionError` if it breaks the contract.
+    """Runs an op on generated images, and checks that it keeps the contract of ops.
 
     - It is a value: equal to its copy, and hashable.
     - Boxes, masks and keypoints stay on the painted objects. A `ColorOp` changes none of them, and
@@ -35,9 +35,13 @@ def check_op(op: Op, *, tight_boxes: bool = False) -> None:
     - It lowers for a TPU without calling back to the host.
 
     Args:
-        op: With arguments that suit images of 40 to 64 pixels a side.
+        op: The op, with arguments that suit images of 40 to 64 pixels a side.
         tight_boxes: Whether each box must also be the bounds of its object, which does not hold
             after a crop.
+
+    Raises:
+        AssertionError: If the op breaks the contract.
+        ConfigError: If `op` is not an `Op`.
     """
     contract = OpContract(checked("op", op, Op))
     contract.check_value()
@@ -48,14 +52,14 @@ def check_op(op: Op, *, tight_boxes: bool = False) -> None:
 
 
 class OpContract:
-    """One op, compiled once."""
+    """Runs the checks on one op, which it compiles once."""
 
     def __init__(self, op: Op) -> None:
         self.op, self.pipeline = op, paint.pipeline_with(op, canvas=_CANVAS)
         self._is_mixed = any(isinstance(host_input, Partner) for host_input in op._host_inputs)
 
     def check_value(self) -> None:
-        """Equality and hashing let states and descriptions tell recipes apart."""
+        """Checks equality and hashing, which let states and descriptions tell recipes apart."""
         duplicate = copy.deepcopy(self.op)
         try:
             is_value = hash(duplicate) == hash(self.op) and duplicate == self.op
@@ -64,7 +68,7 @@ class OpContract:
         require(is_value, "the op is not a value: use tuples in place of lists, dicts and arrays")
 
     def check_lowering(self) -> None:
-        """Two traces differ if the op draws from anything but its key."""
+        """Checks that the op lowers for a TPU without callbacks, and draws only from its key."""
 
         def lowered() -> str:
             transform = jax.jit(dataclasses.replace(self.pipeline).transform)
@@ -75,7 +79,7 @@ class OpContract:
         require(text == lowered(), "the op is not the same twice: draw only from `key`")
 
     def check_annotations(self, *, tight: bool) -> None:
-        """They follow the paint."""
+        """Checks that boxes, masks and keypoints stay on the painted objects."""
         if isinstance(self.op, ColorOp):
             for batch, plain in zip(self._batches, _batches_without_op(), strict=True):
                 same = _close(dataclasses.replace(batch, image=plain.image), plain)
@@ -86,7 +90,7 @@ class OpContract:
         require(found, "no object is left to check")
 
     def check_awkward_examples(self) -> list[Any]:
-        """Returns their batches."""
+        """Checks empty and tiny images, and returns their batches."""
         batches = self._run(self._rows_of(paint.awkward_examples()))
         for batch in batches:
             finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(batch))
@@ -98,7 +102,7 @@ class OpContract:
         return batches
 
     def check_transformations(self) -> None:
-        """A CPU loops over the rows, an accelerator maps over them, and a debugger does neither."""
+        """Compares the row loop of a CPU with the `vmap` of an accelerator and an eager run."""
         raw, expected = self._rows[0], self._batches[0]
         require(_close(jax.jit(self.pipeline.transform)(raw), expected), "vmap changes the result")
         row = jax.tree.map(lambda x: jnp.asarray(x[1]), raw)
@@ -128,7 +132,7 @@ def _batches_without_op() -> list[Any]:
 
 
 def _close(found: Any, expected: Any) -> bool:
-    """Up to rounding, which may also tip a rare pixel of a mask or of a threshold."""
+    """Compares up to rounding, which may also flip a rare pixel of a mask or of a threshold."""
     pairs = zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True)
     return all(
         np.isclose(np.asarray(a, float), np.asarray(b, float), 1e-6, 0.02).mean() > 0.999

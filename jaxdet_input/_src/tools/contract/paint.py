@@ -1,4 +1,4 @@
-"""Images whose pixels tell where every annotation belongs, and the check that they still do."""
+"""Paints images whose pixels show where each annotation belongs, and checks batches of them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _MASK_WEIGHTS, _WEIGHTS = 10, 20  # Each plus the object's channel.
 
 
 def annotated(index: int, size: tuple[int, int] | None = None) -> Example:
-    """Object `k` is an L that is 255 in channel `k`, with keypoints on its corner and two arms."""
+    """Paints object `k` as an L of 255 in channel `k`, with keypoints on its corner and arms."""
     rng = np.random.default_rng(index)
     shape = np.array(size or rng.integers(40, 65, 2))
     pixels = np.zeros((*shape, 3), np.uint8)
@@ -44,7 +44,7 @@ def annotated(index: int, size: tuple[int, int] | None = None) -> Example:
 
 
 def awkward_examples() -> list[Example]:
-    """No objects, one pixel, one row, and a speck on a strip. An ordinary one names keypoints."""
+    """Returns edge cases (no objects, one pixel, one row, a speck), and one to name keypoints."""
 
     def grey(height: int, width: int, boxes: list[list[float]]) -> Example:
         image, zeros = np.full((height, width, 3), 90, np.uint8), [0] * len(boxes)
@@ -57,7 +57,7 @@ def awkward_examples() -> list[Example]:
 
 
 def pipeline_with(*steps: Op, source: Sequence[Example] = (), **arguments: Any) -> Pipeline:
-    """Runs ops, of which the last may be a resizer, with all that `assert_on_the_paint` needs."""
+    """Builds a pipeline for `assert_on_the_paint` from ops, of which the last may be a resizer."""
     augment, resize = steps[:-1], steps[-1]
     if not isinstance(resize, Resizer):
         augment, resize = steps, FixedShapeResizer(64, 64)
@@ -112,12 +112,12 @@ def assert_on_the_paint(
 
 
 def require(condition: Any, fault: str) -> None:
-    """An assertion that `python -O` keeps."""
+    """Asserts a condition, even under `python -O`."""
     if not condition:
         raise AssertionError(fault)
 
 
 def _eroded(region: np.ndarray, depth: float) -> np.ndarray:
-    """What is left of a region without this much of its rim."""
+    """Returns a region without `depth` pixels of its rim."""
     framed = Image.fromarray(np.pad(region, 1).astype(np.uint8))
     return np.asarray(framed.filter(ImageFilter.MinFilter(2 * int(depth) + 1)), bool)[1:-1, 1:-1]

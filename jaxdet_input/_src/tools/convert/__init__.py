@@ -1,1 +1,1 @@
-"""`jaxdet-input convert`: from any source to a folder of shards."""
+"""Converts any source to a folder of shards."""

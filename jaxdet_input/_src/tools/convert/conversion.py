@@ -60,10 +60,10 @@ class _Converted(NamedTuple):
 
 
 class Conversion:
-    """One pass over the data that `open_source(paths, **source)` opens.
+    """Converts the data that `open_source(paths, **source)` opens, in one pass.
 
     Attributes:
-        notes: How often each thing happened that the user should hear of.
+        notes: Messages for the user, with the number of times that each applies.
         unknown: By class name, the objects that the label map lacks. They are kept.
         skipped: The error of each record that was left out.
     """
@@ -140,13 +140,13 @@ class Conversion:
 
     @functools.cached_property
     def _length(self) -> int:
-        """How many records the input has, which for compressed files takes a pass of its own."""
+        """Counts the input's records, which for compressed files takes a pass of its own."""
         if not self.input.is_streamed:
             return self.input.total
         return sum(1 for _ in self.input.records(lambda _: None))
 
     def _convert(self, pending: PendingRecord) -> _Converted | str:
-        """A bad record gives its error's text."""
+        """Converts one record, or returns its error message if it is bad."""
         place, notes = pending.place, collections.Counter[str]()
         try:
             example, original = pending.read()
@@ -184,7 +184,7 @@ class Conversion:
             raise DataError(f"No object matches: {error} Is it the right label map?")
 
     def _label_map_text(self, label_map: LabelMap) -> str:
-        """The user's own file, if it says the same, since it may also say more."""
+        """Prefers the user's own file if it holds the same map, since it may hold more too."""
         file = self._label_map_file
         if file and read_label_map(file) == dataclasses.replace(label_map, ids=()):
             return read_text(file)

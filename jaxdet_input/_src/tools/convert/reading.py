@@ -1,4 +1,4 @@
-"""Any source, compressed TFRecords included, as records in order."""
+"""Reads any source in order, compressed TFRecords included."""
 
 import dataclasses
 import functools
@@ -25,12 +25,12 @@ Advance = Callable[[int], object]
 
 @dataclasses.dataclass(frozen=True)
 class PendingRecord:
-    """A record that any thread may read.
+    """A record that is yet to be read, on any thread.
 
     Attributes:
         read: Returns the example, and the `tf.Example` that it came from, if it did.
-        held: How many bytes of it are in memory already.
-        file_name: That of its image, if that is a file of its own.
+        held_bytes: How many bytes of it are in memory already.
+        file_name: Its image's name, if the image is a file of its own.
     """
 
     place: str
@@ -41,12 +41,12 @@ class PendingRecord:
 
 @dataclasses.dataclass(frozen=True)
 class Input:
-    """What to convert.
+    """The data to convert.
 
     Attributes:
-        records: Goes through them, and tells a function how much of `total` it has passed.
+        records: Yields the records, and reports its progress towards `total` to a callback.
         total: The number of records, or with `is_streamed` of bytes.
-        files: Those that hold `tf.Example`s.
+        files: The files that hold `tf.Example`s.
     """
 
     label_map: LabelMap | None

@@ -27,7 +27,7 @@ _OVERSHOOT = 64  # Grey levels. Bicubic resizing passes 0 and 255 by less.
 
 
 def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: int = 1) -> int:
-    """Draws the first `rows` of a step as they are before normalisation. Returns how many.
+    """Draws the first `rows` images of a step before normalisation, and returns how many.
 
     Args:
         draws: How many augmentations of each image. The first is the step's own.
@@ -66,7 +66,7 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
 
 
 def _batches(pipeline: Pipeline, step: int, batch_size: int, draws: int) -> Iterator[Batch]:
-    """The step's first rows, and then the same rows with other random keys."""
+    """Yields the step's first rows, and then the same rows with other random keys."""
     if step > (last := (host_of(pipeline).partners.order.length - 1) // batch_size):
         raise ConfigError(f"There is no step {step}: the stream ends with step {last}.")
     with pipeline.iterate(split_over(jax.local_devices()[:1]), transform=False) as stream:
@@ -92,7 +92,7 @@ def _stored_tile(
 def _tiles(
     pipeline: Pipeline, names: Sequence[str], batch: Batch, row: int, title: str
 ) -> Iterator[Image.Image]:
-    """The row's colours, and each of its additional channels."""
+    """Draws a row's colour image, and then each of its additional channels."""
     live = np.asarray(batch.valid[row])
     values = np.asarray(batch.image[row])
     colours = values.shape[-1] - pipeline.num_additional_channels
@@ -124,7 +124,7 @@ def _tiles(
 
 
 def _in_grey_levels(image: np.ndarray, colours: int, augment: Sequence[Op]) -> np.ndarray:
-    """Undoes the ops that only change the scale of values. What later ops did with those shows."""
+    """Undoes the ops that only rescale values. The effects of later ops remain."""
     for op in reversed(augment):
         if isinstance(op, NormalizeImage) and op.target_minval != op.target_maxval:
             share = (image - op.target_minval) / (op.target_maxval - op.target_minval)

@@ -30,7 +30,7 @@ def draw(
     side: int = SIDE,
     colours: Sequence[Colour] | None = None,
 ) -> Image.Image:
-    """An RGB picture whose longer side is `side`.
+    """Returns the annotated image as an RGB picture whose longer side is `side`.
 
     >>> draw(np.zeros((30, 60)), [[0.2, 0.2, 0.8, 0.6]], [0], names=["cat"]).size
     (320, 160)
@@ -70,7 +70,7 @@ def draw(
 
 
 def displayable(image: ArrayLike) -> np.ndarray:
-    """RGB as uint8, from values of 0 to 255 `[height, width]` or `[height, width, channels]`.
+    """Converts `[height, width]` or `[height, width, channels]` values of 0 to 255 to uint8 RGB.
 
     With one or two channels the first is grey. Further channels are left out.
     """
@@ -82,7 +82,7 @@ def displayable(image: ArrayLike) -> np.ndarray:
 
 
 def captioned(picture: Image.Image, text: str, width: int = 0) -> Image.Image:
-    """The picture above a line of text, on white that is at least `width` wide."""
+    """Returns the picture above a line of text, on white that is at least `width` wide."""
     tile = Image.new("RGB", (max(picture.width, width), picture.height + _LINE + 3), "white")
     tile.paste(picture)
     ImageDraw.Draw(tile).text((0, picture.height + 2), _one_line(text, 200), "black", _font())
@@ -90,7 +90,7 @@ def captioned(picture: Image.Image, text: str, width: int = 0) -> Image.Image:
 
 
 def sheet(tiles: Sequence[Image.Image], columns: int) -> Image.Image:
-    """The tiles in rows, each row as high and each column as wide as its largest."""
+    """Arranges tiles in a grid, whose rows and columns each fit their largest tile."""
     rows = range(math.ceil(len(tiles) / columns))
     widths = [max(t.width for t in tiles[c::columns]) for c in range(min(columns, len(tiles)))]
     heights = [max(t.height for t in tiles[r * columns :][:columns]) for r in rows]
@@ -102,13 +102,13 @@ def sheet(tiles: Sequence[Image.Image], columns: int) -> Image.Image:
 
 
 def colour_of(label: int) -> Colour:
-    """A light colour, on which black text can be read."""
+    """Returns a light colour, on which black text can be read."""
     hue = (0.15 + label * 0.618) % 1  # Steps of the golden ratio keep neighbours apart.
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.65, 1))
 
 
 def _in_pixels(points: ArrayLike, picture: Image.Image) -> np.ndarray:
-    """From `(y, x)` fractions to `(x, y)`. What lies outside comes to the edge."""
+    """Converts `(y, x)` fractions to `(x, y)` pixels, clipped to the picture."""
     return np.asarray(points, float)[..., ::-1].clip(0, 1) * picture.size
 
 
@@ -120,7 +120,7 @@ def _class_text(label: int, names: Sequence[str]) -> str:
 
 
 def _tint(picture: Image.Image, mask: np.ndarray, colour: Colour) -> None:
-    """With a dark outline, which shows on a background of the same colour."""
+    """Tints a mask, with a dark outline that shows on a background of the same colour."""
     area = Image.fromarray((np.asarray(mask) > 0) * np.uint8(255))
     area = area.resize(picture.size, Image.Resampling.BILINEAR).point(lambda v: 255 * (v > 127))
     picture.paste(colour, mask=area.point(lambda v: round(v * _MASK_OPACITY)))

@@ -21,7 +21,7 @@ _RED = (255, 80, 70)
 
 
 def stored_names(source: SourceAdapter, indices: Iterable[int]) -> LabelMap | None:
-    """In place of a label map, the class text that these records store beside their ids."""
+    """Builds a label map from the class names that these records store beside their ids."""
     classes, records = ClassUse(), source.with_fields(()).source
     if isinstance(records, RecordSource):
         for index in indices:
@@ -38,7 +38,7 @@ def draw_stored(
     keypoints: bool,
     marked: Collection[int] = (),
 ) -> Image.Image:
-    """Leaves out faulty masks and keypoints. Any `marked` objects are drawn alone, in red."""
+    """Draws an example without faulty masks or keypoints, or only its `marked` objects, in red."""
     size = stored_size(example.image)
     pixels = np.empty((*fitted_size(size, (2 * SIDE, 2 * SIDE)), 3), np.uint8)
     height, width = decode_into(pixels, example.image, size)

@@ -33,7 +33,7 @@ def preview(target: DataOrConfig, step: int, path: Path, rows: int, draws: int) 
 
 
 def _with_all_fields(pipeline: Pipeline, step: int, rows: int) -> Pipeline:
-    """With the masks and keypoints that the step's records have, and room for their objects."""
+    """Adds the masks and keypoints that the step's records have, and room for their objects."""
     positions = step * pipeline.batch_size + np.arange(min(rows, pipeline.batch_size))
     indices = host_of(pipeline).partners.order.records(positions).tolist()
     examples = [host_of(pipeline).source[index] for index in indices]
