@@ -112,7 +112,7 @@ class Batch:
         """
         checked("format", format, BoxFormat)
         pixels = self._in_pixels(self._rows_of("boxes", boxes, "n", 4))
-        corners = self._in_stored(pixels[..., np.array([[0, 1], [0, 3], [2, 1], [2, 3]])])
+        corners = self._map_to_stored(pixels[..., np.array([[0, 1], [0, 3], [2, 1], [2, 3]])])
         return to_format(jnp.concatenate([corners.min(-2), corners.max(-2)], -1), format)
 
     def keypoints_to_original(
@@ -128,7 +128,7 @@ class Batch:
         points = points_to_format(
             self._rows_of("keypoints", keypoints, "n", "P", 2), self.box_format
         )
-        stored = self._in_stored(floats(points) * self._box_unit[..., None, :2])
+        stored = self._map_to_stored(floats(points) * self._box_unit[..., None, :2])
         return stored if format == "yx" else jnp.flip(stored, -1)
 
     def masks_to_original(
@@ -209,7 +209,7 @@ class Batch:
             "groundtruth_verified_neg_classes": self.verified_neg_classes,
             "groundtruth_not_exhaustive_classes": self.not_exhaustive_classes,
         }
-        return _present(features), _present(labels)
+        return _drop_none(features), _drop_none(labels)
 
     def _unit(self, units: BoxUnits) -> Array:
         return unit_in_pixels(units, self.image.shape[-3:-1], self.true_shape)
@@ -224,7 +224,7 @@ class Batch:
     def _in_pixels(self, boxes: Array) -> Array:
         return from_format(floats(boxes), self.box_format) * self._box_unit
 
-    def _in_stored(self, points: Float[Array, "*B n P 2"]) -> Float[Array, "*B n P 2"]:
+    def _map_to_stored(self, points: Float[Array, "*B n P 2"]) -> Float[Array, "*B n P 2"]:
         # Products and sums, since a TPU would round a matrix product to bfloat16.
         by_y, by_x, shift = (self._to_stored[..., None, None, :, column] for column in range(3))
         return points[..., :1] * by_y + points[..., 1:] * by_x + shift
@@ -240,5 +240,5 @@ class Batch:
         return values
 
 
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
+def _drop_none(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

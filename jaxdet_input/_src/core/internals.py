@@ -18,7 +18,7 @@ _PACK = "length_struct num_packing_bins seed shuffle_bins"
 
 # A class's name less "MapDataset" or "IterDataset": its stage, and its arguments, each either a
 # name or `name=path.of.attributes`.
-_KNOWN = {
+_GRAIN_DATASETS = {
     "Source": ("source", ""),
     "Range": ("range", "start stop step"),
     "TFRecord": ("tfrecord", "path"),
@@ -54,7 +54,7 @@ _KNOWN = {
     "ProcessPrefetch": ("mp_prefetch", "per_worker_buffer_size=buffer_size"),
 }
 # Iterators that keep no copy of their input's state, which a new order would outdate.
-_FORGETFUL = re.compile(
+_PASS_THROUGH_ITERATORS = re.compile(
     r"_?(Map|MapWithIndex|RandomMap|Filter|Batch|Limit|Mixed|Zip|Repeat|ThreadPrefetch)"
     r"DatasetIterator|_ShuffledIterator"
 )
@@ -128,7 +128,7 @@ def dataset_kind(dataset: Any) -> str:
 
 def dataset_call(dataset: Any) -> tuple[str, dict[str, Any]]:
     """Returns the name and the arguments of the call that made a dataset, as far as they show."""
-    name, spec = _KNOWN.get(dataset_kind(dataset), ("unknown", ""))
+    name, spec = _GRAIN_DATASETS.get(dataset_kind(dataset), ("unknown", ""))
     arguments: dict[str, Any] = {}
     for key, _, path in (item.partition("=") for item in spec.split()):
         value = _attribute(dataset, path or key, _ABSENT)
@@ -169,7 +169,7 @@ def repeat_step() -> int | None:
             between.append(owner)
     if (owner, method) != ("_RepeatDatasetIterator", "__next__"):
         return None
-    if obstacles := [name for name in between if not _FORGETFUL.fullmatch(name)]:
+    if obstacles := [name for name in between if not _PASS_THROUGH_ITERATORS.fullmatch(name)]:
         warnings.warn(
             f"RepeatIterDataset repeats shuffle_buffer's order, because {obstacles[0]} between "
             "them could not restore a new one. Repeat right after the shuffle, or pass "

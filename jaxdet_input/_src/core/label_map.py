@@ -11,7 +11,7 @@ import numpy.typing as npt
 Relatives = Mapping[int, tuple[int, ...]]
 ClassId = int | str
 
-_HIGHEST_SPARSE_ID = 100_000
+_MAX_SPARSE_ID = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +80,7 @@ def numbered(names: Mapping[ClassId, str]) -> LabelMap:
     >>> numbered({1: "a", 3: "b"}).names, numbered({0: "a", 2: "b"}).to_ids([0, 2]).tolist()
     (('a', '', 'b'), [0, 2])
     """
-    numbers = [id_ for id_ in names if isinstance(id_, int) and 0 <= id_ <= _HIGHEST_SPARSE_ID]
+    numbers = [id_ for id_ in names if isinstance(id_, int) and 0 <= id_ <= _MAX_SPARSE_ID]
     if len(numbers) < len(names):
         ids = sorted(names, key=lambda id_: (isinstance(id_, str), id_))
     else:

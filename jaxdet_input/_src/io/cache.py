@@ -20,7 +20,7 @@ def with_checksum(body: bytes) -> bytes:
     return body + zlib.crc32(body).to_bytes(4, "little")
 
 
-def checked_body(content: bytes) -> memoryview:
+def strip_checksum(content: bytes) -> memoryview:
     """Takes the checksum off again. Returns no bytes if the content is damaged."""
     body = memoryview(content)[:-4]
     return body if zlib.crc32(body).to_bytes(4, "little") == content[-4:] else body[:0]

@@ -20,7 +20,7 @@ MAX_PIXELS = 175_000_000
 _JPEG_START = b"\xff\xd8"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 # By EXIF orientation, what turns the stored pixels upright. From 5 on, the sides change places.
-_TURNS = {
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -54,35 +54,38 @@ def exif_orientation(data: bytes) -> int:
         if block := _exif_block(data):
             tags = Image.Exif()
             tags.load(block)
-            if (orientation := tags.get(ExifTags.Base.Orientation, 1)) in _TURNS:
+            if (orientation := tags.get(ExifTags.Base.Orientation, 1)) in _TRANSPOSES:
                 return int(orientation)
     return 1
 
 
 def oriented(
-    data: bytes, exif: Exif, declared: Callable[[], Size | None] = lambda: None, usual: bool = False
+    data: bytes,
+    exif: Exif,
+    declared: Callable[[], Size | None] = lambda: None,
+    by_default: bool = False,
 ) -> bytes:
     """The image as it was annotated: `data` itself, or an `Oriented`.
 
     Args:
         declared: Gives the size that the annotation states. With `"auto"`, it decides where it can.
-        usual: Whether the format's own tool applies the orientation.
+        by_default: Whether the format's own tool applies the orientation.
     """
     if exif == "ignore" or (orientation := exif_orientation(data)) == 1:
         return data
-    applies = usual or exif == "apply"
+    applies = by_default or exif == "apply"
     if exif == "auto" and orientation >= 5 and (stated := declared()) and min(stated) > 0:
         with contextlib.suppress(DataError):  # It comes again when the image is decoded.
             size = stored_size(data)
-            if is_scaled(stated, size) != is_scaled(stated, size[::-1]):
-                applies = is_scaled(stated, size[::-1])
+            if same_aspect(stated, size) != same_aspect(stated, size[::-1]):
+                applies = same_aspect(stated, size[::-1])
     return Oriented(data, orientation) if applies else data
 
 
-def is_scaled(size: Size, other: Size) -> bool:
+def same_aspect(size: Size, other: Size) -> bool:
     """Whether two sizes have the same proportions, up to a pixel of the smaller.
 
-    >>> is_scaled((3000, 4000), (375, 499)), is_scaled((3000, 4000), (500, 375))
+    >>> same_aspect((3000, 4000), (375, 499)), same_aspect((3000, 4000), (500, 375))
     (True, False)
     """
     return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
@@ -96,7 +99,7 @@ def stored_size(image: Stored) -> Size:
         try:
             height, width, *_ = simplejpeg.decode_jpeg_header(image)
         except (ValueError, KeyError):
-            with _opened(image) as opened:
+            with _open_image(image) as opened:
                 width, height = opened.size
     if height * width > MAX_PIXELS:
         raise DataError(
@@ -151,7 +154,7 @@ def decode_bytes(
     """Decodes by content. A JPEG is scaled down in the decoder as far as `at_least` allows."""
     if isinstance(data, Oriented):
         pixels = _decode_as_stored(data, at_least[::-1] if _is_sideways(data) else at_least, None)
-        return np.asarray(Image.fromarray(pixels).transpose(_TURNS[data.orientation]))
+        return np.asarray(Image.fromarray(pixels).transpose(_TRANSPOSES[data.orientation]))
     return _decode_as_stored(data, at_least, buffer)
 
 
@@ -163,7 +166,7 @@ def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) ->
             return simplejpeg.decode_jpeg(
                 data, fastdct=True, min_height=at_least[0], min_width=at_least[1], buffer=buffer
             )
-    with _opened(data) as opened:
+    with _open_image(data) as opened:
         if opened.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.
             return _as_rgb((np.asarray(opened) >> 8).astype(np.uint8))
         opened.info.pop("transparency", None)
@@ -173,12 +176,12 @@ def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) ->
 def decode_channel(stored: Stored) -> np.ndarray:
     """One channel `[height, width]`, such as a mask, in the type that it is stored in."""
     if isinstance(stored, bytes):
-        with _opened(stored) as opened:
+        with _open_image(stored) as opened:
             opened.info.pop("transparency", None)
             is_grey = len(opened.getbands()) == 1 and opened.mode not in ("P", "1")
             grey = opened if is_grey else opened.convert("L")
             if isinstance(stored, Oriented):
-                grey = grey.transpose(_TURNS[stored.orientation])
+                grey = grey.transpose(_TRANSPOSES[stored.orientation])
             return np.asarray(grey)
     values = np.asarray(stored)
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
@@ -199,7 +202,7 @@ def _is_sideways(image: Stored) -> bool:
 
 def _exif_block(data: bytes) -> bytes | None:
     if not data.startswith(_JPEG_START):
-        with _opened(data) as opened:
+        with _open_image(data) as opened:
             return None if opened.format == "TIFF" else opened.info.get("exif")
     # This runs for every record, and Pillow would parse all the segments, in Python.
     start = 2
@@ -212,7 +215,7 @@ def _exif_block(data: bytes) -> bytes | None:
 
 
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[Image.Image]:
+def _open_image(data: bytes) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
             yield opened

@@ -74,12 +74,12 @@ class RemotePath:
         if self.stamp is not None:
             return self
         with _client() as gcs:
-            return _listed(gcs.info(self.url))
+            return _from_info(gcs.info(self.url))
 
     def files(self) -> list["RemotePath"]:
         """The objects directly in this folder."""
         with _client() as gcs:
-            return [_listed(info) for info in gcs.ls(self.url, True) if info["type"] == "file"]
+            return [_from_info(info) for info in gcs.ls(self.url, True) if info["type"] == "file"]
 
     def entries(self) -> list[tuple[str, bool]]:
         """The name of each thing directly in this folder, and whether it is a folder itself."""
@@ -92,11 +92,11 @@ class RemotePath:
         """The objects that this path matches as a glob."""
         with _client() as gcs, contextlib.suppress(FileNotFoundError):
             found = gcs.glob(self.url, detail=True).values()
-            return [_listed(info) for info in found if info["type"] == "file"]
+            return [_from_info(info) for info in found if info["type"] == "file"]
         return []
 
 
-def _listed(info: dict[str, Any]) -> RemotePath:
+def _from_info(info: dict[str, Any]) -> RemotePath:
     return RemotePath(SCHEME + info["name"], (int(info["size"]), int(info.get("generation") or 0)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
-def mix(words: np.ndarray) -> np.ndarray:
+def splitmix(words: np.ndarray) -> np.ndarray:
     """A bijection of uint64 in which every input bit affects every output bit (SplitMix64's)."""
     words = (words ^ (words >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> 27)) * np.uint64(0x94D049BB133111EB)
@@ -20,7 +20,7 @@ def mix(words: np.ndarray) -> np.ndarray:
 
 def derive(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
     """One word for each key and counter, broadcast against each other."""
-    return mix(keys ^ mix((counters.astype(np.uint64) + 1) * _GOLDEN_RATIO))
+    return splitmix(keys ^ splitmix((counters.astype(np.uint64) + 1) * _GOLDEN_RATIO))
 
 
 def root_key(seed: int, purpose: str) -> np.ndarray:

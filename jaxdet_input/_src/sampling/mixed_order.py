@@ -18,7 +18,7 @@ from jaxdet_input._src.sampling.order import Pool
 from jaxdet_input._src.sampling.permutation import permute
 from jaxdet_input._src.sampling.repeats import Repeats
 
-_LONGEST_PERIOD = 2**31  # Its square fits int64.
+_MAX_PERIOD = 2**31  # Its square fits int64.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class SourceStream:
     Attributes:
         indices: Its records among those of all sources.
         number: Tells its orders from those of the other sources.
-        factors: For each record, how often it comes in a pass, in units of `repeats.ONE`.
+        factors: For each record, how often it comes in a pass, in units of `repeats.FACTOR_ONE`.
     """
 
     indices: range
@@ -113,7 +113,7 @@ def interleave(
         return streams[0]
     half = len(streams) // 2
     # This also takes the rounding out of floats, so that 0.1 and 0.3 are 1 and 3.
-    share = Fraction(sum(weights[:half]), sum(weights)).limit_denominator(_LONGEST_PERIOD)
+    share = Fraction(sum(weights[:half]), sum(weights)).limit_denominator(_MAX_PERIOD)
     first, second = (interleave(streams[part], weights[part]) for part in np.s_[:half, half:])
     return Interleaving(first, second, share)
 

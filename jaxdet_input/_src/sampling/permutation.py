@@ -7,7 +7,7 @@ the whole is a permutation at every size.
 
 import numpy as np
 
-from jaxdet_input._src.sampling.hashing import derive, mix
+from jaxdet_input._src.sampling.hashing import derive, splitmix
 
 # A round halves the chance that two elements still keep their distance.
 _ROUNDS = 64
@@ -21,6 +21,6 @@ def permute(indices: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
     current = indices.astype(np.uint64)
     for pivot, coin in zip(pivots, coins, strict=True):
         partner = (pivot[which] - current) % size
-        swap = mix(np.maximum(current, partner) ^ coin[which]) >> 63
+        swap = splitmix(np.maximum(current, partner) ^ coin[which]) >> 63
         current = np.where(swap, partner, current)
     return current.astype(np.int64)

@@ -8,17 +8,17 @@ from fractions import Fraction
 
 import numpy as np
 
-ONE = 2**20  # Factors are multiples of its inverse.
+FACTOR_ONE = 2**20  # Factors are multiples of its inverse.
 
 
 def lvis_factor(records_with_class: int, records: int, threshold: float) -> int:
     """`max(1, sqrt(threshold / frequency))`, from Gupta, Dollar and Girshick (2019).
 
-    >>> lvis_factor(1, 4000, 0.001) / ONE, lvis_factor(5, 4000, 0.001) / ONE
+    >>> lvis_factor(1, 4000, 0.001) / FACTOR_ONE, lvis_factor(5, 4000, 0.001) / FACTOR_ONE
     (2.0, 1.0)
     """
-    square = Fraction(str(threshold)) * records * ONE**2 // records_with_class
-    return max(ONE, math.isqrt(square))
+    square = Fraction(str(threshold)) * records * FACTOR_ONE**2 // records_with_class
+    return max(FACTOR_ONE, math.isqrt(square))
 
 
 class Repeats:
@@ -32,11 +32,11 @@ class Repeats:
 
     def __init__(self, factors: np.ndarray) -> None:
         self._size = len(factors)
-        self._repeated = np.flatnonzero(factors > ONE)
-        wholes, fractions = np.divmod(factors[self._repeated] - ONE, ONE)
+        self._repeated = np.flatnonzero(factors > FACTOR_ONE)
+        wholes, fractions = np.divmod(factors[self._repeated] - FACTOR_ONE, FACTOR_ONE)
         self._whole_ends, self._fraction_ends = np.cumsum(wholes), np.cumsum(fractions)
         self._sure, self._circle = self._size + int(wholes.sum()), int(fractions.sum())
-        self.epoch_length = self._sure + self._circle // ONE
+        self.epoch_length = self._sure + self._circle // FACTOR_ONE
 
     def records(self, places: np.ndarray, words: np.ndarray) -> np.ndarray:
         """The record in each place, given a random uint64 of the place's epoch."""

@@ -13,7 +13,7 @@ from jaxdet_input._src.core.errors import DataError, FileAccessError, listing, r
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import Relabeling
 from jaxdet_input._src.io.files import as_file
-from jaxdet_input._src.io.images import Size, exif_orientation, is_scaled, oriented, stored_size
+from jaxdet_input._src.io.images import Size, exif_orientation, oriented, same_aspect, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sources.base import FileSource
@@ -139,9 +139,9 @@ class AnnotatedSource(FileSource):
             raise DataError(f"{name}: {error}") from None
         if not self._table.in_pixels:
             return image, size, (1, 1)
-        if declared is None or is_scaled(declared, size):
+        if declared is None or same_aspect(declared, size):
             return image, size, declared or size
-        if is_scaled(declared[::-1], size) and exif_orientation(image) >= 5:
+        if same_aspect(declared[::-1], size) and exif_orientation(image) >= 5:
             return image, size, declared[::-1]  # The `exif` option overrules the declared size.
         raise DataError(
             f"the annotation is for {declared[1]} x {declared[0]} pixels, but {name} has "

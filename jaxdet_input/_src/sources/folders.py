@@ -20,7 +20,7 @@ from jaxdet_input._src.sampling.hashing import spread
 _IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _IMAGE_FOLDERS = ("images", "Images", "JPEGImages", "imgs", "img", "data")
 _SAMPLE_SIZE = 32
-_DEEPEST = 8  # Links may form a loop.
+_MAX_DEPTH = 8  # Links may form a loop.
 
 
 def absolute(path: "str | os.PathLike[str]") -> str:
@@ -108,7 +108,7 @@ class Folders:
         """The folders in a folder."""
         return [f"{folder}/{name}" for name in self._listing(folder).folders]
 
-    def walk(self, folder: str, depth: int = _DEEPEST) -> Iterator[str]:
+    def walk(self, folder: str, depth: int = _MAX_DEPTH) -> Iterator[str]:
         """A folder, and those below it."""
         yield folder
         for below in self.subfolders(folder) if depth else ():
@@ -128,10 +128,10 @@ class Folders:
         if (names := self._names.get(folder)) is None:
             files = self._listing(folder).files[::-1]
             images = [file for file in files if is_image(file)]
-            names = {_folded(stem(file)): file for file in images}
-            names |= {_folded(file): file for file in files} | {stem(f): f for f in images}
+            names = {_casefold(stem(file)): file for file in images}
+            names |= {_casefold(file): file for file in files} | {stem(f): f for f in images}
             self._names[folder] = names = names | {file: file for file in files}
-        found = names.get(name) or names.get(_folded(name))
+        found = names.get(name) or names.get(_casefold(name))
         return found and f"{folder}/{found}"
 
     def find_first(self, paths: Iterable[str]) -> str | None:
@@ -155,14 +155,14 @@ class Folders:
         choices = [(folder, parts) for parts in (0, 2, 1) for folder in folders] + [("", 0)]
         best, most = choices[0], 0
         for choice in choices:
-            found = sum(bool(self.find(_placed(name, *choice))) for name in sample)
+            found = sum(bool(self.find(_path_in(name, *choice))) for name in sample)
             if found > most:
                 best, most = choice, found
             if most == len(sample):
                 break
         if not most and not images:
             best = parent(annotated_in), 0
-        return lambda name: self.find(path := _placed(name, *best)) or path
+        return lambda name: self.find(path := _path_in(name, *best)) or path
 
     def _image_folders(self, annotated_in: str) -> list[str]:
         """Those named after the annotations come first, since splits may share file names."""
@@ -201,7 +201,7 @@ def _entries(folder: str) -> list[tuple[str, bool]]:
         return [(entry.name, entry.is_dir()) for entry in entries]
 
 
-def _placed(name: str, folder: str, parts: int) -> str:
+def _path_in(name: str, folder: str, parts: int) -> str:
     """A name in a folder, cut down to its last parts unless these are 0."""
     name = name.replace("\\", "/")
     if not folder:
@@ -209,5 +209,5 @@ def _placed(name: str, folder: str, parts: int) -> str:
     return join(folder, "/".join(name.removeprefix(SCHEME).split("/")[-parts:]).lstrip("/"))
 
 
-def _folded(name: str) -> str:
+def _casefold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()

@@ -90,7 +90,7 @@ def _expand_one(pattern: str) -> list[File]:
             if at_n := _AT_N.fullmatch(pattern):
                 pattern = f"{glob.escape(at_n[1])}-?????-of-{int(at_n[2]):05d}{at_n[3] or ''}"
             if not (files := _matches(as_file(pattern))):
-                raise DataError(f"No file matches {path}.{_neighbours(path)}")
+                raise DataError(f"No file matches {path}.{_folder_hint(path)}")
     files.sort(key=str)
     if "-?????-of-" in pattern and (missing := _missing_shards(files)):
         raise DataError(
@@ -135,7 +135,7 @@ def _matches(pattern: File) -> list[File]:
     return [file for match in matches if not (file := Path(match).absolute()).is_dir()]
 
 
-def _neighbours(path: File) -> str:
+def _folder_hint(path: File) -> str:
     if _kind(path.parent) != "directory":
         return ""
     return f" The folder holds: {listing(_names_in(path.parent), 6) or 'no files'}."

@@ -15,7 +15,7 @@ from jaxdet_input._src.io.masks import StoredMask
 
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
 # pycocotools allocates by the length of an outline, so this is checked first. In image sizes.
-_FARTHEST = 10
+_MAX_DISTANCE = 10
 
 
 def parse_mask(text: bytes, size: Size, frame: Size) -> StoredMask:
@@ -49,7 +49,7 @@ def _polygons(stored: Any) -> list[np.ndarray]:
 
 
 def _from_polygons(polygons: list[np.ndarray], size: Size, frame: Size) -> np.ndarray:
-    if not all((np.abs(polygon) <= _FARTHEST * max(frame)).all() for polygon in polygons):
+    if not all((np.abs(polygon) <= _MAX_DISTANCE * max(frame)).all() for polygon in polygons):
         raise DataError("a point of the polygon is not a number, or lies far outside the image.")
     scale = size[1] / frame[1], size[0] / frame[0]
     parts = coco_mask.frPyObjects([(p * scale).ravel().tolist() for p in polygons], *size)

@@ -17,7 +17,7 @@ from jaxdet_input._src.io.images import Size
 CROWD, DIFFICULT = 1, 2
 
 
-class Ragged:
+class BytesList:
     """A list of byte strings in one buffer."""
 
     def __init__(self) -> None:
@@ -41,11 +41,11 @@ class Ragged:
         self._ends.append(len(self._data))
 
 
-class Texts:
+class StringList:
     """A list of strings in one buffer. File names that are not UTF-8 survive."""
 
     def __init__(self) -> None:
-        self._encoded = Ragged()
+        self._encoded = BytesList()
 
     def __getitem__(self, index: int) -> str:
         return self._encoded[index].decode(errors="surrogatepass")
@@ -71,13 +71,13 @@ class Table:
         self.in_pixels = in_pixels
         self.errors: dict[int, str] = {}
         self.faults: list[str] = []
-        self.source_ids, self.files, self.places = Texts(), Texts(), Texts()
+        self.source_ids, self.files, self.places = StringList(), StringList(), StringList()
         self.sizes = array.array("q")
-        self.negative, self.not_exhaustive = Ragged(), Ragged()
+        self.negative, self.not_exhaustive = BytesList(), BytesList()
         self.records, self.classes = array.array("i"), array.array("i")
         self.boxes, self.areas = array.array("d"), array.array("f")
         self.flags = array.array("B")
-        self.masks, self.keypoints = Ragged(), Ragged()
+        self.masks, self.keypoints = BytesList(), BytesList()
 
     def __len__(self) -> int:
         return len(self.negative)
@@ -124,11 +124,11 @@ class Table:
         self.masks.append(mask)
         self.keypoints.append(keypoints)
 
-    def refuse(self, record: int, cause: str) -> None:
+    def add_error(self, record: int, cause: str) -> None:
         """Makes reading a record an error. The first cause is kept."""
         self.errors.setdefault(record, cause)
 
-    def note_overlap(self, ends: Sequence[int]) -> None:
+    def note_duplicate_images(self, ends: Sequence[int]) -> None:
         """Adds a fault if several annotation files describe one image.
 
         Args:

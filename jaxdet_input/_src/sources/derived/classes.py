@@ -110,12 +110,12 @@ def _matches(own: LabelMap, target: LabelMap, number: int) -> list[int]:
 
 def _joined(common: LabelMap, own: LabelMap, number: int) -> LabelMap:
     names, aliases = list(common.names), dict(common.aliases)
-    spellings = {_plain(name): name for name in common.names if name}
+    spellings = {_match_key(name): name for name in common.names if name}
     table = _matches(own, common, number)
     for label, texts in enumerate(_texts(own)):
         if texts and table[label] < 0:
             name = own.names[label]
-            if (alike := spellings.get(_plain(name), name)) != name:
+            if (alike := spellings.get(_match_key(name), name)) != name:
                 raise ConfigError(
                     f"Source {number} of the mix has the class {name!r}, and an earlier one has "
                     f"{alike!r}. Say whether they are one class: pass mix() a label map that has "
@@ -138,7 +138,7 @@ def _joined(common: LabelMap, own: LabelMap, number: int) -> LabelMap:
     )
 
 
-def _plain(name: str) -> str:
+def _match_key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 

@@ -58,12 +58,12 @@ def mix(
         classes = common_label_map([member.label_map for member in members])
     else:
         classes = as_label_map(label_map)
-    blend = Mixture(
+    mixture = Mixture(
         tuple(_member(members[number], number, classes) for number in drawn),
         drawn,
         None if weights is None else tuple(filter(None, weights)),
     )
-    return DerivedSource(blend, classes)._after("mix", weights=blend.weights)
+    return DerivedSource(mixture, classes)._with_step("mix", weights=mixture.weights)
 
 
 def _member(source: DerivedSource, number: int, common: LabelMap | None) -> DerivedSource:
@@ -71,7 +71,7 @@ def _member(source: DerivedSource, number: int, common: LabelMap | None) -> Deri
     renumberings: tuple[Renumbering, ...] = ()
     if own and common and (own.names, own.keypoint_names) != (common.names, common.keypoint_names):
         renumberings = (Renumbering.between(own, common, number),)
-    return source._changed(
+    return source._map_parts(
         lambda part: dataclasses.replace(
             part,
             renumberings=part.renumberings + renumberings,

@@ -34,7 +34,7 @@ class Part:
     Attributes:
         kept: The indices that stay, ascending. None is all.
         renumberings: Applied in turn, one for each mix that changed the label map.
-        factors: How often each kept record comes in a pass, in units of `repeats.ONE`.
+        factors: How often each kept record comes in a pass, in units of `repeats.FACTOR_ONE`.
         where: Goes before a record's place in messages.
     """
 
@@ -95,7 +95,7 @@ class Part:
         records, labels = np.divmod(pairs, 2**31)
         return Classes(records, labels, is_bad)
 
-    def keeping(self, stays: np.ndarray) -> Self:
+    def subset(self, stays: np.ndarray) -> Self:
         """The records for which `stays` is true."""
         if stays.all():
             return self

@@ -10,7 +10,7 @@ import numpy as np
 from jaxdet_input._src.core.arguments import Share, checked
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.sampling.repeats import ONE, lvis_factor
+from jaxdet_input._src.sampling.repeats import FACTOR_ONE, lvis_factor
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.scan import read_each
 from jaxdet_input._src.sources.derived.source import DerivedSource, as_derived
@@ -40,7 +40,7 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
     by_class = np.array(
         [lvis_factor(n, len(derived), threshold) for n in counts.tolist()], np.int64
     )
-    if not (by_class > ONE).any():
+    if not (by_class > FACTOR_ONE).any():
         _LOG.warning(
             "repeat_rare changes nothing: no class is in less than %g of the %d records. Raise the "
             "threshold.",
@@ -49,11 +49,11 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
         )
 
     def repeated(part: Part) -> Part:
-        factors, found = np.full(len(part), ONE), classes[part]
+        factors, found = np.full(len(part), FACTOR_ONE), classes[part]
         np.maximum.at(factors, found.records, by_class[np.searchsorted(present, found.labels)])
         return dataclasses.replace(part, factors=factors)
 
-    return derived._changed(repeated)._after("repeat_rare", threshold=threshold)
+    return derived._map_parts(repeated)._with_step("repeat_rare", threshold=threshold)
 
 
 def drop_empty(source: Source) -> DerivedSource:
@@ -109,12 +109,12 @@ def _subset(
     source: Source, stays: Callable[[Part], np.ndarray], name: str, hint: str, **functions: Any
 ) -> DerivedSource:
     def kept(part: Part) -> Part:
-        if not len(subset := part.keeping(stays(part))):
+        if not len(subset := part.subset(stays(part))):
             raise DataError(f"{part.where}{name} leaves none of {len(part)} records. {hint}")
         return subset
 
     # By name, since a lambda would keep the source from being pickled.
     names = {key: getattr(each, "__name__", type(each).__name__) for key, each in functions.items()}
-    result = as_derived(source)._changed(kept)._after(name, **names)
+    result = as_derived(source)._map_parts(kept)._with_step(name, **names)
     _LOG.info("%s leaves out %d of %d records.", name, len(source) - len(result), len(source))
     return result

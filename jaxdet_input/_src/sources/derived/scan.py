@@ -17,7 +17,7 @@ from typing import TypeVar
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
-from jaxdet_input._src.io.cache import cache_folder, checked_body, warn_not_cached, with_checksum
+from jaxdet_input._src.io.cache import cache_folder, strip_checksum, warn_not_cached, with_checksum
 from jaxdet_input._src.io.files import File, stamp_of, write_atomically
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.threads import deferred
@@ -49,7 +49,8 @@ class Classes:
     @classmethod
     def from_bytes(cls, content: bytes, size: int) -> "Classes | None":
         """None if the content is damaged, or of another version or number of records."""
-        if (body := checked_body(content))[: _HEADER.size] != _HEADER.pack(_MAGIC, _VERSION, size):
+        body = strip_checksum(content)
+        if body[: _HEADER.size] != _HEADER.pack(_MAGIC, _VERSION, size):
             return None
         counts, labels = np.split(np.frombuffer(body, "<i4", offset=_HEADER.size), [size])
         return cls(np.repeat(np.arange(size, dtype=np.int32), counts.clip(0)), labels, counts < 0)

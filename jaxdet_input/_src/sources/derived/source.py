@@ -81,11 +81,11 @@ class DerivedSource:
 
     def origins(self, indices: npt.ArrayLike) -> np.ndarray:
         """Which of the sources of `mix` each of `batch.record_index` is from. -1 stays -1."""
-        indices, blend = np.asarray(indices), self._content
-        if isinstance(blend, Part):
+        indices, mixture = np.asarray(indices), self._content
+        if isinstance(mixture, Part):
             return np.minimum(indices, 0)
-        ends = np.cumsum([0, *map(len, blend.sources)])
-        return np.array([-1, *blend.numbers])[np.searchsorted(ends, indices, side="right")]
+        ends = np.cumsum([0, *map(len, mixture.sources)])
+        return np.array([-1, *mixture.numbers])[np.searchsorted(ends, indices, side="right")]
 
     def locate(self, index: SupportsIndex) -> str:
         """Where a record is stored."""
@@ -97,19 +97,19 @@ class DerivedSource:
         return any(part.source.is_remote for part in self._parts)
 
     def _with_fields(self, fields: Collection[str]) -> "DerivedSource":
-        return self._changed(lambda part: part._with_fields(fields))
+        return self._map_parts(lambda part: part._with_fields(fields))
 
-    def _changed(self, change: Callable[[Part], Part]) -> "DerivedSource":
+    def _map_parts(self, change: Callable[[Part], Part]) -> "DerivedSource":
         """The same tree of sources, with each part changed."""
         content = self._content
         if isinstance(content, Part):
             content = change(content)
         else:
-            sources = tuple(source._changed(change) for source in content.sources)
+            sources = tuple(source._map_parts(change) for source in content.sources)
             content = dataclasses.replace(content, sources=sources)
         return DerivedSource(content, self.label_map, self._steps)
 
-    def _after(self, name: str, **arguments: Any) -> "DerivedSource":
+    def _with_step(self, name: str, **arguments: Any) -> "DerivedSource":
         steps = (*self._steps, Step(name, arguments, len(self)))
         return DerivedSource(self._content, self.label_map, steps)
 

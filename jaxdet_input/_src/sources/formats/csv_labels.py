@@ -42,7 +42,7 @@ def read(request: Request) -> Annotations:
     for file in files:
         _add(table, classes, file, request)
         ends.append(len(table))
-    table.note_overlap(ends)
+    table.note_duplicate_images(ends)
     for file in [] if request.label_map else others:
         with contextlib.suppress(DataError):
             _add(Table(), classes, file, request)
@@ -74,7 +74,7 @@ def _add(table: Table, classes: NamedClasses, file: str, request: Request) -> No
             elif cells["class"].lower() not in ("", "background", "none", "negative"):
                 raise DataError(f"the class {cells['class']!r} has no box.")
         except DataError as error:
-            table.refuse(record, str(error) if line == first else f"in line {line}, {error}")
+            table.add_error(record, str(error) if line == first else f"in line {line}, {error}")
     find = request.folders.image_finder(file, [*images], request.images)
     for name, (_, line, size) in images.items():
         table.add_image(name, find(name), f"{file}, line {line}", size)

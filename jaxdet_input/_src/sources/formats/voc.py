@@ -59,17 +59,17 @@ def _files(request: Request) -> tuple[list[str], list[str]]:
         if suffix(path) == ".txt" and "/imagesets/" in path.lower():  # A list of image ids.
             root = path[: path.lower().rindex("/imagesets/")]
             found = search(folders, root) or [f"{root}/Annotations"]
-            home = _home(folders, found[0])
-            found = [folder for folder in found if _home(folders, folder) == home]
-            files += _listed(path, home, folders)
+            id_root = _id_root(folders, found[0])
+            found = [folder for folder in found if _id_root(folders, folder) == id_root]
+            files += _listed(path, id_root, folders)
         elif suffix(path) == ".xml" or not folders.has_content(path):
             found = []
             files.append(path)
         elif not (found := search(folders, path)):
             raise DataError(f"The folder {path} has no Pascal VOC XML files.")
-        elif all(_image_sets(folders, _home(folders, folder)) for folder in found):
-            homes = dict.fromkeys(_home(folders, folder) for folder in found)
-            files += [file for home in homes for file in _of_split(request, home, found)]
+        elif all(_image_sets(folders, _id_root(folders, folder)) for folder in found):
+            id_roots = dict.fromkeys(_id_root(folders, folder) for folder in found)
+            files += [file for id_root in id_roots for file in _of_split(request, id_root, found)]
         else:
             chosen = request.chosen(found, path)
             files += [file for folder in chosen for file in folders.files(folder, ".xml")]
@@ -87,7 +87,7 @@ def _image_sets(folders: Folders, folder: str) -> dict[str, str]:
     return {stem(file): file for file in files}
 
 
-def _home(folders: Folders, folder: str) -> str:
+def _id_root(folders: Folders, folder: str) -> str:
     """Where the ids of image sets start. CVAT writes `sub/a` for `Annotations/sub/a.xml`."""
     above = parent(folder)
     return above if name_of(above) == "Annotations" and _image_sets(folders, above) else folder
@@ -99,7 +99,7 @@ def _of_split(request: Request, folder: str, found: Sequence[str]) -> list[str]:
     names = [name for name in sets if name == request.split or "_" not in name] or [*sets]
     chosen = choose(names, request.split, parent(folder))
     if request.split is None or (isinstance(request.split, SplitIfAny) and len(chosen) > 1):
-        below = [each for each in found if _home(request.folders, each) == folder]
+        below = [each for each in found if _id_root(request.folders, each) == folder]
         return [file for each in below for file in request.folders.files(each, ".xml")]
     return [file for name in chosen for file in _listed(sets[name], folder, request.folders)]
 
@@ -131,7 +131,7 @@ def _add(
             for name, box, flags in _objects(root):
                 table.add_object(record, classes.number(name), box, flags)
         except DataError as error:
-            table.refuse(record, str(error))
+            table.add_error(record, str(error))
         entries.append((file, filename, size))
 
     # The XML's own name goes first: after a renaming, a stale `filename` may be another image.

@@ -72,7 +72,7 @@ def add_texts(features: Features, original: Features, image: object) -> None:
             features.put(IMAGE_EXTRA + key if is_taken else key, texts)
 
 
-def retyped(features: Features, example: Example) -> Features:
+def cast_for_tfod(features: Features, example: Example) -> Features:
     """A stored record with every key that it has, in the types that TFOD insists on."""
     for key, dtype in _KINDS.items():
         if features.kind(key):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 
-_MOST_CLASSES = 1_000_000
+_MAX_CLASSES = 1_000_000
 
 
 class ClassUse:
@@ -47,7 +47,7 @@ class ClassUse:
             if text
         }
         one_to_one = len(set(names.values())) == sum(map(len, self._texts.values()))
-        if not names or not one_to_one or max(names) >= _MOST_CLASSES:
+        if not names or not one_to_one or max(names) >= _MAX_CLASSES:
             return None
         by_label = tuple(names.get(label, "") for label in range(max(names) + 1))
         return LabelMap(by_label, keypoint_names=tuple(self._keypoint_names))

@@ -27,7 +27,7 @@ def tfod_decodes(image: bytes) -> bool:
     return kind in ("jpeg", "png") or (kind == "bmp" and image[28:34] == _PLAIN_24_BITS)
 
 
-def why_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
+def reason_to_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
     """What has to be done to an image that cannot keep its bytes. One that can is checked."""
     if size != images.stored_size(image):
         return "shrunk"
@@ -85,7 +85,7 @@ def _encode_channel(channel: Stored, stored: Size, size: Size) -> bytes:
 
 
 def _resized(values: np.ndarray, stored: Size, size: Size, method: Image.Resampling) -> np.ndarray:
-    if not images.is_scaled(values.shape, stored):
+    if not images.same_aspect(values.shape, stored):
         raise DataError(
             f"a mask or channel has {values.shape[1]} x {values.shape[0]} pixels, which is not in "
             f"proportion to the image's {stored[1]} x {stored[0]}."

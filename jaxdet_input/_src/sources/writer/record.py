@@ -52,7 +52,8 @@ class RecordWriter:
         stored = stored_size(example.image)
         size = fitted_size(stored, (self.max_size,) * 2) if self.max_size else stored
         if original is not None and self.has_tfod_keys:
-            features, is_new = annotations.retyped(Features(original), example), size != stored
+            features = annotations.cast_for_tfod(Features(original), example)
+            is_new = size != stored
             notes.update(f"records have unusable {name}, copied as is" for name in example.faults)
         else:
             features, is_new = annotations.features_of(example, self.label_map, notes), True
@@ -79,7 +80,7 @@ class RecordWriter:
     ) -> None:
         image = example.image
         assert isinstance(image, bytes)  # As from every source that reads files.
-        if change := pixels.why_encode(image, size, self.for_tfod):
+        if change := pixels.reason_to_encode(image, size, self.for_tfod):
             notes[f"images were {change}"] += 1
             image = pixels.encode_image(image, size)
         features.put(keys.IMAGE, [image])

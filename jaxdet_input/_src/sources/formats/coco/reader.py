@@ -18,7 +18,7 @@ from jaxdet_input._src.sources.formats.coco.schema import Document, id_key
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import CROWD, Annotations, Table
 
-_SIGN = re.compile(rb'"(images|annotations)"\s*:\s*\[')
+_SIGNATURE = re.compile(rb'"(images|annotations)"\s*:\s*\[')
 _OTHER_TASKS = ("captions_", "panoptic_", "stuff_")
 
 
@@ -26,7 +26,7 @@ def search(folders: Folders, root: str) -> list[str]:
     """The annotation files in a dataset's folder, or one level down."""
     files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, ".json")]
     files = [file for file in files if not name_of(file).startswith(_OTHER_TASKS)]
-    return [file for file in files if _SIGN.search(read_range(as_file(file), 0, 2**20))]
+    return [file for file in files if _SIGNATURE.search(read_range(as_file(file), 0, 2**20))]
 
 
 def read(request: Request) -> Annotations:
@@ -42,7 +42,7 @@ def read(request: Request) -> Annotations:
         reader.add_images(document.images, request)
         reader.add_objects(document.annotations, keypoints)
         ends.append(len(table))
-    table.note_overlap(ends)
+    table.note_duplicate_images(ends)
     return Annotations(table, label_map, columns, has_ids=True)
 
 
@@ -55,7 +55,7 @@ def _with_keypoints(
         return
     groups = collections.defaultdict(list)
     for file, document in documents:
-        entries = map(_loosely, document.images)
+        entries = map(_as_dict, document.images)
         images = frozenset((str(e.get("id")), str(e.get("file_name"))) for e in entries)
         groups[images].append((file, document))
     for group in groups.values():
@@ -80,7 +80,7 @@ class _Reader:
             try:
                 images.append(schema.IMAGE.decode(entry))
             except ValueError as error:
-                id_ = id_key(_loosely(entry).get("id", f"none (entry {number})"))
+                id_ = id_key(_as_dict(entry).get("id", f"none (entry {number})"))
                 images.append(schema.Image(id_))
                 causes[number] = f"its entry in `images` is unreadable: {error}."
         names = [image.name for image in images]
@@ -96,10 +96,10 @@ class _Reader:
                 *([self.labels[k] for k in map(id_key, ids) if k in self.labels] for ids in lists),
             )
             if not name:
-                self.table.refuse(record, causes.get(number, "it has no file_name."))
+                self.table.add_error(record, causes.get(number, "it has no file_name."))
             if self.records.setdefault(id_, record) != record:
                 for each in (record, self.records[id_]):
-                    self.table.refuse(each, "several images have this id. Give each its own.")
+                    self.table.add_error(each, "several images have this id. Give each its own.")
 
     def add_objects(self, entries: Sequence[msgspec.Raw], second: Sequence[msgspec.Raw]) -> None:
         """Objects take the keypoints of those in `second` that have their id."""
@@ -135,27 +135,27 @@ class _Reader:
             try:
                 found = schema.OBJECT.decode(entry)
             except ValueError as error:
-                fields = _loosely(entry)
+                fields = _as_dict(entry)
                 cause = f"is unreadable: {error}. Its bbox is {fields.get('bbox')!r:.80}."
-                self._refuse(fields.get("image_id"), fields.get("id"), cause)
+                self._add_error(fields.get("image_id"), fields.get("id"), cause)
                 continue
             record = self.records.get(id_key(found.image_id))
             label = self.labels.get(id_key(found.category_id))
             if record is None or label is None:
                 cause = f"has the category_id {found.category_id!r}, which `categories` lacks."
-                self._refuse(found.image_id, found.id, cause)
+                self._add_error(found.image_id, found.id, cause)
             else:
                 yield record, label, found
 
-    def _refuse(self, image_id: Any, id_: Any, cause: str) -> None:
+    def _add_error(self, image_id: Any, id_: Any, cause: str) -> None:
         if (record := self.records.get(id_key(image_id))) is None:
             self.orphans.append(id_key(image_id))
         else:
             name = "an annotation" if id_ is None else f"annotation {id_!r}"
-            self.table.refuse(record, f"{name} {cause}")
+            self.table.add_error(record, f"{name} {cause}")
 
 
-def _loosely(entry: msgspec.Raw) -> dict[str, Any]:
+def _as_dict(entry: msgspec.Raw) -> dict[str, Any]:
     try:
         return msgspec.json.decode(entry, type=dict)
     except ValueError:

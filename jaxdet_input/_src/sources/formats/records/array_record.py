@@ -20,7 +20,7 @@ _REMOTE_SECONDS = 120.0
 SIGNATURE = bytes.fromhex("83af70d10d884a3f")
 
 
-class _Readers:
+class _ReaderCache:
     """Keeps the most recently used files open, since opening one reads its whole index.
 
     A reader that falls out of the cache closes when the last read from it ends.
@@ -31,10 +31,10 @@ class _Readers:
         self.get = functools.lru_cache(maxsize=min(max(descriptors // 8, 4), 1024))(_open)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Readers, ()
+        return _ReaderCache, ()
 
 
-def _bounded(path: File, call: Callable[[], Any]) -> Any:
+def _with_timeout(path: File, call: Callable[[], Any]) -> Any:
     """ArrayRecord has its own Cloud Storage client, with no setting to limit its retries."""
     if isinstance(path, Path):
         return call()
@@ -56,7 +56,7 @@ def _bounded(path: File, call: Callable[[], Any]) -> Any:
 def _open(path: File) -> Any:
     read_range(path, 0, 1)  # ArrayRecord has one error type for absent and damaged files.
     try:
-        reader = _bounded(
+        reader = _with_timeout(
             path, lambda: ArrayRecordReader(str(path), _OPTIONS, file_reader_buffer_size=32768)
         )
         if not reader.ok():
@@ -75,7 +75,7 @@ class ArrayRecordShard:
     path: File
     num_records: int
     digest: bytes
-    readers: _Readers
+    readers: _ReaderCache
 
     def __len__(self) -> int:
         return self.num_records
@@ -88,7 +88,7 @@ class ArrayRecordShard:
         """One record's data, which ArrayRecord checks against its hash."""
         try:
             reader = self.readers.get(self.path)
-            return _bounded(self.path, lambda: reader.read([index])[0])
+            return _with_timeout(self.path, lambda: reader.read([index])[0])
         except RuntimeError as error:
             self.readers.get.cache_clear()  # A reader that has failed stays failed.
             if isinstance(self.path, Path) or "hash mismatch" in str(error):
@@ -98,7 +98,7 @@ class ArrayRecordShard:
 
 def open_array_records(paths: Sequence[File]) -> list[ArrayRecordShard]:
     """Opens shards, which share a bounded number of descriptors."""
-    readers = _Readers()
+    readers = _ReaderCache()
 
     def open_one(path: File) -> ArrayRecordShard:
         count = readers.get(path).num_records()

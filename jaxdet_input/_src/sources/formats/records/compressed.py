@@ -23,17 +23,17 @@ class CompressedError(DataError):
 
 def compression_of(start: bytes) -> str | None:
     """`"gzip"`, `"zlib"` or None, from a file's first 16 bytes."""
-    if tfrecord.length_in(start) is not None:  # A length can look like either header.
+    if tfrecord.parse_length(start) is not None:  # A length can look like either header.
         return None
     return next((kind for kind, starts in _STARTS.items() if start.startswith(starts)), None)
 
 
 def stream(path: File, advance: Callable[[int], object]) -> Iterator[tfrecord.Streamed]:
     """The records in order. Tells `advance` of the compressed bytes passed."""
-    return tfrecord.stream(path, io.BufferedReader(_Inflated(path, advance)).read)
+    return tfrecord.stream(path, io.BufferedReader(_Decompressor(path, advance)).read)
 
 
-class _Inflated(io.RawIOBase):
+class _Decompressor(io.RawIOBase):
     """Unpacks no more than is asked for. The `gzip` module has no such reader for zlib."""
 
     def __init__(self, path: File, advance: Callable[[int], object]) -> None:

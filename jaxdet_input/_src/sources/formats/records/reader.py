@@ -33,7 +33,7 @@ def has_records(folders: Folders, folder: str) -> bool:
 def starts_like_records(path: str) -> bool:
     """Tells whether a file's first bytes are those of either container."""
     start = read_range(as_file(path), 0, 16)
-    return start.startswith(array_record.SIGNATURE) or tfrecord.length_in(start) is not None
+    return start.startswith(array_record.SIGNATURE) or tfrecord.parse_length(start) is not None
 
 
 def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
@@ -61,7 +61,7 @@ def container_of(path: File) -> str | None:
         return None
     if start.startswith(array_record.SIGNATURE):
         return "array_record"
-    if tfrecord.length_in(start) is not None:
+    if tfrecord.parse_length(start) is not None:
         return "tfrecord"
     if kind := compression_of(start):
         raise CompressedError(

@@ -44,15 +44,15 @@ class SharedScan:
         claim = json.dumps(self._versions[self._host :: self._hosts])
         self._put(f"claim/{self._host}", claim.encode())
 
-    def offer(self, file: File, index: Callable[[], bytes]) -> None:
+    def publish(self, file: File, index: Callable[[], bytes]) -> None:
         """Publishes an index, if the other hosts expect it from this one."""
         if self._owed.pop(file, False):
             self._put(f"index/{self._numbers[file]}", index())
 
-    def withdraw(self) -> None:
+    def cancel_pending(self) -> None:
         """Tells the others not to wait for what has not been offered."""
         for file in list(self._owed):
-            self.offer(file, bytes)
+            self.publish(file, bytes)
 
     def receive(self, file: File) -> bytes:
         """Another host's index of this very file, or nothing."""

@@ -39,7 +39,7 @@ def frame(data: bytes) -> bytes:
     return header + data + _FOOTER.pack(_checksum(data))
 
 
-def length_in(header: bytes) -> int | None:
+def parse_length(header: bytes) -> int | None:
     """The length that a record's first bytes state, or None if they fail their checksum."""
     if len(header) < _HEADER.size:
         return None
@@ -73,7 +73,7 @@ class TFRecordShard:
         """One record's data, after checking it. A copy would be made under the GIL."""
         start, stop = self.offsets[index : index + 2].tolist()
         record = read_range(self.path, start, stop)
-        if len(record) < stop - start or length_in(record) != len(record) - _FRAMING:
+        if len(record) < stop - start or parse_length(record) != len(record) - _FRAMING:
             raise FileAccessError(
                 f"{self.locate(index)}: the file was changed or damaged after it was indexed. "
                 "Open the source again."
@@ -123,7 +123,7 @@ def stream(path: File, read: Callable[[int], bytes]) -> Iterator[Streamed]:
 def _length(header: bytes) -> int:
     if len(header) < _HEADER.size:
         raise _truncated(len(header))
-    if (length := length_in(header)) is None:
+    if (length := parse_length(header)) is None:
         raise DataError(
             "the length field is corrupt: it fails its CRC checksum. Copy the file again."
         )

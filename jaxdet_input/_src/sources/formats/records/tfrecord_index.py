@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxdet_input._src.io.cache import cache_folder, checked_body, warn_not_cached, with_checksum
+from jaxdet_input._src.io.cache import cache_folder, strip_checksum, warn_not_cached, with_checksum
 from jaxdet_input._src.io.files import File, Stamp, for_each, stamp_of, write_atomically
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.sources.formats.records.shared_scan import SharedScan
@@ -41,7 +41,7 @@ def open_tfrecords(paths: Sequence[File]) -> list[TFRecordShard]:
     try:
         shards = _index({path: stamps[path] for path in pod.own}, pod)
     finally:
-        pod.withdraw()  # After a fault, the others find it for themselves.
+        pod.cancel_pending()  # After a fault, the others find it for themselves.
     others = [path for path in stamps if path not in shards]
     for path, cached in zip(others, for_each(lambda p: _load(p, stamps[p]), others), strict=True):
         if shard := cached or decode(pod.receive(path), path, _NO_STAMP):
@@ -63,7 +63,7 @@ def encode(shard: TFRecordShard, stamp: Stamp) -> bytes:
 
 def decode(index: bytes, path: File, stamp: Stamp) -> TFRecordShard | None:
     """The shard that `index` describes, or None if it is stale, damaged or of another version."""
-    if len(body := checked_body(index)) <= _HEADER.size:
+    if len(body := strip_checksum(index)) <= _HEADER.size:
         return None
     *found, digest = _HEADER.unpack_from(body)
     if found != [_MAGIC, _VERSION, *stamp]:
@@ -91,7 +91,7 @@ def _index(stamps: dict[File, Stamp], pod: SharedScan) -> dict[File, TFRecordSha
 
     def index(path: File) -> TFRecordShard:
         shard = found[path] if path in found else scan(path, advance)
-        pod.offer(path, lambda: encode(shard, _NO_STAMP))
+        pod.publish(path, lambda: encode(shard, _NO_STAMP))
         if path not in found:
             try:
                 write_atomically(index_path(path), encode(shard, stamps[path]))

@@ -62,7 +62,7 @@ def find_layout(request: Request) -> Layout:
         is_folder = suffix(path) != ".txt" and folders.has_content(path)
         file = path if suffix(path) in YAML_SUFFIXES else is_folder and data_yaml(folders, path)
         if file and (file == path or load_yaml(file).keys() & {*_SPLITS}):
-            _add_described(layout, request, file)
+            _add_data_yaml(layout, request, file)
         elif is_folder:
             _add_folder(layout, request, path, choose_split=True)
         else:
@@ -75,7 +75,7 @@ def find_layout(request: Request) -> Layout:
     return layout
 
 
-def _add_described(layout: Layout, request: Request, file: str) -> None:
+def _add_data_yaml(layout: Layout, request: Request, file: str) -> None:
     content, here = load_yaml(file), parent(file)
     names = names_in(file, content)
     if layout.names not in (None, names):
@@ -96,7 +96,7 @@ def _add_described(layout: Layout, request: Request, file: str) -> None:
     chosen = choose(entries, request.split, file)
     request = dataclasses.replace(request, images=None)
     for entry in dict.fromkeys(entry for name in chosen for entry in entries[name]):
-        found = next(filter(request.folders.exists, _relocations(entry, bases)), None)
+        found = next(filter(request.folders.exists, _candidates(entry, bases)), None)
         if found is None:
             message = f"{file} names {entry!r}, which is neither in {bases[0]} nor near the file."
             if len(chosen) == 1:
@@ -108,7 +108,7 @@ def _add_described(layout: Layout, request: Request, file: str) -> None:
             _add_list(layout, request, found, [parent(found), *bases])
 
 
-def _relocations(entry: str, bases: list[str]) -> Iterator[str]:
+def _candidates(entry: str, bases: list[str]) -> Iterator[str]:
     """Where a path may lead, also if it comes from another machine or another working folder."""
     parts = entry.replace("\\", "/").split("/")
     yield from (join(base, "/".join(parts)) for base in bases)
@@ -121,7 +121,7 @@ def _roots(folders: Folders, path: str, images: str | None) -> tuple[str, str | 
     """The folder of images, and that of labels if the user chose it."""
     if images:
         return images, f"{path}/labels" if folders.has_content(f"{path}/labels") else path
-    beside = _swapped(path, "labels", "images")
+    beside = _swap_part(path, "labels", "images")
     has_images = any(map(is_image, folders.files(path))) or folders.has_content(f"{path}/images")
     return beside if folders.has_content(beside) and not has_images else path, None
 
@@ -147,11 +147,11 @@ def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bo
     layout.others += [label for f in groups if f not in chosen for _, label in groups[f] if label]
     used = {label for _, label in pairs if label}
     places = {*map(parent, used)}
-    if len(chosen) == len(groups) and (twin := _swapped(root, "images", "labels")) != root:
+    if len(chosen) == len(groups) and (twin := _swap_part(root, "images", "labels")) != root:
         places.update(folders.walk(twin))
     files = [file for folder in sorted(places) for file in folders.files(folder, ".txt")]
     known = used | {*layout.others}
-    if orphans := [file for file in files if file not in known and not _is_companion(file)]:
+    if orphans := [file for file in files if file not in known and not _is_metadata(file)]:
         layout.faults.append(
             f"{len(orphans)} label files are left out, because they have no image: "
             f"{listing(orphans, 20)}."
@@ -164,11 +164,11 @@ def _add_pairs(layout: Layout, pairs: list[tuple[str, str | None]], where: str) 
         image = pairs[0][0]
         layout.faults.append(
             f"No image of {where} has a label file, so none has objects. That of {name_of(image)} "
-            f"would be {_swapped(parent(image), 'images', 'labels')}/{stem(image)}.txt."
+            f"would be {_swap_part(parent(image), 'images', 'labels')}/{stem(image)}.txt."
         )
 
 
-def _is_companion(file: str) -> bool:
+def _is_metadata(file: str) -> bool:
     name = name_of(file).lower()
     return name in NAME_FILES or name.startswith(("readme", "license")) or stem(name) in _SPLITS
 
@@ -176,10 +176,10 @@ def _is_companion(file: str) -> bool:
 def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> None:
     folders = request.folders
     lines = read_lines(file)
-    if _is_companion(file) and not any(map(is_image, lines)) and stem(file) not in _SPLITS:
+    if _is_metadata(file) and not any(map(is_image, lines)) and stem(file) not in _SPLITS:
         return  # A pattern such as `labels/*.txt` matches it too.
     if not lines or re.fullmatch(r"[\d\s.,eE+-]+|#.*", lines[0]):  # It is a label file itself.
-        beside = [request.images or _swapped(parent(file), "labels", "images"), parent(file)]
+        beside = [request.images or _swap_part(parent(file), "labels", "images"), parent(file)]
         paths = [f"{folder}/{stem(file)}" for folder in beside]
         layout.pairs.append((folders.find_first(paths) or paths[0], file))
         return
@@ -187,20 +187,20 @@ def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> 
         raise DataError(f"{file} lists neither images nor boxes. It begins with {lines[0]!r:.80}.")
     bases = [request.images] if request.images else bases
     images = [
-        folders.find_first(_relocations(line, bases)) or join(bases[0], line) for line in lines
+        folders.find_first(_candidates(line, bases)) or join(bases[0], line) for line in lines
     ]
     _add_pairs(layout, [(image, _label_file(folders, image, "", None)) for image in images], file)
 
 
 def _label_file(folders: Folders, image: str, root: str, labels: str | None) -> str | None:
     folder = parent(image)
-    places = [_swapped(folder, "images", "labels"), folder, f"{parent(folder)}/labels"]
+    places = [_swap_part(folder, "images", "labels"), folder, f"{parent(folder)}/labels"]
     if labels:
         places = [labels + folder.removeprefix(root), labels]
     return folders.find_first(f"{place}/{stem(image)}.txt" for place in places)
 
 
-def _swapped(folder: str, old: str, new: str) -> str:
+def _swap_part(folder: str, old: str, new: str) -> str:
     """With the last part that is `old` replaced, or else the last that is `Old`."""
     for old_, new_ in ((old, new), (old.title(), new.title())):
         before, found, after = f"{folder}/".rpartition(f"/{old_}/")

@@ -11,7 +11,7 @@ from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES, BoundedTextLoader, 
 from jaxdet_input._src.sources.folders import Folders, read_lines, stem, text_of
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-MOST_CLASSES = 100_000
+MAX_CLASSES = 100_000
 
 
 class Names(NamedTuple):
@@ -55,13 +55,13 @@ def names_in(file: str, content: dict[str, Any]) -> Names:
     """Those of a `data.yaml`."""
     names, shape = content.get("names"), content.get("kpt_shape", ())
     try:
-        names = names or [""] * min(int(content.get("nc", 0)), MOST_CLASSES)
+        names = names or [""] * min(int(content.get("nc", 0)), MAX_CLASSES)
         entries = enumerate(names) if isinstance(names, list) else names.items()
         found = Names({int(key): name.strip() for key, name in entries}, tuple(map(int, shape)))
     except (AttributeError, TypeError, ValueError):
         found = Names({-1: ""})
     has_shape = not shape or found.keypoint_shape[1:] in ((2,), (3,))
-    if not has_shape or not all(0 <= number < MOST_CLASSES for number in found.classes):
+    if not has_shape or not all(0 <= number < MAX_CLASSES for number in found.classes):
         raise DataError(
             f"{file}: names must be a list, or map numbers from 0 to names, and kpt_shape must be "
             f"like [17, 3]. Found {names!r:.80} and {shape or None!r:.40}."

@@ -10,7 +10,7 @@ from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sources.folders import read_all, stem
 from jaxdet_input._src.sources.formats.yolo.layout import find_layout
-from jaxdet_input._src.sources.formats.yolo.names import MOST_CLASSES, Names
+from jaxdet_input._src.sources.formats.yolo.names import MAX_CLASSES, Names
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import Annotations, Table
 
@@ -60,7 +60,7 @@ def _add_rows(table: Table, record: int, content: bytes, names: Names) -> bool:
                 seen.add(values)
                 _add_row(table, record, values, names)
         except DataError as error:
-            table.refuse(record, f"line {line}, {text!r:.80}, {error}")
+            table.add_error(record, f"line {line}, {text!r:.80}, {error}")
     return has_repeats
 
 
@@ -86,7 +86,7 @@ def _numbers(text: str) -> tuple[float, ...]:
 
 def _add_row(table: Table, record: int, values: Sequence[float], names: Names) -> None:
     class_, *rest = values
-    if not (class_ in names.classes if names.classes else class_ % 1 == 0 <= class_ < MOST_CLASSES):
+    if not (class_ in names.classes if names.classes else class_ % 1 == 0 <= class_ < MAX_CLASSES):
         highest = f" to {max(names.classes)}" if names.classes else ""
         raise DataError(f"has the class {class_:g}, but classes are whole numbers from 0{highest}.")
     mask = keypoints = b""
