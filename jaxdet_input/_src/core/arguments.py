@@ -39,7 +39,7 @@ Fraction = Annotated[float, Rule("from 0 to 1", lambda value: 0 <= value <= 1)]
 
 
 def to_python(value: Any) -> Any:
-    """A NumPy or JAX array as Python numbers; anything else as it is."""
+    """Converts a NumPy or JAX array to Python numbers, and returns anything else unchanged."""
     return value.tolist() if hasattr(value, "dtype") and hasattr(value, "tolist") else value
 
 
@@ -119,7 +119,7 @@ def check_order(instance: Any, low: str, high: str) -> None:
 
 
 def build(cls: type[T], arguments: Mapping[str, Any]) -> T:
-    """Calls a dataclass, with a `ConfigError` for an unknown or a missing argument."""
+    """Constructs a dataclass, raising `ConfigError` for an unknown or a missing argument."""
     fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
     with located(cls.__name__):
         for name in arguments:

@@ -1,4 +1,4 @@
-"""What the trainer receives."""
+"""The batch that the trainer receives."""
 
 from typing import Any, Literal
 
@@ -34,8 +34,8 @@ class Batch:
     Attributes:
         image: The augmented, resized and normalised pixels.
         boxes: In the pipeline's `box_format` and `box_units`.
-        labels: Zero-based.
-        valid: The one mask for every per-object field.
+        labels: Zero-based class labels.
+        valid: Whether a slot holds an object. It is the one mask for every per-object field.
         classes: With `one_hot`, the labels; with `use_multiclass_scores`, the stored scores; with
             `merge_multiple_boxes`, k-hot.
         masks: Over the padded image or over each box, as `Pipeline.masks` says.
@@ -96,7 +96,7 @@ class Batch:
 
     @property
     def pixel_mask(self) -> Bool[Array, "*B H W"]:
-        """True for the image, and false for the resizer's padding. DETR's own is the opposite."""
+        """Returns true for the image, false for the resizer's padding. DETR's is the opposite."""
         rows, columns = (jnp.arange(n, dtype=jnp.int32) for n in self.image.shape[-3:-1])
         leading = tuple(range(self.example_mask.ndim))
         in_rows = jnp.expand_dims(rows, leading) < self.true_shape[..., :1]
@@ -109,6 +109,12 @@ class Batch:
         Args:
             boxes: `[B, n, 4]`, in the pipeline's `box_format` and `box_units`.
             format: The format of the result. COCO's evaluator wants `"xywh"`.
+
+        Returns:
+            `[B, n, 4]` float32: the upright box around each box's mapped corners.
+
+        Raises:
+            ConfigError: If `boxes` has another shape, or `format` is unknown.
         """
         checked("format", format, BoxFormat)
         pixels = self._in_pixels(self._rows_of("boxes", boxes, "n", 4))
@@ -123,6 +129,12 @@ class Batch:
         Args:
             keypoints: `[B, n, P, 2]`, in the units and order of `self.keypoints`.
             format: The order of the result.
+
+        Returns:
+            `[B, n, P, 2]` float32.
+
+        Raises:
+            ConfigError: If `keypoints` has another shape, or `format` is unknown.
         """
         checked("format", format, Literal["xy", "yx"])
         points = points_to_format(
@@ -145,6 +157,10 @@ class Batch:
 
         Returns:
             For each row an array `[n, *original_shape]`, of booleans or float32.
+
+        Raises:
+            ConfigError: If a shape is wrong, or if the pipeline's masks cover their boxes and
+                `boxes` is not given.
         """
         values = np.asarray(self._rows_of("masks", masks, "n", "h", "w"))
         if boxes is not None:
@@ -166,6 +182,9 @@ class Batch:
 
         `features["hash"]`, which tells images apart, is the record index. Keypoints that are not
         visible are NaN, and masks have the image's type.
+
+        Raises:
+            ConfigError: If the number of classes, which TFOD's one-hot classes need, is unknown.
         """
         classes = self.classes
         if classes is None:
@@ -230,7 +249,7 @@ class Batch:
         return points[..., :1] * by_y + points[..., 1:] * by_x + shift
 
     def _rows_of(self, name: str, values: Any, *axes: int | str) -> Any:
-        """Checks for the batch's leading axes, and then these, of which a name is any length."""
+        """Returns `values` if its shape is `[*B, *axes]`, where a named axis has any length."""
         values = values if isinstance(values, jax.Array) else np.asarray(values)
         expected = (*self.example_mask.shape, *axes)
         pairs = zip(expected, values.shape, strict=False)

@@ -10,7 +10,7 @@ BoxUnits = Literal["padded", "true", "pixels"]
 
 
 def to_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Array, "*n 4"]:
-    """Converts from `yxyx`."""
+    """Converts boxes from `yxyx` to `box_format`."""
     if box_format == "yxyx":
         return boxes
     low, high = jnp.flip(boxes[..., :2], -1), jnp.flip(boxes[..., 2:], -1)
@@ -23,7 +23,7 @@ def to_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Array
 
 
 def from_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Array, "*n 4"]:
-    """Converts to `yxyx`."""
+    """Converts boxes from `box_format` to `yxyx`."""
     if box_format == "yxyx":
         return boxes
     first, second = jnp.flip(boxes[..., :2], -1), jnp.flip(boxes[..., 2:], -1)
@@ -36,26 +36,25 @@ def from_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Arr
 
 
 def points_to_format(points: Float[Array, "*n 2"], box_format: BoxFormat) -> Float[Array, "*n 2"]:
-    """Orders `(y, x)` as boxes of this format are ordered, or the other way round."""
+    """Converts `(y, x)` points to the axis order of `box_format`, or back."""
     return points if box_format == "yxyx" else jnp.flip(points, -1)
 
 
 def unit_in_pixels(
     units: BoxUnits, padded_shape: tuple[int, ...], true_shape: Array
 ) -> Float[Array, "*batch 1 4"]:
-    """How many output pixels one unit is, shaped to multiply `yxyx` boxes."""
+    """Returns the size of one unit in output pixels, shaped to multiply `yxyx` boxes."""
     size = {"padded": padded_shape, "true": true_shape, "pixels": 1}[units]
     size = jnp.broadcast_to(jnp.asarray(size, jnp.float32), true_shape.shape)
     return jnp.concatenate([size, size], -1)[..., None, :]
 
 
 def area(boxes: Float[Array, "*n 4"]) -> Float[Array, " *n"]:
-    """The area of each box."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
 def overlap(windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"]) -> Float[Array, "w n"]:
-    """The area that each window shares with each box."""
+    """Returns the area of the intersection of each window with each box."""
 
     def shared(axis: int) -> Array:
         start = jnp.maximum(windows[:, None, axis], boxes[None, :, axis])
@@ -66,5 +65,5 @@ def overlap(windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"]) -> Float[A
 
 
 def floats(values: Any) -> Array:
-    """Anything as a float32 array."""
+    """Converts `values` to a float32 array."""
     return jnp.asarray(values).astype(jnp.float32)

@@ -1,4 +1,4 @@
-"""The library's errors, and helpers that word them."""
+"""The library's errors, and helpers that build their messages."""
 
 import contextlib
 import difflib
@@ -43,7 +43,7 @@ def located(where: str) -> Iterator[None]:
 
 
 def listing(names: Iterable[object], limit: int = 12) -> str:
-    """Joins the first few of `names`.
+    """Joins the first `limit` names with commas, and counts the rest.
 
     >>> listing("abc", limit=2)
     'a, b and 1 more'
@@ -54,7 +54,7 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ConfigError:
-    """An error for a name that is not among `known`, which suggests the nearest.
+    """Returns an error for a name that is not in `known`, suggesting the closest match.
 
     >>> print(unknown("field", "hieght", ["height", "width"]))
     Unknown field 'hieght'. Did you mean 'height'?

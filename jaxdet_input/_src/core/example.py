@@ -45,6 +45,10 @@ class Example:
         unknown_names: The class text of objects that the label map lacks. Their label is -1.
         faults: By field name, why a source could not read an optional field. It is an error only
             in a pipeline that asks for that field.
+
+    Raises:
+        DataError: If `boxes` is not `[n, 4]`, a label is not an integer, or the labels, weights,
+            flags or areas are not one number per box.
     """
 
     image: bytes | np.ndarray = dataclasses.field(repr=False)
@@ -96,14 +100,14 @@ class Example:
 
 
 def required_field(example: Example, name: str) -> Any:
-    """An optional field, for someone who cannot do without it."""
+    """Returns an optional field, or raises the error met while reading it."""
     if name in example.faults:
         raise DataError(example.faults[name])
     return getattr(example, name)
 
 
 def as_array(name: str, values: Any, dtype: type) -> np.ndarray:
-    """A field as an array."""
+    """Converts a field to an array, or raises a `DataError` that names the field."""
     try:
         return np.asarray(values, dtype)
     except (TypeError, ValueError) as error:

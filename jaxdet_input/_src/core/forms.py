@@ -20,6 +20,9 @@ class Masks(Arguments):
     Attributes:
         size: The height and width of each mask, or one number for both. By default the image's.
         relative_to: Whether a mask covers the padded image or its object's box.
+
+    Raises:
+        ConfigError: If an argument is invalid, or `relative_to="box"` comes without a size.
     """
 
     size: tuple[Count, ...] | Count | None = None
@@ -32,7 +35,7 @@ class Masks(Arguments):
 
 
 class Keypoints(Arguments):
-    """Which keypoints to deliver, for `Pipeline(keypoints=...)`.
+    """The choice of keypoints to deliver, for `Pipeline(keypoints=...)`.
 
     >>> Keypoints(names=["nose", "left_eye", "right_eye"]).count
     3
@@ -43,6 +46,9 @@ class Keypoints(Arguments):
             object lacks are invisible.
         weights: For each keypoint, its value in `Batch.keypoint_weights` when visible.
         from_label_map: Takes `names` from the label map.
+
+    Raises:
+        ConfigError: If an argument is invalid, or `count`, `names` and `weights` disagree.
     """
 
     count: Count | None = None
@@ -59,7 +65,7 @@ class Keypoints(Arguments):
 
 
 def as_shape(name: str, size: object) -> tuple[int, int] | None:
-    """A height and width, from a checked argument that may have only one number for both."""
+    """Returns `(height, width)` from a checked argument, which may give one number for both."""
     if size is None:
         return None
     if not isinstance(size, tuple) or len(size) not in (1, 2):
@@ -68,7 +74,7 @@ def as_shape(name: str, size: object) -> tuple[int, int] | None:
 
 
 def mirror_permutation(names: Sequence[str]) -> tuple[int, ...]:
-    """Each keypoint's mirror image, or nothing if the names do not tell.
+    """Returns the index of each keypoint's mirror image, or `()` if the names do not tell.
 
     >>> mirror_permutation(["nose", "left_eye", "RIGHT_EYE", "r_hip", "l_hip"])
     (0, 2, 1, 4, 3)

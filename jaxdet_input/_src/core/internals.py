@@ -61,7 +61,7 @@ _PASS_THROUGH_ITERATORS = re.compile(
 
 
 class SamplerFacts(NamedTuple):
-    """What a sampler was made with. None is unknown."""
+    """The arguments that a sampler was made with. None means unknown."""
 
     num_records: int | None
     shard_options: Any
@@ -106,7 +106,7 @@ def check_open(iterator: Any) -> None:
 
 
 def sampler_facts(sampler: Any) -> SamplerFacts:
-    """Reads one of Grain's samplers, ours, or as much as a user's own has in common with them."""
+    """Reads the arguments of a Grain sampler, or as many of them as any other sampler has."""
     size, shuffle, seed = (_attribute(sampler, name) for name in ("num_records", "shuffle", "seed"))
     shuffle = shuffle if isinstance(shuffle, bool) else None
     shards = getattr(sampler, "_shard_options", None)
@@ -121,7 +121,7 @@ def loader_parts(loader: Any) -> list[Any]:
 
 
 def dataset_kind(dataset: Any) -> str:
-    """Names the class of a dataset of Grain's own. A subclass, which may do anything, is `""`."""
+    """Returns the short class name of a Grain dataset. A subclass may do anything, so gets `""`."""
     name = type(dataset).__name__.removesuffix("MapDataset").removesuffix("IterDataset")
     return name if type(dataset).__module__.startswith("grain.") else ""
 
@@ -154,7 +154,7 @@ def rewind(iterator: Any, state: Any) -> None:
 
 
 def repeat_step() -> int | None:
-    """By how many passes the `set_state` that asks this moves on, or None if it is a restore.
+    """Returns by how many passes the calling `set_state` advances, or None for a restore.
 
     `RepeatIterDataset` starts an epoch by restoring its first state, which calls for a new order.
     Anyone else who restores that state must get the old one. Grain passes nothing that tells the

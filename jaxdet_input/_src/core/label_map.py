@@ -43,15 +43,27 @@ class LabelMap:
 
     @property
     def num_classes(self) -> int:
-        """The highest label plus one."""
+        """Returns the highest label plus one."""
         return len(self.names)
 
     def label_of(self, text: str) -> int | None:
-        """The label that a record's class text stands for, or None."""
+        """Returns the label that a class text stands for, or None if it is unknown.
+
+        Args:
+            text: A class's name or one of its `aliases`, spelled exactly.
+        """
         return self._labels.get(text)
 
     def to_ids(self, labels: npt.ArrayLike) -> np.ndarray:
-        """The dataset's own ids of `labels`. The -1 of empty slots stays -1."""
+        """Converts labels to the dataset's own class ids.
+
+        Args:
+            labels: Zero-based labels, of any shape.
+
+        Returns:
+            An array of the same shape, of objects if any id is text. The -1 of empty slots stays
+            -1. If `ids` is set, a label beyond it also gives -1.
+        """
         labels = np.asarray(labels)
         if not self.ids:
             return np.where(labels < 0, -1, labels + 1)
@@ -66,7 +78,7 @@ class LabelMap:
 
 
 def normalize_name(name: str) -> str:
-    """A class name, spelled one way where two ways look the same.
+    """Normalizes Unicode and white space, so that class names that look alike are equal.
 
     >>> normalize_name(" cafe\\u0301\\xa0noir") == "caf\\xe9 noir"
     True
@@ -75,7 +87,7 @@ def normalize_name(name: str) -> str:
 
 
 def numbered(names: Mapping[ClassId, str]) -> LabelMap:
-    """The label map of a dataset that gives these ids to these names.
+    """Builds a label map from a dataset's class names by id.
 
     >>> numbered({1: "a", 3: "b"}).names, numbered({0: "a", 2: "b"}).to_ids([0, 2]).tolist()
     (('a', '', 'b'), [0, 2])
@@ -93,7 +105,7 @@ def numbered(names: Mapping[ClassId, str]) -> LabelMap:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Relabeling:
-    """From the labels that a dataset stores to those of the label map in use."""
+    """Maps the labels that a dataset stores to those of the label map in use."""
 
     stored_names: tuple[str, ...]
     label_map: LabelMap
@@ -128,10 +140,10 @@ class Relabeling:
         return cls(own.names, given, np.array([-1 if i is None else i for i in found], np.int64))
 
     def objects(self, stored: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-        """An example's `labels` and `unknown_names`."""
+        """Returns an example's `labels` and `unknown_names`, given its stored labels."""
         labels = self.table[stored]
         return labels, tuple(self.stored_names[label] for label in stored[labels < 0].tolist())
 
     def known(self, stored: np.ndarray) -> list[int]:
-        """The labels of those classes that the label map has."""
+        """Maps stored labels, leaving out the classes that the label map lacks."""
         return [label for label in self.table[stored].tolist() if label >= 0]

@@ -1,6 +1,6 @@
-"""Bounds on input, far above real use, so that a bad file cannot exhaust time or memory.
+"""Limits on input, far above real use, so that a bad file cannot exhaust time or memory.
 
-The one on pixels is in `decode.py`.
+The limit on pixels is in `io/images.py`.
 """
 
 from jaxdet_input._src.core.errors import DataError
@@ -13,7 +13,6 @@ MAX_CONFIG_VALUES = 1_000_000
 
 
 def check_record_size(size: int) -> None:
-    """Refuses a record of so many bytes."""
     if size > MAX_RECORD_BYTES:
         raise DataError(
             f"the record has {size:,} bytes, over the limit of {MAX_RECORD_BYTES:,}. Store the "
@@ -22,7 +21,6 @@ def check_record_size(size: int) -> None:
 
 
 def check_num_objects(count: int) -> None:
-    """Refuses an image with so many objects."""
     if count > MAX_OBJECTS:
         raise DataError(
             f"the record has {count:,} objects, over the limit of {MAX_OBJECTS:,}. Were the "

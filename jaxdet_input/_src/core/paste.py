@@ -7,11 +7,10 @@ from PIL import Image
 def paste_masks(
     masks: np.ndarray, windows: np.ndarray, to_stored: np.ndarray, shape: np.ndarray
 ) -> np.ndarray:
-    """The masks `[n, h, w]` of one row, at the stored image's `shape`.
+    """Resamples the masks `[n, h, w]` of one row onto the stored image, of size `shape`.
 
-    Args:
-        windows: What each mask covers, as `yxyx` in pixels of the output.
-        to_stored: The affine map from `(y, x, 1)` in those pixels to the stored image's.
+    `windows` says what each mask covers, as `yxyx` in output pixels. `to_stored` is the affine map
+    from `(y, x, 1)` in those pixels to the stored image's.
     """
     height, width = shape.tolist()
     pasted = np.zeros((len(masks), height, width), bool if masks.dtype == bool else np.float32)

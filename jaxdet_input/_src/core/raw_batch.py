@@ -1,4 +1,4 @@
-"""What the host half hands to the device half."""
+"""The decoded batch that the host hands to the device."""
 
 from typing import Any
 
