@@ -17,7 +17,7 @@ _HINTS = {
 
 
 class _Bounded(yaml.composer.Composer):
-    """Counts an alias as all that it stands for, which is what later code has to walk."""
+    """Counts an alias at its expanded size, which is what later code has to walk."""
 
     def compose_document(self) -> Any:
         self._values = self._depth = self._deepest = 0
@@ -54,7 +54,7 @@ class _Bounded(yaml.composer.Composer):
 
 
 class BoundedLoader(_Bounded, yaml.SafeLoader):
-    """For YAML's usual types."""
+    """Loads YAML's usual types."""
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         try:
@@ -65,11 +65,11 @@ class BoundedLoader(_Bounded, yaml.SafeLoader):
 
 
 class BoundedTextLoader(_Bounded, yaml.BaseLoader):
-    """Takes every value for text."""
+    """Loads every value as text."""
 
 
 def explained(path: object, text: str, error: Exception) -> str:
-    """A loader's error, with the file, the line and the likely cause."""
+    """Formats a loader's error with the file, the line and the likely cause."""
     if not isinstance(error, yaml.MarkedYAMLError):
         return f"{path} is not valid YAML: {error}"
     mark = error.problem_mark

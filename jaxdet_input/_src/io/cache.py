@@ -1,4 +1,4 @@
-"""The folder that keeps what can be built again, and the checksum at the end of its files."""
+"""The cache folder, and the checksum at the end of its files."""
 
 import os
 import warnings
@@ -9,7 +9,7 @@ from jaxdet_input._src.io.files import File, as_file
 
 
 def cache_folder() -> File:
-    """Returns the folder. It is never beside the data, where patterns would match its files."""
+    """Returns the cache folder. It is never beside the data, where globs would match its files."""
     if chosen := os.environ.get("JAXDET_INPUT_CACHE"):
         return as_file(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdet_input"
@@ -21,13 +21,12 @@ def with_checksum(body: bytes) -> bytes:
 
 
 def strip_checksum(content: bytes) -> memoryview:
-    """Takes the checksum off again. Returns no bytes if the content is damaged."""
+    """Returns the content without its checksum, or no bytes if it is damaged."""
     body = memoryview(content)[:-4]
     return body if zlib.crc32(body).to_bytes(4, "little") == content[-4:] else body[:0]
 
 
 def warn_not_cached(what: str, error: OSError) -> None:
-    """Warns that the folder cannot be written."""
     warnings.warn(
         f"Cannot keep {what} in {cache_folder()} ({error.strerror or error}), so every run will "
         "read the data for it again. Set JAXDET_INPUT_CACHE to a folder that can be written.",

@@ -1,4 +1,4 @@
-"""What the library does with a file, whether it is local or in Cloud Storage."""
+"""File operations that work both locally and in Cloud Storage."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ _FILES_AT_ONCE = 16
 
 
 def as_file(path: "str | os.PathLike[str] | RemotePath") -> File:
-    """The file that a user's path names."""
+    """Converts a user's path to a local or a remote one."""
     if isinstance(path, RemotePath):
         return path
     text = str(path)
@@ -34,7 +34,7 @@ def as_file(path: "str | os.PathLike[str] | RemotePath") -> File:
 
 
 def read_range(file: File, start: int, stop: int) -> bytes:
-    """These bytes, or fewer if the file ends. Keeps no descriptor."""
+    """Reads the bytes from `start` to `stop`, or to the end of the file. Keeps no descriptor."""
     with reading(file):
         if isinstance(file, RemotePath):
             stop = min(stop, file.stamp[0]) if file.stamp else stop
@@ -48,7 +48,7 @@ def read_range(file: File, start: int, stop: int) -> bytes:
 
 @contextlib.contextmanager
 def forward_reader(file: File) -> Iterator[Callable[[int, int], bytes]]:
-    """`read(start, length)` for many small reads in ascending order.
+    """Yields a function `read(start, length)` for many small reads in ascending order.
 
     A remote file is fetched in large blocks, since a request costs more than the bytes skipped.
     """
@@ -68,7 +68,7 @@ def forward_reader(file: File) -> Iterator[Callable[[int, int], bytes]]:
 
 
 def stamp_of(file: File) -> Stamp:
-    """The size, and two numbers that change with the content.
+    """Returns a file's size, and two numbers that change with its content.
 
     Locally these are the mtime, and the ctime, which gives away a copy that kept the mtime.
     """
@@ -80,7 +80,7 @@ def stamp_of(file: File) -> Stamp:
 
 
 def write_atomically(file: File, content: bytes) -> None:
-    """Other processes see the old file or the new one, never a part."""
+    """Writes a file so that other processes see the old one or the new one, never a part."""
     if isinstance(file, RemotePath):
         file.write_bytes(content)
         return

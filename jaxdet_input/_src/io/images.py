@@ -1,4 +1,4 @@
-"""Stored images to RGB arrays that fit a canvas."""
+"""Decodes stored images into RGB arrays that fit a canvas."""
 
 import contextlib
 import io
@@ -32,7 +32,7 @@ _TRANSPOSES = {
 
 
 class Oriented(bytes):
-    """An encoded image that is measured and decoded as its EXIF `orientation`, 2 to 8, turns it."""
+    """An encoded image whose EXIF `orientation`, 2 to 8, applies when it is measured or decoded."""
 
     orientation: int
 
@@ -46,7 +46,7 @@ class Oriented(bytes):
 
 
 def exif_orientation(data: bytes) -> int:
-    """From 1, upright, to 8. It is 1 if the tag is absent or unreadable.
+    """Returns the EXIF orientation, 1 (upright) to 8, or 1 if the tag is absent or unreadable.
 
     It is also 1 for a TIFF, which the decoder always turns upright.
     """
@@ -65,11 +65,10 @@ def oriented(
     declared: Callable[[], Size | None] = lambda: None,
     by_default: bool = False,
 ) -> bytes:
-    """The image as it was annotated: `data` itself, or an `Oriented`.
+    """Returns the image as it was annotated: `data` itself, or an `Oriented`.
 
-    Args:
-        declared: Gives the size that the annotation states. With `"auto"`, it decides where it can.
-        by_default: Whether the format's own tool applies the orientation.
+    With `exif="auto"`, the annotation's size, which `declared` returns, decides where it can.
+    Otherwise `by_default` does: whether the format's own tool applies the orientation.
     """
     if exif == "ignore" or (orientation := exif_orientation(data)) == 1:
         return data
@@ -83,7 +82,7 @@ def oriented(
 
 
 def same_aspect(size: Size, other: Size) -> bool:
-    """Whether two sizes have the same proportions, up to a pixel of the smaller.
+    """Tells whether two sizes have the same aspect ratio, up to a pixel of the smaller.
 
     >>> same_aspect((3000, 4000), (375, 499)), same_aspect((3000, 4000), (500, 375))
     (True, False)
@@ -92,7 +91,7 @@ def same_aspect(size: Size, other: Size) -> bool:
 
 
 def stored_size(image: Stored) -> Size:
-    """The height and width, from the header alone."""
+    """Returns an image's height and width, reading only its header."""
     if not isinstance(image, bytes):
         height, width = _as_rgb(image).shape[:2]
     else:
@@ -109,7 +108,7 @@ def stored_size(image: Stored) -> Size:
 
 
 def fitted_size(size: Size, canvas: Size) -> Size:
-    """`size`, shrunk in proportion if it does not fit.
+    """Returns `size`, shrunk in proportion if it does not fit the canvas.
 
     >>> fitted_size((3000, 4000), (640, 640)), fitted_size((1, 4000), (640, 640))
     ((480, 640), (1, 640))
@@ -121,11 +120,10 @@ def fitted_size(size: Size, canvas: Size) -> Size:
 def decode_into(
     canvas: np.ndarray, image: Stored, stored: Size, enough: Size | None = None
 ) -> Size:
-    """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it takes.
+    """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it covers.
 
-    Args:
-        enough: A JPEG that must shrink may end up filling only this much, where that is a scale of
-            the decoder. It spares a resize, which costs about as much as the decoding.
+    A JPEG that must shrink may come out as small as `enough`, if the decoder offers such a scale.
+    That spares a resize, which costs about as much as the decoding.
     """
     room = canvas.shape[:2]
     if not isinstance(image, bytes):
@@ -151,7 +149,7 @@ def clear_around(canvas: np.ndarray, size: tuple[int, ...]) -> None:
 def decode_bytes(
     data: bytes, at_least: Size = (0, 0), buffer: np.ndarray | None = None
 ) -> np.ndarray:
-    """Decodes by content. A JPEG is scaled down in the decoder as far as `at_least` allows."""
+    """Decodes any format to RGB. The decoder shrinks a JPEG as far as `at_least` allows."""
     if isinstance(data, Oriented):
         pixels = _decode_as_stored(data, at_least[::-1] if _is_sideways(data) else at_least, None)
         return np.asarray(Image.fromarray(pixels).transpose(_TRANSPOSES[data.orientation]))
@@ -174,7 +172,7 @@ def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) ->
 
 
 def decode_channel(stored: Stored) -> np.ndarray:
-    """One channel `[height, width]`, such as a mask, in the type that it is stored in."""
+    """Decodes one channel `[height, width]`, such as a mask, keeping its stored dtype."""
     if isinstance(stored, bytes):
         with _open_image(stored) as opened:
             opened.info.pop("transparency", None)

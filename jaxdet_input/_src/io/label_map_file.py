@@ -1,4 +1,4 @@
-"""TFOD's label map files."""
+"""Reads TFOD's label map files."""
 
 import os
 from typing import Annotated, Any
@@ -17,7 +17,7 @@ _ITEM_FIELDS = (
 
 
 def as_label_map(value: Any) -> LabelMap:
-    """A label map from a file, from a list of class names, or as it is."""
+    """Converts a path or a list of class names to a `LabelMap`, or passes one through."""
     if isinstance(value, LabelMap):
         return value
     if isinstance(value, str | os.PathLike):
@@ -69,7 +69,7 @@ def _by_id(names: dict[int, str], first: int) -> tuple[str, ...]:
 
 
 def _keypoint_names(root: Node) -> tuple[str, ...]:
-    """There are none if classes number their keypoints apart, giving one id several names."""
+    """Returns the names by id, or `()` if classes give one keypoint id several names."""
     points = [point for item in root.all("item") for point in item.all("keypoints")]
     named = {(point.get("id", _Id, 0), point.get("label", str, "")) for point in points}
     return _by_id(dict(named), first=0) if len(dict(named)) == len(named) else ()

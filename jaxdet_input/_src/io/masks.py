@@ -31,7 +31,7 @@ class StoredMasks:
 
     @classmethod
     def of(cls, masks: Any, image: Stored) -> "StoredMasks":
-        """From anything that `Example.masks` may be."""
+        """Wraps any value that `Example.masks` accepts."""
         if isinstance(masks, cls):
             return masks
         if isinstance(masks, bytes) or not hasattr(masks, "__len__"):
@@ -40,7 +40,7 @@ class StoredMasks:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """`(n, height, width)`."""
+        """Returns `(n, height, width)`."""
         return len(self), *stored_size(self.image)
 
     def __len__(self) -> int:

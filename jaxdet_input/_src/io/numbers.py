@@ -1,4 +1,4 @@
-"""Numbers as annotation tools and spreadsheets write them."""
+"""Parses numbers as annotation tools and spreadsheets write them."""
 
 import math
 import re
@@ -11,14 +11,14 @@ _THOUSANDS = re.compile(r"([1-9])([,.' \xa0\u202f])(\d{3})")
 def parse_coordinate(
     name: str, text: str | None, extent: float = math.nan, marks: str = ","
 ) -> float:
-    """With a decimal point or a decimal comma.
+    """Parses a number with a decimal point or a decimal comma.
 
     >>> parse_coordinate("xmin", " 12,5"), parse_coordinate("xmin", "1,250", extent=640)
     (12.5, 1.25)
 
     Args:
         extent: The image's longer side, which may rule out that a mark is one of thousands.
-        marks: Those that may be either in this file.
+        marks: The separators that may mark either thousands or decimals in this file.
     """
     text = (text or "").strip()
     parts = _THOUSANDS.fullmatch(text)
@@ -35,7 +35,7 @@ def parse_coordinate(
 
 
 def parse_side(text: str | None) -> float:
-    """A declared height or width, which is whole. NaN if it is unreadable: the image decides.
+    """Parses a declared height or width, which is whole. Returns NaN, for undeclared, if it fails.
 
     >>> parse_side("1.920"), parse_side("480,0"), parse_side("?")
     (1920.0, 480.0, nan)

@@ -11,7 +11,7 @@ class _Bar(tqdm.tqdm):
 
 
 def progress_bar(title: str, total: int, unit: str, **options: Any) -> tqdm.tqdm:
-    """A bar that a log gets less often than a terminal. `options` are tqdm's."""
+    """Returns a bar that updates less often in a log than in a terminal. `options` go to tqdm."""
     interval = 0.1 if sys.stderr.isatty() else 5
     return _Bar(
         desc=title, total=total, unit=unit, unit_scale=unit == "B", mininterval=interval, **options

@@ -33,21 +33,18 @@ class RemotePath:
 
     @property
     def name(self) -> str:
-        """The last part."""
         return posixpath.basename(self.url)
 
     @property
     def suffix(self) -> str:
-        """The extension, with its dot."""
         return posixpath.splitext(self.name)[1]
 
     @property
     def parent(self) -> "RemotePath":
-        """The folder."""
         return self / ".."
 
     def read_bytes(self, start: int | None = None, stop: int | None = None) -> bytes:
-        """The object, or a range of it, in one request."""
+        """Reads the object, or a range of it, in one request."""
         with _client() as gcs:
             # fsspec's asynchronous form, since the blocking one takes 40% more CPU time.
             request = asyncio.run_coroutine_threadsafe(
@@ -64,32 +61,31 @@ class RemotePath:
             gcs.pipe_file(self.url, content)
 
     def kind(self) -> str | None:
-        """`"file"`, `"directory"`, or None if there is no such thing."""
+        """Returns `"file"`, `"directory"`, or None if the path does not exist."""
         with _client() as gcs, contextlib.suppress(FileNotFoundError):
             return gcs.info(self.url)["type"]
         return None
 
     def stamped(self) -> "RemotePath":
-        """The same path with its stamp."""
         if self.stamp is not None:
             return self
         with _client() as gcs:
             return _from_info(gcs.info(self.url))
 
     def files(self) -> list["RemotePath"]:
-        """The objects directly in this folder."""
+        """Lists the objects directly in this folder."""
         with _client() as gcs:
             return [_from_info(info) for info in gcs.ls(self.url, True) if info["type"] == "file"]
 
     def entries(self) -> list[tuple[str, bool]]:
-        """The name of each thing directly in this folder, and whether it is a folder itself."""
+        """Lists this folder as pairs of a name and whether it is a subfolder."""
         with _client() as gcs:
             kinds = {SCHEME + i["name"].rstrip("/"): i["type"] for i in gcs.ls(self.url, True)}
         kinds.pop(self.url, None)  # A file lists itself, and so does a folder's placeholder.
         return [(posixpath.basename(url), kind != "file") for url, kind in kinds.items()]
 
     def matches(self) -> list["RemotePath"]:
-        """The objects that this path matches as a glob."""
+        """Lists the objects that this path matches as a glob."""
         with _client() as gcs, contextlib.suppress(FileNotFoundError):
             found = gcs.glob(self.url, detail=True).values()
             return [_from_info(info) for info in found if info["type"] == "file"]
@@ -114,7 +110,7 @@ def _client() -> Iterator[Any]:
 
 @functools.lru_cache(maxsize=1)
 def _file_system(emulator: str | None, process_id: int) -> Any:
-    """One client per process, since a client does not survive a fork."""
+    """Returns one client per process, since a client does not survive a fork."""
     if emulator:
         # Nothing may then ask a metadata server, and ArrayRecord's own client must follow too.
         os.environ["GCSFS_NO_TELEMETRY"] = "1"

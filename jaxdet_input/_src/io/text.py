@@ -8,11 +8,7 @@ from jaxdet_input._src.io.files import File
 
 
 def read_text(path: File, limit: int | None = None) -> str:
-    """UTF-8, with or without a byte-order mark, and with any line endings.
-
-    Args:
-        limit: The most bytes that the file may have.
-    """
+    """Reads UTF-8 of at most `limit` bytes, with any line endings and an optional BOM."""
     try:
         content = path.read_bytes() if limit is None else _read_at_most(path, limit)
         return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()

@@ -35,34 +35,34 @@ class Node:
     tokens: tuple[str, ...] = ()
 
     def error(self, text: str) -> ConfigError:
-        """An error at this field's line."""
+        """Returns an error that names this field's line."""
         return ConfigError(f"{self.where}: {text}")
 
     def all(self, name: str) -> list["Node"]:
-        """The children of this name."""
+        """Returns the children with this name."""
         return [child for child in self.children if child.name == name]
 
     def one(self, name: str) -> "Node | None":
-        """The child of this name, which must not be repeated."""
+        """Returns the child with this name, or None. Raises if there are several."""
         found = self.all(name)
         if len(found) > 1:
             raise found[1].error(f"{name} is given more than once in {self.name}.")
         return found[0] if found else None
 
     def block(self, name: str) -> "Node":
-        """The message of this name, or an empty one."""
+        """Returns the child message with this name, or an empty one."""
         found = self.one(name) or Node(name, self.where)
         if found.tokens:
             raise found.error(f"{name} must be a block in braces, but is {found.tokens[0]}.")
         return found
 
     def get(self, name: str, annotation: Any, default: Any = None) -> Any:
-        """The checked value of the child of this name."""
+        """Returns the value of a child, checked against `annotation`, or `default` if absent."""
         found = self.one(name)
         return default if found is None else found._checked(annotation)
 
     def repeated(self, name: str, annotation: Any) -> tuple[Any, ...]:
-        """The checked values of the children of this name."""
+        """Returns the values of a repeated child, each checked against `annotation`."""
         return tuple(child._checked(annotation) for child in self.all(name))
 
     def _checked(self, annotation: Any) -> Any:
@@ -71,14 +71,14 @@ class Node:
             return checked(self.name, value, annotation)
 
     def check_names(self, known: Iterable[str]) -> None:
-        """Refuses children of any other name."""
+        """Raises if a child has a name that is not in `known`."""
         known = set(known)
         for child in self.children:
             if child.name not in known:
                 raise child.error(str(unknown(f"{self.name} field", child.name, known)))
 
     def value(self) -> Any:
-        """A string, number, boolean or enum name; for a message, a dict with lists for repeats."""
+        """Returns a string, number, boolean or enum name, or a dict with lists for repeats."""
         if not self.tokens:
             values: dict[str, list[Any]] = {}
             for child in self.children:
@@ -98,7 +98,10 @@ class Node:
         return _BOOLEANS.get(token, token)
 
     def path(self) -> str:
-        """The value as a path. A single backslash would turn `C:\\new` into a line break."""
+        """Returns the value as a path.
+
+        Single backslashes are refused, since they would put a line break into `C:\\new`.
+        """
         text = " ".join(self.tokens)
         if "\\" in re.sub(r"\\\\|\\[0-3][0-7]{2}|\\'", "", text):
             raise self.error(f"{self.name} has single backslashes: {text}. Use forward slashes.")
@@ -110,7 +113,6 @@ class Node:
 
 
 def read_textproto(path: File) -> Node:
-    """The whole file as one message."""
     return Node("the file", str(path), tuple(_Parser(path).fields(None, "", 0)))
 
 
@@ -122,7 +124,7 @@ class _Parser:
         self._tokens = text_format.Tokenizer(self._counted_lines())
 
     def _counted_lines(self) -> Iterator[str]:
-        """The tokenizer takes a line when it needs it, so the last one holds its token."""
+        """Counts the lines as the tokenizer takes them. Its token is always on the last one."""
         for line in self._lines:
             self._line += 1
             yield line

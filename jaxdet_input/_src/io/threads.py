@@ -1,4 +1,4 @@
-"""Work on a pool of threads."""
+"""Runs work on a pool of threads."""
 
 import collections
 import functools
@@ -15,17 +15,15 @@ _HELD_BYTES = 128 * 2**20
 
 
 def usable_cores() -> int:
-    """Those that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_ahead(
     work: Callable[[S], T], items: Iterable[S], threads: int, held: Callable[[S], int] = lambda _: 0
 ) -> Generator[T, None, None]:
-    """Maps in order, with only a few items under way. Closing it ends the threads.
+    """Yields `work(item)` in order, computing a few ahead. Closing it ends the threads.
 
-    Args:
-        held: How many bytes an item keeps in memory. Fewer large ones are under way.
+    `held` returns the bytes that an item keeps in memory, so that fewer large ones are in flight.
     """
     queue: collections.deque[tuple[Future[T], int]] = collections.deque()
     pool = ThreadPoolExecutor(threads, "jaxdet-input-ahead")
