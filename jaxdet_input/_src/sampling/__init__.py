@@ -1,1 +1,1 @@
-"""Positions to records and random keys. Knows nothing of files or devices."""
+"""Maps stream positions to records and random keys. Knows nothing of files or devices."""

@@ -37,11 +37,11 @@ class SourceStream:
 
     @property
     def epoch_length(self) -> int:
-        """The length of a pass."""
+        """Returns the length of one pass, repeats included."""
         return self._repeats.epoch_length if self._repeats else len(self.indices)
 
     def records(self, draws: np.ndarray, seed: int, shuffle: bool) -> np.ndarray:
-        """The record at each of these numbers of the source's own draws."""
+        """Returns the record of each draw, where `draws` count within this source."""
         passes, places = np.divmod(draws, self.epoch_length)
         if shuffle:
             keys = derive(root_key(seed, f"order of source {self.number}"), passes)
@@ -52,11 +52,10 @@ class SourceStream:
         return self.index_of(places)
 
     def index_of(self, places: np.ndarray) -> np.ndarray:
-        """`indices[places]`."""
+        """Returns `indices[places]`."""
         return self.indices.start + places * self.indices.step
 
     def shares(self) -> Iterator[tuple["SourceStream", Fraction]]:
-        """Each source with its share of the stream."""
         yield self, Fraction(1)
 
     def __str__(self) -> str:
@@ -70,7 +69,7 @@ class SourceStream:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Interleaving:
-    """Two streams in turns: of any first `n` draws, `first` has `n * share`, rounded."""
+    """Alternates two streams, so that `first` has `n * share`, rounded, of the first `n` draws."""
 
     first: "SourceStream | Interleaving"
     second: "SourceStream | Interleaving"
@@ -78,11 +77,10 @@ class Interleaving:
 
     @property
     def epoch_length(self) -> int:
-        """That of a pass over each source."""
         return self.first.epoch_length + self.second.epoch_length
 
     def records(self, draws: np.ndarray, seed: int, shuffle: bool) -> np.ndarray:
-        """The record at each of these numbers of draws."""
+        """Returns the record of each draw, from the stream whose turn it is."""
         turns, period = self.share.as_integer_ratio()
         periods, rest = np.divmod(draws, period)
         within, progress = np.divmod(rest * turns + period // 2, period)
@@ -97,7 +95,7 @@ class Interleaving:
         return records
 
     def shares(self) -> Iterator[tuple[SourceStream, Fraction]]:
-        """Each source with its share of the stream."""
+        """Yields each source with its share of the stream."""
         for stream, share in ((self.first, self.share), (self.second, 1 - self.share)):
             yield from ((source, share * within) for source, within in stream.shares())
 
@@ -108,7 +106,10 @@ class Interleaving:
 def interleave(
     streams: Sequence[SourceStream | Interleaving], weights: Sequence[Fraction]
 ) -> SourceStream | Interleaving:
-    """A balanced tree, each level of which adds less than 1 to a stream's error in any window."""
+    """Interleaves streams by weight, in a balanced tree.
+
+    Each level of the tree adds less than 1 to the error of a stream's count in any window.
+    """
     if len(streams) == 1:
         return streams[0]
     half = len(streams) // 2
@@ -129,36 +130,33 @@ class MixedOrder:
 
     @functools.cached_property
     def epoch_length(self) -> int:
-        """As many positions as one pass over every source takes."""
+        """Returns the number of positions in one pass over every source."""
         return self.stream.epoch_length
 
     @property
     def length(self) -> int:
-        """The number of positions; `sys.maxsize` if endless."""
         return min(self.epoch_length * (self.num_epochs or sys.maxsize), sys.maxsize)
 
     @property
     def lookahead(self) -> int:
-        """How many positions to find at once. Each source's part of them has a fixed cost."""
+        """Returns how many positions to look up at once, since each source adds a fixed cost."""
         return 512 * min(len(self.pools), 8)
 
     @property
     def pools(self) -> list[Pool]:
-        """The records of each source."""
         return [Pool(len(source.indices), source.index_of) for source, _ in self.stream.shares()]
 
     @property
     def is_even(self) -> bool:
-        """Whether each epoch has each record once."""
+        """Tells whether every epoch holds each record once."""
         shares = self.stream.shares()
         return all(share * self.epoch_length == len(source.indices) for source, share in shares)
 
     def records(self, positions: np.ndarray) -> np.ndarray:
-        """The source's index at each position."""
         return self.stream.records(positions.astype(np.int64), self.seed, self.shuffle)
 
     def fingerprint(self) -> str:
-        """Tells orders apart, whatever their number of epochs. Saved states hold this text."""
+        """Identifies the order, whatever its number of epochs. Saved states hold this text."""
         digest = hashlib.sha256(str(self.stream).encode()).hexdigest()[:16]
         shuffling = f"shuffled with seed {self.seed}" if self.shuffle else "unshuffled"
         return f"shares and repeats {digest}, {shuffling}"

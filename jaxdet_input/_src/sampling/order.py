@@ -1,4 +1,4 @@
-"""A pipeline's stream of records, from our sampler or from any other of Grain's kind."""
+"""The order of a pipeline's records, from `EpochSampler` or any other Grain sampler."""
 
 import bisect
 import dataclasses
@@ -70,25 +70,25 @@ class Order:
 
     @functools.cached_property
     def length(self) -> int:
-        """The number of positions; `sys.maxsize` if endless."""
+        """Returns the number of positions, or `sys.maxsize` if the stream is endless."""
         if isinstance(self.sampler, Sized):
             return len(self.sampler)
         return bisect.bisect_left(range(sys.maxsize), True, key=self._is_past_end)
 
     @property
     def lookahead(self) -> int:
-        """How many positions `records` finds in about the time of one."""
+        """Returns how many positions `records` looks up in about the time of one."""
         return 512 if isinstance(self.sampler, EpochSampler) else 1
 
     @property
     def pools(self) -> list[Pool]:
-        """What the stream draws from. Another sampler may pass over records on purpose."""
+        """Returns the records that can be drawn. Another sampler may leave some out on purpose."""
         if isinstance(self.sampler, EpochSampler):
             return [Pool(self.epoch_length, lambda places: places * self.stride)]
         return [Pool(min(self.length, self.epoch_length), self.records)]
 
     def records(self, positions: np.ndarray) -> np.ndarray:
-        """The source's index at each position."""
+        """Returns the source's index at each position."""
         if isinstance(self.sampler, EpochSampler):
             return record_keys(self.sampler, positions) * self.stride
         keys = [self.sampler[position].record_key for position in positions.tolist()]
@@ -101,7 +101,7 @@ class Order:
         return np.array(keys, np.int64) * self.stride
 
     def fingerprint(self) -> str:
-        """Tells orders apart, whatever their number of epochs. Saved states hold this text."""
+        """Identifies the order, whatever its number of epochs. Saved states hold this text."""
         if not isinstance(self.sampler, EpochSampler):
             first = np.arange(min(self.length, self.epoch_length, _FINGERPRINT_POSITIONS))
             digest = hashlib.sha256(self.records(first).astype("<i8").tobytes()).hexdigest()
@@ -131,10 +131,9 @@ class Span:
 
     @property
     def steps(self) -> int:
-        """The number of batches."""
+        """Returns the number of batches."""
         full, rest = divmod(max(self.stop - self.start, 0), self.batch_size)
         return full + (rest > 0 and not self.drop_remainder)
 
     def starting_at(self, position: int) -> "Span":
-        """What is left from `position` on."""
         return dataclasses.replace(self, start=position)

@@ -14,7 +14,7 @@ _ROUNDS = 64
 
 
 def permute(indices: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
-    """Where each of `indices` goes in the permutation that its uint64 key picks."""
+    """Maps each of `indices` through the permutation that its uint64 key picks."""
     distinct, which = np.unique(keys, return_inverse=True)
     words = derive(distinct[None, :], np.arange(2 * _ROUNDS)[:, None])
     pivots, coins = words[:_ROUNDS] % size + size, words[_ROUNDS:]

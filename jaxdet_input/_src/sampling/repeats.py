@@ -12,7 +12,7 @@ FACTOR_ONE = 2**20  # Factors are multiples of its inverse.
 
 
 def lvis_factor(records_with_class: int, records: int, threshold: float) -> int:
-    """`max(1, sqrt(threshold / frequency))`, from Gupta, Dollar and Girshick (2019).
+    """Returns `max(1, sqrt(threshold / frequency))`, from Gupta, Dollar and Girshick (2019).
 
     >>> lvis_factor(1, 4000, 0.001) / FACTOR_ONE, lvis_factor(5, 4000, 0.001) / FACTOR_ONE
     (2.0, 1.0)
@@ -22,7 +22,7 @@ def lvis_factor(records_with_class: int, records: int, threshold: float) -> int:
 
 
 class Repeats:
-    """The places of an epoch: every record, then the sure copies, then those left to chance.
+    """Lays out an epoch: every record, then the certain copies, then those left to chance.
 
     A record with the factor 2.3 comes twice, and a third time in 3 epochs of 10. A coin for each
     record would make epochs differ in length. So the fractions are laid end to end on a circle, and
@@ -39,7 +39,7 @@ class Repeats:
         self.epoch_length = self._sure + self._circle // FACTOR_ONE
 
     def records(self, places: np.ndarray, words: np.ndarray) -> np.ndarray:
-        """The record in each place, given a random uint64 of the place's epoch."""
+        """Returns the record at each place of an epoch, given that epoch's random uint64."""
         records = places.copy()
         copies = (self._size <= places) & (places < self._sure)
         records[copies] = self._at(self._whole_ends, places[copies] - self._size)

@@ -30,7 +30,10 @@ class EpochSampler(Unsharded):
         num_records: The length of an epoch.
         seed: Picks the order of every epoch.
         shuffle: If false, records come in their stored order.
-        num_epochs: None never ends.
+        num_epochs: The number of epochs, or None for an endless stream.
+
+    Raises:
+        ConfigError: If an argument has the wrong type, or a count is below 1.
     """
 
     num_records: Count
@@ -43,13 +46,17 @@ class EpochSampler(Unsharded):
         check_fields(self)
 
     def __len__(self) -> int:
-        """The number of positions; `sys.maxsize` if endless, as in Grain."""
+        """Returns the number of positions, or `sys.maxsize` if endless, as Grain does."""
         if self.num_epochs is None:
             return sys.maxsize
         return min(self.num_epochs * self.num_records, sys.maxsize)
 
     def __getitem__(self, position: int) -> Any:
-        """Returns the `grain.RecordMetadata` of a position."""
+        """Returns the `grain.RecordMetadata` of a position, which counts across epochs.
+
+        Raises:
+            IndexError: If `position` is negative or past the last epoch.
+        """
         import grain  # It imports Orbax, which neither a worker nor a plain `import` needs.
 
         position = operator.index(position)
@@ -65,7 +72,7 @@ class EpochSampler(Unsharded):
 
 
 def record_keys(sampler: EpochSampler, positions: np.ndarray) -> np.ndarray:
-    """The record at each position."""
+    """Returns the record at each position."""
     epochs, places = np.divmod(positions, sampler.num_records)
     if not sampler.shuffle:
         return places
@@ -74,5 +81,5 @@ def record_keys(sampler: EpochSampler, positions: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(maxsize=16)
 def _block(sampler: EpochSampler, block: int) -> np.ndarray:
-    """Grain asks for one position at a time, and a block costs little more than one."""
+    """Returns a block of records, which costs little more than the one that Grain asks for."""
     return record_keys(sampler, np.arange(_BLOCK) + block * _BLOCK)
