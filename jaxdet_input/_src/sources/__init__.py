@@ -1,1 +1,1 @@
-"""Files to `Example`s. Knows nothing of devices."""
+"""Reads files as `Example`s. Knows nothing of devices."""

@@ -55,7 +55,7 @@ class AnnotatedSource(FileSource):
             raise type(error)(f"{self.locate(index)}: {error}") from None
 
     def locate(self, index: SupportsIndex) -> str:
-        """The file that annotates a record, and its line or id there."""
+        """Names the file that annotates a record, and its line or id there."""
         return self._table.places[self._in_range(index)]
 
     @functools.cached_property
@@ -77,7 +77,7 @@ class AnnotatedSource(FileSource):
         return self._table.source_ids[self._in_range(index)]
 
     def _labels(self, record: int) -> np.ndarray:
-        """For scans of all records, which thus open no image. An unknown class is -1."""
+        """Returns a record's labels without opening its image. An unknown class is -1."""
         return self._relabeling.objects(np.asarray(self._table.classes)[self._rows(record)])[0]
 
     def _image_size(self, record: int) -> Size:
@@ -128,7 +128,7 @@ class AnnotatedSource(FileSource):
         )
 
     def _image(self, record: int) -> tuple[bytes, Size, Size]:
-        """The image, its size, and the size that its coordinates refer to."""
+        """Returns the encoded image, its size, and the size that its coordinates refer to."""
         name, declared = self._table.files[record], self._table.declared_size(record)
         try:
             image = oriented(_read_image(name), self._exif, lambda: declared, self._applies_exif)

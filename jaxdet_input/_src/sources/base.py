@@ -1,4 +1,4 @@
-"""What every source from `open_source` offers."""
+"""The base class of the sources that `open_source` returns."""
 
 import abc
 import copy

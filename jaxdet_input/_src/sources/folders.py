@@ -24,47 +24,47 @@ _MAX_DEPTH = 8  # Links may form a loop.
 
 
 def absolute(path: "str | os.PathLike[str]") -> str:
-    """A user's path as text."""
+    """Returns a user's path as an absolute one."""
     text = str(as_file(path))
     return text if text.startswith(SCHEME) else os.path.abspath(text)  # noqa: PTH100
 
 
 def join(folder: str, name: str) -> str:
-    """`name` may be absolute, may climb, and may have Windows' backslashes."""
+    """Joins and normalizes a path. `name` may be absolute, or have `..` or backslashes."""
     path = name if name.startswith(("/", SCHEME)) else f"{folder.rstrip('/')}/{name}"
     scheme = SCHEME if path.startswith(SCHEME) else ""
     return scheme + posixpath.normpath(path.removeprefix(scheme).replace("\\", "/"))
 
 
 def parent(path: str) -> str:
-    """The folder. That of a root or a bucket is itself."""
+    """Returns the folder of a path. That of a root or a bucket is itself."""
     folder = path.rpartition("/")[0]
     return path if folder == "gs:/" else folder or "/"
 
 
 def name_of(path: str) -> str:
-    """The last part."""
+    """Returns the last part of a path."""
     return path.rpartition("/")[2]
 
 
 def stem(path: str) -> str:
-    """The last part, without its extension."""
+    """Returns the last part of a path, without its extension."""
     return name_of(path).rsplit(".", 1)[0]
 
 
 def suffix(path: str) -> str:
-    """The extension in lower case, with its dot."""
+    """Returns the extension in lower case, with its dot."""
     _, dot, extension = name_of(path).rpartition(".")
     return dot + extension.lower() if dot else ""
 
 
 def is_image(path: str) -> bool:
-    """By name."""
+    """Tells whether a path has the extension of an image."""
     return suffix(path) in _IMAGE_SUFFIXES
 
 
 def text_of(path: str, limit: int | None = None) -> str:
-    """The text of an annotation file."""
+    """Reads an annotation file as text, or raises a `DataError`."""
     try:
         return read_text(as_file(path), limit)
     except ConfigError as error:
@@ -77,7 +77,7 @@ def read_lines(path: str) -> list[str]:
 
 
 def read_all(paths: Sequence[str]) -> Iterator[bytes]:
-    """The content of many small files, several at a time if they are remote."""
+    """Yields the content of many small files, reading several at a time if they are remote."""
     for start in range(0, len(paths), 1024):
         yield from for_each(_read, [as_file(path) for path in paths[start : start + 1024]])
 
@@ -93,37 +93,36 @@ class _Listing(NamedTuple):
 
 
 class Folders:
-    """Sorted listings, without hidden files. A folder that is not there is empty."""
+    """Caches sorted folder listings, without hidden files. A missing folder counts as empty."""
 
     def __init__(self) -> None:
         self._listings: dict[str, _Listing] = {}
         self._names: dict[str, dict[str, str]] = {}
 
     def files(self, folder: str, *suffixes: str) -> list[str]:
-        """The files in a folder, or those with these extensions."""
+        """Lists the files in a folder: all, or those with the given extensions."""
         names = self._listing(folder).files
         return [f"{folder}/{name}" for name in names if not suffixes or suffix(name) in suffixes]
 
     def subfolders(self, folder: str) -> list[str]:
-        """The folders in a folder."""
         return [f"{folder}/{name}" for name in self._listing(folder).folders]
 
     def walk(self, folder: str, depth: int = _MAX_DEPTH) -> Iterator[str]:
-        """A folder, and those below it."""
+        """Yields a folder and those up to `depth` levels below it."""
         yield folder
         for below in self.subfolders(folder) if depth else ():
             yield from self.walk(below, depth - 1)
 
     def has_content(self, folder: str) -> bool:
-        """Whether it is a folder with something in it."""
+        """Tells whether a path is a folder that is not empty."""
         return any(self._listing(folder))
 
     def exists(self, path: str) -> bool:
-        """Whether it is a file, or a folder with something in it."""
+        """Tells whether a path is a file, or a folder that is not empty."""
         return self.has_content(path) or name_of(path) in self._listing(parent(path)).files
 
     def find(self, path: str) -> str | None:
-        """The file, whose name may differ in case. An image is also found by its stem."""
+        """Finds a file whose name may differ in case. An image is also found by its stem."""
         folder, name = parent(path), name_of(path)
         if (names := self._names.get(folder)) is None:
             files = self._listing(folder).files[::-1]
@@ -165,7 +164,10 @@ class Folders:
         return lambda name: self.find(path := _path_in(name, *best)) or path
 
     def _image_folders(self, annotated_in: str) -> list[str]:
-        """Those named after the annotations come first, since splits may share file names."""
+        """Lists the folders that may hold the images.
+
+        Those named after the annotations come first, since splits may share file names.
+        """
         here = parent(annotated_in)
         title = stem(annotated_in)
         words = [title, *re.split(r"[-_. ]", title)[::-1], title.partition("_")[2], name_of(here)]
@@ -178,7 +180,7 @@ class Folders:
         return [folder for folder in dict.fromkeys(found) if self.is_readable(folder)]
 
     def is_readable(self, folder: str) -> bool:
-        """Whether a folder, which is only a guess, is there and may be listed."""
+        """Tells whether a guessed folder exists and may be listed."""
         if folder.startswith(SCHEME):
             return self.has_content(folder)
         return os.path.isdir(folder) and os.access(folder, os.R_OK)  # noqa: PTH112
@@ -202,7 +204,7 @@ def _entries(folder: str) -> list[tuple[str, bool]]:
 
 
 def _path_in(name: str, folder: str, parts: int) -> str:
-    """A name in a folder, cut down to its last parts unless these are 0."""
+    """Joins `folder` and the last `parts` parts of `name`, or all of them if `parts` is 0."""
     name = name.replace("\\", "/")
     if not folder:
         return join("/", name)

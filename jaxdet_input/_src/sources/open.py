@@ -1,4 +1,4 @@
-"""`open_source`: from what the user names to a source."""
+"""Opens a dataset of any supported format as a source."""
 
 import os
 from collections.abc import Sequence
@@ -47,6 +47,11 @@ def open_source(
     Returns:
         A Grain random-access source of `Example`s, with `label_map`, `source_ids(indices)`, and
         `faults`, which lists what is wrong but belongs to no record.
+
+    Raises:
+        ConfigError: If an argument or the label map is invalid.
+        DataError: If the files or the split are missing, damaged, empty or of no known format. A
+            single bad record raises only when it is read.
     """
     checked("format", format, Literal[FORMAT_NAMES] | None)
     checked("split", split, str | None)

@@ -27,7 +27,7 @@ _COMPANION_SUFFIXES = {".config", ".csv", ".idx", ".index", ".json", ".pbtxt", "
 
 
 def patterns_of(paths: Paths) -> list[str]:
-    """One path or several, as a list."""
+    """Returns one path or several as a list of strings."""
     patterns: Sequence[Any] = paths if isinstance(paths, list | tuple) else [paths]
     if not patterns or not all(isinstance(p, str | os.PathLike) and p for p in patterns):
         raise ConfigError(f"The input must be a path or a list of paths, but is {paths!r}.")
@@ -35,12 +35,12 @@ def patterns_of(paths: Paths) -> list[str]:
 
 
 def is_record_name(path: str) -> bool:
-    """Whether a path ends like the name of a file of records."""
+    """Tells whether a path is named like a TFRecord or ArrayRecord file."""
     return bool(_RECORD_NAME.search(path))
 
 
 def locations(pattern: str) -> list[str]:
-    """A file or a folder, or the files that a pattern matches."""
+    """Returns the absolute path of a file or a folder, or of each file that a pattern matches."""
     path = _absolute(pattern)
     with reading(path):
         found = [path] if _kind(path) else _expand_one(pattern)
@@ -48,7 +48,7 @@ def locations(pattern: str) -> list[str]:
 
 
 def expand(paths: Paths, split: str | None = None) -> list[File]:
-    """The files that `paths` names: lists in their own order, patterns and folders sorted."""
+    """Returns the record files that `paths` names: lists in order, patterns and folders sorted."""
     patterns = patterns_of(paths)
     files = [file for pattern in patterns for file in _expand_one(pattern)]
     if split is not None and not isinstance(split, SplitIfAny):
@@ -142,14 +142,14 @@ def _folder_hint(path: File) -> str:
 
 
 def _names_in(folder: File) -> list[str]:
-    """Subfolders first."""
+    """Lists a folder for a message, subfolders first."""
     folders, path = Folders(), absolute(str(folder))
     below = [f"{name_of(each)}/" for each in folders.subfolders(path)]
     return [*below, *map(name_of, folders.files(path))]
 
 
 def _missing_shards(files: list[File]) -> list[str]:
-    """The names absent from sets like `name-00000-of-00010`, which may also count from 1."""
+    """Returns the names absent from sets like `name-00000-of-00010`, which may count from 1."""
     sets = collections.defaultdict(set)
     for file in files:
         if shard := _SHARD.fullmatch(file.name):

@@ -1,4 +1,4 @@
-"""What a source must and may offer, and the adapter that fills in what one lacks."""
+"""The protocols of a source, and the adapter that gives defaults for what one lacks."""
 
 import abc
 from collections.abc import Callable, Collection, Sequence
@@ -141,7 +141,7 @@ class SourceAdapter:
 
 
 def check_source(source: Any) -> None:
-    """Refuses what is not a source, or is an empty one."""
+    """Raises if `source` is not a source, is empty, or has too many records."""
     is_indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     if isinstance(source, str | bytes) or not is_indexable:
         raise ConfigError(

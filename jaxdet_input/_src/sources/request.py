@@ -1,4 +1,4 @@
-"""What a format is asked to open."""
+"""The request that `open_source` passes to a format's reader."""
 
 import dataclasses
 import functools
@@ -38,7 +38,7 @@ class Request:
             )
 
     def selected(self) -> list[str]:
-        """The paths, less the files whose name and whose folder's name both lack the split."""
+        """Returns `paths`, less the files whose own and folder's names both lack the split."""
         if self.split is None or isinstance(self.split, SplitIfAny):
             return [*self.paths]
         files = {
@@ -50,7 +50,7 @@ class Request:
         return [path for path in self.paths if path not in files or files[path] in chosen]
 
     def chosen(self, paths: Sequence[str], root: str) -> list[str]:
-        """Those of the paths below `root` that belong to the split."""
+        """Returns the paths below `root` that belong to the split."""
         by_name = {path.removeprefix(root).lstrip("/") or name_of(root): path for path in paths}
         return [by_name[name] for name in choose(by_name, self.split, root)]
 
@@ -68,7 +68,7 @@ class Request:
     def files(
         self, search: Callable[[Folders, str], list[str]], kind: str
     ) -> tuple[list[str], list[str]]:
-        """The files that are named or that `search` finds: the split's, and the others."""
+        """Returns the split's files and those of other splits, named or found by `search`."""
         files, everything = [], []
         for path in self.selected():
             if not self.folders.has_content(path):

@@ -19,11 +19,9 @@ _MAX_DISTANCE = 10
 
 
 def parse_mask(text: bytes, size: Size, frame: Size) -> StoredMask:
-    """A function that draws a `segmentation`, or None if it holds no shape.
+    """Returns a function that draws a `segmentation`, or None if it holds no shape.
 
-    Args:
-        size: The image's.
-        frame: The size that the coordinates refer to.
+    `size` is the image's size, and `frame` the size that the coordinates refer to.
     """
     stored = msgspec.json.decode(text) if text else None
     if isinstance(stored, list) and len(stored) == 1 and isinstance(stored[0], dict):
@@ -42,7 +40,7 @@ def parse_mask(text: bytes, size: Size, frame: Size) -> StoredMask:
 
 
 def _polygons(stored: Any) -> list[np.ndarray]:
-    """Arrays `[points, 2]`. A point or a line is left out: pycocotools would take it for a box."""
+    """Returns arrays `[points, 2]`, without points and lines, which pycocotools takes for boxes."""
     is_one = not isinstance(stored[0], list) or all(np.shape(part) == (2,) for part in stored)
     polygons = [np.array(part, float).reshape(-1, 2) for part in ([stored] if is_one else stored)]
     return [polygon for polygon in polygons if len(polygon) >= 3]
@@ -79,7 +77,7 @@ def _from_runs(stored: dict[str, Any], size: Size, frame: Size) -> np.ndarray:
 
 
 def _runs(counts: Any) -> np.ndarray | None:
-    """The run lengths, which pycocotools does not expose. None if they are unreadable."""
+    """Decodes the run lengths, which pycocotools does not expose. Returns None if unreadable."""
     if isinstance(counts, list) and all(isinstance(count, int | float) for count in counts):
         return np.array(counts, float)
     if not isinstance(counts, str) or not _COMPRESSED.fullmatch(counts):

@@ -11,11 +11,11 @@ _SPLIT = re.compile(r"(?<![a-z])(train|e?val|test)")
 
 
 class SplitIfAny(str):
-    """A config's `train` or `eval`, which chooses only where a dataset of annotations has it."""
+    """A config's `train` or `eval`: a split that is chosen only if the annotations have it."""
 
 
 def has_word(name: str, word: str) -> bool:
-    """Whether a name is that of a split.
+    """Tells whether `word` occurs in `name` with no lower-case letter next to it.
 
     >>> has_word("instances_train2017.json", "train"), has_word("trainval", "train")
     (True, False)
@@ -24,7 +24,7 @@ def has_word(name: str, word: str) -> bool:
 
 
 def other_splits(name: str) -> list[str]:
-    """What the other splits would be called.
+    """Returns the names that the other splits of `name` would have.
 
     >>> "data/test_labels.csv" in other_splits("data/train_labels.csv"), other_splits("all.csv")
     (True, [])
@@ -35,7 +35,7 @@ def other_splits(name: str) -> list[str]:
 
 
 def choose(names: Collection[str], split: str | None, where: str) -> list[str]:
-    """Those of the names of files, folders or splits that `split` asks for."""
+    """Returns the names of files, folders or splits that belong to `split`."""
     words = [] if split is None else [split, *(_VALIDATION if split in _VALIDATION else ())]
     if isinstance(split, SplitIfAny):
         words += ["test"] if split == "eval" else ["training", "trainval"]

@@ -32,7 +32,6 @@ class BytesList:
 
     @property
     def has_content(self) -> bool:
-        """Whether any entry has a byte."""
         return bool(self._data)
 
     def append(self, entry: bytes) -> None:
@@ -51,7 +50,6 @@ class StringList:
         return self._encoded[index].decode(errors="surrogatepass")
 
     def append(self, text: str) -> None:
-        """Adds an entry."""
         self._encoded.append(text.encode(errors="surrogatepass"))
 
 
@@ -91,11 +89,10 @@ class Table:
         negative: Sequence[int] = (),
         not_exhaustive: Sequence[int] = (),
     ) -> int:
-        """Returns the number of the new record.
+        """Adds an image, and returns the number of its record.
 
-        Args:
-            place: Where it is annotated, for messages.
-            size: The declared height and width. What cannot be a size counts as not declared.
+        `place` says where it is annotated, for messages. `size` is the declared height and width;
+        an impossible one counts as not declared.
         """
         self.source_ids.append(source_id)
         self.files.append(file)
@@ -115,7 +112,7 @@ class Table:
         mask: bytes = b"",
         keypoints: bytes = b"",
     ) -> None:
-        """`class_` is a label of the dataset's own label map."""
+        """Adds an object to a record. `class_` is a label of the dataset's own label map."""
         self.records.append(record)
         self.classes.append(class_)
         self.boxes.extend(yxyx)
@@ -131,8 +128,7 @@ class Table:
     def note_duplicate_images(self, ends: Sequence[int]) -> None:
         """Adds a fault if several annotation files describe one image.
 
-        Args:
-            ends: The number of records after each file.
+        `ends` holds the number of records after each file.
         """
         firsts: dict[str, int] = {}
         repeats = [
@@ -150,13 +146,13 @@ class Table:
             )
 
     def declared_size(self, record: int) -> Size | None:
-        """The height and width that the annotation states."""
+        """Returns the height and width that the annotation states, or None."""
         height, width = self.sizes[2 * record : 2 * record + 2]
         return (height, width) if height else None
 
 
 class Annotations(NamedTuple):
-    """What a reader returns.
+    """The table and the classes that a format's reader returns.
 
     Attributes:
         label_map: The dataset's own.
@@ -181,7 +177,7 @@ class NamedClasses:
     seen: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def number(self, name: str) -> int:
-        """A provisional number."""
+        """Returns a class's provisional number, which `finish` replaces."""
         return self.seen.setdefault(normalize_name(name), len(self.seen))
 
     def finish(self, table: Table) -> Annotations:

@@ -15,7 +15,7 @@ _IMAGE_LABELS = ("image_labels", "negative_labels", "not_exhaustive_labels")
 
 
 def common_label_map(label_maps: Sequence[LabelMap | None]) -> LabelMap | None:
-    """The first label map, followed by the classes that the others add."""
+    """Returns the first label map, extended by the classes that the others add."""
     named = [each for each in label_maps if each is not None]
     if not named:
         return None
@@ -34,7 +34,7 @@ def common_label_map(label_maps: Sequence[LabelMap | None]) -> LabelMap | None:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Renumbering:
-    """From one label map to another. `table` has -1 for a class that the other lacks."""
+    """Maps labels to those of another label map. `table` has -1 for a class that it lacks."""
 
     own: LabelMap
     table: np.ndarray
@@ -46,12 +46,12 @@ class Renumbering:
         return cls(own, np.array(_matches(own, target, number), np.int64), target.num_classes)
 
     def labels(self, labels: np.ndarray) -> np.ndarray:
-        """A label that the source's own map lacks becomes -1, and never another source's class."""
+        """Maps labels. One that the source's own map lacks becomes -1, never another's class."""
         is_own = (labels >= 0) & (labels < len(self.table))
         return np.where(is_own, self.table[labels * is_own], -1)
 
     def __call__(self, example: Example) -> Example:
-        """The example with every field that speaks of classes renumbered."""
+        """Returns the example with every field that refers to classes renumbered."""
         labels = self.labels(example.labels)
         lost = (labels < 0) & ((example.labels != -1) | (not example.unknown_names))
         changes: dict[str, Any] = {
@@ -86,7 +86,7 @@ class Renumbering:
 
 
 def _texts(label_map: LabelMap) -> list[set[str]]:
-    """What each class is called. A name that several have tells nothing about the others."""
+    """Returns each class's names and aliases. A shared name links no classes to each other."""
     texts: list[set[str]] = [set() for _ in label_map.names]
     for text in filter(None, {*label_map.names, *label_map.aliases}):
         if (label := label_map.label_of(text)) is not None:

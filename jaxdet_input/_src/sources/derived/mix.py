@@ -1,4 +1,4 @@
-"""`mix`: several sources as one."""
+"""Mixes several sources into one."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def mix(
     *,
     label_map: PathLike | LabelMap | Sequence[str] | None = None,
 ) -> DerivedSource:
-    """A source from which a `Pipeline` draws each of `sources` in a fixed share.
+    """Combines sources into one, from which a `Pipeline` draws each in a fixed share.
 
     The sources take turns evenly, so every batch is within a few rows of the shares. Each goes
     through its records without replacement, and starts over in a fresh order at its own pace. An
@@ -42,6 +42,10 @@ def mix(
     Returns:
         A source of all the records, one source after the other, with `label_map`,
         `source_ids(indices)` and `origins(indices)`.
+
+    Raises:
+        ConfigError: If an argument is invalid, or the classes cannot be matched by name.
+        DataError: If a source is empty.
     """
     if not isinstance(sources, list | tuple) or not sources or isinstance(sources[0], Example):
         raise ConfigError(f"mix takes a list of sources, but got {sources!r:.200}.")

@@ -11,7 +11,7 @@ from jaxdet_input._src.sources.protocol import Source
 
 
 def order_of(source: Source, options: OrderOptions) -> Order | MixedOrder:
-    """Returns what maps each position to a record."""
+    """Returns the order that maps each position to a record of `source`."""
     sampler, stride = options.sampler, options.sample_1_of_n_examples
     seed, shuffle, num_epochs = options.seed, options.shuffle, options.num_epochs
     stream = source._stream(stride) if isinstance(source, DerivedSource) else None

@@ -16,14 +16,14 @@ from jaxdet_input._src.sources.protocol import SourceAdapter
 
 
 class ClassScan:
-    """The classes in a source, found once for everything that is derived from it."""
+    """Scans a source for its classes once, for everything that is derived from it."""
 
     def __init__(self, source: SourceAdapter) -> None:
         self._source = source
 
     @functools.cached_property
     def classes(self) -> Classes:
-        """In the source's own labels and indices."""
+        """Returns the records' classes, in the source's own labels and indices."""
         return classes_in(self._source)
 
 
@@ -61,16 +61,14 @@ class Part:
         return example
 
     def locate(self, index: int) -> str:
-        """Where a record is stored."""
         return self.where + self.source.locate(self._stored(index))
 
     def source_id(self, index: int) -> str:
-        """Returns a record's image id."""
         return self.source.source_id(self._stored(index))
 
     @property
     def fingerprint(self) -> str | None:
-        """Returns that of the source, if it has one. `identity` adds which records are kept."""
+        """Returns the source's fingerprint, if any. `identity` adds which records are kept."""
         return self.source.fingerprint
 
     def identity(self, fingerprint: str) -> str:
@@ -81,7 +79,7 @@ class Part:
         return digest.hexdigest()[:16]
 
     def classes(self) -> Classes:
-        """In the part's own labels and indices."""
+        """Returns the records' classes, in the part's own labels and indices."""
         stored = self.scan.classes
         records, labels, is_bad = stored.records, stored.labels.astype(np.int64), stored.is_bad
         for renumber in self.renumberings:
@@ -96,7 +94,7 @@ class Part:
         return Classes(records, labels, is_bad)
 
     def subset(self, stays: np.ndarray) -> Self:
-        """The records for which `stays` is true."""
+        """Returns a part with only the records for which `stays` is true."""
         if stays.all():
             return self
         kept = np.flatnonzero(stays) if self.kept is None else self.kept[stays]

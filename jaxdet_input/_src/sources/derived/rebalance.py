@@ -20,7 +20,7 @@ _LOG = logging.getLogger("jaxdet_input")
 
 
 def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
-    """A source whose images with rare classes a `Pipeline` draws more often: LVIS's repeat factors.
+    """Makes a `Pipeline` draw images with rare classes more often, by LVIS's repeat factors.
 
     A class that is in the share `f` of the images has the factor `max(1, sqrt(threshold / f))`, and
     an image has the largest of its classes' factors. With 2.3 it comes twice in each epoch, and a
@@ -28,6 +28,17 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
 
     The records and their indices stay as they are. In a mix, classes are counted over all records,
     and weights still hold.
+
+    Args:
+        source: Any source. The annotations of all its records are read.
+        threshold: The share of images below which a class is rare, above 0 and at most 1.
+
+    Returns:
+        A source of the same records, with their repeat factors.
+
+    Raises:
+        ConfigError: If an argument is invalid, or the source already has repeat factors.
+        DataError: If the source is empty, or a file cannot be read.
     """
     threshold = checked("threshold", threshold, Share)
     derived = as_derived(source)
@@ -57,10 +68,20 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
 
 
 def drop_empty(source: Source) -> DerivedSource:
-    """The records that have an object of a known class, numbered anew. Otherwise like `select`.
+    """Keeps the records that have an object of a known class. Otherwise it is like `select`.
 
     >>> len(drop_empty([Example(b""), Example(b"", [[0, 0, 1, 1]], [0])]))
     1
+
+    Args:
+        source: Any source. The annotations of all its records are read.
+
+    Returns:
+        A source of the records that are kept, numbered anew.
+
+    Raises:
+        ConfigError: If `source` is not a source.
+        DataError: If no record of a source is left, or a file cannot be read.
     """
 
     def stays(part: Part) -> np.ndarray:
@@ -71,7 +92,7 @@ def drop_empty(source: Source) -> DerivedSource:
 
 
 def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource:
-    """The records for which `predicate(example)` is true, numbered anew.
+    """Keeps the records for which `predicate(example)` is true.
 
     A record that cannot be read stays, to fail or be skipped in its turn. Weights and repeat
     factors still hold.
@@ -84,6 +105,13 @@ def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource
         source: Any source.
         predicate: Gets each example once, in order, with its image still encoded. It must give the
             same answers on every host.
+
+    Returns:
+        A source of the records that are kept, numbered anew.
+
+    Raises:
+        ConfigError: If `source` is not a source, or `predicate` is not callable.
+        DataError: If no record of a source is left, or a file cannot be read.
     """
     if not callable(predicate):
         raise ConfigError(f"predicate must be a function of an Example, but is {predicate!r:.200}.")

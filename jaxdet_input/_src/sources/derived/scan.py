@@ -33,14 +33,13 @@ _HEADER = struct.Struct("<4sIq")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Classes:
-    """Which record has an object of which known class, as pairs, and which records are bad."""
+    """The pairs of a record and a known class that it holds, and which records are unreadable."""
 
     records: np.ndarray
     labels: np.ndarray
     is_bad: np.ndarray
 
     def to_bytes(self) -> bytes:
-        """The content of a cache file."""
         counts = np.bincount(self.records, minlength=len(self.is_bad)) - self.is_bad
         labels = self.labels[np.argsort(self.records, kind="stable")]
         header = _HEADER.pack(_MAGIC, _VERSION, len(counts))
@@ -48,7 +47,7 @@ class Classes:
 
     @classmethod
     def from_bytes(cls, content: bytes, size: int) -> "Classes | None":
-        """None if the content is damaged, or of another version or number of records."""
+        """Decodes a cache file. Returns None if it is damaged, or of another version or size."""
         body = strip_checksum(content)
         if body[: _HEADER.size] != _HEADER.pack(_MAGIC, _VERSION, size):
             return None
@@ -57,7 +56,7 @@ class Classes:
 
 
 def classes_in(source: SourceAdapter) -> Classes:
-    """Scans what the cache does not know. A record that was bad may be good by now."""
+    """Returns each record's classes. Reads those that are not cached, or were bad last time."""
     file, size = _cache_file(source.source), len(source)
     cached = None
     with contextlib.suppress(OSError):

@@ -75,12 +75,12 @@ class DerivedSource:
         return f"DerivedSource(num_records={len(self)}, fingerprint={fingerprint!r})"
 
     def source_ids(self, indices: npt.ArrayLike) -> list[str]:
-        """The image ids of `batch.record_index`, as a flat list. Padding rows give `""`."""
+        """Returns the image ids of `batch.record_index` as a flat list, with `""` for padding."""
         flat = np.ravel(indices).tolist()
         return ["" if index == -1 else Part.source_id(*self._find(index)) for index in flat]
 
     def origins(self, indices: npt.ArrayLike) -> np.ndarray:
-        """Which of the sources of `mix` each of `batch.record_index` is from. -1 stays -1."""
+        """Returns the number of the source in `mix` for each record index. -1 stays -1."""
         indices, mixture = np.asarray(indices), self._content
         if isinstance(mixture, Part):
             return np.minimum(indices, 0)
@@ -88,19 +88,18 @@ class DerivedSource:
         return np.array([-1, *mixture.numbers])[np.searchsorted(ends, indices, side="right")]
 
     def locate(self, index: SupportsIndex) -> str:
-        """Where a record is stored."""
+        """Names the file that holds a record, and its place there."""
         return Part.locate(*self._find(index))
 
     @property
     def is_remote(self) -> bool:
-        """Whether any reads go over the network."""
+        """Tells whether any reads go over the network."""
         return any(part.source.is_remote for part in self._parts)
 
     def _with_fields(self, fields: Collection[str]) -> "DerivedSource":
         return self._map_parts(lambda part: part._with_fields(fields))
 
     def _map_parts(self, change: Callable[[Part], Part]) -> "DerivedSource":
-        """The same tree of sources, with each part changed."""
         content = self._content
         if isinstance(content, Part):
             content = change(content)
@@ -121,7 +120,7 @@ class DerivedSource:
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:16]
 
     def _stream(self, stride: int) -> SourceStream | Interleaving | None:
-        """The order of every `stride`-th record of each source; None if any sampler would do."""
+        """Orders every `stride`-th record of each source. Returns None if any sampler would do."""
         if len(self._parts) == 1 and self._parts[0].factors is None:
             return None
         leaves = (
@@ -148,7 +147,6 @@ class DerivedSource:
 
 
 def as_derived(source: Source) -> DerivedSource:
-    """Any source as a derived one."""
     if isinstance(source, DerivedSource):
         return source
     check_source(source)

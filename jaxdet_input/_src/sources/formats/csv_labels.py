@@ -1,4 +1,4 @@
-"""The CSV of the TFOD tutorials: `filename,width,height,class,xmin,ymin,xmax,ymax`."""
+"""Reads the CSV of the TFOD tutorials: `filename,width,height,class,xmin,ymin,xmax,ymax`."""
 
 import contextlib
 import csv
@@ -30,13 +30,13 @@ class _Row(NamedTuple):
 
 
 def search(folders: Folders, root: str) -> list[str]:
-    """The files of boxes in a dataset's folder, or one level down."""
+    """Finds the CSV files of boxes in a dataset's folder, or one level down."""
     files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, *SUFFIXES)]
     return [file for file in files if re.search(rb"(?i)x.?min", read_range(as_file(file), 0, 4096))]
 
 
 def read(request: Request) -> Annotations:
-    """Records are in the order in which their images first appear."""
+    """Reads the annotations, with records in the order in which their images first appear."""
     table, classes, ends = Table(), NamedClasses(), []
     files, others = request.files(search, "CSV file of boxes")
     for file in files:
@@ -103,7 +103,7 @@ def _rows(file: str) -> Iterator[_Row]:
 
 
 def _header(file: str, lines: list[str]) -> tuple[int, str, list[str]]:
-    """Its line, the delimiter and the columns' names."""
+    """Finds the header, and returns its line's index, the delimiter and the column names."""
     nearest: list[str] = [*_NEEDED]
     for index, line in enumerate(lines):
         for delimiter in ",;\t|":

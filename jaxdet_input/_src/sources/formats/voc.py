@@ -1,4 +1,4 @@
-"""Pascal VOC XML: one file for each image."""
+"""Reads Pascal VOC XML, which has one file for each image."""
 
 import contextlib
 import re
@@ -26,13 +26,13 @@ _Element = ElementTree.Element
 
 
 def search(folders: Folders, root: str) -> list[str]:
-    """The folders of XML files in a dataset's folder, which may be `VOCdevkit`."""
+    """Finds the folders of XML files in a dataset's folder, which may be `VOCdevkit`."""
     found = {folder: folders.files(folder, ".xml") for folder in folders.walk(root, 2)}
     return [folder for folder, files in found.items() if any(map(_is_annotation, files[:8]))]
 
 
 def read(request: Request) -> Annotations:
-    """Records are in the order of an image set, or else of their files' names."""
+    """Reads the annotations, with records in the order of an image set, or else by file name."""
     table, classes = Table(), NamedClasses()
     files, others = _files(request)
     by_folder: dict[str, list[str]] = {}
@@ -53,7 +53,7 @@ def _is_annotation(file: str) -> bool:
 
 
 def _files(request: Request) -> tuple[list[str], list[str]]:
-    """The XML files of the split, and all that lie with them."""
+    """Returns the XML files of the split, and all that lie with them."""
     folders, files, everything = request.folders, [], []
     for path in request.selected():
         if suffix(path) == ".txt" and "/imagesets/" in path.lower():  # A list of image ids.
@@ -88,7 +88,7 @@ def _image_sets(folders: Folders, folder: str) -> dict[str, str]:
 
 
 def _id_root(folders: Folders, folder: str) -> str:
-    """Where the ids of image sets start. CVAT writes `sub/a` for `Annotations/sub/a.xml`."""
+    """Returns the folder where image ids start. CVAT writes `sub/a` for `Annotations/sub/a.xml`."""
     above = parent(folder)
     return above if name_of(above) == "Annotations" and _image_sets(folders, above) else folder
 
@@ -105,7 +105,10 @@ def _of_split(request: Request, folder: str, found: Sequence[str]) -> list[str]:
 
 
 def _listed(image_set: str, folder: str, folders: Folders) -> list[str]:
-    """A line is an id. A class's own list adds a 1, 0 or -1, and some tools the extension."""
+    """Returns the XML files that an image set lists.
+
+    A line is an id. A class's own list adds a 1, 0 or -1, and some tools the extension.
+    """
     files = []
     for line in read_lines(image_set):
         ids = line, re.sub(r"\s+(-?1|0)$", "", line), line.rpartition(".")[0], stem(line)
@@ -159,7 +162,7 @@ def _parse(content: bytes) -> _Element:
 
 
 def _objects(root: _Element) -> Iterator[tuple[str, list[float], int]]:
-    """Only direct children are read, since a `part` has a name and a box of its own."""
+    """Yields each object's name, box and flags, but not a `part`'s, which has its own."""
     for index, element in enumerate([*root.findall("object"), *root.findall("objects/object")]):
         if not (name := element.findtext("name", "").strip()):
             raise DataError(f"object {index} has no <name>.")

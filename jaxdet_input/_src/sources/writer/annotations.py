@@ -1,4 +1,4 @@
-"""An `Example`'s annotations under TFOD's keys: the reverse of `tf_example.parse`."""
+"""Stores an `Example`'s annotations under TFOD's keys: the reverse of `tf_example.parse`."""
 
 import collections
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ _KINDS = {
 
 
 def serialize(example: Example, label_map: LabelMap) -> bytes:
-    """An example's encoded image and its annotations, except those made of pixels."""
+    """Encodes an example as a `tf.Example`, without its masks and additional channels."""
     features = features_of(example, label_map, collections.Counter())
     features.put(keys.IMAGE, [example.image])
     return features.serialize()
@@ -35,7 +35,7 @@ def serialize(example: Example, label_map: LabelMap) -> bytes:
 def features_of(
     example: Example, label_map: LabelMap | None, notes: collections.Counter[str]
 ) -> Features:
-    """All but the image, the masks and the additional channels."""
+    """Converts all of an example but its image, masks and additional channels to features."""
     features = Features(b"")
     features.put(keys.SOURCE_ID, [_bytes(example.source_id)])
     for key, column in zip(keys.CORNERS, example.boxes.T, strict=True):
@@ -73,7 +73,7 @@ def add_texts(features: Features, original: Features, image: object) -> None:
 
 
 def cast_for_tfod(features: Features, example: Example) -> Features:
-    """A stored record with every key that it has, in the types that TFOD insists on."""
+    """Casts a stored record's features to the types that TFOD requires, keeping every key."""
     for key, dtype in _KINDS.items():
         if features.kind(key):
             features.put(key, np.array(features.numbers(key), dtype))
@@ -83,7 +83,7 @@ def cast_for_tfod(features: Features, example: Example) -> Features:
 
 
 def class_text(label_map: LabelMap | None, label: int) -> str:
-    """A text that stands for this label alone, or `""`. Names can be shared or missing."""
+    """Returns a text that stands for this label alone, or `""`. Names can be shared or missing."""
     if label_map is None or label >= label_map.num_classes:
         return ""
     if label_map.label_of(label_map.names[label]) == label:

@@ -14,7 +14,7 @@ _MAX_CLASSES = 1_000_000
 
 
 class ClassUse:
-    """What the records show of their classes, and a `LabelMap` does not say.
+    """Collects what the records show of their classes that a `LabelMap` does not hold.
 
     Attributes:
         keypoint_owners: For a keypoint's name, the label of the first object that had it.
@@ -39,7 +39,7 @@ class ClassUse:
                     self.keypoint_owners[name] = label
 
     def label_map(self) -> LabelMap | None:
-        """The map that the records follow, if each id always has the same text of its own."""
+        """Returns the map that the records follow, if their ids and texts match one to one."""
         names = {
             label: text.decode(errors="replace")
             for label, texts in self._texts.items()
@@ -54,7 +54,7 @@ class ClassUse:
 
 
 def label_map_text(label_map: LabelMap, keypoint_owners: Mapping[str, int]) -> str:
-    """A `.pbtxt` file that reads back as `label_map`, but for ids that TFOD has no place for.
+    """Returns `.pbtxt` text that reads back as `label_map`, except for ids that TFOD cannot hold.
 
     >>> label_map_text(LabelMap(("", "cat")), {})
     'item {\\n  id: 2\\n  name: "cat"\\n}\\n'

@@ -29,7 +29,7 @@ class Destination:
         self._check_free()
 
     def check_apart_from(self, inputs: Sequence[File]) -> None:
-        """Refuses inputs that writing would remove."""
+        """Raises if writing would remove one of `inputs`."""
         for file in inputs:
             real = Path(os.path.realpath(str(file)))
             if real.is_relative_to(self.path) or real.is_relative_to(self._work):
@@ -39,7 +39,7 @@ class Destination:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
-        """A hidden folder to write into, which takes the destination's place if all goes well."""
+        """Yields a hidden folder to write into, which replaces the destination on success."""
         new, old = self._work / "new", self._work / "old"
         try:
             with self._locked():
@@ -67,7 +67,7 @@ class Destination:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """The lock ends with its process, which tells a running conversion from a killed one."""
+        """Holds a lock. It ends with its process, so a killed conversion blocks no later one."""
         self._work.mkdir(parents=True, exist_ok=True)
         with (self._work / "lock").open("a") as lock:
             try:
@@ -99,7 +99,7 @@ class Destination:
 
 
 def _flush(path: Path) -> None:
-    """Some file systems report a full disk only now, and a power cut must not undo the data."""
+    """Syncs to disk, against a power cut, and since some file systems report a full disk late."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

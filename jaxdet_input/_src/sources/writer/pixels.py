@@ -17,18 +17,21 @@ _PLAIN_24_BITS = b"\x18\0\0\0\0\0"
 
 
 def image_format(image: bytes) -> str:
-    """The name of the format of an image that has been decoded."""
+    """Returns the format's name for an image that is known to decode."""
     return next((name for name, start in _SIGNATURES.items() if image.startswith(start)), "tiff")
 
 
 def tfod_decodes(image: bytes) -> bool:
-    """TFOD fails on GIF, WebP and TIFF, and takes a BMP's palette indices for grey levels."""
+    """Tells whether TFOD decodes an image correctly.
+
+    It fails on GIF, WebP and TIFF, and takes a BMP's palette indices for grey levels.
+    """
     kind = image_format(image)
     return kind in ("jpeg", "png") or (kind == "bmp" and image[28:34] == _PLAIN_24_BITS)
 
 
 def reason_to_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
-    """What has to be done to an image that cannot keep its bytes. One that can is checked."""
+    """Says why an image must be encoded anew, or checks that it decodes and returns None."""
     if size != images.stored_size(image):
         return "shrunk"
     if isinstance(image, images.Oriented):
@@ -40,7 +43,7 @@ def reason_to_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
 
 
 def encode_image(image: bytes, size: Size) -> bytes:
-    """Upright RGB of this size. A JPEG stays one, and all else becomes PNG."""
+    """Encodes an image as upright RGB of this size. A JPEG stays one, and all else becomes PNG."""
     picture = Image.fromarray(images.decode_bytes(image, at_least=size))
     picture = picture.resize(size[::-1], Image.Resampling.LANCZOS)
     if image_format(image) == "jpeg":
@@ -49,7 +52,7 @@ def encode_image(image: bytes, size: Size) -> bytes:
 
 
 def resized_mask(mask: np.ndarray, stored: Size, size: Size) -> np.ndarray:
-    """Keeps the pixels that are half covered, or the best covered ones of a tiny object."""
+    """Resizes a mask, keeping half-covered pixels, or the best covered ones of a tiny object."""
     if stored == size:
         return mask
     cover = _resized(mask, stored, size, Image.Resampling.BOX)
@@ -57,7 +60,7 @@ def resized_mask(mask: np.ndarray, stored: Size, size: Size) -> np.ndarray:
 
 
 def encode_mask(mask: np.ndarray, is_present: bool) -> bytes:
-    """A PNG of one bit per pixel, which says so if it only stands in for an absent mask."""
+    """Encodes a PNG of one bit per pixel, with a mark if it stands in for an absent mask."""
     chunks = PngImagePlugin.PngInfo()
     if not is_present:
         chunks.add_text("mask", "absent")
@@ -65,7 +68,7 @@ def encode_mask(mask: np.ndarray, is_present: bool) -> bytes:
 
 
 def encode_channels(channels: Any, stored: Size, size: Size) -> list[bytes]:
-    """From anything that `Example.additional_channels` may be."""
+    """Encodes any value that `Example.additional_channels` accepts, at `size`."""
     each: Iterable[Stored] = channels
     if isinstance(channels, np.ndarray):
         each = np.moveaxis(np.atleast_3d(channels), -1, 0)

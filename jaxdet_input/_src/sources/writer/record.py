@@ -1,4 +1,4 @@
-"""One converted record."""
+"""Builds the records of a converted dataset."""
 
 import collections
 import dataclasses
@@ -95,7 +95,7 @@ class RecordWriter:
 def _put_masks(
     features: Features, masks: StoredMasks, weights: np.ndarray | None, stored: Size, size: Size
 ) -> None:
-    """TFOD cannot decode an absent mask, so that becomes an empty one of weight 0."""
+    """Stores the masks. TFOD cannot decode an absent one, so that becomes empty, of weight 0."""
     present = np.array([item is not None for item in masks.items], np.float32)
     resized = (pixels.resized_mask(mask, stored, size) for mask in masks)
     if features.kind(MASK) == "float_list":  # A config's `mask_type` depends on it.

@@ -1,4 +1,4 @@
-"""COCO JSON, and LVIS's variant of it."""
+"""Reads COCO JSON, and LVIS's variant of it."""
 
 import collections
 import dataclasses
@@ -23,14 +23,14 @@ _OTHER_TASKS = ("captions_", "panoptic_", "stuff_")
 
 
 def search(folders: Folders, root: str) -> list[str]:
-    """The annotation files in a dataset's folder, or one level down."""
+    """Finds the annotation files in a dataset's folder, or one level down."""
     files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, ".json")]
     files = [file for file in files if not name_of(file).startswith(_OTHER_TASKS)]
     return [file for file in files if _SIGNATURE.search(read_range(as_file(file), 0, 2**20))]
 
 
 def read(request: Request) -> Annotations:
-    """Records are in the order of each file's `images`."""
+    """Reads the annotations, with records in the order of each file's `images`."""
     files, _ = request.files(search, "COCO JSON file")
     documents = [(file, schema.load(file)) for file in files]
     label_map, columns = schema.classes_of(documents)
@@ -49,7 +49,7 @@ def read(request: Request) -> Annotations:
 def _with_keypoints(
     documents: Sequence[tuple[str, Document]],
 ) -> Iterator[tuple[str, Document, Sequence[msgspec.Raw]]]:
-    """COCO keeps keypoints in a second file about the same images, which joins the first."""
+    """Pairs each file with COCO's separate keypoint annotations of the same images, if any."""
     if len(documents) == 1:
         yield *documents[0], ()
         return
@@ -102,7 +102,7 @@ class _Reader:
                     self.table.add_error(each, "several images have this id. Give each its own.")
 
     def add_objects(self, entries: Sequence[msgspec.Raw], second: Sequence[msgspec.Raw]) -> None:
-        """Objects take the keypoints of those in `second` that have their id."""
+        """Adds the objects, each with the keypoints of the entry in `second` that has its id."""
         table = self.table
         joined = {(r, id_key(found.id)): found.keypoints for r, _, found in self._objects(second)}
         for record, label, found in self._objects(entries):
@@ -130,7 +130,7 @@ class _Reader:
             )
 
     def _objects(self, entries: Sequence[msgspec.Raw]) -> Iterator[tuple[int, int, Any]]:
-        """The record, the label and the content of each annotation that can be used."""
+        """Yields the record, the label and the content of each usable annotation."""
         for entry in entries:
             try:
                 found = schema.OBJECT.decode(entry)

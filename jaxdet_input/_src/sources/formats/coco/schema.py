@@ -1,4 +1,4 @@
-"""What a COCO JSON file holds."""
+"""The structure of a COCO JSON file."""
 
 import dataclasses
 import json
@@ -38,7 +38,7 @@ class Image(msgspec.Struct, gc=False):
 
     @property
     def name(self) -> str:
-        """The file. LVIS gives only a URL, which ends in the folder and the file."""
+        """Returns the file name. LVIS gives only a URL, which ends in the folder and the file."""
         return self.file_name or "/".join((self.coco_url or "").split("/")[-2:])
 
 
@@ -56,7 +56,7 @@ class Object(msgspec.Struct, gc=False):
 
 
 class Document(msgspec.Struct):
-    """Images and annotations are parsed one by one, so that a bad one spoils only its record."""
+    """A whole file. Entries stay unparsed, so that a bad one spoils only its own record."""
 
     images: list[msgspec.Raw]
     categories: list[Category] = []
@@ -70,7 +70,6 @@ OBJECT = msgspec.json.Decoder(Object, strict=False)
 
 
 def load(file: str) -> Document:
-    """Reads a file."""
     (data,) = read_all([file])
     try:
         try:
@@ -96,7 +95,7 @@ def load(file: str) -> Document:
 
 
 def id_key(id_: Any) -> ClassId:
-    """Exporters mix 7, 7.0 and "7"."""
+    """Normalizes an id, since exporters mix 7, 7.0 and "7"."""
     if isinstance(id_, int) and abs(id_) < 10**18:
         return id_
     whole = _WHOLE.fullmatch(str(id_))
@@ -104,7 +103,7 @@ def id_key(id_: Any) -> ClassId:
 
 
 def classes_of(documents: Sequence[tuple[str, Document]]) -> tuple[LabelMap, dict[int, list[int]]]:
-    """The label map, and each class's keypoint columns.
+    """Returns the label map, and each class's keypoint columns.
 
     Only `categories` decides, so a class that a split never uses shifts nothing.
     """

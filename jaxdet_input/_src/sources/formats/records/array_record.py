@@ -35,7 +35,7 @@ class _ReaderCache:
 
 
 def _with_timeout(path: File, call: Callable[[], Any]) -> Any:
-    """ArrayRecord has its own Cloud Storage client, with no setting to limit its retries."""
+    """Limits the time of a remote call, since ArrayRecord's client cannot limit its retries."""
     if isinstance(path, Path):
         return call()
     future: Future[Any] = Future()
@@ -81,11 +81,10 @@ class ArrayRecordShard:
         return self.num_records
 
     def locate(self, index: int) -> str:
-        """Where a record is, for messages."""
         return f"{self.path}, record {index}"
 
     def read(self, index: int) -> bytes:
-        """One record's data, which ArrayRecord checks against its hash."""
+        """Reads one record's data, which ArrayRecord checks against its hash."""
         try:
             reader = self.readers.get(self.path)
             return _with_timeout(self.path, lambda: reader.read([index])[0])

@@ -22,14 +22,14 @@ class CompressedError(DataError):
 
 
 def compression_of(start: bytes) -> str | None:
-    """`"gzip"`, `"zlib"` or None, from a file's first 16 bytes."""
+    """Returns `"gzip"`, `"zlib"` or None, given a file's first 16 bytes."""
     if tfrecord.parse_length(start) is not None:  # A length can look like either header.
         return None
     return next((kind for kind, starts in _STARTS.items() if start.startswith(starts)), None)
 
 
 def stream(path: File, advance: Callable[[int], object]) -> Iterator[tfrecord.Streamed]:
-    """The records in order. Tells `advance` of the compressed bytes passed."""
+    """Yields the records in order, and tells `advance` of the compressed bytes read."""
     return tfrecord.stream(path, io.BufferedReader(_Decompressor(path, advance)).read)
 
 

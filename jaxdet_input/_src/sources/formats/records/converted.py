@@ -24,7 +24,7 @@ _SHARD_NAMES = ("data.tfrecord-", "data.array_record-")
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """What belongs to a converted dataset."""
+    """The files, the size and the classes of a converted dataset."""
 
     num_records: int
     shards: dict[str, int]
@@ -33,13 +33,12 @@ class Manifest:
     class_ids: list[ClassId]
 
     def text(self) -> str:
-        """The content of the file."""
         fields = {"version": _VERSION, **dataclasses.asdict(self)}
         return json.dumps(fields | {"crc32": _checksum(fields)}, indent=1) + "\n"
 
 
 def read_manifest(folder: File) -> Manifest | None:
-    """None if the folder has none."""
+    """Reads a folder's manifest, or returns None if it has none."""
     path = folder / MANIFEST
     with reading(path):
         try:
@@ -59,13 +58,13 @@ def read_manifest(folder: File) -> Manifest | None:
 
 
 def own_files(folder: Path) -> set[str]:
-    """The names of the files in a folder that a conversion wrote."""
+    """Returns the names of the files in a folder that a conversion wrote."""
     manifest = read_manifest(folder)
     return {MANIFEST, *manifest.shards, *manifest.other_files} if manifest else set()
 
 
 def converted_label_map(files: Sequence[File], given: LabelMap | None) -> LabelMap | None:
-    """The label map to read `files` with. Checks those of them that a manifest lists."""
+    """Returns the label map to read `files` with, and checks those that a manifest lists."""
     found: dict[File, LabelMap | None] = {}
     ours = [file for file in files if file.name.startswith(_SHARD_NAMES)]
     for folder in dict.fromkeys(file.parent for file in ours):
@@ -84,7 +83,7 @@ def converted_label_map(files: Sequence[File], given: LabelMap | None) -> LabelM
 
 
 def label_map_beside(files: Sequence[File]) -> File | None:
-    """The label map file that a conversion wrote with the first of `files`."""
+    """Returns the label map file that a conversion wrote with the first of `files`, if any."""
     manifest = read_manifest(files[0].parent) if files else None
     return files[0].parent / LABEL_MAP if manifest and LABEL_MAP in manifest.other_files else None
 
@@ -100,7 +99,7 @@ def _label_map(folder: File, manifest: Manifest, given: LabelMap | None) -> Labe
 
 
 def _check_sizes(files: Sequence[File], manifest: Manifest) -> None:
-    """A TFRecord file that is cut between two records has nothing else to show it."""
+    """Checks the files' sizes, since nothing else shows a TFRecord file cut between records."""
     for file in files:
         if (size := stamp_of(file)[0]) != manifest.shards.get(file.name, size):
             raise DataError(

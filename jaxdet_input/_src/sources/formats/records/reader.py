@@ -55,7 +55,7 @@ def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
 
 
 def container_of(path: File) -> str | None:
-    """The format that a file's first bytes show; None if it has none."""
+    """Returns the format that a file's first bytes show, or None if the file is empty."""
     start = read_range(path, 0, 16)
     if not start:
         return None

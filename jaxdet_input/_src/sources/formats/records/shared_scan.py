@@ -50,12 +50,12 @@ class SharedScan:
             self._put(f"index/{self._numbers[file]}", index())
 
     def cancel_pending(self) -> None:
-        """Tells the others not to wait for what has not been offered."""
+        """Tells the other hosts not to wait for the indexes that were not published."""
         for file in list(self._owed):
             self.publish(file, bytes)
 
     def receive(self, file: File) -> bytes:
-        """Another host's index of this very file, or nothing."""
+        """Returns another host's index of this version of the file, or no bytes."""
         number = self._numbers[file]
         place, owner = divmod(number, self._hosts)
         if owner not in self._claims:

@@ -26,7 +26,7 @@ _FINGERPRINT_RECORDS = 256  # Saved states of ArrayRecord data depend on it.
 
 
 class Parser(Protocol):
-    """Knows the keys of the records."""
+    """Parses the records of one layout of keys, such as TFOD's or TFDS's."""
 
     def source_id(self, record: Record) -> str: ...
 
@@ -67,7 +67,7 @@ class RecordSource(FileSource):
         return digest.hexdigest()[:16]
 
     def _class_texts(self, index: int) -> Sequence[bytes]:
-        """What a record stores beside its class ids."""
+        """Returns the class names that a record stores beside its class ids."""
         return self._parse(index, lambda record: Features(record).texts(tf_example.TEXT))
 
     def _source_id(self, index: int) -> str:

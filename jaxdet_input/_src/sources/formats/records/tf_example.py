@@ -1,4 +1,4 @@
-"""`tf.Example` messages with TFOD's keys, to and from `Example`."""
+"""Parses `tf.Example` messages with TFOD's keys into `Example`s."""
 
 import dataclasses
 import math
@@ -29,17 +29,16 @@ NOT_EXTRAS = (
 
 @dataclasses.dataclass(frozen=True)
 class TfodParser:
-    """Reads records for a source."""
+    """Parses records that have TFOD's keys."""
 
     label_map: LabelMap | None
     exif: Exif = "auto"
 
     def source_id(self, record: Record) -> str:
-        """The image's id, or else its file name."""
+        """Returns the image's id, or else its file name."""
         return first_id(Features(record), SOURCE_ID, _FILENAME)
 
     def example(self, record: Record, fields: Collection[str]) -> Example:
-        """Reads a record, with these of the optional fields."""
         return parse(record, self.label_map, fields, self.exif)
 
 
@@ -49,10 +48,9 @@ def parse(
     fields: Collection[str] = OPTIONAL_FIELDS,
     exif: Exif = "auto",
 ) -> Example:
-    """Reads a record. With a label map, class text wins over class numbers, as in TFOD.
+    """Parses a record, with the optional fields in `fields`.
 
-    Args:
-        fields: Which of the optional fields to read.
+    With a label map, class text wins over class numbers, as in TFOD.
     """
     features = Features(record)
     images = features.texts(IMAGE)
@@ -133,7 +131,7 @@ def _declared_size(features: Features) -> Size | None:
 
 
 def first_id(features: Features, *keys: str) -> str:
-    """The first text or integer under these keys."""
+    """Returns the first non-empty text or integer under these keys, as a string."""
     for key in keys:
         for id_ in features.values(key, "bytes_list", "int64_list"):
             if id_ != b"":

@@ -54,7 +54,6 @@ _SEVERAL_PER_OBJECT = ("image/object/keypoint/", "image/object/class/multiclass_
 
 
 def extra_name(key: str) -> str:
-    """The name of the extra that is stored under this key."""
     return key.removeprefix(OBJECT_EXTRA if key.startswith(OBJECT_EXTRA) else IMAGE_EXTRA)
 
 
@@ -72,12 +71,12 @@ class Features:
         self._message, self.by_key = parsed, parsed.features.feature
 
     def kind(self, key: str) -> str | None:
-        """`"bytes_list"`, `"float_list"` or `"int64_list"`."""
+        """Returns `"bytes_list"`, `"float_list"`, `"int64_list"`, or None for an absent key."""
         feature = self.by_key.get(key)
         return None if feature is None else feature.WhichOneof("kind")
 
     def values(self, key: str, *kinds: str) -> Sequence[Any]:
-        """The values, which must be of one of these kinds."""
+        """Returns a feature's values, which must be of one of these kinds."""
         feature = self.by_key.get(key)
         if feature is None or (kind := feature.WhichOneof("kind")) is None:
             return ()
@@ -89,22 +88,20 @@ class Features:
         return values[:]
 
     def texts(self, key: str) -> Sequence[bytes]:
-        """Byte strings."""
         return self.values(key, "bytes_list")
 
     def numbers(self, key: str) -> Sequence[float]:
-        """Floats or integers."""
         return self.values(key, "float_list", "int64_list")
 
     def floats(self, key: str) -> np.ndarray:
-        """A `float_list` as an array, with no Python object for each value."""
+        """Returns a `float_list` as an array, making no Python object for each value."""
         floats = self.by_key[key].float_list
         floats.DiscardUnknownFields()
         packed = floats.SerializeToString()  # A short header, then the values as they are.
         return np.frombuffer(packed, "<f4", offset=len(packed) - 4 * len(floats.value))
 
     def numeric(self, except_prefixes: tuple[str, ...]) -> dict[str, np.ndarray]:
-        """The numeric features, flat as they are stored."""
+        """Returns the numeric features by key, flat as they are stored."""
         kinds = {key: self.kind(key) for key in self.by_key if not key.startswith(except_prefixes)}
         return {
             key: np.array(getattr(self.by_key[key], kind).value, _DTYPES[kind])
@@ -124,5 +121,5 @@ class Features:
             feature.int64_list.value.extend(values.astype(np.int64).ravel().tolist())
 
     def serialize(self) -> bytes:
-        """The record. The same features always give the same bytes."""
+        """Encodes the record. The same features always give the same bytes."""
         return self._message.SerializeToString(deterministic=True)

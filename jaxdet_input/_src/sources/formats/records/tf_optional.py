@@ -32,7 +32,7 @@ class _Record:
     label_map: LabelMap | None
 
     def per_object(self, key: str, values: Any) -> np.ndarray:
-        """`[objects, values of each]`."""
+        """Reshapes a flat feature to `[objects, values of each]`."""
         if not self.num_objects or len(values) % self.num_objects:
             raise DataError(
                 f"{key} has {len(values)} values, which do not divide among "
@@ -48,7 +48,7 @@ def parse_optional(
     label_map: LabelMap | None,
     names: Collection[str],
 ) -> _Fields:
-    """Arguments of `Example`. What cannot be read goes into `faults`."""
+    """Returns the named fields as arguments of `Example`, with their errors under `faults`."""
     fields: _Fields = {"faults": {}}
     for name, (keys, parse) in _PARSERS.items():
         if name in names and any(map(features.by_key.__contains__, keys)):
@@ -60,7 +60,7 @@ def parse_optional(
 
 
 def _masks(record: _Record) -> _Fields:
-    """PNG or numerical, whichever they are. An empty string stands for no mask."""
+    """Reads PNG or numerical masks. An empty string stands for no mask."""
     features = record.features
     items: Any
     if features.kind(MASK) == "float_list":
@@ -82,7 +82,7 @@ def _masks(record: _Record) -> _Fields:
 
 
 def _is_absent(mask: bytes) -> bool:
-    """Empty, or the blank PNG of `convert`, with this text as the chunk after its header."""
+    """Tells whether a mask is empty, or a PNG that `convert` marked absent after its header."""
     return not mask or mask.startswith(b"tEXtmask\0absent", 37)
 
 
@@ -110,7 +110,7 @@ def _keypoints(record: _Record) -> _Fields:
 
 
 def _by_name(points: np.ndarray, seen: np.ndarray, texts: Sequence[bytes]) -> _Fields:
-    """Objects that name different keypoints get a column for each name that any of them has."""
+    """Gives each keypoint name a column, for objects that name different keypoints."""
     columns = {text: column for column, text in enumerate(dict.fromkeys(texts))}
     places = np.arange(len(points))[:, None], np.reshape([columns[t] for t in texts], seen.shape)
     all_points = np.full((len(points), len(columns), 2), np.nan, np.float32)
@@ -130,7 +130,7 @@ def _additional_channels(record: _Record) -> _Fields:
 
 
 def _image_labels(record: _Record) -> _Fields:
-    """Text wins over numbers, and text that the label map lacks is left out, as in TFOD."""
+    """Reads the image's classes. As in TFOD, text wins over ids, and unknown text is left out."""
     features, label_map = record.features, record.label_map
 
     def labels_of(key: str) -> list[Any]:

@@ -34,13 +34,13 @@ def _checksum(data: bytes | np.ndarray) -> int:
 
 
 def frame(data: bytes) -> bytes:
-    """One record as it is written to a file."""
+    """Adds the length and the checksums with which a record is written to a file."""
     header = _HEADER.pack(len(data), _checksum(struct.pack("<Q", len(data))))
     return header + data + _FOOTER.pack(_checksum(data))
 
 
 def parse_length(header: bytes) -> int | None:
-    """The length that a record's first bytes state, or None if they fail their checksum."""
+    """Returns the length in a record's header, or None if the header fails its checksum."""
     if len(header) < _HEADER.size:
         return None
     length, checksum = _HEADER.unpack_from(header)
@@ -66,11 +66,10 @@ class TFRecordShard:
         return len(self.offsets) - 1
 
     def locate(self, index: int) -> str:
-        """Where a record is, for messages."""
         return _locate(self.path, index, self.offsets[index])
 
     def read(self, index: int) -> memoryview:
-        """One record's data, after checking it. A copy would be made under the GIL."""
+        """Reads and checks one record. Returns a view, since a copy would hold the GIL."""
         start, stop = self.offsets[index : index + 2].tolist()
         record = read_range(self.path, start, stop)
         if len(record) < stop - start or parse_length(record) != len(record) - _FRAMING:
@@ -104,7 +103,7 @@ def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
 
 
 def stream(path: File, read: Callable[[int], bytes]) -> Iterator[Streamed]:
-    """The records of a file without random access, whose next bytes `read` returns."""
+    """Yields the records of a file without random access, whose next bytes `read` returns."""
     offset = 0
     for index in itertools.count():
         place = _locate(path, index, offset)

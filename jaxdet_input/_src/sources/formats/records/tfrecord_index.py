@@ -27,7 +27,6 @@ _NO_STAMP = (0, 0, 0)  # For an index that another host vouches for.
 
 
 def index_path(shard: File) -> File:
-    """The index file of a shard."""
     name = os.fsencode(shard.resolve() if isinstance(shard, Path) else str(shard))
     return cache_folder() / f"{hashlib.sha256(name).hexdigest()[:32]}.index"
 
@@ -51,18 +50,17 @@ def open_tfrecords(paths: Sequence[File]) -> list[TFRecordShard]:
 
 
 def is_indexed(path: File) -> bool:
-    """Whether the cache holds a good index of this shard."""
+    """Tells whether the cache holds a valid index of this shard."""
     return _load(path, stamp_of(path)) is not None
 
 
 def encode(shard: TFRecordShard, stamp: Stamp) -> bytes:
-    """The content of an index file."""
     header = _HEADER.pack(_MAGIC, _VERSION, *stamp, shard.digest)
     return with_checksum(header + shard.offsets.astype("<i8").tobytes())
 
 
 def decode(index: bytes, path: File, stamp: Stamp) -> TFRecordShard | None:
-    """The shard that `index` describes, or None if it is stale, damaged or of another version."""
+    """Decodes an index file. Returns None if it is stale, damaged or of another version."""
     if len(body := strip_checksum(index)) <= _HEADER.size:
         return None
     *found, digest = _HEADER.unpack_from(body)

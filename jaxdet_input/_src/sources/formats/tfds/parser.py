@@ -1,4 +1,4 @@
-"""`tf.Example` messages as TensorFlow Datasets lays them out."""
+"""Parses `tf.Example` messages as TensorFlow Datasets lays them out."""
 
 import dataclasses
 from collections.abc import Collection, Iterator
@@ -42,7 +42,7 @@ class Schema:
 
     @classmethod
     def of(cls, features: dict[str, Any], dataset: str, folder: str) -> Self:
-        """From the content of `features.json`."""
+        """Finds the keys in the content of `features.json`."""
         leaves = dict(_leaves(features, ""))
 
         def keys(kind: str, prefix: str, *preferred: str) -> list[str]:
@@ -89,11 +89,10 @@ class TfdsParser:
     exif: Exif
 
     def source_id(self, record: Record) -> str:
-        """The image's id, or else its file name."""
+        """Returns the image's id, or else its file name."""
         return first_id(Features(record), *_IDS)
 
     def example(self, record: Record, fields: Collection[str]) -> Example:
-        """Reads a record, with these of the optional fields."""
         schema, features = self.schema, Features(record)
         if len(images := features.texts(schema.image)) != 1:
             raise DataError(f"expected one image under {schema.image!r}, but found {len(images)}.")

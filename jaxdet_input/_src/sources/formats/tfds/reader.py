@@ -30,7 +30,7 @@ _UNUSED_COCO_IDS = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
 
 
 def is_prepared(folders: Folders, folder: str) -> bool:
-    """Whether a folder is that of one version of a dataset."""
+    """Tells whether a folder holds one version of a dataset."""
     return all(folders.find(f"{folder}/{name}") for name in (INFO, "features.json"))
 
 

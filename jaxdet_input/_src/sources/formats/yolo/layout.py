@@ -1,4 +1,4 @@
-"""Where a YOLO dataset keeps its images and their labels."""
+"""Finds the images of a YOLO dataset and their label files."""
 
 import dataclasses
 import re
@@ -34,7 +34,7 @@ _UNSET: tuple[Any, ...] = (None, "", "null", "~", [])
 
 @dataclasses.dataclass
 class Layout:
-    """What was found.
+    """The files and the class names that were found for a dataset.
 
     Attributes:
         pairs: Each image of the split, and its label file if it has one.
@@ -56,7 +56,7 @@ def has_labels(request: Request, root: str) -> bool:
 
 
 def find_layout(request: Request) -> Layout:
-    """From `data.yaml` files, folders of images or of labels, lists of images, or label files."""
+    """Resolves `data.yaml` files, folders of images or labels, image lists and label files."""
     layout, folders = Layout(), request.folders
     for path in request.selected():
         is_folder = suffix(path) != ".txt" and folders.has_content(path)
@@ -109,7 +109,7 @@ def _add_data_yaml(layout: Layout, request: Request, file: str) -> None:
 
 
 def _candidates(entry: str, bases: list[str]) -> Iterator[str]:
-    """Where a path may lead, also if it comes from another machine or another working folder."""
+    """Yields where a path may lead, even if it is from another machine or working folder."""
     parts = entry.replace("\\", "/").split("/")
     yield from (join(base, "/".join(parts)) for base in bases)
     is_foreign = parts[0] in ("", "..") or ":" in parts[0] or is_image(entry)
@@ -118,7 +118,7 @@ def _candidates(entry: str, bases: list[str]) -> Iterator[str]:
 
 
 def _roots(folders: Folders, path: str, images: str | None) -> tuple[str, str | None]:
-    """The folder of images, and that of labels if the user chose it."""
+    """Returns the folder of images, and that of labels if the user named the images'."""
     if images:
         return images, f"{path}/labels" if folders.has_content(f"{path}/labels") else path
     beside = _swap_part(path, "labels", "images")
@@ -201,7 +201,7 @@ def _label_file(folders: Folders, image: str, root: str, labels: str | None) -> 
 
 
 def _swap_part(folder: str, old: str, new: str) -> str:
-    """With the last part that is `old` replaced, or else the last that is `Old`."""
+    """Replaces the last part of a path that is `old`, or else the last that is `Old`."""
     for old_, new_ in ((old, new), (old.title(), new.title())):
         before, found, after = f"{folder}/".rpartition(f"/{old_}/")
         if found:

@@ -15,7 +15,7 @@ MAX_CLASSES = 100_000
 
 
 class Names(NamedTuple):
-    """What a dataset says about its rows.
+    """The class names and the keypoint shape that a dataset declares.
 
     Attributes:
         classes: By number. A name is empty if the dataset only counts its classes.
@@ -27,7 +27,7 @@ class Names(NamedTuple):
 
 
 def load_yaml(file: str) -> dict[str, Any]:
-    """Every value is text, since a class may be called `no`, `on` or `007`."""
+    """Loads every value as text, since a class may be called `no`, `on` or `007`."""
     text = text_of(file, MAX_CONFIG_BYTES)
     try:
         content = yaml.load(text, BoundedTextLoader)
@@ -38,7 +38,7 @@ def load_yaml(file: str) -> dict[str, Any]:
 
 
 def is_data_yaml(file: str) -> bool:
-    """Whether a YAML file describes a YOLO dataset, and so is no config."""
+    """Tells whether a YAML file describes a YOLO dataset, and so is not a config."""
     try:
         return bool(load_yaml(file).keys() & {"names", "nc"})
     except DataError:
@@ -46,13 +46,13 @@ def is_data_yaml(file: str) -> bool:
 
 
 def data_yaml(folders: Folders, folder: str) -> str | None:
-    """The `data.yaml` of a folder, whatever it is called."""
+    """Finds the `data.yaml` of a folder, whatever it is called."""
     files = [file for file in folders.files(folder, *YAML_SUFFIXES) if is_data_yaml(file)]
     return min(files, key=lambda file: stem(file) not in ("data", "dataset"), default=None)
 
 
 def names_in(file: str, content: dict[str, Any]) -> Names:
-    """Those of a `data.yaml`."""
+    """Reads the names from the content of a `data.yaml`."""
     names, shape = content.get("names"), content.get("kpt_shape", ())
     try:
         names = names or [""] * min(int(content.get("nc", 0)), MAX_CLASSES)
@@ -70,7 +70,7 @@ def names_in(file: str, content: dict[str, Any]) -> Names:
 
 
 def names_near(folders: Folders, places: Iterable[str]) -> Names | None:
-    """Those of the first of these folders that has any."""
+    """Reads the names from the first of these folders that has a file of them."""
     for place in filter(folders.is_readable, places):
         if file := data_yaml(folders, place):
             return names_in(file, load_yaml(file))

@@ -1,4 +1,4 @@
-"""YOLO label files: a row is a class and a box, a polygon, or a box with keypoints."""
+"""Reads YOLO label files: a row is a class and a box, a polygon, or a box with keypoints."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ _LOG = logging.getLogger("jaxdet_input")
 
 
 def read(request: Request) -> Annotations:
-    """Records are in the order of a list of images, or else of their paths."""
+    """Reads the annotations, with records in the order of an image list, or else by path."""
     layout = find_layout(request)
     names = layout.names or Names({})
     table = Table(in_pixels=False)
@@ -50,7 +50,7 @@ def read(request: Request) -> Annotations:
 
 
 def _add_rows(table: Table, record: int, content: bytes, names: Names) -> bool:
-    """Returns whether a row was repeated. YOLO's own trainer also reads such a row once."""
+    """Adds each distinct row once, as YOLO's trainer does. Returns whether any was repeated."""
     seen, has_repeats = set(), False
     for line, text in _lines(content):
         try:
@@ -71,7 +71,10 @@ def _lines(content: bytes) -> Iterator[tuple[int, str]]:
 
 
 def _numbers(text: str) -> tuple[float, ...]:
-    """A comma inside a word is a decimal comma, unless it is all that parts numbers with points."""
+    """Parses the numbers of a row.
+
+    A comma in a word is a decimal comma, unless commas alone separate numbers with decimal points.
+    """
     words = text.split()
     if "," in text:
         is_list = len(words) == 1 and "." in text
