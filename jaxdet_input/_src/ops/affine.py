@@ -85,10 +85,10 @@ class RandomAffine(GeometricOp):
         shift = output * between(draws[3:5], -self.max_translation, self.max_translation)
         scale = between(draws[5], self.min_scale, self.max_scale)
         cos, sin = scale * jnp.cos(angles[0]), scale * jnp.sin(angles[0])
-        turn, (along_y, along_x) = _linear(cos, -sin, sin, cos), jnp.tan(angles[1:])
+        rotation, (along_y, along_x) = _linear(cos, -sin, sin, cos), jnp.tan(angles[1:])
         if self.style == "YOLOX":
-            return composed(_linear(1, along_y, along_x, 1), turn).at[:, 2].set(shift)
-        linear = composed(turn, _linear(1 + along_y * along_x, along_y, along_x, 1))
+            return composed(_linear(1, along_y, along_x, 1), rotation).at[:, 2].set(shift)
+        linear = composed(rotation, _linear(1 + along_y * along_x, along_y, along_x, 1))
         centre = (linear[:, :2] * size[None] / 2).sum(1)
         return linear.at[:, 2].set(output / 2 - centre + jnp.round(shift))
 

@@ -29,9 +29,6 @@ __all__ = [
     "SSDRandomCropFixedAspectRatioOperation",
 ]
 
-# Photos are seldom longer than this, relative to their breadth.
-_USUAL_ELONGATION = 2.0
-
 
 class RandomCropToAspectRatio(GeometricOp):
     """Crops to the largest window of a shape, in a random place.
@@ -51,7 +48,7 @@ class RandomCropToAspectRatio(GeometricOp):
 
     @property
     def zoom(self) -> float:
-        return _USUAL_ELONGATION
+        return 2.0  # A photo's longer side is seldom more than twice its shorter one.
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         height, width = size = jnp.asarray(scene.size, jnp.float32)
@@ -101,10 +98,10 @@ class SSDRandomCropFixedAspectRatio(GeometricOp):
         return self._crop.zoom
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        first, second = jax.random.split(key)
+        for_crop, for_shape = jax.random.split(key)
         clip_boxes = any(operation.clip_boxes for operation in self._crop.operations)
         to_shape = RandomCropToAspectRatio(self.aspect_ratio, clip_boxes=clip_boxes)
-        return to_shape.apply(second, self._crop.apply(first, scene))
+        return to_shape.apply(for_shape, self._crop.apply(for_crop, scene))
 
     @property
     def _crop(self) -> SSDRandomCrop:

@@ -190,23 +190,25 @@ def _saturation(scene: Scene, factor: Array) -> Scene:
 def turn_hue(pixels: Pixels, turn: Array) -> Pixels:
     """Adds `turn` to the hue, which runs from 0 to 1."""
     red, green, blue = jnp.split(pixels, 3, -1)
-    value, chroma = _value_and_chroma(pixels)
+    value, chroma = value_and_chroma(pixels)
     # Not `jnp.select`, whose argmax is a pass of its own over the canvas.
     sector = jnp.where(value == red, 0, jnp.where(value == green, 2, 4)).astype(pixels.dtype)
-    lean = jnp.where(value == red, green - blue, jnp.where(value == green, blue - red, red - green))
+    offset = jnp.where(
+        value == red, green - blue, jnp.where(value == green, blue - red, red - green)
+    )
     # In sixths of the circle, from where each channel begins to fall.
-    angle = sector + lean / chroma + 6 * turn + np.array([[[5, 3, 1]]], np.float32)
+    angle = sector + offset / chroma + 6 * turn + np.array([[[5, 3, 1]]], np.float32)
     angle -= 6 * jnp.floor(angle / 6)
     return value - chroma * jnp.minimum(angle, 4 - angle).clip(0, 1)
 
 
 def scale_saturation(pixels: Pixels, factor: Array) -> Pixels:
     """Multiplies the saturation, which stops at 1."""
-    value, chroma = _value_and_chroma(pixels)
+    value, chroma = value_and_chroma(pixels)
     return value - (value - pixels) * jnp.minimum(factor, value / chroma)
 
 
-def _value_and_chroma(pixels: Pixels) -> tuple[Array, Array]:
+def value_and_chroma(pixels: Pixels) -> tuple[Array, Array]:
     """The chroma is kept above zero, so that grey needs no case of its own."""
     red, green, blue = jnp.split(pixels, 3, -1)
     value = jnp.maximum(jnp.maximum(red, green), blue)

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from jaxdet_input._src.ops.base import Op, absent_after, zoom_of
 from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner, Window
 from jaxdet_input._src.ops.resize import Resizer
-from jaxdet_input._src.ops.run import host_inputs_of, inner_words, inputs_of, run_ops
+from jaxdet_input._src.ops.run import checked_inputs, host_inputs_of, inner_key_data, run_ops
 from jaxdet_input._src.scene.scene import Scene
 from jaxdet_input._src.scene.select import switch
 
@@ -50,11 +49,10 @@ class _Branching(Op):
 
     def _run(self, index: Array | int, key: PRNGKeyArray, scene: Scene) -> Scene:
         def run(number: int) -> Scene:
-            inputs = scene._inputs[
-                sum(len(host_inputs_of(ops)) for ops in self._branches[:number]) :
-            ]
-            words, own = inner_words(key, str(number)), dataclasses.replace(scene, _inputs=inputs)
-            return dataclasses.replace(run_ops(self._branches[number], words, own), _inputs=())
+            start = sum(len(host_inputs_of(ops)) for ops in self._branches[:number])
+            own = dataclasses.replace(scene, _inputs=scene._inputs[start:])
+            result = run_ops(self._branches[number], inner_key_data(key, str(number)), own)
+            return dataclasses.replace(result, _inputs=())
 
         branches = [functools.partial(run, number) for number in range(len(self._branches))]
         return switch(jnp.asarray(index, jnp.int32), branches)
@@ -172,29 +170,25 @@ class Schedule(_Branching):
 
     @property
     def _host_inputs(self) -> tuple[HostInput, ...]:
-        def within(need: HostInput, inside: bool) -> HostInput:
-            if not isinstance(need, Partner):
-                return need
-            window = dataclasses.replace(self._window, inside=inside)
-            return dataclasses.replace(need, windows=(*need.windows, window))
-
-        split = len(host_inputs_of(self.ops))
-        return self._window, *(
-            within(need, i < split) for i, need in enumerate(super()._host_inputs)
-        )
+        inputs, split = list(super()._host_inputs), len(host_inputs_of(self.ops))
+        for i, partner in enumerate(inputs):
+            if isinstance(partner, Partner):  # It is read only while its branch runs.
+                window = dataclasses.replace(self._window, inside=i < split)
+                inputs[i] = dataclasses.replace(partner, windows=(*partner.windows, window))
+        return self._window, *inputs
 
     def validate(self) -> None:
         super().validate()
         window = self._window
         if not window.in_epochs and (self.start_epoch or self.stop_epoch is not None):
             raise ConfigError("give the part in epochs or in positions, not in both.")
-        if window.start > (math.inf if window.stop is None else window.stop):
+        if window.stop is not None and window.start > window.stop:
             raise ConfigError(
                 f"it would stop at {window.stop}, before it starts at {window.start}."
             )
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        is_on, *inputs = inputs_of(self, scene)
+        is_on, *inputs = checked_inputs(self, scene)
         return self._run(~is_on, key, dataclasses.replace(scene, _inputs=tuple(inputs)))
 
 

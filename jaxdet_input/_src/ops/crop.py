@@ -48,7 +48,8 @@ class RandomCropImage(GeometricOp):
     random_coef: Fraction = 0.0
 
     def validate(self) -> None:
-        _check_ranges(self)
+        check_order(self, "min_aspect_ratio", "max_aspect_ratio")
+        check_order(self, "min_area", "max_area")
 
     @property
     def zoom(self) -> float:
@@ -72,7 +73,8 @@ class SSDRandomCropOperation(Arguments):
     random_coef: Fraction = 0.0
 
     def validate(self) -> None:
-        _check_ranges(self)
+        check_order(self, "min_aspect_ratio", "max_aspect_ratio")
+        check_order(self, "min_area", "max_area")
 
 
 class SSDRandomCrop(GeometricOp):
@@ -102,12 +104,6 @@ class SSDRandomCrop(GeometricOp):
 
 
 _Constraints = RandomCropImage | SSDRandomCropOperation
-
-
-def _check_ranges(constraints: _Constraints) -> None:
-    check_order(constraints, "min_aspect_ratio", "max_aspect_ratio")
-    check_order(constraints, "min_area", "max_area")
-
 
 SSD_OPERATIONS = tuple(
     SSDRandomCropOperation(

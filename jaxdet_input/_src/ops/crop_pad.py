@@ -21,7 +21,7 @@ from jaxdet_input._src.ops.crop import (
     crop_by_one_of,
 )
 from jaxdet_input._src.ops.draws import between, uniform
-from jaxdet_input._src.ops.pad import check_color, grown, pad_at_random
+from jaxdet_input._src.ops.pad import check_color, pad_at_random, scale_bound
 from jaxdet_input._src.scene.scene import Scene
 
 __all__ = [
@@ -128,11 +128,11 @@ class SSDRandomCropPadFixedAspectRatio(GeometricOp):
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         for_crop, for_pad = jax.random.split(key)
         scene = SSDRandomCrop(self.operations).apply(for_crop, scene)
-        size, turned = floats(scene.size), floats([1 / self.aspect_ratio, self.aspect_ratio])
-        tightest = jnp.maximum(size, jnp.flip(size) * turned)
+        size, aspect = floats(scene.size), floats([1 / self.aspect_ratio, self.aspect_ratio])
+        tightest = jnp.maximum(size, jnp.flip(size) * aspect)
         most = jnp.maximum(size * floats(self.max_padded_size_ratio) / tightest, 1).min()
         least = jnp.clip((size * floats(self.min_padded_size_ratio) / tightest).max(), 1, most)
-        height, width = grown(scene.bound, self.max_padded_size_ratio)
+        height, width = scale_bound(scene.bound, self.max_padded_size_ratio)
         bound = (
             max(height, math.ceil(scene.bound[1] / self.aspect_ratio)),
             max(width, math.ceil(scene.bound[0] * self.aspect_ratio)),
@@ -147,6 +147,6 @@ def _crop_and_pad(
     cropped, choice = crop_by_one_of(choices, for_crop, scene)
     ratios = np.array([(c.min_padded_size_ratio, c.max_padded_size_ratio) for c in choices])
     least, most = jnp.floor(floats(ratios)[choice] * floats(scene.size)[None])
-    bound = grown(scene.bound, tuple(np.max(ratios, 0)[1].tolist()))
+    bound = scale_bound(scene.bound, tuple(np.max(ratios, 0)[1].tolist()))
     fill = floats(fills)[choice] if fills else None
     return pad_at_random(uniform(for_pad, 2, 2), cropped, least, most, bound, fill)

@@ -12,12 +12,12 @@ from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import between, uniform, whole_between
-from jaxdet_input._src.ops.pad import check_color, grown
+from jaxdet_input._src.ops.pad import check_color, scale_bound
 from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["RandomIoUCrop", "RandomZoomOut"]
 
-_MOST_PICKS = 50
+_MAX_PICKS = 50
 _AtLeastOne = Annotated[float, Rule("at least 1", lambda value: value >= 1)]
 
 
@@ -46,12 +46,10 @@ class RandomZoomOut(GeometricOp):
         size = floats(scene.size)
         larger = jnp.floor(size * between(for_ratio, self.min_ratio, self.max_ratio))
         padded = jnp.where(for_chance < self.probability, larger, size)
-        return scene.pad(
-            padded,
-            start=whole_between(for_start, 0, padded - size),
-            fill=self.pad_color or scene._mean_fill(),
-            bound=grown(scene.bound, (self.max_ratio, self.max_ratio)),
-        )
+        start = whole_between(for_start, 0, padded - size)
+        bound = scale_bound(scene.bound, (self.max_ratio, self.max_ratio))
+        fill = self.pad_color or scene._mean_fill()
+        return scene.pad(padded, start=start, fill=fill, bound=bound)
 
 
 class _Pick(NamedTuple):
@@ -109,13 +107,13 @@ class RandomIoUCrop(GeometricOp):
             choice = (draws[0, 0] * len(self.thresholds)).astype(jnp.int32)
             needed = jnp.take(floats(self.thresholds), choice, mode="clip")
             windows, possible = self._candidates(draws[1:], size)
-            counts = _centred_in(windows, boxes) & _iou_reaches(windows, boxes, needed)
-            accepted = possible & (counts & scene.valid[None]).any(1) & (needed < 1)
-            is_last = accepted.any() | (needed == 1) | (last.number + 1 == _MOST_PICKS)
+            matches = _centred_in(windows, boxes) & _iou_reaches(windows, boxes, needed)
+            accepted = possible & (matches & scene.valid[None]).any(1) & (needed < 1)
+            is_last = accepted.any() | (needed == 1) | (last.number + 1 == _MAX_PICKS)
             return _Pick(last.number + 1, windows[accepted.argmax()], accepted.any(), is_last)
 
-        none = _Pick(jnp.int32(0), floats([0] * 4), jnp.asarray(False), ~scene.valid.any())
-        _, window, crops, _ = jax.lax.while_loop(lambda last: ~last.is_last, pick, none)
+        initial = _Pick(jnp.int32(0), floats([0] * 4), jnp.asarray(False), ~scene.valid.any())
+        _, window, crops, _ = jax.lax.while_loop(lambda last: ~last.is_last, pick, initial)
         scene = scene.keep(_centred_in(window[None], boxes)[0] | ~crops)
         return scene.crop(window[:2], window[2:] - window[:2], when=crops)
 

@@ -90,23 +90,26 @@ def compressed(canvas: Float[Array, "height width 3"], extent: Array, quality: A
     height, width, _ = canvas.shape
     size = extent.astype(jnp.int32)
     rows, columns = (jnp.arange(n + -n % 16, dtype=jnp.int32) for n in (height, width))
-    rgb = _at(jnp.moveaxis(whole_levels(canvas), -1, 0), rows, columns, size)
-    luma, blue, red = (_mixed(rgb, weights) for weights in _TO_YCC)
-    luma = _quantized(_round(luma)[None] - 128, _steps(_LUMA_STEPS, quality))
+    rgb = jnp.moveaxis(whole_levels(canvas), -1, 0)
+    # The picture's last row and column repeat, up to whole blocks of 16 by 16.
+    rgb = jnp.take(rgb, jnp.minimum(rows, size[0] - 1), 1, mode="clip")
+    rgb = jnp.take(rgb, jnp.minimum(columns, size[1] - 1), 2, mode="clip")
+    luma, blue, red = (_weighted_sum(rgb, weights) for weights in _TO_YCC)
+    luma = _quantize(_round(luma)[None] - 128, _scale_steps(_LUMA_STEPS, quality))
     # Halves round down here, which keeps pure blue and red in range.
-    chroma = _halved(-_round(-jnp.stack([blue, red])), size)
-    chroma = _doubled(_quantized(chroma, _steps(_CHROMA_STEPS, quality)), size)
-    decoded = [luma[0] + 128 + _round(_mixed(chroma, weights)) for weights in _FROM_CHROMA]
+    chroma = _downsample(-_round(-jnp.stack([blue, red])), size)
+    chroma = _upsample(_quantize(chroma, _scale_steps(_CHROMA_STEPS, quality)), size)
+    decoded = [luma[0] + 128 + _round(_weighted_sum(chroma, weights)) for weights in _FROM_CHROMA]
     return jnp.stack(decoded, -1)[:height, :width].clip(0, 255)
 
 
-def _steps(at_50: np.ndarray, quality: Array) -> Float[Array, "8 8"]:
+def _scale_steps(at_50: np.ndarray, quality: Array) -> Float[Array, "8 8"]:
     quality = jnp.maximum(quality.astype(jnp.int32), 1)
     percent = jnp.where(quality < 50, 5000 // quality, 200 - 2 * quality)
     return ((percent * at_50 + 50) // 100).clip(1, 255).astype(jnp.float32)
 
 
-def _quantized(planes: Planes, steps: Float[Array, "8 8"]) -> Planes:
+def _quantize(planes: Planes, steps: Float[Array, "8 8"]) -> Planes:
     """Rounds the frequencies of each block of 8 by 8 values, which run from -128 to 127."""
     count, height, width = planes.shape
     # Any less precise, and a TPU would put some coefficients a whole step off.
@@ -122,7 +125,7 @@ def _quantized(planes: Planes, steps: Float[Array, "8 8"]) -> Planes:
     return jnp.floor(blocks / 8 + 1e-3).clip(-128, 127).reshape(planes.shape)
 
 
-def _halved(planes: Planes, size: Array) -> Planes:
+def _downsample(planes: Planes, size: Array) -> Planes:
     """The means of 2 by 2 pixels. Ties go down and up in turn, and the last row repeats."""
     count, height, width = planes.shape
     sums = planes.reshape(count, height // 2, 2, width // 2, 2).sum((2, 4))
@@ -131,8 +134,8 @@ def _halved(planes: Planes, size: Array) -> Planes:
     return jnp.take(jnp.floor((sums + bias) / 4), rows, 1, mode="clip")
 
 
-def _doubled(planes: Planes, size: Array) -> Planes:
-    """Undoes `_halved` by linear interpolation, or by repeating up to a width of 4 pixels."""
+def _upsample(planes: Planes, size: Array) -> Planes:
+    """Doubles both sides by linear interpolation, or by repeating up to a width of 4 pixels."""
     for axis in (1, 2):
         pixels = jnp.arange(2 * planes.shape[axis], dtype=jnp.int32)
         side = jnp.where(size[1] > 4, pixels % 2 * 2 - 1, 0)
@@ -142,13 +145,7 @@ def _doubled(planes: Planes, size: Array) -> Planes:
     return jnp.floor((planes + bias) / 16)
 
 
-def _at(planes: Planes, rows: Array, columns: Array, size: Array) -> Planes:
-    """These rows and columns, where the picture's last ones repeat."""
-    planes = jnp.take(planes, jnp.minimum(rows, size[0] - 1), 1, mode="clip")
-    return jnp.take(planes, jnp.minimum(columns, size[1] - 1), 2, mode="clip")
-
-
-def _mixed(planes: Planes, weights: tuple[int, ...]) -> Array:
+def _weighted_sum(planes: Planes, weights: tuple[int, ...]) -> Array:
     terms = (plane * (weight / 2**16) for plane, weight in zip(planes, weights, strict=True))
     return functools.reduce(jnp.add, terms)
 

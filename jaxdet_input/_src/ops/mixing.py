@@ -20,7 +20,7 @@ from jaxdet_input._src.ops.combinators import check_no_resizer
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner
 from jaxdet_input._src.ops.pad import check_color
-from jaxdet_input._src.ops.run import host_inputs_of, inner_words, inputs_of, run_ops
+from jaxdet_input._src.ops.run import checked_inputs, host_inputs_of, inner_key_data, run_ops
 from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.masks import occlusion, side_by_side, union
 from jaxdet_input._src.scene.objects import joined, visible_where
@@ -33,22 +33,19 @@ __all__ = ["CopyPaste", "MixUp", "Mosaic"]
 
 
 class _Mixing(GeometricOp):
-    _count: ClassVar[int] = 1
-    _with_objects: ClassVar[bool] = True
+    _num_partners: ClassVar[int] = 1
+    _partners_have_objects: ClassVar[bool] = True
 
     _: dataclasses.KW_ONLY
     partner_ops: tuple[Op, ...] = ()
 
     @property
     def _host_inputs(self) -> tuple[HostInput, ...]:
-        return tuple(
-            need
-            for number in range(self._count)
-            for need in (
-                Partner(str(number), self._with_objects),
-                *host_inputs_of(self.partner_ops, f"{number}/"),
-            )
-        )
+        inputs: list[HostInput] = []
+        for number in range(self._num_partners):
+            inputs.append(Partner(str(number), self._partners_have_objects))
+            inputs += host_inputs_of(self.partner_ops, f"{number}/")
+        return tuple(inputs)
 
     def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
         return before & absent_after(self.partner_ops)
@@ -61,10 +58,10 @@ class _Mixing(GeometricOp):
         check_no_resizer(self.partner_ops)
 
     def _partners(self, key: PRNGKeyArray, scene: Scene) -> list[Scene]:
-        inputs, partners = inputs_of(self, scene), []
-        for number in range(self._count):
+        inputs, partners = checked_inputs(self, scene), []
+        for number in range(self._num_partners):
             partner = dataclasses.replace(scene_of(inputs[0], scene._mirrored), _inputs=inputs[1:])
-            partner = run_ops(self.partner_ops, inner_words(key, str(number)), partner)
+            partner = run_ops(self.partner_ops, inner_key_data(key, str(number)), partner)
             if partner._picture.colors != scene._picture.colors:
                 raise ConfigError(f"RGBtoGray must come after {type(self).__name__}.")
             inputs = partner._inputs
@@ -88,8 +85,8 @@ class Mosaic(_Mixing):
         partner_ops: Run on each partner first. The ops before this one see only the image itself.
     """
 
-    _count: ClassVar[int] = 3
-    _with_objects: ClassVar[bool] = False
+    _num_partners: ClassVar[int] = 3
+    _partners_have_objects: ClassVar[bool] = False
 
     size: Count = 640
     min_center: NonNegative = 0.5
@@ -127,9 +124,8 @@ class Mosaic(_Mixing):
         square, size = (self.size, self.size), floats(scene.size)
         fitted = jnp.maximum(jnp.floor(self.size * ratio(size, size.max()) + 1e-3), 1)
         start = (self.size - fitted) * (1 - floats(corner))
-        scene = scene.resize(fitted, bound=square).pad(
-            square, start=start, fill=self.pad_color or 0
-        )
+        scene = scene.resize(fitted, bound=square)
+        scene = scene.pad(square, start=start, fill=self.pad_color or 0)
         return dataclasses.replace(scene, _picture=scene._picture.flat())
 
 
@@ -157,7 +153,7 @@ class MixUp(_Mixing):
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         draws, (partner,) = uniform(key, 3), self._partners(key, scene)
         is_mixed = scene.valid.any() & partner.valid.any()
-        scene, partner = _on_one_grid(scene, partner, draws[:2])
+        scene, partner = _render_aligned(scene, partner, draws[:2])
         weight = jnp.where(is_mixed, between(draws[2], self.min_weight, self.max_weight), 0)
         own, other = scene._picture, partner._picture
         canvas = cpu.materialize(between(weight, floats(own.canvas), other.canvas))
@@ -190,13 +186,12 @@ class CopyPaste(_Mixing):
             raise ConfigError("CopyPaste pastes through masks: give the pipeline masks=True.")
         (partner,) = self._partners(key, scene)
         draws = uniform(key, 3 + len(partner.valid))
-        scene, partner = _on_one_grid(scene, partner, draws[:2])
+        scene, partner = _render_aligned(scene, partner, draws[:2])
         has_pixels = partner._picture.mask_bounds()[: len(partner.valid)].any(1)
         partner = partner.keep(has_pixels & ~partner._objects["is_crowd"])
         ranks = jnp.where(partner.valid, draws[3:], 2).argsort().argsort()
-        partner = partner.keep(
-            floats(ranks) < jnp.floor(draws[2] * (floats(partner.valid.sum()) + 1))
-        )
+        num_pasted = jnp.floor(draws[2] * (floats(partner.valid.sum()) + 1))
+        partner = partner.keep(floats(ranks) < num_pasted)
 
         planes = partner._picture.shown_masks()
         pasted = cpu.materialize(union(planes, partner.valid))
@@ -227,14 +222,13 @@ class CopyPaste(_Mixing):
         return scene.with_boxes(jnp.where(is_covered[:slots, None], boxes[:slots], scene.boxes))
 
 
-def _on_one_grid(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, Scene]:
+def _render_aligned(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, Scene]:
     """Both rendered, with the partner at the scene's size and on a canvas like the scene's."""
     own, size = scene._picture.flat(), floats(scene.size)
     start = jnp.floor(draws * jnp.maximum(floats(partner.size) - size, 0))
     sizes = partner.size, scene.size
-    is_covering = (
-        all(isinstance(each, np.ndarray) for each in sizes) and np.greater_equal(*sizes).all()
-    )
+    are_static = all(isinstance(each, np.ndarray) for each in sizes)
+    is_covering = are_static and np.greater_equal(*sizes).all()
     partner = partner.crop(start, size)
     if not is_covering:  # Padding a padded picture would render it once more.
         partner = partner.pad(size, bound=own.bound)

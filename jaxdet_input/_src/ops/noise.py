@@ -65,10 +65,8 @@ class RandomBlackPatches(ColorOp):
         stops = starts + jnp.where(draws[:, :1] < self.probability, side, 0)
 
         def paint(canvas: Array, extent: Array) -> Array:
-            scale = ratio(extent, size)[None]
-            squares = jax.vmap(within, (0, 0, None))(
-                starts * scale, stops * scale, canvas.shape[:2]
-            )
+            scale, shape = ratio(extent, size)[None], canvas.shape[:2]
+            squares = jax.vmap(within, (0, 0, None))(starts * scale, stops * scale, shape)
             return jnp.where(squares.any(0), 0, canvas)
 
         return scene.repaint(paint, all_channels=True)

@@ -42,7 +42,7 @@ class RandomPadImage(GeometricOp):
             raise ConfigError("set both max_image_height and max_image_width, or neither.")
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        most, bound = 2 * floats(scene.size), grown(scene.bound, (2, 2))
+        most, bound = 2 * floats(scene.size), scale_bound(scene.bound, (2, 2))
         if self.max_image_height is not None and self.max_image_width is not None:
             height, width = self.max_image_height, self.max_image_width
             most = floats((height, width))
@@ -106,15 +106,12 @@ def pad_at_random(
     size = floats(scene.size)
     most = jnp.maximum(most, size)
     padded = whole_between(draws[0], jnp.clip(least, size, most), most)
-    return scene.pad(
-        padded,
-        start=whole_between(draws[1], 0, padded - size),
-        fill=scene._mean_fill() if fill is None else fill,
-        bound=bound,
-    )
+    start = whole_between(draws[1], 0, padded - size)
+    fill = scene._mean_fill() if fill is None else fill
+    return scene.pad(padded, start=start, fill=fill, bound=bound)
 
 
-def grown(bound: Shape, factors: tuple[float, ...]) -> Shape:
+def scale_bound(bound: Shape, factors: tuple[float, ...]) -> Shape:
     """A bound times factors for its height and width, and never smaller."""
     height, width = (math.ceil(n * max(by, 1)) for n, by in zip(bound, factors, strict=True))
     return height, width

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdet_input._src.core.arguments import Fraction, Natural, NonNegative, check_order
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.base import ColorOp
-from jaxdet_input._src.ops.color import Pixels, _value_and_chroma, turn_hue
+from jaxdet_input._src.ops.color import Pixels, turn_hue, value_and_chroma
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.scene.picture import to_gray
 from jaxdet_input._src.scene.scene import Scene
@@ -18,7 +18,7 @@ __all__ = ["RandomHSVJitter", "RandomPhotometricDistort"]
 
 _ORDERS = np.array(list(itertools.permutations(range(3))), np.int32)
 # Less chroma than this is grey in eight bits. No common resize lands exactly on it.
-_LEAST_CHROMA = 0.37
+_MIN_CHROMA = 0.37
 
 
 class RandomPhotometricDistort(ColorOp):
@@ -65,9 +65,9 @@ class RandomPhotometricDistort(ColorOp):
 
         scene = scene.recolor(lambda pixels: (pixels * brightness).clip(0, 255))
         scene = _contrast(scene, jnp.where(contrast_is_first, contrast, 1))
-        scene = scene.recolor(lambda p: turn_hue(_away_from(to_gray(p), p, saturation), hue))
+        scene = scene.recolor(lambda p: turn_hue(_scale_from(to_gray(p), p, saturation), hue))
         scene = _contrast(scene, jnp.where(contrast_is_first, 1, contrast))
-        return scene.recolor(lambda pixels: _reordered(pixels, order))
+        return scene.recolor(lambda pixels: _reorder_channels(pixels, order))
 
 
 class RandomHSVJitter(ColorOp):
@@ -100,24 +100,24 @@ class RandomHSVJitter(ColorOp):
 
 def shift_hsv(pixels: Pixels, shifts: Float[Array, "3"]) -> Pixels:
     """Adds to hue, saturation and value, in the units of OpenCV's eight-bit HSV."""
-    value, chroma = _value_and_chroma(pixels)
-    is_gray = chroma < _LEAST_CHROMA
+    value, chroma = value_and_chroma(pixels)
+    is_gray = chroma < _MIN_CHROMA
     pure = jnp.where(is_gray, floats([[[1, 0, 0]]]), 1 - (value - pixels) / chroma)
     saturation = jnp.where(is_gray, 0, chroma / jnp.maximum(value, chroma)) + shifts[1] / 255
     fall = saturation.clip(0, 1) * (1 - turn_hue(pure, shifts[0] / 180))
     return ((value + shifts[2]).clip(0, 255) * (1 - fall)).clip(0, 255)
 
 
-def _away_from(gray: Array, pixels: Pixels, factor: Array) -> Pixels:
+def _scale_from(gray: Array, pixels: Pixels, factor: Array) -> Pixels:
     return (gray + (pixels - gray) * factor).clip(0, 255)
 
 
 def _contrast(scene: Scene, factor: Array) -> Scene:
     mean = to_gray(scene.mean_color()[None, None])
-    return scene.recolor(lambda pixels: _away_from(mean, pixels, factor))
+    return scene.recolor(lambda pixels: _scale_from(mean, pixels, factor))
 
 
-def _reordered(pixels: Pixels, order: Array) -> Pixels:
+def _reorder_channels(pixels: Pixels, order: Array) -> Pixels:
     """By choices, which fuse with the steps before as a gather would not."""
     red, green, blue = jnp.split(pixels, 3, -1)
     source = order[None, None]

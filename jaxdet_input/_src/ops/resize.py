@@ -256,8 +256,6 @@ class ConditionalShapeResizer(OpenResizer):
         else:
             scale = jnp.maximum(ratio(threshold, size.min()), 1)
         align: Any = "edges" if self.half_pixel_centers else "corners"
-        return scene._resized(
-            self._fitted(jnp.maximum(jnp.floor(size * scale), 1), scene),
-            self._shape_for(scene.bound),
-            Sampling(self.resize_method, align, self.antialias),
-        )
+        sampling = Sampling(self.resize_method, align, self.antialias)
+        scaled = self._fitted(jnp.maximum(jnp.floor(size * scale), 1), scene)
+        return scene._resized(scaled, self._shape_for(scene.bound), sampling)

@@ -19,7 +19,7 @@ from jaxdet_input._src.scene.scene import Scene
 def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
     """Takes the inputs that `needs_of(ops)` lists off the front of the scene's."""
     inputs = scene._inputs
-    for name, op in _named(ops):
+    for name, op in _unique_names(ops):
         own, inputs = inputs[: len(op._host_inputs)], inputs[len(op._host_inputs) :]
         with jax.named_scope(name_of(type(op))):
             scene = op.apply(named_key(words, name), dataclasses.replace(scene, _inputs=own))
@@ -28,7 +28,7 @@ def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
     return dataclasses.replace(scene, _inputs=inputs)
 
 
-def inputs_of(op: Op, scene: Scene) -> tuple[Any, ...]:
+def checked_inputs(op: Op, scene: Scene) -> tuple[Any, ...]:
     """What the host gave for the op's needs."""
     if len(scene._inputs) != len(op._host_inputs):
         raise ConfigError(
@@ -40,13 +40,13 @@ def inputs_of(op: Op, scene: Scene) -> tuple[Any, ...]:
 
 def host_inputs_of(ops: Sequence[Op], prefix: str = "") -> tuple[HostInput, ...]:
     """Those of all the ops, with a name for each partner that tells it from the others."""
-    return tuple(
-        dataclasses.replace(need, name=f"{prefix}{name}/{need.name}")
-        if isinstance(need, Partner)
-        else need
-        for name, op in _named(ops)
-        for need in op._host_inputs
-    )
+    inputs = []
+    for name, op in _unique_names(ops):
+        for each in op._host_inputs:
+            if isinstance(each, Partner):
+                each = dataclasses.replace(each, name=f"{prefix}{name}/{each.name}")
+            inputs.append(each)
+    return tuple(inputs)
 
 
 def named_key(words: Array, name: str) -> PRNGKeyArray:
@@ -55,12 +55,12 @@ def named_key(words: Array, name: str) -> PRNGKeyArray:
     return jax.random.wrap_key_data(words ^ salt, impl="threefry2x32")
 
 
-def inner_words(key: PRNGKeyArray, name: str) -> Array:
+def inner_key_data(key: PRNGKeyArray, name: str) -> Array:
     """For ops within an op. The product keeps the names of two levels from cancelling out."""
     return jax.random.key_data(named_key(jax.random.key_data(key), name)) * np.uint32(0x9E3779B1)
 
 
-def _named(ops: Sequence[Op]) -> Iterator[tuple[str, Op]]:
+def _unique_names(ops: Sequence[Op]) -> Iterator[tuple[str, Op]]:
     """Each op's name and occurrence, so that adding one leaves the others' draws."""
     seen: collections.Counter[str] = collections.Counter()
     for op in ops:

@@ -105,11 +105,9 @@ class RandomImageScale(GeometricOp):
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         factor = uniform(key, low=self.min_scale_ratio, high=self.max_scale_ratio)
         height, width = (math.ceil(side * self.max_scale_ratio) for side in scene.bound)
-        return scene._resized(
-            jnp.maximum(jnp.floor(floats(scene.size) * factor), 1),
-            (height, width),
-            Sampling(align="edges" if self.half_pixel_centers else "corners"),
-        )
+        scaled = jnp.maximum(jnp.floor(floats(scene.size) * factor), 1)
+        sampling = Sampling(align="edges" if self.half_pixel_centers else "corners")
+        return scene._resized(scaled, (height, width), sampling)
 
 
 class RandomDownscaleToTargetPixels(GeometricOp):
@@ -138,11 +136,8 @@ class RandomDownscaleToTargetPixels(GeometricOp):
         size = floats(scene.size)
         pixels = whole_between(for_pixels, self.min_target_pixels, self.max_target_pixels)
         shrunk = jnp.clip(jnp.floor(jnp.sqrt(ratio(pixels, size.prod())) * size), 1, size)
-        return scene.resize(
-            jnp.where(for_skip < self.random_coef, size, shrunk),
-            bound=scene.bound,
-            half_pixel_centers=self.half_pixel_centers,
-        )
+        size = jnp.where(for_skip < self.random_coef, size, shrunk)
+        return scene.resize(size, bound=scene.bound, half_pixel_centers=self.half_pixel_centers)
 
 
 class ResizeImage(GeometricOp):

@@ -32,17 +32,16 @@ def move_picture(scene: Scene, task: Task) -> Scene:
 def move_in_boxes(scene: Scene, task: Task) -> Scene:
     """Shears or shifts what is in each chosen box, one after the other. The boxes stay."""
     picture, size = scene._picture, floats(scene.size)
-    on_canvas = ratio(picture.extent, size), ratio(size, picture.extent)
-    matrix = warp.rescaled(_matrix(task, size), on_canvas[1], on_canvas[0])
+    to_canvas, from_canvas = ratio(picture.extent, size), ratio(size, picture.extent)
+    matrix = warp.rescaled(_matrix(task, size), from_canvas, to_canvas)
     back = warp.inverted(matrix)
 
     # Each pixel is traced back through the boxes, last one first, and then read just once.
-    def trace(turn: Array, sources: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, stop = task.region(task.count - 1 - turn)
+    def trace(i: Array, sources: tuple[Array, Array]) -> tuple[Array, Array]:
+        start, stop = task.region(task.count - 1 - i)
         y, x = sources[0] - start[0], sources[1] - start[1]
-        from_y, from_x = (
-            floats(warp.nearest(p - 0.5)) for p in warp.mapped(back, y + 0.5, x + 0.5)
-        )
+        centres = warp.mapped(back, y + 0.5, x + 0.5)
+        from_y, from_x = (floats(warp.nearest(centre - 0.5)) for centre in centres)
         in_box, shown = _inside(y, x, stop - start), _inside(from_y, from_x, stop - start)
         return (
             jnp.where(in_box, jnp.where(shown, from_y + start[0], -1), sources[0]),
@@ -60,8 +59,8 @@ def _move_keypoints(scene: Scene, task: Task, matrix: warp.Affine) -> Scene:
     """Those in a chosen box go with its pixels, whichever object they belong to."""
     extent = scene._picture.extent[None, None]
 
-    def follow(turn: Array, keypoints: tuple[Array, Array]) -> tuple[Array, Array]:
-        (points, visible), (start, stop) = keypoints, task.region(turn)
+    def follow(i: Array, keypoints: tuple[Array, Array]) -> tuple[Array, Array]:
+        (points, visible), (start, stop) = keypoints, task.region(i)
         # One on the picture's far edge counts as in its last pixel.
         before = jnp.minimum(points, 1 - 1e-6) * extent - start[None, None]
         in_box = _inside(before[..., 0], before[..., 1], stop - start) & (points <= 1).all(-1)
@@ -78,9 +77,8 @@ def _move_keypoints(scene: Scene, task: Task, matrix: warp.Affine) -> Scene:
 
 def _matrix(task: Task, size: Pair) -> warp.Affine:
     """A turn is about the centre. A shear leaves the first row or column in place."""
-    angle, shear_y, shear_x, up, left = (
-        jnp.where(task.kind == m.value, task.amount, 0) for m in Move
-    )
+    amounts = [jnp.where(task.kind == move.value, task.amount, 0) for move in Move]
+    angle, shear_y, shear_x, up, left = amounts
     cos, sin, (y, x) = jnp.cos(angle), jnp.sin(angle), size / 2
     return jnp.array(
         [

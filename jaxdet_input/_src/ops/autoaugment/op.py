@@ -103,11 +103,11 @@ def run(
 @functools.partial(jax.vmap, in_axes=(None, 0, 0, 0))
 def _tasks(scene: Scene, step: Array, draws: Float[Array, "regions 4"], signed: Array) -> Task:
     probability, scope, kind, amount = step
-    luck, pick = draws[:, 0], draws[0, 1]
+    rolls, pick = draws[:, 0], draws[0, 1]
     is_picture, is_box = jnp.arange(len(draws)) == 0, jnp.pad(scene.valid, (1, 0))
-    is_picked = is_box & (jnp.arange(len(draws)) == jnp.where(is_box, luck, 2).argmin())
-    once = jnp.where(scope == Scope.ONE_BOX.value, is_picked, is_picture) & (luck[0] < probability)
-    chosen = jnp.where(scope == Scope.EACH_BOX.value, is_box & (3 * luck < probability), once)
+    is_picked = is_box & (jnp.arange(len(draws)) == jnp.where(is_box, rolls, 2).argmin())
+    once = jnp.where(scope == Scope.ONE_BOX.value, is_picked, is_picture) & (rolls[0] < probability)
+    chosen = jnp.where(scope == Scope.EACH_BOX.value, is_box & (3 * rolls < probability), once)
 
     # A region ends with the pixel that the box's far edge lies in, or else touches.
     extent = scene._picture.extent[None]
@@ -119,6 +119,6 @@ def _tasks(scene: Scene, step: Array, draws: Float[Array, "regions 4"], signed: 
         starts=first,
         stops=jnp.minimum(last + 1, extent),
         count=chosen.sum(dtype=jnp.int32),
-        order=jnp.argsort(jnp.where(chosen, luck, 2), stable=True).astype(jnp.int32),
+        order=jnp.argsort(jnp.where(chosen, rolls, 2), stable=True).astype(jnp.int32),
         spots=draws[:, 2:],
     )

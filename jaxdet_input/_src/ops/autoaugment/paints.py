@@ -31,8 +31,8 @@ class Hole(enum.IntEnum):
 def change_tone(scene: Scene, task: Task) -> Scene:
     """Puts each chosen region through a table that follows from its histogram."""
 
-    def change(turn: Array, levels: Array) -> Array:
-        region = within(*task.region(turn), levels.shape[:2])
+    def change(i: Array, levels: Array) -> Array:
+        region = within(*task.region(i), levels.shape[:2])
         indices = levels.astype(jnp.int32)
         changed = through_table(indices, _table(histogram(indices, region), task))
         return jnp.where(region, changed.astype(jnp.uint8), levels)
@@ -74,16 +74,16 @@ def cut_out(scene: Scene, task: Task) -> Scene:
     centres = task.starts + jnp.floor(task.spots * sizes)
     is_square = task.kind == Hole.SQUARE.value
     on_canvas = task.amount * ratio(scene._picture.extent, floats(scene.size))[None]
-    reach = jnp.floor(jnp.where(is_square, on_canvas + 0.5, task.amount * sizes / 2) + 1e-3)
+    half_size = jnp.floor(jnp.where(is_square, on_canvas + 0.5, task.amount * sizes / 2) + 1e-3)
     holes = dataclasses.replace(
         task,
-        starts=jnp.maximum(centres - reach, jnp.where(is_square, task.starts, 0)),
-        stops=jnp.minimum(centres + reach, jnp.where(is_square, task.stops, jnp.inf)),
+        starts=jnp.maximum(centres - half_size, jnp.where(is_square, task.starts, 0)),
+        stops=jnp.minimum(centres + half_size, jnp.where(is_square, task.stops, jnp.inf)),
     )
 
     def paint(canvas: Array, extent: Array) -> Array:
-        def add(turn: Array, cut: Array) -> Array:
-            return cut | within(*holes.region(turn), canvas.shape[:2])
+        def add(i: Array, cut: Array) -> Array:
+            return cut | within(*holes.region(i), canvas.shape[:2])
 
         nothing = jnp.zeros_like(canvas[..., :1], bool)
         return jnp.where(jax.lax.fori_loop(jnp.int32(0), task.count, add, nothing), GRAY, canvas)

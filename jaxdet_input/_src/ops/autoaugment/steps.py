@@ -35,7 +35,7 @@ class Scope(enum.IntEnum):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Meaning:
+class _StepSpec:
     stage: StageFunction
     kind: int = 0
     amount: Callable[[int], float] = float
@@ -50,33 +50,33 @@ def _factor(level: int) -> float:
     return 0.1 + 0.18 * level
 
 
-def _poster_step(level: int) -> int:
+def _posterize_step(level: int) -> int:
     """Up to 4 bits stay. So does one at the lowest levels, as TensorFlow shifts by at most 7."""
     return 256 >> max(4 * level // 10, 1)
 
 
-_MEANINGS = {
-    "rotate": _Meaning(move_picture, Move.ROTATE, _up_to(math.radians(30))),
-    "shear_x": _Meaning(move_picture, Move.SHEAR_X, _up_to(0.3)),
-    "shear_y": _Meaning(move_picture, Move.SHEAR_Y, _up_to(0.3)),
-    "translate_x": _Meaning(move_picture, Move.TRANSLATE_X, _up_to(250)),
-    "translate_y": _Meaning(move_picture, Move.TRANSLATE_Y, _up_to(250)),
-    "shear_x_in_boxes": _Meaning(move_in_boxes, Move.SHEAR_X, _up_to(0.3), Scope.EACH_BOX),
-    "shear_y_in_boxes": _Meaning(move_in_boxes, Move.SHEAR_Y, _up_to(0.3), Scope.EACH_BOX),
-    "translate_y_in_boxes": _Meaning(move_in_boxes, Move.TRANSLATE_Y, _up_to(120), Scope.EACH_BOX),
-    "cutout": _Meaning(cut_out, Hole.SQUARE, _up_to(100)),
-    "cutout_in_boxes": _Meaning(cut_out, Hole.SQUARE, _up_to(50), Scope.EACH_BOX),
-    "cutout_at_box": _Meaning(cut_out, Hole.SHARE, _up_to(0.75), Scope.ONE_BOX),
-    "autocontrast": _Meaning(change_tone, Tone.AUTOCONTRAST),
-    "brightness": _Meaning(change_tone, Tone.BRIGHTNESS, _factor),
-    "contrast": _Meaning(change_tone, Tone.CONTRAST, _factor),
-    "equalize": _Meaning(change_tone, Tone.EQUALIZE),
-    "equalize_in_boxes": _Meaning(change_tone, Tone.EQUALIZE, scope=Scope.EACH_BOX),
-    "posterize": _Meaning(change_tone, Tone.POSTERIZE, _poster_step),
-    "solarize": _Meaning(change_tone, Tone.SOLARIZE, lambda level: 256 * level // 10),
-    "solarize_add": _Meaning(change_tone, Tone.SOLARIZE_ADD, _up_to(110)),
-    "color": _Meaning(saturate, amount=_factor),
-    "sharpness": _Meaning(sharpen, amount=_factor),
+_SPECS = {
+    "rotate": _StepSpec(move_picture, Move.ROTATE, _up_to(math.radians(30))),
+    "shear_x": _StepSpec(move_picture, Move.SHEAR_X, _up_to(0.3)),
+    "shear_y": _StepSpec(move_picture, Move.SHEAR_Y, _up_to(0.3)),
+    "translate_x": _StepSpec(move_picture, Move.TRANSLATE_X, _up_to(250)),
+    "translate_y": _StepSpec(move_picture, Move.TRANSLATE_Y, _up_to(250)),
+    "shear_x_in_boxes": _StepSpec(move_in_boxes, Move.SHEAR_X, _up_to(0.3), Scope.EACH_BOX),
+    "shear_y_in_boxes": _StepSpec(move_in_boxes, Move.SHEAR_Y, _up_to(0.3), Scope.EACH_BOX),
+    "translate_y_in_boxes": _StepSpec(move_in_boxes, Move.TRANSLATE_Y, _up_to(120), Scope.EACH_BOX),
+    "cutout": _StepSpec(cut_out, Hole.SQUARE, _up_to(100)),
+    "cutout_in_boxes": _StepSpec(cut_out, Hole.SQUARE, _up_to(50), Scope.EACH_BOX),
+    "cutout_at_box": _StepSpec(cut_out, Hole.SHARE, _up_to(0.75), Scope.ONE_BOX),
+    "autocontrast": _StepSpec(change_tone, Tone.AUTOCONTRAST),
+    "brightness": _StepSpec(change_tone, Tone.BRIGHTNESS, _factor),
+    "contrast": _StepSpec(change_tone, Tone.CONTRAST, _factor),
+    "equalize": _StepSpec(change_tone, Tone.EQUALIZE),
+    "equalize_in_boxes": _StepSpec(change_tone, Tone.EQUALIZE, scope=Scope.EACH_BOX),
+    "posterize": _StepSpec(change_tone, Tone.POSTERIZE, _posterize_step),
+    "solarize": _StepSpec(change_tone, Tone.SOLARIZE, lambda level: 256 * level // 10),
+    "solarize_add": _StepSpec(change_tone, Tone.SOLARIZE_ADD, _up_to(110)),
+    "color": _StepSpec(saturate, amount=_factor),
+    "sharpness": _StepSpec(sharpen, amount=_factor),
 }
 
 
@@ -84,15 +84,10 @@ def tabulate(policy: Policy) -> np.ndarray:
     """`[rows, passes, stages, 4]`: each step's probability, scope, kind and amount."""
     table = np.zeros((len(policy), max(map(len, policy)), len(STAGES), 4), np.float32)
     for row, steps in enumerate(policy):
-        turn, last = 0, -1
+        pass_index, last = 0, -1
         for name, probability, level in steps:
-            meaning = _MEANINGS[name]
-            column = STAGES.index(meaning.stage)
-            turn, last = turn + (column <= last), column
-            table[row, turn, column] = (
-                probability,
-                meaning.scope,
-                meaning.kind,
-                meaning.amount(level),
-            )
+            spec = _SPECS[name]
+            column = STAGES.index(spec.stage)
+            pass_index, last = pass_index + (column <= last), column
+            table[row, pass_index, column] = probability, spec.scope, spec.kind, spec.amount(level)
     return table[:, table.any((0, 2, 3))]

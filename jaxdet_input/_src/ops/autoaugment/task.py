@@ -31,9 +31,9 @@ class Task:
     order: Int[Array, " regions"]
     spots: Float[Array, "regions 2"]
 
-    def region(self, turn: Array) -> tuple[Array, Array]:
+    def region(self, i: Array) -> tuple[Array, Array]:
         """The start and the stop of the region whose turn it is."""
-        return self.starts[self.order[turn]], self.stops[self.order[turn]]
+        return self.starts[self.order[i]], self.stops[self.order[i]]
 
 
 # It gets a scene with a flat picture, whose colours are whole levels, and returns another.
