@@ -20,7 +20,7 @@ def open_data(config: Config, path: Any, label_map: Any) -> Source:
         label_map: In place of the config's, but not of one that a source of a mix has to itself.
     """
     source: Source
-    if members := _members(config, path, label_map):
+    if members := _mix_members(config, path, label_map):
         sources = [open_data(member, None, None) for member in members]
         weights = [_value(member, "weight") for member in members]
         if config.split == "eval" or weights[0] is None:
@@ -39,7 +39,7 @@ def open_data(config: Config, path: Any, label_map: Any) -> Source:
 
 def each_source_arguments(config: Config, path: Any, label_map: Any) -> Iterator[dict[str, Any]]:
     """The arguments of `open_source`, for each source of a mix or else for the only one."""
-    members = _members(config, path, label_map)
+    members = _mix_members(config, path, label_map)
     if not members:
         yield config.source_arguments(path, label_map)
     for member in members:
@@ -49,7 +49,7 @@ def each_source_arguments(config: Config, path: Any, label_map: Any) -> Iterator
 def ignored_in(config: Config, path: Any) -> list[str]:
     """The fields that have no effect on the split, with `path` in place of the config's data."""
     names = [*config.ignored]
-    if "weights" in config.source and (config.split == "eval" or len(_listed(path)) == 1):
+    if "weights" in config.source and (config.split == "eval" or len(_as_list(path)) == 1):
         names.append(f"{config.split}_input_reader.sample_from_datasets_weights")
     if config.split == "eval":
         entries = [config.source, *(_value(config, "mix") or () if path is None else ())]
@@ -59,7 +59,7 @@ def ignored_in(config: Config, path: Any) -> list[str]:
     return names
 
 
-def _members(config: Config, path: Any, label_map: Any) -> list[Config]:
+def _mix_members(config: Config, path: Any, label_map: Any) -> list[Config]:
     """A config for each source that the mix draws from; none if there is no mix."""
     entries: list[Deferred] = []
     if weights := _value(config, "weights"):
@@ -81,7 +81,7 @@ def _weighted_paths(
     config: Config, weights: tuple[float, ...], path: Any, label_map: Any
 ) -> list[Deferred]:
     """TFOD's way: a weight for each `input_path`."""
-    paths = _listed(config.source_arguments(path, label_map)["path"])
+    paths = _as_list(config.source_arguments(path, label_map)["path"])
     if path is not None and len(paths) == 1:
         return []
     if len(paths) != len(weights):
@@ -90,19 +90,17 @@ def _weighted_paths(
             f"{len(paths)} input paths. Give one path or pattern for each weight; on the command "
             "line, put patterns in quotes."
         )
-    return [
-        {"path": _given(each), "weight": _given(weight)}
-        for each, weight in zip(paths, weights, strict=True)
-    ]
+    pairs = zip(paths, weights, strict=True)
+    return [{"path": _constant(each), "weight": _constant(weight)} for each, weight in pairs]
 
 
 def _value(config: Config, key: str) -> Any:
     return config.source[key]() if key in config.source else None
 
 
-def _given(value: Any) -> Any:
+def _constant(value: Any) -> Any:
     return lambda: value
 
 
-def _listed(path: Any) -> list[Any]:
+def _as_list(path: Any) -> list[Any]:
     return list(path) if isinstance(path, list | tuple) else [] if path is None else [path]

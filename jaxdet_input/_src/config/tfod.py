@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxdet_input._src.config import tfod_fields as fields
 from jaxdet_input._src.config.base import Config, Split
-from jaxdet_input._src.config.tfod_preprocess import preprocess_of
+from jaxdet_input._src.config.tfod_preprocess import normalization_of
 from jaxdet_input._src.core.arguments import Count, Natural, NonNegative, build
 from jaxdet_input._src.core.errors import located, unknown
 from jaxdet_input._src.core.forms import Keypoints
@@ -29,13 +29,13 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
     root.check_names(fields.SECTIONS)
     settings = root.block(f"{split}_config")
     reader = _reader(root, split, which_reader)
-    _refuse_typos(settings, fields.SETTINGS[split])
+    _check_typos(settings, fields.SETTINGS[split])
     records = reader.block("tf_record_input_reader")
     records.check_names(["input_path"])
 
     pipeline = {
         "resize": lambda: _resizer(model, settings),
-        "normalize": lambda: preprocess_of(model, is_rgb=_normalizes_rgb(model, settings, reader)),
+        "normalize": lambda: normalization_of(model, is_rgb=_is_rgb(model, settings, reader)),
         "pad_after_normalize": lambda: model.name == "ssd",
         "num_classes": lambda: model.get("num_classes", Count),
         "one_hot": lambda: True,
@@ -52,7 +52,7 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
     if split == "train":
         pipeline |= {
             "batch_size": lambda: settings.get("batch_size", Count, 32),
-            "augment": lambda: [_op(step) for step in settings.all("data_augmentation_options")],
+            "augment": lambda: list(map(_parse_op, settings.all("data_augmentation_options"))),
             "shuffle": lambda: reader.get("shuffle", bool, True),
             "num_epochs": lambda: reader.get("num_epochs", Natural, 0) or None,
             "remainder": lambda: "drop" if reader.get("drop_remainder", bool, True) else "pad",
@@ -82,25 +82,18 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
     }
     if reader.all(_WEIGHTS):
         source["weights"] = lambda: reader.repeated(_WEIGHTS, NonNegative)
-    return Config(path, split, pipeline, source, _ignored(model, settings, reader, split))
+    return Config(path, split, pipeline, source, _ignored_fields(model, settings, reader, split))
 
 
-def _ignored(model: Node, settings: Node, reader: Node, split: Split) -> tuple[str, ...]:
+def _ignored_fields(model: Node, settings: Node, reader: Node, split: Split) -> tuple[str, ...]:
     """The fields of the split's own blocks that have no effect on its batches."""
-    idle = [*fields.IGNORED_READER_FIELDS, *(fields.TRAIN_READER_FIELDS if split == "eval" else ())]
-    names = [
-        *(f"{reader.name}.{f.name}" for f in reader.children if f.name in idle),
-        *(
-            f"{settings.name}.{f.name}"
-            for f in settings.children
-            if f.name not in fields.SETTINGS[split]
-        ),
-        *(
-            f"model.{model.name}.{f.name}"
-            for f in model.children
-            if f.name not in fields.MODEL_FIELDS
-        ),
-    ]
+    train_only = fields.TRAIN_READER_FIELDS if split == "eval" else []
+    no_effect = fields.IGNORED_READER_FIELDS + train_only
+    used = fields.SETTINGS[split]
+    names = [f"{reader.name}.{f.name}" for f in reader.children if f.name in no_effect]
+    names += [f"{settings.name}.{f.name}" for f in settings.children if f.name not in used]
+    unused = [f.name for f in model.children if f.name not in fields.MODEL_FIELDS]
+    names += [f"model.{model.name}.{name}" for name in unused]
     return tuple(dict.fromkeys(names))
 
 
@@ -134,15 +127,21 @@ def _reader(root: Node, split: Split, which: str | int | None) -> Node:
     elif which is not None:
         raise root.error("`reader` picks one of several eval readers, so it needs split='eval'.")
     reader = root.block(name)
-    reader.check_names([*fields.READER_FIELDS, *fields.UNSUPPORTED_READER_FIELDS])
-    _refuse(reader, fields.UNSUPPORTED_READER_FIELDS)
+    harmless = fields.UNSUPPORTED_READER_FIELDS
+    reader.check_names([*fields.TRANSLATED_READER_FIELDS, *fields.IGNORED_READER_FIELDS, *harmless])
+    for field in reader.children:
+        if field.name in harmless and _enum_name(field.name, field.value()) != harmless[field.name]:
+            shown = " ".join([field.name + ":" * bool(field.tokens), *field.tokens])
+            raise field.error(f"`{shown}` is not supported, and ignoring it would change the data.")
     return reader
 
 
 def _resizer(model: Node, settings: Node) -> Op:
     if settings.get("force_no_resize", bool, False):
         return IdentityResizer()
-    return _op(_required(model, "image_resizer"), resizer=True)
+    if model.one("image_resizer") is None:
+        raise model.error(f"{model.name} has no image_resizer.")
+    return _parse_op(model.block("image_resizer"), resizer=True)
 
 
 def _keypoints(reader: Node) -> Keypoints | bool:
@@ -154,7 +153,7 @@ def _keypoints(reader: Node) -> Keypoints | bool:
         return Keypoints(count, weights=weights, from_label_map=by_name)
 
 
-def _normalizes_rgb(model: Node, settings: Node, reader: Node) -> bool:
+def _is_rgb(model: Node, settings: Node, reader: Node) -> bool:
     """Whether the model's preprocess gets three channels. SSD's comes before the resizer."""
     steps = settings.all("data_augmentation_options")
     resizers = model.block("image_resizer").children
@@ -167,48 +166,33 @@ def _normalizes_rgb(model: Node, settings: Node, reader: Node) -> bool:
     )
 
 
-def _required(parent: Node, name: str) -> Node:
-    if parent.one(name) is None:
-        raise parent.error(f"{parent.name} has no {name}.")
-    return parent.block(name)
-
-
-def _refuse(block: Node, harmless_values: dict[str, Any]) -> None:
-    """Refuses fields that would change the data, unless they have the value that does nothing."""
-    for field in block.children:
-        name = field.name
-        if name in harmless_values and _named(name, field.value()) != harmless_values[name]:
-            shown = " ".join([field.name + ":" * bool(field.tokens), *field.tokens])
-            raise field.error(f"`{shown}` is not supported, and ignoring it would change the data.")
-
-
-def _named(field: str, value: Any) -> Any:
+def _enum_name(field: str, value: Any) -> Any:
     return fields.ENUMS.get(field, {}).get(value, value) if type(value) is int else value
 
 
-def _refuse_typos(block: Node, names: list[str]) -> None:
+def _check_typos(block: Node, names: list[str]) -> None:
     """Other fields of the block are the trainer's, but one that is nearly ours is a mistake."""
     for field in block.children:
         if field.name not in names and difflib.get_close_matches(field.name, names, cutoff=0.85):
             raise field.error(str(unknown(f"{block.name} field", field.name, names)))
 
 
-def _op(holder: Node, *, resizer: bool = False) -> Op:
+def _parse_op(holder: Node, *, resizer: bool = False) -> Op:
     if len(holder.children) != 1:
         raise holder.error(
             f"{holder.name} must hold exactly one option, but holds {len(holder.children)}. "
             f"Give each option a {holder.name} block of its own."
         )
     step = holder.block(holder.children[0].name)
-    ours = {name: cls for name, cls in registered().items() if issubclass(cls, Resizer) == resizer}
-    if step.name not in ours:
-        raise step.error(str(unknown("resizer" if resizer else "augmentation", step.name, ours)))
+    known = {name: cls for name, cls in registered().items() if issubclass(cls, Resizer) == resizer}
+    if step.name not in known:
+        raise step.error(str(unknown("resizer" if resizer else "augmentation", step.name, known)))
     cls = op_class(step.name)
     names = {field.name for field in dataclasses.fields(cls)}
     step.check_names(names)
     arguments = step.value()
     if cls.__module__.startswith("jaxdet_input."):  # A user's `method` may well be a number.
-        arguments = {name: _named(name, value) for name, value in arguments.items()}
+        arguments = {name: _enum_name(name, value) for name, value in arguments.items()}
     if "half_pixel_centers" in names:
         arguments.setdefault("half_pixel_centers", False)
     with located(step.where):

@@ -52,8 +52,6 @@ IGNORED_READER_FIELDS = [
     *("use_display_name", "include_source_id", "frame_index"),
 ]
 
-READER_FIELDS = [*TRANSLATED_READER_FIELDS, *IGNORED_READER_FIELDS]
-
 # Each with the one value that is accepted.
 UNSUPPORTED_READER_FIELDS = {
     "input_type": "TF_EXAMPLE",

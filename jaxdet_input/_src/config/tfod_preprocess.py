@@ -28,7 +28,7 @@ _BY_TYPE = {
 }
 
 
-def preprocess_of(model: Node, *, is_rgb: bool) -> Normalize:
+def normalization_of(model: Node, *, is_rgb: bool) -> Normalize:
     """What the model's `preprocess` does to pixel values."""
     extractor = model.block("feature_extractor")
     name = extractor.get("type", str, "")
@@ -53,13 +53,10 @@ def preprocess_of(model: Node, *, is_rgb: bool) -> Normalize:
         return stated
     if max(len(means), len(stds)) > 3:
         raise extractor.error(f"{name!r} takes three channels, but there are means for more.")
-    return _composed(stated, backbone)
+    return _compose(stated, backbone)
 
 
-def _composed(first: Normalize, second: Normalize) -> Normalize:
+def _compose(first: Normalize, second: Normalize) -> Normalize:
     mean, std = (np.broadcast_to(x, 3)[:: -1 if second.bgr else 1] for x in (first.mean, first.std))
-    return Normalize(
-        mean=tuple(mean + std * second.mean),
-        std=tuple(std * second.std),
-        bgr=first.bgr != second.bgr,
-    )
+    mean, std = mean + std * second.mean, std * second.std
+    return Normalize(mean=tuple(mean), std=tuple(std), bgr=first.bgr != second.bgr)

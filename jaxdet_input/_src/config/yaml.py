@@ -1,10 +1,10 @@
 """This project's YAML, whose keys are `Pipeline`'s arguments."""
 
 import dataclasses
-import functools
 import glob
 import re
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from jaxdet_input._src.ops.normalize import Normalize
 
 VERSION = 1
 
+_Readers = dict[str, Callable[[], Any]]
 _SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif")
 # What only training takes from the top level, and what eval has in its place.
 _EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
@@ -39,6 +40,16 @@ class _Mapping(dict[Any, Any]):
         for key in self:
             if key not in known:
                 raise ConfigError(f"{self.where[key]}: {unknown(kind, key, known)}")
+
+    def section(self, key: str) -> "_Mapping":
+        section = _Mapping() if self.get(key) is None else self[key]
+        if not isinstance(section, _Mapping):
+            raise ConfigError(f"{self.where[key]}: {key} must hold keys, but is {section!r:.80}.")
+        return section
+
+    def parse(self, key: str, parser: Callable[[Any], Any]) -> Any:
+        with located(self.where[key]):
+            return parser(self[key])
 
 
 class _Loader(BoundedLoader):
@@ -79,22 +90,22 @@ def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
         )
     keys = annotations.keys() - {"sampler"}
     root.check_keys("key", {*keys, "version", "train", "eval"})
-    sections = {name: _section(root, name) for name in ("train", "eval")}
+    sections = {name: root.section(name) for name in ("train", "eval")}
     for section in sections.values():
         section.check_keys("key", keys)
 
-    pipeline: dict[str, Callable[[], Any]] = {}
-    source: dict[str, Callable[[], Any]] = {}
+    pipeline: _Readers = {}
+    source: _Readers = {}
     for level in (root, sections[split]):
         for key in level.keys() & keys - {"source"}:
-            parse = _PARSERS.get(key, functools.partial(checked, key, annotation=annotations[key]))
-            pipeline[key] = functools.partial(_parsed, level, key, parse)
+            parse = _PARSERS.get(key, partial(checked, key, annotation=annotations[key]))
+            pipeline[key] = partial(level.parse, key, parse)
         own = _source(level, path.parent, drops_empty=level is not root or split == "train")
         if "path" in own:
             source.pop("mix", None)
         source |= own
         if level is root and split == "eval":
-            pipeline |= {key: functools.partial(_EVAL_DEFAULTS.get, key) for key in _EVAL_DEFAULTS}
+            pipeline |= {key: partial(_EVAL_DEFAULTS.get, key) for key in _EVAL_DEFAULTS}
     ignored = tuple(key for key in root if key in _EVAL_DEFAULTS and split == "eval")
     return Config(path, split, pipeline, source, ignored)
 
@@ -112,24 +123,10 @@ def _load(path: File) -> _Mapping:
     return root
 
 
-def _section(parent: _Mapping, key: str) -> _Mapping:
-    section = _Mapping() if parent.get(key) is None else parent[key]
-    if not isinstance(section, _Mapping):
-        raise ConfigError(f"{parent.where[key]}: {key} must hold keys, but is {section!r:.80}.")
-    return section
-
-
-def _parsed(mapping: _Mapping, key: str, parse: Callable[[Any], Any]) -> Any:
-    with located(mapping.where[key]):
-        return parse(mapping[key])
-
-
-def _source(
-    level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = False
-) -> dict[str, Callable[[], Any]]:
-    def resolved(value: Any, *, is_pattern: bool) -> Any:
+def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = False) -> _Readers:
+    def resolve(value: Any, *, is_pattern: bool) -> Any:
         if is_pattern and isinstance(value, list):
-            return [resolved(item, is_pattern=True) for item in value]
+            return [resolve(item, is_pattern=True) for item in value]
         if not isinstance(value, str) or "://" in value or value.startswith("tfds:"):
             return value
         if re.search(r"[\\\x00-\x1f]", value):
@@ -142,18 +139,16 @@ def _source(
         is_glob = is_pattern and re.search(r"[*?[]", value) and not (folder / path).exists()
         return str(Path(glob.escape(str(folder)) if is_glob else folder, path))
 
-    as_pattern = functools.partial(resolved, is_pattern=True)
+    as_pattern = partial(resolve, is_pattern=True)
     if not isinstance(source := level.get("source"), _Mapping):
-        return {"path": functools.partial(_parsed, level, "source", as_pattern)} if source else {}
+        return {"path": partial(level.parse, "source", as_pattern)} if source else {}
     mixing_keys = ("mix", "drop_empty", "repeat_rare", *["weight"] * in_mix)
     source.check_keys("source key", (*_SOURCE_KEYS, *mixing_keys))
-    as_path = functools.partial(resolved, is_pattern=False)
+    as_path = partial(resolve, is_pattern=False)
     parsers = {"path": as_pattern, "label_map": as_path, "images": as_path}
-    as_text = functools.partial(checked, "The value", annotation=str | None)
-    parsers |= {k: functools.partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
-    found: dict[str, Callable[[], Any]] = {
-        k: functools.partial(_parsed, source, k, parsers.get(k, as_text)) for k in source
-    }
+    as_text = partial(checked, "The value", annotation=str | None)
+    parsers |= {k: partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
+    found: _Readers = {k: partial(source.parse, k, parsers.get(k, as_text)) for k in source}
     if "drop_empty" in found and not drops_empty:
         found["drop_empty"] = lambda: None
     return found | (_mix(source, folder, drops_empty=drops_empty) if "mix" in source else {})
@@ -162,7 +157,7 @@ def _source(
 def _mix(source: _Mapping, folder: File, *, drops_empty: bool) -> dict[str, Any]:
     """`mix` lists sources, which are written as `source` is. Its `path` is all of theirs."""
 
-    def entries() -> list[dict[str, Callable[[], Any]]]:
+    def entries() -> list[_Readers]:
         where, found = source.where["mix"], []
         if "path" in source or not isinstance(source["mix"], list) or not source["mix"]:
             raise ConfigError(
@@ -185,7 +180,7 @@ def _mix(source: _Mapping, folder: File, *, drops_empty: bool) -> dict[str, Any]
     return {"mix": entries, "path": paths}
 
 
-def _op(entry: Any) -> Op:
+def _parse_op(entry: Any) -> Op:
     """`name`, or `name: {arguments}`."""
     if isinstance(entry, str):
         entry = {entry: None}
@@ -196,27 +191,27 @@ def _op(entry: Any) -> Op:
     ((name, arguments),) = entry.items()
     if name not in registered():
         raise unknown("op", name, registered())
-    return _built(op_class(name), arguments)
+    return _construct(op_class(name), arguments)
 
 
-def _built(cls: Any, arguments: Any) -> Any:
+def _construct(cls: Any, arguments: Any) -> Any:
     if not isinstance(arguments, dict | None):
         raise ConfigError(f"{cls.__name__} takes named arguments, but got {arguments!r:.200}.")
     values = dict(arguments or {})
     for field in dataclasses.fields(cls):
         if field.type == tuple[Op, ...] and field.name in values:
             inner = values[field.name]
-            values[field.name] = _augment([inner] if isinstance(inner, str | dict) else inner)
+            values[field.name] = _parse_ops([inner] if isinstance(inner, str | dict) else inner)
     return build(cls, values)
 
 
-def _augment(entries: Any) -> list[Op]:
+def _parse_ops(entries: Any) -> list[Op]:
     if not isinstance(entries, list | None):
         raise ConfigError("augment must be a list: put a dash before each op.")
-    return [_op(entry) for entry in entries or ()]
+    return [_parse_op(entry) for entry in entries or ()]
 
 
-def _extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct]:
+def _parse_extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct]:
     def spec(shape: Any = (), dtype: str = "float32") -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(checked("shape", shape, tuple[Natural, ...]), jnp.dtype(dtype))
 
@@ -229,8 +224,8 @@ def _extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct]:
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
-    "augment": _augment,
-    "resize": _op,
-    "normalize": lambda arguments: None if arguments is None else _built(Normalize, arguments),
-    "extras": _extras,
+    "augment": _parse_ops,
+    "resize": _parse_op,
+    "normalize": lambda arguments: None if arguments is None else _construct(Normalize, arguments),
+    "extras": _parse_extras,
 }
