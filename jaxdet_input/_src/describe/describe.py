@@ -7,7 +7,7 @@ import grain
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.describe.grain_datasets import grain_stages
 from jaxdet_input._src.describe.grain_loader import loader_stages
-from jaxdet_input._src.describe.summary import summarised
+from jaxdet_input._src.describe.summary import summarize
 from jaxdet_input._src.describe.tf_data import is_tf_dataset, tf_stages
 from jaxdet_input._src.pipeline.description import Description
 
@@ -30,11 +30,11 @@ def describe(dataset: Any) -> Description:
             `Pipeline`, which describes itself.
     """
     if isinstance(dataset, grain.MapDataset | grain.IterDataset):
-        return summarised(grain_stages(dataset))
+        return summarize(grain_stages(dataset))
     if isinstance(dataset, grain.DataLoader):
-        return summarised(loader_stages(dataset))
+        return summarize(loader_stages(dataset))
     if is_tf_dataset(dataset):
-        return summarised(tf_stages(dataset))
+        return summarize(tf_stages(dataset))
     method = getattr(dataset, "describe", None)
     if callable(method) and isinstance(description := method(), Description):
         return description

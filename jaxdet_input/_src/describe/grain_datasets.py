@@ -14,7 +14,7 @@ from jaxdet_input._src.pipeline.description import (
     unknown_stage,
 )
 
-_PLUMBING = ("WithOptions", "_MpContext", "_LazyWorkerSlice", "_Output")
+_HIDDEN = ("WithOptions", "_MpContext", "_LazyWorkerSlice", "_Output")
 _KEEP_SIZE = (
     *("seed", "map", "map_with_index", "random_map", "cache", "window_shuffle"),
     *("to_iter_dataset", "thread_prefetch", "mp_prefetch"),
@@ -25,12 +25,12 @@ def grain_stages(dataset: Any) -> list[Stage]:
     """The stages of a `MapDataset` or an `IterDataset`, from its source on."""
     kind = dataset_kind(dataset)
     if kind == "Interleave":
-        return _interleaved(dataset)
+        return _interleave_stages(dataset)
     if kind == "Source" and isinstance(source := dataset_content(dataset), grain.MapDataset):
         return grain_stages(source)
     # A subclass need not have called Grain's constructor.
     inputs = [grain_stages(parent) for parent in getattr(dataset, "parents", ())]
-    if kind in _PLUMBING:
+    if kind in _HIDDEN:
         return inputs[0]
     sizes = [stages[-1].size for stages in inputs]
     if isinstance(dataset, DescribesItself):
@@ -65,7 +65,7 @@ def _size(
     return size if name in _KEEP_SIZE else None
 
 
-def _interleaved(dataset: Any) -> list[Stage]:
+def _interleave_stages(dataset: Any) -> list[Stage]:
     _, arguments = dataset_call(dataset)
     datasets = dataset_content(dataset)
     if not isinstance(datasets, list | tuple):

@@ -34,33 +34,32 @@ def loader_stages(loader: grain.DataLoader) -> list[Stage]:
 def _sampler_stages(sampler: Any, shards: grain.sharding.ShardOptions) -> list[Stage]:
     kind = type(sampler)
     if kind not in (EpochSampler, grain.samplers.IndexSampler, grain.samplers.SequentialSampler):
-        return [unknown_stage(kind.__name__), *_shard(shards, None)]
+        return [unknown_stage(kind.__name__), *_shard_stages(shards, None)]
     size, own_shards, shuffle, seed, epochs = sampler_facts(sampler)
     stages = []
     # IndexSampler cuts out its shard before all else. Other samplers' output is dealt out in turn.
     shards_first = kind is grain.samplers.IndexSampler and own_shards.shard_count > 1
     if shards_first:
-        stages += _shard(own_shards, size)
+        stages += _shard_stages(own_shards, size)
         size = stages[-1].size
     if shuffle:
-        arguments = {"sampler": kind.__name__, "seed": seed}
-        stages.append(Stage("shuffle", arguments, size=size))
+        stages.append(Stage("shuffle", {"sampler": kind.__name__, "seed": seed}, size=size))
     else:
         stages.append(Stage("in_order", {"sampler": kind.__name__}, size=size))
     if epochs != 1:
-        size = _share(len(sampler), shards) if shards_first else len(sampler)
+        size = _shard_size(len(sampler), shards) if shards_first else len(sampler)
         stages.append(Stage("repeat", {"num_epochs": epochs}, size=size))
-    return stages if shards_first else stages + _shard(shards, size)
+    return stages if shards_first else stages + _shard_stages(shards, size)
 
 
-def _shard(shards: grain.sharding.ShardOptions, size: int | None) -> list[Stage]:
+def _shard_stages(shards: grain.sharding.ShardOptions, size: int | None) -> list[Stage]:
     if shards.shard_count == 1:
         return []
     arguments = {"num_shards": shards.shard_count, "index": shards.shard_index}
-    return [Stage("shard", arguments, size=_share(size, shards))]
+    return [Stage("shard", arguments, size=_shard_size(size, shards))]
 
 
-def _share(size: int | None, shards: grain.sharding.ShardOptions) -> int | None:
+def _shard_size(size: int | None, shards: grain.sharding.ShardOptions) -> int | None:
     if size is None or size == ENDLESS:
         return size
     each, rest = divmod(size, shards.shard_count)

@@ -9,7 +9,7 @@ _SHUFFLES = ("shuffle", "shuffle_buffer", "shuffle_batch", "window_shuffle", "sh
 _REPEATS = ("repeat", "shuffle_and_repeat")
 _BATCHES = ("batch", "padded_batch", "rebatch", "map_and_batch", "shuffle_batch")
 _BUFFER_ARGUMENTS = ("buffer_size", "capacity", "window_size")
-_STUCK = (
+_SAME_ORDER_WARNING = (
     "repeat comes after mp_prefetch, whose workers start shuffle_buffer from the same pass each "
     "time: every epoch has the same order. Repeat before mp_prefetch."
 )
@@ -24,18 +24,18 @@ class _Flow:
     repeated: bool = False
     batched: bool = False
     fixed_shard: bool = False
-    doubtful: bool = False
+    has_unknown_stage: bool = False
     counts_passes: bool = False
     counts_in_workers: bool = False
     batch_size: int | None = None
     epoch_size: int | None = None
 
 
-def summarised(stages: Sequence[Stage]) -> Description:
+def summarize(stages: Sequence[Stage]) -> Description:
     """The description of a dataset with these stages."""
     warnings: list[str] = []
-    flow = _follow(stages, warnings)
-    otherwise = None if flow.doubtful else False
+    flow = _trace(stages, warnings)
+    otherwise = None if flow.has_unknown_stage else False
     return Description(
         shuffled=flow.shuffled or otherwise,
         repeated=flow.repeated or otherwise,
@@ -45,20 +45,20 @@ def summarised(stages: Sequence[Stage]) -> Description:
     )
 
 
-def _follow(stages: Sequence[Stage], warnings: list[str]) -> _Flow:
+def _trace(stages: Sequence[Stage], warnings: list[str]) -> _Flow:
     flow = _Flow()
     for stage in stages:
         name, arguments = stage.name, stage.arguments
         if stage.inputs:
-            flow = _merged([_follow(branch, warnings) for branch in _data_inputs(stage)])
+            flow = _merge([_trace(branch, warnings) for branch in _data_inputs(stage)])
         if name in _SHUFFLES:
-            warnings += _mistakes(stage, flow)
+            warnings += _shuffle_warnings(stage, flow)
             if _buffer_size(stage) != 1:
                 flow.shuffled = True
                 flow.reshuffled |= arguments.get("reshuffle_each_iteration") is not False
         if name in _REPEATS and arguments.get("num_epochs", arguments.get("count")) not in (0, 1):
             flow.repeated = True
-            warnings += [_STUCK] * flow.counts_in_workers
+            warnings += [_SAME_ORDER_WARNING] * flow.counts_in_workers
         flow.counts_passes |= name == "shuffle_buffer" and arguments["reshuffle_each_iteration"]
         flow.counts_in_workers |= name == "mp_prefetch" and flow.counts_passes
         if name in _BATCHES:
@@ -67,7 +67,7 @@ def _follow(stages: Sequence[Stage], warnings: list[str]) -> _Flow:
             flow.batched, flow.batch_size = False, None
         flow.reshuffled &= name != "cache"
         flow.fixed_shard |= _is_shard(stage) and not flow.reshuffled
-        flow.doubtful |= name == "unknown"
+        flow.has_unknown_stage |= name == "unknown"
         flow.epoch_size = _epoch_size(stage, flow)
     return flow
 
@@ -78,11 +78,9 @@ def _data_inputs(stage: Stage) -> Sequence[Sequence[Stage]]:
     return data if data and stage.name == "zip" else stage.inputs
 
 
-def _merged(flows: list[_Flow]) -> _Flow:
+def _merge(flows: list[_Flow]) -> _Flow:
     flags = [field.name for field in dataclasses.fields(_Flow) if field.type is bool]
-    merged = _Flow()
-    for flag in flags:
-        setattr(merged, flag, any(getattr(flow, flag) for flow in flows))
+    merged = _Flow(**{flag: any(getattr(flow, flag) for flow in flows) for flag in flags})
     if len(batch_sizes := {flow.batch_size for flow in flows if flow.batched}) == 1:
         (merged.batch_size,) = batch_sizes
     # Enough to tell that a buffer is too small, however the datasets are joined.
@@ -112,7 +110,7 @@ def _is_shard(stage: Stage) -> bool:
     return stage.name == "shard" and stage.arguments.get("num_shards") != 1
 
 
-def _mistakes(shuffle: Stage, flow: _Flow) -> list[str]:
+def _shuffle_warnings(shuffle: Stage, flow: _Flow) -> list[str]:
     """What is amiss with a shuffle of the elements that `flow` tells of."""
     found = []
     buffer, size = _buffer_size(shuffle), flow.epoch_size

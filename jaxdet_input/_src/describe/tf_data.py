@@ -55,7 +55,7 @@ _KNOWN = {
     "Prefetch": ("prefetch", "buffer_size"),
     "AssertCardinality": ("assert_cardinality", "expected_cardinality"),
 }
-_PLUMBING = ("Options", "Restructured", "Normalized", "DenseToRagged")
+_HIDDEN = ("Options", "Restructured", "Normalized", "DenseToRagged")
 # Where TensorFlow's attribute is not the argument's name.
 _ATTRIBUTES = {
     "batch_size": ("_batch_size", "_batch_size_t", "_batch_sizes"),
@@ -81,13 +81,13 @@ def tf_stages(dataset: Any) -> list[Stage]:
     name, spec = _KNOWN.get(kind, ("unknown", ""))
     # A reader of files, and a mix, are made of further datasets that the user never wrote.
     parents = [] if "filenames" in spec else getattr(dataset, "_data_inputs", dataset._inputs())
-    if is_tf_dataset(files := getattr(dataset, "_filenames", None)) and not _listed(files):
+    if is_tf_dataset(files := getattr(dataset, "_filenames", None)) and not _file_names(files):
         parents = [files]
         spec = spec.removeprefix("filenames")
     elif kind == "Zip" and _is_counter(parents[0]) and len(parents) == 2:
         name, parents = "enumerate", parents[1:]
     inputs = [tf_stages(parent) for parent in parents]
-    if kind in _PLUMBING or _is_normalising(dataset):
+    if kind in _HIDDEN or _is_implicit_map(dataset):
         return inputs[0]
     fields: dict[str, Any] = {"size": _size(dataset), "shapes": _shapes(dataset.element_spec)}
     if name == "unknown":
@@ -100,7 +100,7 @@ def tf_stages(dataset: Any) -> list[Stage]:
     }
     if "seed" in arguments:
         arguments["seed"] = _seed(dataset._seed, getattr(dataset, "_seed2", None))
-    stages = joined(inputs, Stage(name, _as_written(name, arguments), **fields))
+    stages = joined(inputs, Stage(name, _decode_defaults(name, arguments), **fields))
     return stages + _inner_stages(dataset, name)
 
 
@@ -118,13 +118,13 @@ def _is_counter(dataset: Any) -> bool:
     return is_nameless and _shapes(dataset.element_spec) == {"element": "int64[]"}
 
 
-def _is_normalising(dataset: Any) -> bool:
+def _is_implicit_map(dataset: Any) -> bool:
     """Whether this is the map that `unbatch` and `rebatch` put before themselves."""
     function = _value(getattr(dataset, "_map_func", None))
     return getattr(function, "__qualname__", "") == "normalize_to_dense.<locals>.normalize"
 
 
-def _listed(files: Any) -> list[Any] | None:
+def _file_names(files: Any) -> list[Any] | None:
     """The names in a dataset of file names, if it is a plain list of them."""
     files = getattr(files, "_dataset", files)
     if _kind(type(files).__name__) != "TensorSlice":
@@ -135,7 +135,7 @@ def _listed(files: Any) -> list[Any] | None:
 
 def _value(value: Any) -> Any:
     if is_tf_dataset(value):
-        return _listed(value)
+        return _file_names(value)
     if _tf().is_tensor(value):
         value = _tf().get_static_value(value)
     elif hasattr(value, "function"):
@@ -153,7 +153,7 @@ def _seed(first: Any, second: Any) -> int | None:
     return _value(second)
 
 
-def _as_written(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def _decode_defaults(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """Undoes TensorFlow's codes for arguments that were left out."""
     if name.endswith("repeat") and arguments.get("count") == -1:
         arguments["count"] = None
@@ -175,7 +175,7 @@ def _inner_stages(dataset: Any, outer: str) -> list[Stage]:
             arguments = {key: _value(given[key]) for key in spec.split() if key in given}
             if "seed" in given:
                 arguments["seed"] = _seed(given["seed"], given["seed2"])
-            stages.append(Stage(name, {**_as_written(name, arguments), "inside": outer}))
+            stages.append(Stage(name, {**_decode_defaults(name, arguments), "inside": outer}))
     return stages
 
 

@@ -41,7 +41,7 @@ class Policy:
     enqueue_many: bool = False
     reshuffle_each_iteration: bool = False
 
-    def level(self, drawn: int) -> int:
+    def fill_level(self, drawn: int) -> int:
         """How many rows the next draw picks among, while the input lasts."""
         return max(self.capacity - drawn % self.batch_size, self.min_after_dequeue + 1)
 
@@ -73,7 +73,7 @@ class Buffer:
     ) -> None:
         self._elements, self._split, self._policy = elements, split, policy
         self._key = derive(root_key(policy.seed, "buffer"), np.array([epoch]))
-        self._words: list[int] = []
+        self._hashes: list[int] = []
         self._read, self.drawn = read, drawn
         self._marks: collections.deque[Mark] = collections.deque()
         self._add_mark()
@@ -95,7 +95,7 @@ class Buffer:
         return rows
 
     def _fill(self) -> bool:
-        level = self._policy.level(self.drawn)
+        level = self._policy.fill_level(self.drawn)
         while len(self._slots) < level and not self._input_ended:
             if self._arriving:
                 self._slots.append((self._arriving.popleft(), self._marks[-1]))
@@ -119,9 +119,9 @@ class Buffer:
         self._marks.append(Mark(copy.deepcopy(self._elements.get_state()), self._read, self.drawn))
 
     def _draw(self) -> Any:
-        if not self._words:
-            self._words = derive(self._key, self.drawn + np.arange(_BLOCK)[::-1]).tolist()
-        slots, slot = self._slots, self._words.pop() % len(self._slots)
+        if not self._hashes:
+            self._hashes = derive(self._key, self.drawn + np.arange(_BLOCK)[::-1]).tolist()
+        slots, slot = self._slots, self._hashes.pop() % len(self._slots)
         slots[slot], slots[-1] = slots[-1], slots[slot]
         row, mark = slots.pop()
         self.drawn += 1

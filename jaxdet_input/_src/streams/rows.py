@@ -75,9 +75,8 @@ class Splitter:
                 f"Example {number} is a {structure}, but earlier ones are a {self._structure}. "
                 "Give all examples the same fields."
             )
-        for name, array, shape, dtype in zip(
-            names, arrays, self._shapes, self._dtypes, strict=True
-        ):
+        leaves = zip(names, arrays, self._shapes, self._dtypes, strict=True)
+        for name, array, shape, dtype in leaves:
             if (array.shape[1:], array.dtype) != (shape, dtype):
                 raise DataError(
                     f"Cannot batch {name}: it is {array.dtype} of shape {array.shape[1:]}, but "

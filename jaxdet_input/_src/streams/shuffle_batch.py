@@ -100,9 +100,7 @@ class ShuffleBatch(ShuffledStream):
         names = "batch_size capacity min_after_dequeue seed enqueue_many num_threads shapes"
         policy, keeps_rest = self.policy, self.allow_smaller_final_batch
         arguments = {name: (vars(policy) | vars(self))[name] for name in names.split()}
-        size = batched_size(
-            None if policy.enqueue_many else input_size, policy.batch_size, not keeps_rest
-        )
-        return Stage(
-            "shuffle_batch", arguments | {"allow_smaller_final_batch": keeps_rest}, size=size
-        )
+        arguments["allow_smaller_final_batch"] = keeps_rest
+        examples = None if policy.enqueue_many else input_size
+        size = batched_size(examples, policy.batch_size, not keeps_rest)
+        return Stage("shuffle_batch", arguments, size=size)

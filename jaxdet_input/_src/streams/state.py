@@ -1,7 +1,6 @@
 """The saved state of a shuffled stream. Its size does not depend on the buffer's."""
 
 import copy
-import dataclasses
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +13,7 @@ VERSION = 1
 _COUNTS = ("epoch", "position", "mark_read", "mark_drawn")
 
 
-def saved(policy: Policy, epoch: int, position: int, mark: Mark) -> dict[str, Any]:
+def to_state(policy: Policy, epoch: int, position: int, mark: Mark) -> dict[str, Any]:
     """The state of a stream that has yielded `position` rows of `epoch`."""
     return {
         "version": VERSION,
@@ -24,9 +23,9 @@ def saved(policy: Policy, epoch: int, position: int, mark: Mark) -> dict[str, An
     }
 
 
-def loaded(policy: Policy, state: Mapping[str, Any]) -> tuple[int, int, Mark]:
+def from_state(policy: Policy, state: Mapping[str, Any]) -> tuple[int, int, Mark]:
     """The epoch, position and mark of a state, if it continues a stream with this policy."""
-    settings = dataclasses.asdict(policy)
+    settings = vars(policy)
     if not isinstance(state, Mapping) or "version" not in state:
         raise StateError(f"Expected a state of a shuffled stream, but got {state!r:.200}.")
     if state["version"] != VERSION:

@@ -9,7 +9,7 @@ import grain
 from jaxdet_input._src.core.errors import ConfigError, StateError
 from jaxdet_input._src.core.internals import check_open, repeat_step, rewind
 from jaxdet_input._src.streams.buffer import BLANK, Buffer, Mark, Policy
-from jaxdet_input._src.streams.state import loaded, saved
+from jaxdet_input._src.streams.state import from_state, to_state
 
 
 class ShuffledStream(grain.IterDataset[Any]):
@@ -48,7 +48,7 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
 
     def __next__(self) -> Any:
         check_open(self)
-        buffer = self._started()
+        buffer = self._get_buffer()
         if not self._advanced:
             self._advanced = True
             self._stream.next_epoch = self._epoch + self._policy.reshuffle_each_iteration
@@ -65,7 +65,7 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
                 )
         except BaseException:
             # Grain's iterators would pass over the element that failed.
-            self._go_to(self._epoch, self._position, mark)
+            self._seek(self._epoch, self._position, mark)
             raise
         self._position = buffer.drawn
         return self._stream.join(rows)
@@ -74,23 +74,23 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
         return str(self._stream)
 
     def get_state(self) -> dict[str, Any]:
-        mark = self._started().mark
-        return saved(self._policy, self._epoch, self._position, mark)
+        mark = self._get_buffer().mark
+        return to_state(self._policy, self._epoch, self._position, mark)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        epoch, position, mark = loaded(self._policy, state)
+        epoch, position, mark = from_state(self._policy, state)
         if self._policy.reshuffle_each_iteration and (step := repeat_step()) is not None:
             # The repeat's first state may be of any pass, if the repeat was itself restored.
             epoch = self._epoch + step
-        self._go_to(epoch, position, mark)
+        self._seek(epoch, position, mark)
 
-    def _started(self) -> Buffer:
+    def _get_buffer(self) -> Buffer:
         if self._buffer is None:
             self._epoch = self._stream.next_epoch
             self._buffer = Buffer(self._elements, self._split, self._policy, self._epoch)
         return self._buffer
 
-    def _go_to(self, epoch: int, position: int, mark: Mark) -> None:
+    def _seek(self, epoch: int, position: int, mark: Mark) -> None:
         """Reads nothing: the buffer catches up with `position` at the next element."""
         rewind(self._elements, mark.input)
         self._buffer = Buffer(
