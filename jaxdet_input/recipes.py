@@ -19,7 +19,8 @@ from jaxdet_input._src.core.forms import Masks
 __all__ = ["copy_paste", "detr", "efficientdet", "large_scale_jitter", "retinanet", "ssd", "yolox"]
 
 _MEAN = (123.675, 116.28, 103.53)
-_IMAGENET = ops.Normalize(mean=_MEAN, std=(58.395, 57.12, 57.375))
+_STD = (58.395, 57.12, 57.375)
+_IMAGENET: dict[str, Any] = {"normalize": ops.Normalize(_MEAN, _STD), "pad_after_normalize": True}
 _FLIP = ops.RandomHorizontalFlip()
 
 
@@ -29,12 +30,9 @@ def ssd(split: Split = "train", *, size: int = 300) -> dict[str, Any]:
     >>> ssd(size=512)["resize"].output_shape
     (512, 512)
     """
-    return _recipe(
-        split,
-        [ops.RandomPhotometricDistort(), ops.RandomZoomOut(), ops.RandomIoUCrop(), _FLIP],
-        resize=ops.FixedShapeResizer(size, size),
-        normalize=ops.Normalize(mean=(123, 117, 104)),
-    )
+    augment = [ops.RandomPhotometricDistort(), ops.RandomZoomOut(), ops.RandomIoUCrop(), _FLIP]
+    resize = ops.FixedShapeResizer(size, size)
+    return _recipe(split, augment, resize=resize, normalize=ops.Normalize(mean=(123, 117, 104)))
 
 
 def retinanet(split: Split = "train") -> dict[str, Any]:
@@ -45,14 +43,10 @@ def retinanet(split: Split = "train") -> dict[str, Any]:
     >>> retinanet()["resize"].output_shape
     (1344, 1344)
     """
-    return _recipe(
-        split,
-        [ops.RandomShortestSize(tuple(range(640, 801, 32)), 1333), _FLIP],
-        ops.KeepAspectRatioResizer(800, 1333, multiple=32),
-        resize=ops.PadToMultipleResizer(32, max_size=1333),
-        normalize=_IMAGENET,
-        pad_after_normalize=True,
-    )
+    augment = [ops.RandomShortestSize(tuple(range(640, 801, 32)), 1333), _FLIP]
+    eval_resize = ops.KeepAspectRatioResizer(800, 1333, multiple=32)
+    resize = ops.PadToMultipleResizer(32, max_size=1333)
+    return _recipe(split, augment, eval_resize, resize=resize, **_IMAGENET)
 
 
 def efficientdet(split: Split = "train", *, size: int = 512) -> dict[str, Any]:
@@ -63,13 +57,8 @@ def efficientdet(split: Split = "train", *, size: int = 512) -> dict[str, Any]:
     >>> efficientdet(size=640)["augment"][1].output_size
     640
     """
-    return _recipe(
-        split,
-        [_FLIP, ops.RandomScaleCropAndPadToSquare(size)],
-        resize=ops.KeepAspectRatioResizer(size, size),
-        normalize=_IMAGENET,
-        pad_after_normalize=True,
-    )
+    augment = [_FLIP, ops.RandomScaleCropAndPadToSquare(size)]
+    return _recipe(split, augment, resize=ops.KeepAspectRatioResizer(size, size), **_IMAGENET)
 
 
 def detr(split: Split = "train") -> dict[str, Any]:
@@ -82,17 +71,10 @@ def detr(split: Split = "train") -> dict[str, Any]:
     ('cxcywh', 'true')
     """
     crop = ops.RandomShortestSize((400, 500, 600), None), ops.RandomSizeCrop(384, 600)
-    return _recipe(
-        split,
-        [_FLIP, ops.Maybe(crop), ops.RandomShortestSize(tuple(range(480, 801, 32)), 1333)],
-        ops.KeepAspectRatioResizer(800, 1333),
-        resize=ops.IdentityResizer(max_size=1333),
-        normalize=_IMAGENET,
-        pad_after_normalize=True,
-        box_format="cxcywh",
-        box_units="true",
-        drop_crowd=True,
-    )
+    augment = [_FLIP, ops.Maybe(crop), ops.RandomShortestSize(tuple(range(480, 801, 32)), 1333)]
+    eval_resize, resize = ops.KeepAspectRatioResizer(800, 1333), ops.IdentityResizer(max_size=1333)
+    targets: dict[str, Any] = {"box_format": "cxcywh", "box_units": "true", "drop_crowd": True}
+    return _recipe(split, augment, eval_resize, resize=resize, **_IMAGENET, **targets)
 
 
 def large_scale_jitter(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
@@ -103,14 +85,9 @@ def large_scale_jitter(split: Split = "train", *, size: int = 1024) -> dict[str,
     >>> large_scale_jitter()["resize"].output_shape
     (1024, 1024)
     """
-    return _recipe(
-        split,
-        [_FLIP, ops.RandomScaleCrop(size)],
-        ops.KeepAspectRatioResizer(size, size),
-        resize=ops.IdentityResizer(max_size=size),
-        normalize=_IMAGENET,
-        pad_after_normalize=True,
-    )
+    augment = [_FLIP, ops.RandomScaleCrop(size)]
+    eval_resize, resize = ops.KeepAspectRatioResizer(size, size), ops.IdentityResizer(max_size=size)
+    return _recipe(split, augment, eval_resize, resize=resize, **_IMAGENET)
 
 
 def copy_paste(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
@@ -144,7 +121,7 @@ def yolox(
         num_epochs: After so many, the training stream ends.
         final_epochs: How many of those, at the end, go without mosaic, affine and mixup.
     """
-    last = checked("num_epochs", num_epochs, Count) - checked("final_epochs", final_epochs, Natural)
+    stop = checked("num_epochs", num_epochs, Count) - checked("final_epochs", final_epochs, Natural)
     grey, fit = (114, 114, 114), ops.RandomShortestSize((size,), size)
     partner = fit, ops.PadToSize(size, size, grey), ops.RandomImageScale(0.5, 1.5), _FLIP
     affine = ops.RandomAffine(
@@ -159,7 +136,7 @@ def yolox(
         style="YOLOX",
     )
     mixing = ops.Mosaic(size), affine, ops.MixUp(partner_ops=partner)
-    schedule = ops.Schedule(mixing, stop_epoch=max(last, 0), otherwise=(fit,))
+    schedule = ops.Schedule(mixing, stop_epoch=max(stop, 0), otherwise=(fit,))
     return {"num_epochs": num_epochs} | _recipe(
         split,
         [schedule, ops.RandomHSVJitter(), _FLIP, ops.DropSmallBoxes()],
