@@ -28,7 +28,7 @@ _Shear = Annotated[float, Rule("at least 0 and below 90", lambda value: 0 <= val
 
 
 class RandomAffine(GeometricOp):
-    """Turns, shears, scales and shifts the image, each by a uniform amount.
+    """Rotates, shears, scales and shifts the image, each by a uniformly drawn amount.
 
     A box becomes the bounds of its mask if it has one, and of its moved corners otherwise. Boxes
     are cut to the result, and objects that leave it are dropped.
@@ -37,15 +37,15 @@ class RandomAffine(GeometricOp):
     (640, 640)
 
     Attributes:
-        max_rotation: The most in either direction, in degrees.
+        max_rotation: The largest angle in either direction, in degrees.
         min_scale: With `max_scale`, the range of the factor on both sides.
-        max_shear_x: The most by which upright lines lean in either direction, in degrees.
-        max_shear_y: Likewise for level lines.
-        max_translation: The most in each direction, as a share of the result's height or width.
+        max_shear_x: The largest tilt of vertical lines in either direction, in degrees.
+        max_shear_y: The same for horizontal lines.
+        max_translation: The largest shift each way, as a share of the result's height or width.
         output_size: The result's height and width, or one number for both; by default the image's.
         pad_color: Red, green and blue from 0 to 255. If it is empty, the picture's mean.
-        style: `"TORCHVISION"` shears and then turns about the centre, which goes to the result's,
-            and shifts by whole pixels. `"YOLOX"` turns and then shears about the top left corner.
+        style: `"TORCHVISION"` shears, then rotates about the centre, which goes to the result's,
+            and shifts by whole pixels. `"YOLOX"` rotates, then shears about the top left corner.
     """
 
     max_rotation: NonNegative = 10.0
@@ -79,7 +79,7 @@ class RandomAffine(GeometricOp):
         return moved.fit_boxes_to_masks()
 
     def _matrix(self, draws: Float[Array, "6"], size: Array, output: Array) -> Affine:
-        """From draws for the rotation, the shear and the shift along y and x, and the scale."""
+        """Builds the map from draws for the angle, two shears, two shifts and the scale."""
         most = jnp.radians(floats((self.max_rotation, self.max_shear_y, self.max_shear_x)))
         angles = between(draws[:3], -most, most)
         shift = output * between(draws[3:5], -self.max_translation, self.max_translation)

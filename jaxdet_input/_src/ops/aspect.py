@@ -1,4 +1,4 @@
-"""Crops to a given shape."""
+"""Crops with a given aspect ratio."""
 
 import dataclasses
 import math
@@ -31,7 +31,7 @@ __all__ = [
 
 
 class RandomCropToAspectRatio(GeometricOp):
-    """Crops to the largest window of a shape, in a random place.
+    """Crops to the largest window of an aspect ratio, in a random place.
 
     >>> RandomCropToAspectRatio(aspect_ratio=1.5).overlap_thresh
     0.3
@@ -76,7 +76,7 @@ class SSDRandomCropFixedAspectRatioOperation(Arguments):
 
 
 class SSDRandomCropFixedAspectRatio(GeometricOp):
-    """`SSDRandomCrop` with windows of one shape. An image that it leaves whole is cut to that too.
+    """Runs `SSDRandomCrop` with windows of one aspect ratio, and cuts uncropped images to it too.
 
     >>> SSDRandomCropFixedAspectRatio()
     SSDRandomCropFixedAspectRatio(operations=(), aspect_ratio=1.0)
@@ -111,7 +111,7 @@ class SSDRandomCropFixedAspectRatio(GeometricOp):
 
 
 class RandomSquareCropByScale(GeometricOp):
-    """Takes a square around a random centre, black where it leaves the image, as CenterNet does.
+    """Crops a square around a random centre, black where it leaves the image, as CenterNet does.
 
     >>> RandomSquareCropByScale().num_scales
     8

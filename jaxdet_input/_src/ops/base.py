@@ -17,9 +17,9 @@ from jaxdet_input._src.scene.scene import Scene
 
 __all__ = ["ColorOp", "GeometricOp", "Op"]
 
-# By name and then by module, the latest last. A module that defines an op again replaces its own.
+# Classes by name, then by module, the latest last. A module that redefines an op replaces its own.
 _REGISTRY: dict[str, dict[str, type["Op"]]] = {}
-# Never add to these. Any other name may be a user's from before the library had it, so theirs wins.
+# Never add to these. A user may have taken any other name before the library did, so theirs wins.
 _RESERVED = {
     *("fixed_shape_resizer", "keep_aspect_ratio_resizer", "random_absolute_pad_image"),
     *("random_adjust_brightness", "random_adjust_contrast", "random_adjust_hue"),
@@ -30,7 +30,7 @@ _RESERVED = {
 
 
 def name_of(cls: type) -> str:
-    """An op's name in configs. It also keys the op's draws.
+    """Returns an op's name in configs, which also seeds its draws.
 
     >>> name_of(type("SSDRandomCrop", (), {}))
     'ssd_random_crop'
@@ -40,7 +40,7 @@ def name_of(cls: type) -> str:
 
 
 class Op(Arguments, abc.ABC):
-    """One step of a recipe, written for one example; the pipeline maps it over the rows.
+    """One step of augmentation, written for one example; the pipeline maps it over the batch.
 
     A subclass is a frozen dataclass without a decorator, and configs know it by its name in
     snake_case.
@@ -54,20 +54,24 @@ class Op(Arguments, abc.ABC):
 
     @abc.abstractmethod
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        """Returns the changed scene. Must be traceable, and draw only from `key`."""
+        """Applies the op to one example and returns the changed scene. It must be traceable.
+
+        Args:
+            key: The only source of randomness that the op may use.
+            scene: The example's picture and objects.
+        """
 
     @property
     def _host_inputs(self) -> tuple[HostInput, ...]:
-        """What the host must give besides the example. It arrives as the scene's `_inputs`."""
+        """Lists what the host must send besides the example, which arrives as `scene._inputs`."""
         return ()
 
     def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
-        """Labels that no object has afterwards, given those that none had before."""
+        """Returns the labels that no object has afterwards, given those that none had before."""
         return before
 
     @property
     def _added_labels(self) -> frozenset[int]:
-        """Labels that the op gives to objects."""
         return frozenset()
 
 
@@ -76,7 +80,7 @@ class GeometricOp(Op):
 
     @property
     def zoom(self) -> float:
-        """The most by which the op enlarges a detail relative to the picture.
+        """Returns the largest factor by which the op enlarges a detail relative to the picture.
 
         It tells the pipeline how much of a large photo's resolution is worth decoding.
         """
@@ -88,12 +92,11 @@ class ColorOp(Op):
 
 
 def zoom_of(ops: Sequence[Op]) -> float:
-    """That of the ops in a row."""
     return math.prod(getattr(op, "zoom", 1.0) for op in ops)
 
 
 def absent_after(ops: Sequence[Op], absent: frozenset[int] = frozenset()) -> frozenset[int]:
-    """Labels that the ops leave no object with, so the data may have them beyond `num_classes`."""
+    """Returns the labels that no object has after the ops. These may exceed `num_classes`."""
     for op in ops:
         absent = op._absent_labels(absent)
     return absent
@@ -119,7 +122,7 @@ def op_class(name: str) -> Any:
 
 
 def _classes_named(name: str) -> list[type[Op]]:
-    """Returns those that can be instantiated, the one that wins first."""
+    """Returns the concrete classes of this name, starting with the one that configs get."""
     concrete = [cls for cls in _REGISTRY[name].values() if not inspect.isabstract(cls)]
     offered = [cls for cls in concrete if not vars(cls).get("_is_base")]
     return offered if name in _RESERVED else offered[::-1]

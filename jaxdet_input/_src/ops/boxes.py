@@ -1,4 +1,4 @@
-"""Changes of boxes alone."""
+"""Ops that change only the boxes."""
 
 import dataclasses
 from typing import Literal
@@ -16,13 +16,13 @@ __all__ = ["DropSmallBoxes", "RandomJitterBoxes", "ScaleBoxesToPixelCoordinates"
 
 
 class DropSmallBoxes(Op):
-    """Drops the objects whose box is too low or too narrow, such as the slivers that crops leave.
+    """Drops the objects whose box is too short or too narrow, such as slivers left by a crop.
 
     >>> DropSmallBoxes()
     DropSmallBoxes(min_size=1.0)
 
     Attributes:
-        min_size: Both sides must be longer, in pixels of the picture at this point.
+        min_size: The length that both sides must exceed, in pixels of the current picture.
     """
 
     min_size: NonNegative = 1.0

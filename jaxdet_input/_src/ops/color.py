@@ -1,4 +1,4 @@
-"""Changes of colour. They leave additional channels alone, and clip to 0 to 255."""
+"""Colour ops. They leave additional channels alone, and clip to the range from 0 to 255."""
 
 import dataclasses
 from typing import Literal
@@ -34,7 +34,7 @@ class RandomAdjustBrightness(ColorOp):
     RandomAdjustBrightness(max_delta=0.2)
 
     Attributes:
-        max_delta: The most in either direction, as a share of 255.
+        max_delta: The largest change either way, as a share of 255.
     """
 
     max_delta: NonNegative = 0.2
@@ -44,8 +44,6 @@ class RandomAdjustBrightness(ColorOp):
 
 
 class _ByRandomFactor(ColorOp):
-    """The arguments that contrast and saturation share."""
-
     min_delta: NonNegative = 0.8
     max_delta: NonNegative = 1.25
 
@@ -68,13 +66,13 @@ class RandomAdjustContrast(_ByRandomFactor):
 
 
 class RandomAdjustHue(ColorOp):
-    """Turns the hue by a random angle.
+    """Rotates the hue by a random angle.
 
     >>> RandomAdjustHue()
     RandomAdjustHue(max_delta=0.02)
 
     Attributes:
-        max_delta: The most in either direction, as a share of the full circle.
+        max_delta: The largest change either way, as a share of the full circle.
     """
 
     max_delta: Fraction = 0.02
@@ -139,7 +137,7 @@ class AdjustGamma(ColorOp):
 
 
 class RandomRGBtoGray(ColorOp):
-    """Sometimes makes the image grey, in three equal channels.
+    """Makes the image grey with a given probability, keeping three equal channels.
 
     >>> RandomRGBtoGray()
     RandomRGBtoGray(probability=0.1)
@@ -196,7 +194,7 @@ def turn_hue(pixels: Pixels, turn: Array) -> Pixels:
     offset = jnp.where(
         value == red, green - blue, jnp.where(value == green, blue - red, red - green)
     )
-    # In sixths of the circle, from where each channel begins to fall.
+    # The hue in sixths of the circle, counted from where each channel begins to fall.
     angle = sector + offset / chroma + 6 * turn + np.array([[[5, 3, 1]]], np.float32)
     angle -= 6 * jnp.floor(angle / 6)
     return value - chroma * jnp.minimum(angle, 4 - angle).clip(0, 1)
@@ -209,7 +207,7 @@ def scale_saturation(pixels: Pixels, factor: Array) -> Pixels:
 
 
 def value_and_chroma(pixels: Pixels) -> tuple[Array, Array]:
-    """The chroma is kept above zero, so that grey needs no case of its own."""
+    """Returns HSV's value and chroma. Chroma stays above 0, so grey needs no special case."""
     red, green, blue = jnp.split(pixels, 3, -1)
     value = jnp.maximum(jnp.maximum(red, green), blue)
     return value, jnp.maximum(value - jnp.minimum(jnp.minimum(red, green), blue), 1e-9)

@@ -23,7 +23,7 @@ __all__ = ["Chain", "Maybe", "OneOf", "Schedule"]
 
 
 class _Branching(Op):
-    """Gives the result of one branch, at shapes that would hold that of any."""
+    """Runs one of several branches, with static shapes that fit the result of any of them."""
 
     @property
     @abc.abstractmethod
@@ -59,7 +59,7 @@ class _Branching(Op):
 
 
 class Chain(_Branching):
-    """Runs ops in order, as one op, such as one choice of `OneOf`.
+    """Runs several ops in order as one op, for example as a choice of `OneOf`.
 
     >>> Chain([])
     Chain(ops=())
@@ -106,7 +106,7 @@ class OneOf(_Branching):
     (3.0, 1.0)
 
     Attributes:
-        ops: The choices. A `Chain` makes one of several ops, or of none.
+        ops: The choices. Use a `Chain` for a choice of several ops, or of none.
         weights: Their relative probabilities; by default equal.
     """
 
@@ -144,8 +144,8 @@ class Schedule(_Branching):
 
     Attributes:
         ops: One op, or several in order.
-        start_epoch: With `stop_epoch`, the first epoch with them and the first without. Fractions
-            will do.
+        start_epoch: With `stop_epoch`, the first epoch with them and the first without. Either may
+            be fractional.
         start_position: With `stop_position`, the same in examples: the step times the batch size.
         otherwise: The ops for the rest of the training.
     """
@@ -193,6 +193,5 @@ class Schedule(_Branching):
 
 
 def check_no_resizer(ops: Sequence[Op]) -> None:
-    """For ops within an op."""
     if any(isinstance(op, Resizer) for op in ops):
         raise ConfigError("a resizer goes in the pipeline's `resize`. Here, use ResizeImage.")

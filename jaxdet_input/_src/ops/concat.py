@@ -1,4 +1,4 @@
-"""Repeating the image."""
+"""Concatenation of the image with itself."""
 
 from jaxtyping import PRNGKeyArray
 
@@ -11,7 +11,7 @@ __all__ = ["RandomSelfConcatImage"]
 
 
 class RandomSelfConcatImage(GeometricOp):
-    """Sometimes puts a copy of the image, with its objects, below it, beside it, or both.
+    """Puts a copy of the image and its objects below it, beside it, or both, at random.
 
     `Batch.to_original` then maps the top left copy to the stored image.
 

@@ -60,7 +60,7 @@ class RandomCropImage(GeometricOp):
 
 
 class SSDRandomCropOperation(Arguments):
-    """One choice of `SSDRandomCrop`. The arguments mean what those of `RandomCropImage` do."""
+    """One choice of `SSDRandomCrop`, with arguments as in `RandomCropImage`."""
 
     _: dataclasses.KW_ONLY
     min_object_covered: Fraction = 0.0
@@ -84,7 +84,7 @@ class SSDRandomCrop(GeometricOp):
     SSDRandomCrop(operations=())
 
     Attributes:
-        operations: The choices. None stands for TFOD's seven, which ask for 0, 0.1, 0.3, 0.5,
+        operations: The choices. The default is TFOD's seven, which ask for 0, 0.1, 0.3, 0.5,
             0.7, 0.9 or all of an object, at aspect ratios from 0.5 to 2 and areas from 0.1 to 1,
             and leave 15% of the images whole.
 
@@ -129,7 +129,7 @@ def _zoom(choices: Sequence[_Constraints]) -> float:
 def crop_by_one_of(
     choices: Sequence[_Constraints], key: PRNGKeyArray, scene: Scene
 ) -> tuple[Scene, Array]:
-    """The cropped scene, and which choice it was."""
+    """Crops by a randomly picked choice, and returns the scene and that choice's index."""
     draws = uniform(key, 1 + _ATTEMPTS, 4)
     choice = (draws[0, 0] * len(choices)).astype(jnp.int32)
     names = [field.name for field in dataclasses.fields(RandomCropImage)]
@@ -152,7 +152,7 @@ def crop_by_one_of(
 def _candidates(
     draws: Float[Array, "n 4"], size: Float[Array, "2"], limits: dict[str, Any]
 ) -> tuple[Float[Array, "n 4"], Bool[Array, " n"]]:
-    """Windows in whole pixels, and which of them keep the limits on area.
+    """Returns windows in whole pixels, and which of them keep the limits on area.
 
     The aspect ratio is uniform, and given that, so is the height (not the area).
     """
@@ -184,7 +184,7 @@ def _candidates(
 def _covers_an_object(
     windows: Float[Array, "n 4"], scene: Scene, share: Array
 ) -> Bool[Array, " n"]:
-    """Which windows hold `share` of some box. Boxes are cut to whole pixels, and need one."""
+    """Tells which windows cover `share` of some box that has area when cut to whole pixels."""
     size = jnp.asarray(scene.size, jnp.float32)
     boxes = jnp.floor(scene.boxes.clip(0, 1) * jnp.tile(size, 2)[None])
     area = box_math.area(boxes)

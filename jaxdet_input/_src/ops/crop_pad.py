@@ -36,7 +36,7 @@ _Ratios = tuple[NonNegative, NonNegative]
 
 
 class RandomCropPadImage(RandomCropImage):
-    """`RandomCropImage`, whose arguments it shares, and then `RandomPadImage`.
+    """Crops as `RandomCropImage` does, with its arguments, then pads as `RandomPadImage` does.
 
     >>> RandomCropPadImage(max_padded_size_ratio=[1.5, 1.5]).min_padded_size_ratio
     (1.0, 1.0)
@@ -74,13 +74,13 @@ class SSDRandomCropPadOperation(SSDRandomCropOperation):
 
 
 class SSDRandomCropPad(GeometricOp):
-    """`RandomCropPadImage` by one of several sets of arguments, picked uniformly.
+    """Runs `RandomCropPadImage` with one of several sets of arguments, picked uniformly.
 
     >>> SSDRandomCropPad()
     SSDRandomCropPad(operations=())
 
     Attributes:
-        operations: The choices. None stands for the last six of `SSDRandomCrop`, each padded to up
+        operations: The choices. The default is the last six of `SSDRandomCrop`, each padded to up
             to twice the image's size with the crop's mean.
 
     Unlike TFOD:
@@ -104,7 +104,7 @@ class SSDRandomCropPadFixedAspectRatioOperation(SSDRandomCropOperation):
 
 
 class SSDRandomCropPadFixedAspectRatio(GeometricOp):
-    """`SSDRandomCrop`, and then black padding at the bottom and the right, to one shape.
+    """Runs `SSDRandomCrop`, then pads the bottom and the right with black to one aspect ratio.
 
     >>> SSDRandomCropPadFixedAspectRatio(aspect_ratio=1.5).operations
     ()

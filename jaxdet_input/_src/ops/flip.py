@@ -1,4 +1,4 @@
-"""Mirroring and quarter turns."""
+"""Flips and quarter turns."""
 
 from jaxtyping import PRNGKeyArray
 
@@ -26,7 +26,7 @@ class RandomHorizontalFlip(_RandomFlip):
     0.2
 
     Attributes:
-        probability: How often it does.
+        probability: How often it flips.
         keypoint_flip_permutation: Each keypoint's mirror image. By default it follows from left
             and right in their names.
 
@@ -53,13 +53,13 @@ class RandomVerticalFlip(_RandomFlip):
 
 
 class RandomRotation90(GeometricOp):
-    """Turns the image a quarter counter-clockwise.
+    """Rotates the image by 90 degrees counter-clockwise.
 
     >>> RandomRotation90()
     RandomRotation90(probability=0.5, keypoint_rot_permutation=())
 
     Attributes:
-        probability: How often it does.
+        probability: How often it rotates.
         keypoint_rot_permutation: For each keypoint, the one whose place it takes, if they are
             named after the image's sides.
 

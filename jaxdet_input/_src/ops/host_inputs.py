@@ -1,4 +1,4 @@
-"""What an op asks of the host besides its own example. Each need gets one input for each row."""
+"""What an op can ask the host for besides its own example. Each gives one input per row."""
 
 import dataclasses
 
@@ -7,12 +7,12 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class Window:
-    """A stretch of the stream. Its input is whether the row's position lies in it.
+    """A span of the stream. The op's input is whether the row's position lies in it.
 
     Attributes:
-        stop: None is never.
+        stop: None if it has no end.
         in_epochs: Whether `start` and `stop` count epochs, not positions.
-        inside: If false, the window is all the rest.
+        inside: If false, the window is everything outside that span.
     """
 
     start: float
@@ -21,7 +21,6 @@ class Window:
     inside: bool = True
 
     def holds(self, positions: np.ndarray, epoch_length: int) -> np.ndarray:
-        """For each position."""
         unit = epoch_length if self.in_epochs else 1
         held = positions >= round(self.start * unit)
         if self.stop is not None:
@@ -31,10 +30,10 @@ class Window:
 
 @dataclasses.dataclass(frozen=True)
 class Partner:
-    """A second example, drawn uniformly by the row's position. Its input is a raw row.
+    """A second example, drawn uniformly by the row's position. The op's input is a raw row.
 
     Attributes:
-        name: Keys the draw.
+        name: Seeds the draw.
         with_objects: Whether to draw again if it has none.
         windows: Outside any of these, the row stays blank and nothing is read.
     """

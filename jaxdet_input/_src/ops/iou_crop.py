@@ -22,7 +22,7 @@ _AtLeastOne = Annotated[float, Rule("at least 1", lambda value: value >= 1)]
 
 
 class RandomZoomOut(GeometricOp):
-    """Sometimes places the image at random on a larger one of the same shape, as torchvision does.
+    """Places some images at random on a larger one of the same shape, as torchvision does.
 
     >>> RandomZoomOut(max_ratio=2).pad_color
     (123.0, 117.0, 104.0)
@@ -53,8 +53,6 @@ class RandomZoomOut(GeometricOp):
 
 
 class _Pick(NamedTuple):
-    """What came of one threshold."""
-
     number: Array
     window: Array
     crops: Array
@@ -120,7 +118,7 @@ class RandomIoUCrop(GeometricOp):
     def _candidates(
         self, draws: Float[Array, "n 4"], size: Float[Array, "2"]
     ) -> tuple[Float[Array, "n 4"], Bool[Array, " n"]]:
-        """Windows in whole pixels, and which of them have an allowed shape."""
+        """Returns windows in whole pixels, and which of them have an allowed aspect ratio."""
         extent = jnp.floor(size[None] * between(draws[:, :2], self.min_scale, self.max_scale))
         start = whole_between(draws[:, 2:], 0, size[None] - extent)
         height, width = extent.T
@@ -130,7 +128,7 @@ class RandomIoUCrop(GeometricOp):
 
 
 def _centred_in(windows: Float[Array, "w 4"], boxes: Float[Array, "n 4"]) -> Bool[Array, "w n"]:
-    """A centre on the edge is outside. The margin keeps rounding from deciding that."""
+    """Tells which box centres lie strictly inside each window, with a margin for rounding."""
 
     def along(axis: int) -> Array:
         centres = (boxes[None, :, axis] + boxes[None, :, axis + 2]) / 2

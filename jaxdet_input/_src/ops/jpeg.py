@@ -1,4 +1,4 @@
-"""The losses of JPEG compression, step by step as in libjpeg."""
+"""Simulates the losses of JPEG compression, step by step as in libjpeg."""
 
 import functools
 from typing import Annotated
@@ -86,7 +86,7 @@ class RandomJpegQuality(ColorOp):
 
 
 def compressed(canvas: Float[Array, "height width 3"], extent: Array, quality: Array) -> Array:
-    """The picture in the top left `extent` of the canvas, encoded and decoded again."""
+    """Encodes and decodes the picture in the top left `extent` of the canvas."""
     height, width, _ = canvas.shape
     size = extent.astype(jnp.int32)
     rows, columns = (jnp.arange(n + -n % 16, dtype=jnp.int32) for n in (height, width))
@@ -126,7 +126,7 @@ def _quantize(planes: Planes, steps: Float[Array, "8 8"]) -> Planes:
 
 
 def _downsample(planes: Planes, size: Array) -> Planes:
-    """The means of 2 by 2 pixels. Ties go down and up in turn, and the last row repeats."""
+    """Averages 2 by 2 pixels. Ties round down and up in turn, and the last row repeats."""
     count, height, width = planes.shape
     sums = planes.reshape(count, height // 2, 2, width // 2, 2).sum((2, 4))
     bias = np.resize(np.array([1, 2], np.float32), (1, 1, width // 2))

@@ -1,4 +1,4 @@
-"""Changes of classes. As in TFOD, these ops take class ids, which count from 1."""
+"""Ops that change classes. As in TFOD, they take class ids, which count from 1."""
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ __all__ = ["ConvertClassLogitsToSoftmax", "DropLabelProbabilistically", "RemapLa
 
 
 class DropLabelProbabilistically(Op):
-    """Drops objects of one class, each at random.
+    """Drops each object of one class with a given probability.
 
     >>> DropLabelProbabilistically(label=3)
     DropLabelProbabilistically(label=3, drop_probability=1.0)
@@ -35,7 +35,7 @@ class DropLabelProbabilistically(Op):
 
 
 class RemapLabels(Op):
-    """Puts the objects of some classes into another.
+    """Moves the objects of some classes into another class.
 
     >>> RemapLabels(original_labels=[2, 3], new_label=1)
     RemapLabels(original_labels=(2, 3), new_label=1)
@@ -62,7 +62,7 @@ class RemapLabels(Op):
 
 
 class ConvertClassLogitsToSoftmax(Op):
-    """Takes the objects' scores for logits, and makes probabilities of them.
+    """Treats the objects' scores as logits, and turns them into probabilities.
 
     >>> ConvertClassLogitsToSoftmax(temperature=2)
     ConvertClassLogitsToSoftmax(temperature=2.0)

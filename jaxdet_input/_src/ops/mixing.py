@@ -1,7 +1,7 @@
-"""Ops that make one example of several.
+"""Ops that combine several examples into one.
 
-The others are *partners*: records drawn uniformly, by the example's position alone, which its own
-host reads. So they are the same on any pod, and no device needs another's rows.
+The other examples are *partners*: records drawn uniformly by the example's position alone, and read
+by its own host. So they are the same on any pod, and no device needs another's rows.
 """
 
 import dataclasses
@@ -81,7 +81,7 @@ class Mosaic(_Mixing):
     Attributes:
         size: The longer side of each of the four.
         min_center: With `max_center`, the range of the point on each axis, as a multiple of `size`.
-        pad_color: Red, green and blue of what they leave free.
+        pad_color: Red, green and blue of the area that they leave free.
         partner_ops: Run on each partner first. The ops before this one see only the image itself.
     """
 
@@ -120,7 +120,7 @@ class Mosaic(_Mixing):
         return shown.pad(whole, start=jnp.maximum(shift, 0), fill=fill)
 
     def _tile(self, scene: Scene, corner: tuple[int, int]) -> Scene:
-        """Rendered on a square, against the corner that is the mosaic's centre."""
+        """Renders the scene on a square, against the corner that is the mosaic's centre."""
         square, size = (self.size, self.size), floats(scene.size)
         fitted = jnp.maximum(jnp.floor(self.size * ratio(size, size.max()) + 1e-3), 1)
         start = (self.size - fitted) * (1 - floats(corner))
@@ -140,7 +140,7 @@ class MixUp(_Mixing):
 
     Attributes:
         min_weight: With `max_weight`, the range of the partner's share of each pixel.
-        partner_ops: Run on the partner first, such as to bring it to the image's scale.
+        partner_ops: Run on the partner first, for example to bring it to the image's scale.
     """
 
     min_weight: Fraction = 0.5
@@ -223,7 +223,7 @@ class CopyPaste(_Mixing):
 
 
 def _render_aligned(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, Scene]:
-    """Both rendered, with the partner at the scene's size and on a canvas like the scene's."""
+    """Renders both scenes, with the partner cropped or padded to the scene's size and canvas."""
     own, size = scene._picture.flat(), floats(scene.size)
     start = jnp.floor(draws * jnp.maximum(floats(partner.size) - size, 0))
     sizes = partner.size, scene.size
@@ -238,6 +238,6 @@ def _render_aligned(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, 
 
 
 def _joined(scenes: Sequence[Scene], picture: Picture) -> Scene:
-    """The objects of all on one picture, whose planes of masks are in the same order."""
+    """Puts the objects of all scenes on one picture, whose mask planes are in the same order."""
     objects = joined(*(scene._objects for scene in scenes))
     return dataclasses.replace(scenes[0], _picture=picture, _objects=objects)

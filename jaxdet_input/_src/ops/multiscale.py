@@ -23,8 +23,8 @@ class RandomShortestSize(GeometricOp):
 
     Attributes:
         sizes: The choices, picked uniformly.
-        max_size: None sets no limit on the size. A side over twice the largest of `sizes` is then
-            rendered with that many pixels, should it have to be before it is cropped.
+        max_size: None sets no limit. If the image must then be rendered before it is cropped, a
+            side gets at most twice the largest of `sizes` in pixels.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
     """
 

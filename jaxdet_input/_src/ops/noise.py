@@ -1,4 +1,4 @@
-"""Noise and patches. They affect additional channels too."""
+"""Ops that add noise and patches. They affect additional channels too."""
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,7 @@ class RandomBlackPatches(ColorOp):
 
     Attributes:
         max_black_patches: How many squares there may be.
-        probability: Of each one.
+        probability: The probability of each square.
         size_to_image_ratio: Their side over the image's shorter side.
 
     Unlike TFOD:

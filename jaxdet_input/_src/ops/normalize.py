@@ -1,4 +1,4 @@
-"""Changes of the scale of pixel values: the model's preprocessing, and the ops that do the like."""
+"""Rescaling of pixel values: the model's normalisation, and the ops that resemble it."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,9 +20,9 @@ class Normalize(Arguments):
     [-1.0, 0.0, 1.0]
 
     Attributes:
-        mean: One value, or one for each colour of the output. Three leave additional channels
-            as they are, and make three of a grey one. More are for those channels too.
-        std: Likewise.
+        mean: One value, or one for each colour of the output. Three values leave additional
+            channels alone, and give a grey image three channels. More cover the additional ones.
+        std: The divisor, given like `mean`.
         bgr: Whether to reverse the colours first.
     """
 

@@ -1,4 +1,4 @@
-"""Padding."""
+"""Ops that pad the image."""
 
 import math
 from typing import Any
@@ -59,7 +59,7 @@ class RandomAbsolutePadImage(GeometricOp):
 
     Attributes:
         max_height_padding: Fewer rows than this are added.
-        max_width_padding: Likewise for columns.
+        max_width_padding: The same for columns.
         pad_color: Red, green and blue from 0 to 255; by default the picture's mean.
     """
 
@@ -78,7 +78,7 @@ class RandomAbsolutePadImage(GeometricOp):
 
 
 class PadToSize(GeometricOp):
-    """Pads the bottom and the right to one size, for the ops that follow. It cuts what is beyond.
+    """Pads the bottom and the right to one size for the ops that follow, and cuts any excess.
 
     >>> PadToSize(640, 640, pad_color=114).pad_color
     (114.0,)
@@ -102,7 +102,7 @@ class PadToSize(GeometricOp):
 def pad_at_random(
     draws: Float[Array, "2 2"], scene: Scene, least: Array, most: Array, bound: Shape, fill: Any
 ) -> Scene:
-    """Pads to a size from `least` and below `most`; without a `fill`, with the mean."""
+    """Pads to a random size in `[least, most)`, with the mean colour if `fill` is None."""
     size = floats(scene.size)
     most = jnp.maximum(most, size)
     padded = whole_between(draws[0], jnp.clip(least, size, most), most)
@@ -112,12 +112,12 @@ def pad_at_random(
 
 
 def scale_bound(bound: Shape, factors: tuple[float, ...]) -> Shape:
-    """A bound times factors for its height and width, and never smaller."""
+    """Multiplies a bound's height and width by `factors`, but never shrinks it."""
     height, width = (math.ceil(n * max(by, 1)) for n, by in zip(bound, factors, strict=True))
     return height, width
 
 
 def check_color(op: Any, name: str) -> None:
-    """One value is for a grey image, and more than three are for additional channels."""
+    """Rejects two values. One is for a grey image, and over three for additional channels."""
     if len(color := getattr(op, name)) == 2:
         raise ConfigError(f"{name} needs 3 values, but is {color}.")

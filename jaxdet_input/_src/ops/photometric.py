@@ -1,4 +1,4 @@
-"""The colour changes of torchvision's SSD and of YOLOX, whose terms differ from TensorFlow's."""
+"""The colour ops of torchvision's SSD and of YOLOX, whose definitions differ from TensorFlow's."""
 
 import itertools
 
@@ -30,13 +30,13 @@ class RandomPhotometricDistort(ColorOp):
     0.5
 
     Attributes:
-        probability: That of each of the five changes.
+        probability: The probability of each of the five changes.
         min_brightness: With `max_brightness`, the range of a factor on all channels.
         min_contrast: With `max_contrast`, the range of a factor on the distance from the picture's
             mean grey.
         min_saturation: With `max_saturation`, the range of a factor on each pixel's distance from
             its own grey.
-        max_hue: The most in either direction, as a share of the full circle.
+        max_hue: The largest change either way, as a share of the full circle.
     """
 
     probability: Fraction = 0.5
@@ -79,10 +79,10 @@ class RandomHSVJitter(ColorOp):
     RandomHSVJitter(max_hue=5, max_saturation=30, max_value=30, probability=0.5)
 
     Attributes:
-        max_hue: What the change stays below in either direction, on a circle of 180.
-        max_saturation: Likewise, on a scale from 0 to 255.
-        max_value: Likewise, on a scale from 0 to 255.
-        probability: That of each of the three changes.
+        max_hue: The change stays below this either way, on a circle of 180.
+        max_saturation: The same, on a scale from 0 to 255.
+        max_value: The same, on a scale from 0 to 255.
+        probability: The probability of each of the three changes.
     """
 
     max_hue: Natural = 5
@@ -118,7 +118,7 @@ def _contrast(scene: Scene, factor: Array) -> Scene:
 
 
 def _reorder_channels(pixels: Pixels, order: Array) -> Pixels:
-    """By choices, which fuse with the steps before as a gather would not."""
+    """Reorders with `where`, which fuses with the steps before it as a gather would not."""
     red, green, blue = jnp.split(pixels, 3, -1)
     source = order[None, None]
     return jnp.where(source == 0, red, jnp.where(source == 1, green, blue))

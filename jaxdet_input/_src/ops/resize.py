@@ -35,11 +35,11 @@ class Resizer(Op):
     @property
     @abc.abstractmethod
     def output_shape(self) -> tuple[int, int]:
-        """The static height and width of `Batch.image`."""
+        """Returns the static height and width of `Batch.image`."""
 
     @property
     def pad_value(self) -> tuple[float, ...]:
-        """The padding: one value, RGB, or one per channel."""
+        """Returns the padding's colour: one value, RGB, or one per channel."""
         return (0.0,)
 
     @property
@@ -47,7 +47,7 @@ class Resizer(Op):
         return getattr(self, "convert_to_grayscale", False)
 
     def _shape_for(self, bound: Shape) -> Shape:
-        """The output's shape, for pictures of at most `bound`."""
+        """Returns the output's shape for pictures of at most `bound`."""
         return self.output_shape
 
 
@@ -166,7 +166,7 @@ class OpenResizer(Resizer):
         return as_shape("max_size", self.max_size) or bound
 
     def _fitted(self, size: Array, scene: Scene) -> Array:
-        """`size`, shrunk in proportion if the output cannot hold it."""
+        """Shrinks `size` in proportion if the output cannot hold it."""
         room = floats(self._shape_for(scene.bound))
         return jnp.clip(jnp.round(size * jnp.minimum(ratio(room, size).min(), 1)), 1, room)
 
@@ -198,7 +198,7 @@ class PadToMultipleResizer(OpenResizer):
     (512, 640)
 
     Attributes:
-        multiple: What the output's height and width can be divided by.
+        multiple: The output's height and width are multiples of this.
         convert_to_grayscale: Whether the output has one channel in place of three colours.
         max_size: As for `IdentityResizer`.
 

@@ -17,7 +17,7 @@ from jaxdet_input._src.scene.scene import Scene
 
 
 def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
-    """Takes the inputs that `needs_of(ops)` lists off the front of the scene's."""
+    """Runs the ops in order, taking their host inputs off the front of `scene._inputs`."""
     inputs = scene._inputs
     for name, op in _unique_names(ops):
         own, inputs = inputs[: len(op._host_inputs)], inputs[len(op._host_inputs) :]
@@ -29,7 +29,6 @@ def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
 
 
 def checked_inputs(op: Op, scene: Scene) -> tuple[Any, ...]:
-    """What the host gave for the op's needs."""
     if len(scene._inputs) != len(op._host_inputs):
         raise ConfigError(
             f"{type(op).__name__} needs more than its own example. Put it in `augment`, or in "
@@ -39,7 +38,7 @@ def checked_inputs(op: Op, scene: Scene) -> tuple[Any, ...]:
 
 
 def host_inputs_of(ops: Sequence[Op], prefix: str = "") -> tuple[HostInput, ...]:
-    """Those of all the ops, with a name for each partner that tells it from the others."""
+    """Lists the host inputs of all the ops, and gives each partner a unique name."""
     inputs = []
     for name, op in _unique_names(ops):
         for each in op._host_inputs:
@@ -50,18 +49,18 @@ def host_inputs_of(ops: Sequence[Op], prefix: str = "") -> tuple[HostInput, ...]
 
 
 def named_key(words: Array, name: str) -> PRNGKeyArray:
-    """The host's words are well mixed already, so this needs no `fold_in`, which is a loop."""
+    """Derives a key from well-mixed key data and a name, without `fold_in`, which is a loop."""
     salt = np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u4", count=2)
     return jax.random.wrap_key_data(words ^ salt, impl="threefry2x32")
 
 
 def inner_key_data(key: PRNGKeyArray, name: str) -> Array:
-    """For ops within an op. The product keeps the names of two levels from cancelling out."""
+    """Derives key data for nested ops. The product keeps two levels' names from cancelling."""
     return jax.random.key_data(named_key(jax.random.key_data(key), name)) * np.uint32(0x9E3779B1)
 
 
 def _unique_names(ops: Sequence[Op]) -> Iterator[tuple[str, Op]]:
-    """Each op's name and occurrence, so that adding one leaves the others' draws."""
+    """Numbers the ops of each name, so that adding another op leaves their draws unchanged."""
     seen: collections.Counter[str] = collections.Counter()
     for op in ops:
         name = name_of(type(op))

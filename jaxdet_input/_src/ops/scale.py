@@ -1,4 +1,4 @@
-"""Changes of size during augmentation."""
+"""Ops that change the image's size during augmentation."""
 
 import math
 from typing import Any, get_args
@@ -67,7 +67,7 @@ class RandomScaleCrop(GeometricOp):
 
 
 class RandomScaleCropAndPadToSquare(RandomScaleCrop):
-    """`RandomScaleCrop`, with its arguments, then black padding to the square, as in EfficientDet.
+    """Runs `RandomScaleCrop`, with its arguments, then pads with black, as in EfficientDet.
 
     >>> RandomScaleCropAndPadToSquare(output_size=640).scale_max
     2.0
@@ -162,7 +162,7 @@ class ResizeImage(GeometricOp):
 
 
 class RandomResizeMethod(GeometricOp):
-    """Stretches the image to one size, by one of the four methods of `ResizeImage`.
+    """Stretches the image to one size, by a random one of the four methods of `ResizeImage`.
 
     >>> RandomResizeMethod(target_height=320, target_width=480).target_width
     480

@@ -19,13 +19,11 @@ _FILL = (GRAY, GRAY, GRAY)
 
 
 class Move(enum.IntEnum):
-    """The kinds of both stages."""
-
     ROTATE, SHEAR_Y, SHEAR_X, TRANSLATE_Y, TRANSLATE_X = range(5)
 
 
 def move_picture(scene: Scene, task: Task) -> Scene:
-    """Turns, shears or shifts the whole picture."""
+    """Rotates, shears or shifts the whole picture."""
     return scene.warp(_matrix(task, floats(scene.size)), fill=_FILL, method="NEAREST_NEIGHBOR")
 
 
@@ -56,7 +54,7 @@ def move_in_boxes(scene: Scene, task: Task) -> Scene:
 
 
 def _move_keypoints(scene: Scene, task: Task, matrix: warp.Affine) -> Scene:
-    """Those in a chosen box go with its pixels, whichever object they belong to."""
+    """Moves the keypoints in each chosen box with its pixels, whichever object they belong to."""
     extent = scene._picture.extent[None, None]
 
     def follow(i: Array, keypoints: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -76,7 +74,7 @@ def _move_keypoints(scene: Scene, task: Task, matrix: warp.Affine) -> Scene:
 
 
 def _matrix(task: Task, size: Pair) -> warp.Affine:
-    """A turn is about the centre. A shear leaves the first row or column in place."""
+    """Builds the map. Rotation is about the centre; a shear fixes the first row or column."""
     amounts = [jnp.where(task.kind == move.value, task.amount, 0) for move in Move]
     angle, shear_y, shear_x, up, left = amounts
     cos, sin, (y, x) = jnp.cos(angle), jnp.sin(angle), size / 2

@@ -1,4 +1,4 @@
-"""The op, which draws a row of a policy's table and runs it."""
+"""The AutoAugment op, which draws a row of a policy's table and runs it."""
 
 import dataclasses
 import functools
@@ -28,7 +28,7 @@ State = tuple[Any, Any, Any, Any]
 class AutoAugmentImage(GeometricOp):
     """Applies up to three steps, drawn from a policy that was learned on COCO (Zoph et al., 2019).
 
-    The steps turn, shear or shift the image or what is in its boxes, cut out grey patches, or
+    The steps rotate, shear or shift the image or what is in its boxes, cut out grey patches, or
     change the colours. Their lengths are in pixels, up to 200, whatever the image's size. A box
     stays where it is when its content moves, even if all of that moves out of it.
 
@@ -88,7 +88,7 @@ def run(
     def one_pass(state: State, numbers: tuple[Array, Array]) -> tuple[State, None]:
         signed = np.array([stage in SIGNED for stage in stages])
         for column, stage in enumerate(stages):
-            # All at once, which compiles faster, and again once the boxes have moved.
+            # Tasks are made all at once, which compiles faster, and again after the boxes move.
             if column == 0 or stages[column - 1] is move_picture:
                 tasks = _tasks(scene_in(state), *numbers, signed)
             task = jax.tree.map(operator.itemgetter(column), tasks)

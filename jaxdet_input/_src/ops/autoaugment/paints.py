@@ -29,7 +29,7 @@ class Hole(enum.IntEnum):
 
 
 def change_tone(scene: Scene, task: Task) -> Scene:
-    """Puts each chosen region through a table that follows from its histogram."""
+    """Maps each chosen region through a lookup table computed from its histogram."""
 
     def change(i: Array, levels: Array) -> Array:
         region = within(*task.region(i), levels.shape[:2])
@@ -56,7 +56,7 @@ def saturate(scene: Scene, task: Task) -> Scene:
 
 
 def sharpen(scene: Scene, task: Task) -> Scene:
-    """Multiplies each pixel's distance from a blur of 3 by 3. Those at the edge stay."""
+    """Multiplies each pixel's distance from a 3 by 3 blur. Pixels at the edge stay."""
 
     def paint(canvas: Array, extent: Array) -> Array:
         padded = jnp.pad(canvas, [(1, 1), (1, 1), (0, 0)])
@@ -111,7 +111,7 @@ def _table(counts: Counts, task: Task) -> Table:
 
 
 def _equalized(counts: Counts, levels: Table, lightest: Array) -> Table:
-    """Gives each level about as many pixels. It takes 255 that are darker than the lightest."""
+    """Gives each level about as many pixels, if at least 255 are darker than the lightest."""
     step = jnp.where(levels < lightest, counts, 0).sum(1, jnp.int32, keepdims=True) // 255
     darker = counts.cumsum(1, jnp.int32) - counts
     return jnp.where(step > 0, floats((darker + step // 2) // step.clip(1)), levels)

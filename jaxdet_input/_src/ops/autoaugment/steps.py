@@ -1,4 +1,4 @@
-"""What each step of a policy means, and a policy as a table of numbers for a few stages.
+"""Defines each step of a policy, and turns a policy into a table of numbers for a few stages.
 
 Under `vmap` every branch runs, so there is none for each row of a policy. A row is laid out over
 passes through the same stages instead, and a stage that has no step in a pass does nothing.
@@ -51,7 +51,7 @@ def _factor(level: int) -> float:
 
 
 def _posterize_step(level: int) -> int:
-    """Up to 4 bits stay. So does one at the lowest levels, as TensorFlow shifts by at most 7."""
+    """Returns the step that keeps 1 to 4 bits. TensorFlow shifts by at most 7, so one stays."""
     return 256 >> max(4 * level // 10, 1)
 
 
@@ -81,7 +81,7 @@ _SPECS = {
 
 
 def tabulate(policy: Policy) -> np.ndarray:
-    """`[rows, passes, stages, 4]`: each step's probability, scope, kind and amount."""
+    """Returns each step's probability, scope, kind and amount, as `[rows, passes, stages, 4]`."""
     table = np.zeros((len(policy), max(map(len, policy)), len(STAGES), 4), np.float32)
     for row, steps in enumerate(policy):
         pass_index, last = 0, -1

@@ -32,9 +32,9 @@ class Task:
     spots: Float[Array, "regions 2"]
 
     def region(self, i: Array) -> tuple[Array, Array]:
-        """The start and the stop of the region whose turn it is."""
+        """Returns the start and the stop of the `i`th region in `order`."""
         return self.starts[self.order[i]], self.stops[self.order[i]]
 
 
-# It gets a scene with a flat picture, whose colours are whole levels, and returns another.
+# A stage gets a scene with a flat picture, whose colours are whole levels, and returns another.
 StageFunction = Callable[[Scene, Task], Scene]
