@@ -1,1 +1,1 @@
-"""Config and label map files to constructor arguments."""
+"""Turns config files into the arguments of a pipeline and its source."""

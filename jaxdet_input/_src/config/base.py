@@ -1,4 +1,4 @@
-"""What the readers of both kinds of config produce."""
+"""The result of reading a config, whether YAML or TFOD."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -21,9 +21,9 @@ _FLAGS = {"path": "input=... (--input", "label_map": "label_map=... (--label-map
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """Arguments of `Pipeline` and of `open_source`.
+    """The arguments of `Pipeline` and of `open_source`, each as a function that reads it.
 
-    Each is read only on demand, so an override gets past whatever is wrong with it in the file.
+    Reading on demand lets an override replace a value that is wrong in the file.
     """
 
     path: File
@@ -33,7 +33,7 @@ class Config:
     ignored: tuple[str, ...] = ()  # The file's fields that have no effect on this split.
 
     def arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of `Pipeline`, except the source."""
+        """Returns the arguments of `Pipeline`, except the source."""
         replaced = set(overrides)
         if overrides.get("sampler") is not None:
             replaced |= {"shuffle", "num_epochs"}
@@ -44,7 +44,7 @@ class Config:
         return found
 
     def source_arguments(self, path: Any, label_map: Any) -> dict[str, Any]:
-        """Those of `open_source`."""
+        """Returns the arguments of `open_source`."""
         given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
         replaced = {*given, *MIXING_KEYS, *(("split", "format") if path is not None else ())}
         if path is not None and "path" in self.source:

@@ -13,11 +13,10 @@ from jaxdet_input._src.sources.protocol import Source
 
 
 def open_data(config: Config, path: Any, label_map: Any) -> Source:
-    """The source. Eval takes each record once, so it has no weights and no repeats.
+    """Opens the config's source. Eval takes each record once, so it has no weights or repeats.
 
-    Args:
-        path: In place of the config's data, and so of a YAML file's whole mix.
-        label_map: In place of the config's, but not of one that a source of a mix has to itself.
+    `path` replaces the config's data, and so a YAML file's whole mix. `label_map` replaces the
+    config's, but not one that a source of a mix has to itself.
     """
     source: Source
     if members := _mix_members(config, path, label_map):
@@ -38,7 +37,7 @@ def open_data(config: Config, path: Any, label_map: Any) -> Source:
 
 
 def each_source_arguments(config: Config, path: Any, label_map: Any) -> Iterator[dict[str, Any]]:
-    """The arguments of `open_source`, for each source of a mix or else for the only one."""
+    """Yields the arguments of `open_source` for each source of a mix, or for the only source."""
     members = _mix_members(config, path, label_map)
     if not members:
         yield config.source_arguments(path, label_map)
@@ -47,7 +46,7 @@ def each_source_arguments(config: Config, path: Any, label_map: Any) -> Iterator
 
 
 def ignored_in(config: Config, path: Any) -> list[str]:
-    """The fields that have no effect on the split, with `path` in place of the config's data."""
+    """Lists the fields that have no effect on the split, if `path` replaces the config's data."""
     names = [*config.ignored]
     if "weights" in config.source and (config.split == "eval" or len(_as_list(path)) == 1):
         names.append(f"{config.split}_input_reader.sample_from_datasets_weights")
@@ -60,7 +59,7 @@ def ignored_in(config: Config, path: Any) -> list[str]:
 
 
 def _mix_members(config: Config, path: Any, label_map: Any) -> list[Config]:
-    """A config for each source that the mix draws from; none if there is no mix."""
+    """Returns a config for each source of the mix, or an empty list if there is no mix."""
     entries: list[Deferred] = []
     if weights := _value(config, "weights"):
         entries = _weighted_paths(config, weights, path, label_map)
@@ -80,7 +79,7 @@ def _mix_members(config: Config, path: Any, label_map: Any) -> list[Config]:
 def _weighted_paths(
     config: Config, weights: tuple[float, ...], path: Any, label_map: Any
 ) -> list[Deferred]:
-    """TFOD's way: a weight for each `input_path`."""
+    """Pairs each `input_path` with its weight, which is how TFOD writes a mix."""
     paths = _as_list(config.source_arguments(path, label_map)["path"])
     if path is not None and len(paths) == 1:
         return []

@@ -19,11 +19,9 @@ def read_config(
     annotations: dict[str, Any],
     reader: str | int | None = None,
 ) -> Config:
-    """Reads YAML by its suffix, and anything else as a TFOD pipeline config.
+    """Reads a file as YAML if its suffix says so, and otherwise as a TFOD pipeline config.
 
-    Args:
-        annotations: The type of each of `Pipeline`'s arguments, which are the YAML's keys.
-        reader: Which of several eval readers.
+    `annotations` has the type of each argument of `Pipeline`; `reader` picks an eval reader.
     """
     checked("split", split, Split)
     file = as_file(path)
@@ -35,6 +33,6 @@ def read_config(
 
 
 def eval_readers(path: str | os.PathLike[str]) -> list[str | int]:
-    """What `reader` may be."""
+    """Lists the values that `reader` may have."""
     file = as_file(path)
     return [0] if file.suffix.lower() in YAML_SUFFIXES else reader_names(read_textproto(file))

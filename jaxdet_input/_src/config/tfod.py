@@ -23,7 +23,7 @@ _WEIGHTS = "sample_from_datasets_weights"
 
 
 def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Config:
-    """The arguments that give what TFOD's `train_input` or `eval_input` gives."""
+    """Reads the arguments that reproduce TFOD's `train_input` or `eval_input`."""
     root = read_textproto(path)
     model = _model(root)
     root.check_names(fields.SECTIONS)
@@ -86,7 +86,6 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
 
 
 def _ignored_fields(model: Node, settings: Node, reader: Node, split: Split) -> tuple[str, ...]:
-    """The fields of the split's own blocks that have no effect on its batches."""
     train_only = fields.TRAIN_READER_FIELDS if split == "eval" else []
     no_effect = fields.IGNORED_READER_FIELDS + train_only
     used = fields.SETTINGS[split]
@@ -107,7 +106,7 @@ def _model(root: Node) -> Node:
 
 
 def reader_names(root: Node) -> list[str | int]:
-    """For each eval reader its name, or its number if it has none of its own."""
+    """Returns each eval reader's name, or its index if it has no unique name."""
     names = [reader.get("name", str, "") for reader in root.all("eval_input_reader")]
     return [name if name and names.count(name) == 1 else i for i, name in enumerate(names)] or [0]
 
@@ -154,7 +153,7 @@ def _keypoints(reader: Node) -> Keypoints | bool:
 
 
 def _is_rgb(model: Node, settings: Node, reader: Node) -> bool:
-    """Whether the model's preprocess gets three channels. SSD's comes before the resizer."""
+    """Tells whether the model's preprocess gets three channels. SSD's runs before the resizer."""
     steps = settings.all("data_augmentation_options")
     resizers = model.block("image_resizer").children
     if model.name == "ssd" or settings.get("force_no_resize", bool, False):
@@ -171,7 +170,7 @@ def _enum_name(field: str, value: Any) -> Any:
 
 
 def _check_typos(block: Node, names: list[str]) -> None:
-    """Other fields of the block are the trainer's, but one that is nearly ours is a mistake."""
+    """Rejects near misses of `names`. Any other field belongs to the trainer."""
     for field in block.children:
         if field.name not in names and difflib.get_close_matches(field.name, names, cutoff=0.85):
             raise field.error(str(unknown(f"{block.name} field", field.name, names)))

@@ -52,7 +52,7 @@ IGNORED_READER_FIELDS = [
     *("use_display_name", "include_source_id", "frame_index"),
 ]
 
-# Each with the one value that is accepted.
+# These would change the data, so each is accepted only with the value that does nothing.
 UNSUPPORTED_READER_FIELDS = {
     "input_type": "TF_EXAMPLE",
     "external_input_reader": None,

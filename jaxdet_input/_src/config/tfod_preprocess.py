@@ -29,7 +29,7 @@ _BY_TYPE = {
 
 
 def normalization_of(model: Node, *, is_rgb: bool) -> Normalize:
-    """What the model's `preprocess` does to pixel values."""
+    """Returns what the model's `preprocess` does to pixel values."""
     extractor = model.block("feature_extractor")
     name = extractor.get("type", str, "")
     backbone = next((v for pattern, v in _BY_TYPE.items() if re.fullmatch(pattern, name)), None)
@@ -39,7 +39,7 @@ def normalization_of(model: Node, *, is_rgb: bool) -> Normalize:
             "from_config(..., normalize=ops.Normalize(mean=127.5, std=127.5)), or normalize=None."
         )
     if model.name != "center_net":
-        # Those that have a mean for each colour leave any other image as it is.
+        # Backbones with a mean for each colour leave an image that is not RGB as it is.
         return backbone if is_rgb or backbone == _MINUS_ONE_TO_ONE else Normalize()
     means, stds = (
         tuple(field.value() for field in extractor.all(key))
@@ -47,7 +47,7 @@ def normalization_of(model: Node, *, is_rgb: bool) -> Normalize:
     )
     bgr = extractor.get("bgr_ordering", bool, False)
     with located(extractor.where):
-        # It always has three means, so it makes three channels of a grey image.
+        # CenterNet always has three means, so it gives a grey image three channels.
         stated = Normalize(mean=means or (0.0,) * (1 if is_rgb else 3), std=stds or 1.0, bgr=bgr)
     if backbone == Normalize():
         return stated

@@ -1,4 +1,4 @@
-"""This project's YAML, whose keys are `Pipeline`'s arguments."""
+"""Reads this project's YAML, whose keys are `Pipeline`'s arguments."""
 
 import dataclasses
 import glob
@@ -26,7 +26,7 @@ VERSION = 1
 
 _Readers = dict[str, Callable[[], Any]]
 _SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif")
-# What only training takes from the top level, and what eval has in its place.
+# Only training takes these keys from the top level. Eval has these values instead.
 _EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
 _MIXING_TYPES = {"weight": NonNegative, "drop_empty": bool, "repeat_rare": Share | None}
 
@@ -77,11 +77,7 @@ _Loader.add_implicit_resolver(
 
 
 def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
-    """The top level holds what both splits share, and `train:` and `eval:` what differs.
-
-    Args:
-        annotations: The type of each of `Pipeline`'s arguments.
-    """
+    """Reads one split: the top level, overridden by its `train:` or `eval:` section."""
     root = _load(path)
     if str(root.get("version", VERSION)) != str(VERSION):
         raise ConfigError(
@@ -155,7 +151,7 @@ def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = 
 
 
 def _mix(source: _Mapping, folder: File, *, drops_empty: bool) -> dict[str, Any]:
-    """`mix` lists sources, which are written as `source` is. Its `path` is all of theirs."""
+    """Reads `mix`, a list of sources written like `source`. Its `path` lists all of theirs."""
 
     def entries() -> list[_Readers]:
         where, found = source.where["mix"], []
@@ -181,7 +177,7 @@ def _mix(source: _Mapping, folder: File, *, drops_empty: bool) -> dict[str, Any]
 
 
 def _parse_op(entry: Any) -> Op:
-    """`name`, or `name: {arguments}`."""
+    """Parses `name` or `name: {arguments}`."""
     if isinstance(entry, str):
         entry = {entry: None}
     if not isinstance(entry, dict) or len(entry) != 1:

@@ -1,1 +1,1 @@
-"""What a dataset does, stage by stage, found without iterating it."""
+"""Describes a dataset stage by stage, without iterating it."""

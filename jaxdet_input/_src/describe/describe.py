@@ -1,4 +1,4 @@
-"""Finds who can describe a dataset."""
+"""Picks the describer for a dataset's type."""
 
 from typing import Any
 
@@ -28,6 +28,9 @@ def describe(dataset: Any) -> Description:
     Args:
         dataset: A Grain `MapDataset`, `IterDataset` or `DataLoader`, a `tf.data.Dataset`, or a
             `Pipeline`, which describes itself.
+
+    Raises:
+        ConfigError: If `dataset` is none of these, such as an iterator over one.
     """
     if isinstance(dataset, grain.MapDataset | grain.IterDataset):
         return summarize(grain_stages(dataset))

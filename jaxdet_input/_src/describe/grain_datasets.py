@@ -1,4 +1,4 @@
-"""The stages of a Grain dataset. A class or an argument that Grain has renamed is unknown."""
+"""Lists the stages of a Grain dataset. A class or argument that Grain renames is unknown."""
 
 from typing import Any
 
@@ -22,7 +22,6 @@ _KEEP_SIZE = (
 
 
 def grain_stages(dataset: Any) -> list[Stage]:
-    """The stages of a `MapDataset` or an `IterDataset`, from its source on."""
     kind = dataset_kind(dataset)
     if kind == "Interleave":
         return _interleave_stages(dataset)

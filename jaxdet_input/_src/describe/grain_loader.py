@@ -1,4 +1,4 @@
-"""The stages of a Grain `DataLoader`: its source, what its sampler does, and its operations."""
+"""Lists the stages of a Grain `DataLoader`: its source, its sampler and its operations."""
 
 from typing import Any
 
@@ -19,7 +19,6 @@ _TRANSFORMS = {
 
 
 def loader_stages(loader: grain.DataLoader) -> list[Stage]:
-    """The stages of `loader`, in the order in which they take effect."""
     source, sampler, shards, operations = loader_parts(loader)
     stages = grain_stages(grain.MapDataset.source(source)) + _sampler_stages(sampler, shards)
     workers = loader.multiprocessing_options.num_workers

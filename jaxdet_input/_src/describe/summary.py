@@ -1,4 +1,4 @@
-"""What a list of stages comes to: shuffled, repeated, batched, and the usual mistakes."""
+"""Works out whether stages shuffle, repeat and batch, and finds the usual mistakes."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -32,7 +32,6 @@ class _Flow:
 
 
 def summarize(stages: Sequence[Stage]) -> Description:
-    """The description of a dataset with these stages."""
     warnings: list[str] = []
     flow = _trace(stages, warnings)
     otherwise = None if flow.has_unknown_stage else False
@@ -73,7 +72,7 @@ def _trace(stages: Sequence[Stage], warnings: list[str]) -> _Flow:
 
 
 def _data_inputs(stage: Stage) -> Sequence[Sequence[Stage]]:
-    """A constant or a counter, which tf.data makes by a repeat, does not repeat what it joins."""
+    """Returns the inputs without zipped constants and counters, which tf.data makes by repeat."""
     data = [s for s in stage.inputs if [each.name for each in s[:2]] != ["from_tensors", "repeat"]]
     return data if data and stage.name == "zip" else stage.inputs
 
@@ -89,7 +88,7 @@ def _merge(flows: list[_Flow]) -> _Flow:
 
 
 def _epoch_size(stage: Stage, flow: _Flow) -> int | None:
-    """How many elements leave `stage` in one pass over the data."""
+    """Returns how many elements leave `stage` in one pass over the data."""
     if not flow.repeated or stage.size is None:
         return stage.size
     if flow.epoch_size is None:
@@ -99,7 +98,7 @@ def _epoch_size(stage: Stage, flow: _Flow) -> int | None:
 
 
 def _buffer_size(stage: Stage) -> int | None:
-    """None if all the data is shuffled at once, which tf.data spells as a negative size."""
+    """Returns the buffer's size, or None if it holds all the data (negative in tf.data)."""
     size = next(filter(None, map(stage.arguments.get, _BUFFER_ARGUMENTS)), 0)
     return size if size > 0 else None
 
@@ -111,7 +110,6 @@ def _is_shard(stage: Stage) -> bool:
 
 
 def _shuffle_warnings(shuffle: Stage, flow: _Flow) -> list[str]:
-    """What is amiss with a shuffle of the elements that `flow` tells of."""
     found = []
     buffer, size = _buffer_size(shuffle), flow.epoch_size
     if buffer and size and buffer < size:

@@ -1,4 +1,4 @@
-"""The stages of a `tf.data.Dataset`.
+"""Lists the stages of a `tf.data.Dataset`.
 
 Whoever has such a dataset has loaded TensorFlow, so it is looked up, and never imported. It keeps
 arguments in private attributes: one that a release renames is left out.
@@ -13,7 +13,7 @@ from jaxdet_input._src.pipeline.description import ENDLESS, Stage, joined, unkno
 _BATCH = "batch_size drop_remainder"
 _INTERLEAVE = "map_func cycle_length block_length num_parallel_calls"
 _FILES = "filenames compression_type num_parallel_reads"
-# A class's name less "Dataset" and a version: its stage, and its arguments.
+# Maps a class's name, without "Dataset" and a version, to its stage and its arguments.
 _KNOWN = {
     "Range": ("range", "start stop step"),
     "Tensor": ("from_tensors", ""),
@@ -66,13 +66,11 @@ _INNER = ("Shuffle", "ShuffleAndRepeat", "Repeat", "Batch", "ParallelBatch", "Pa
 
 
 def is_tf_dataset(dataset: Any) -> bool:
-    """Whether `dataset` is a `tf.data.Dataset`."""
     data = getattr(sys.modules.get("tensorflow"), "data", None)
     return data is not None and isinstance(dataset, _tf().compat.v2.data.Dataset)
 
 
 def tf_stages(dataset: Any) -> list[Stage]:
-    """The stages of `dataset`, from its source on."""
     cls = type(dataset)
     is_tensorflows = cls.__module__.startswith("tensorflow.")
     if is_tensorflows and any(base.__name__ == "DatasetV1Adapter" for base in cls.__mro__):
@@ -113,19 +111,19 @@ def _kind(name: str) -> str:
 
 
 def _is_counter(dataset: Any) -> bool:
-    """Whether this is the nameless range that `enumerate` zips with its input."""
+    """Tells whether this is the nameless range that `enumerate` zips with its input."""
     is_nameless = _kind(type(dataset).__name__) == "Variant"
     return is_nameless and _shapes(dataset.element_spec) == {"element": "int64[]"}
 
 
 def _is_implicit_map(dataset: Any) -> bool:
-    """Whether this is the map that `unbatch` and `rebatch` put before themselves."""
+    """Tells whether this is the map that `unbatch` and `rebatch` put before themselves."""
     function = _value(getattr(dataset, "_map_func", None))
     return getattr(function, "__qualname__", "") == "normalize_to_dense.<locals>.normalize"
 
 
 def _file_names(files: Any) -> list[Any] | None:
-    """The names in a dataset of file names, if it is a plain list of them."""
+    """Returns the names in a dataset of file names, or None unless it is a plain list."""
     files = getattr(files, "_dataset", files)
     if _kind(type(files).__name__) != "TensorSlice":
         return None
@@ -144,7 +142,7 @@ def _value(value: Any) -> Any:
 
 
 def _seed(first: Any, second: Any) -> int | None:
-    """TensorFlow keeps the global seed and then the stage's own, or two zeros for no seed."""
+    """Returns the stage's seed. TensorFlow keeps it after the global one, or two zeros for none."""
     if second is None or _value(first) == _value(second) == 0:
         return None
     # In a graph, the seed lies behind the choice that keeps it from reading as "no seed".
@@ -163,7 +161,7 @@ def _decode_defaults(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _inner_stages(dataset: Any, outer: str) -> list[Stage]:
-    """The shuffles, repeats and batches in the traced function of a stage such as `interleave`."""
+    """Finds the shuffles, repeats and batches in the function of a stage such as `interleave`."""
     wrapper = getattr(dataset, "_reduce_func", getattr(dataset, "_map_func", None))
     if wrapper is None or outer not in ("flat_map", "interleave", "group_by_window"):
         return []

@@ -28,7 +28,7 @@ _MARKS_PER_BUFFER = 4
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
-    """All that decides the order, besides the input and the epoch.
+    """The settings that decide the order, besides the input and the epoch.
 
     The buffer is filled to `capacity` before each batch. Within a batch it is filled only as far
     as it takes to leave `min_after_dequeue` rows after a draw.
@@ -42,13 +42,13 @@ class Policy:
     reshuffle_each_iteration: bool = False
 
     def fill_level(self, drawn: int) -> int:
-        """How many rows the next draw picks among, while the input lasts."""
+        """Returns how many rows the next draw picks among, while the input lasts."""
         return max(self.capacity - drawn % self.batch_size, self.min_after_dequeue + 1)
 
 
 @dataclasses.dataclass
 class Mark:
-    """The input's state, how many rows had been read and drawn by then, and how many still wait."""
+    """A point of the input: its state, the rows read and drawn by then, and how many still wait."""
 
     input: Any
     read: int
@@ -59,7 +59,7 @@ class Mark:
 class Buffer:
     """Draws rows from an iterator, which stands where `read` rows had been read and `drawn` drawn.
 
-    `split` gives the rows of an element, and is told the number of the first.
+    `split` takes an element and the number of its first row, and returns its rows.
     """
 
     def __init__(
@@ -84,11 +84,11 @@ class Buffer:
 
     @property
     def mark(self) -> Mark:
-        """The latest point from which this buffer can be rebuilt."""
+        """Returns the latest point from which this buffer can be rebuilt."""
         return self._marks[0]
 
     def take(self, count: int) -> list[Any]:
-        """The next `count` rows, or fewer at the end."""
+        """Draws the next `count` rows, or fewer at the end."""
         rows: list[Any] = []
         while len(rows) < count and self._fill():
             rows.append(self._draw())

@@ -12,7 +12,7 @@ Shape = tuple[int, ...]
 
 
 def flat_shapes(shapes: Any) -> list[Shape]:
-    """The shapes in a tree of them, in the order of its leaves.
+    """Lists the shapes in a tree of them, in the order of its leaves.
 
     >>> flat_shapes({"label": [], "image": (4, 3)}), flat_shapes([4, 3])
     ([(4, 3), ()], [(4, 3)])
@@ -30,7 +30,7 @@ def flat_shapes(shapes: Any) -> list[Shape]:
 
 
 class Splitter:
-    """Gives the examples of an element as trees of new arrays, and checks that all are alike."""
+    """Splits an element into examples, as trees of new arrays, and checks that all are alike."""
 
     def __init__(self, enqueue_many: bool, shapes: list[Shape] | None) -> None:
         self._enqueue_many, self._shapes = enqueue_many, shapes
@@ -85,6 +85,6 @@ class Splitter:
 
 
 def _as_array(leaf: Any) -> np.ndarray:
-    """Text becomes objects, because NumPy's own string types cut off trailing zero bytes."""
+    """Makes an array, of objects for text: NumPy's string types cut off trailing zero bytes."""
     array = np.asarray(leaf)
     return np.asarray(leaf, object) if array.dtype.kind in "SU" else array

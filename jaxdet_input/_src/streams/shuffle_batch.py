@@ -1,4 +1,4 @@
-"""TensorFlow 1's shuffling queue."""
+"""A restorable version of TensorFlow 1's shuffling queue."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -48,6 +48,12 @@ def shuffle_batch(
         shapes: The shape of each array of one example: in a list, with a dict's keys sorted, or
             in a tree like the example's. By default, those of the first example.
         allow_smaller_final_batch: Whether the last examples form a short batch, or are dropped.
+
+    Returns:
+        A dataset of batches. Iterating it raises a `DataError` if the examples are not alike.
+
+    Raises:
+        ConfigError: If `dataset` or another argument is of the wrong type or out of range.
     """
     policy = Policy(
         seed=checked("seed", seed, int),
@@ -71,8 +77,6 @@ def shuffle_batch(
 
 
 class ShuffleBatch(ShuffledStream):
-    """The dataset that `shuffle_batch` returns."""
-
     def __init__(
         self,
         dataset: Any,

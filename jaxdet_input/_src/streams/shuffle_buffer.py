@@ -1,4 +1,4 @@
-"""tf.data's shuffle."""
+"""A restorable version of tf.data's shuffle."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -35,6 +35,9 @@ def shuffle_buffer(
         seed: Picks the order of every pass.
         reshuffle_each_iteration: Whether each pass has a new order. A pass is a new iterator, or
             an epoch of Grain's `RepeatIterDataset`. The state holds the number of the pass.
+
+    Raises:
+        ConfigError: If `dataset` or another argument is of the wrong type or out of range.
     """
     policy = Policy(
         seed=checked("seed", seed, int),
@@ -47,8 +50,6 @@ def shuffle_buffer(
 
 
 class ShuffleBuffer(KeepsElementSpec, ShuffledStream):
-    """The dataset that `shuffle_buffer` returns."""
-
     def __str__(self) -> str:
         return f"ShuffleBuffer(buffer_size={self.policy.capacity})"
 

@@ -14,7 +14,7 @@ _COUNTS = ("epoch", "position", "mark_read", "mark_drawn")
 
 
 def to_state(policy: Policy, epoch: int, position: int, mark: Mark) -> dict[str, Any]:
-    """The state of a stream that has yielded `position` rows of `epoch`."""
+    """Returns the state of a stream that has yielded `position` rows of `epoch`."""
     return {
         "version": VERSION,
         **vars(policy),
@@ -24,7 +24,7 @@ def to_state(policy: Policy, epoch: int, position: int, mark: Mark) -> dict[str,
 
 
 def from_state(policy: Policy, state: Mapping[str, Any]) -> tuple[int, int, Mark]:
-    """The epoch, position and mark of a state, if it continues a stream with this policy."""
+    """Checks that a state is of a stream with this policy; returns its epoch, position and mark."""
     settings = vars(policy)
     if not isinstance(state, Mapping) or "version" not in state:
         raise StateError(f"Expected a state of a shuffled stream, but got {state!r:.200}.")

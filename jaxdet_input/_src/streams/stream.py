@@ -25,11 +25,11 @@ class ShuffledStream(grain.IterDataset[Any]):
 
     @abc.abstractmethod
     def splitter(self) -> Callable[[Any, int], Iterable[Any]]:
-        """A function from an element of the input, and the number of its first row, to its rows."""
+        """Returns a function that splits an element into rows, given its first row's number."""
 
     @abc.abstractmethod
     def join(self, rows: list[Any]) -> Any:
-        """The element that holds `rows`. Raises `StopIteration` if they are too few."""
+        """Combines rows into one element, or raises `StopIteration` if they are too few."""
 
 
 class _ShuffledIterator(grain.DatasetIterator[Any]):
@@ -91,7 +91,7 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
         return self._buffer
 
     def _seek(self, epoch: int, position: int, mark: Mark) -> None:
-        """Reads nothing: the buffer catches up with `position` at the next element."""
+        """Moves without reading. The buffer catches up with `position` at the next element."""
         rewind(self._elements, mark.input)
         self._buffer = Buffer(
             self._elements, self._split, self._policy, epoch, mark.read, mark.drawn
