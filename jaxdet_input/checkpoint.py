@@ -1,5 +1,8 @@
 """Saves an iterator with Orbax, in the same atomic checkpoint as the model.
 
+    manager.save(step, args=ocp.args.Composite(data=IteratorSave(batches), ...))
+    manager.restore(step, args=ocp.args.Composite(data=IteratorRestore(batches), ...))
+
 One process writes the state, so a checkpoint restores on any number of them. Orbax's v1 interface
 needs nothing from here: it takes the iterator itself as a checkpointable.
 """
@@ -17,17 +20,21 @@ __all__ = ["IteratorHandler", "IteratorRestore", "IteratorSave"]
 
 
 class IteratorHandler(ocp.JsonCheckpointHandler):
-    """The Orbax handler behind `IteratorSave` and `IteratorRestore`."""
+    """Writes and reads the state for `IteratorSave` and `IteratorRestore`."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(STATE_FILE, **options)
 
     async def async_save(self, directory: Any, item: Any = None, args: Any = None) -> Any:
-        """Takes the state now, and writes it in the background."""
+        """Takes the state of `args.item` at once and writes it to `directory` in the background."""
         return await super().async_save(directory, (args.item if args else item).get_state())
 
     def restore(self, directory: Any, item: Any = None, args: Any = None) -> Any:
-        """Restores the iterator in place and returns it. Without one, returns the state."""
+        """Restores `args.item` from `directory` and returns it; without one, returns the state.
+
+        Raises:
+            StateError: If the state was saved with other data, another seed or another sampler.
+        """
         state, iterator = super().restore(directory), args.item if args else item
         if iterator is None:
             return state
@@ -38,7 +45,7 @@ class IteratorHandler(ocp.JsonCheckpointHandler):
 @ocp.args.register_with_handler(IteratorHandler, for_save=True)
 @dataclasses.dataclass
 class IteratorSave(ocp.args.CheckpointArgs):
-    """For `manager.save(step, args=ocp.args.Composite(data=IteratorSave(batches), ...))`."""
+    """Saves the iterator `item`, as an entry of the `ocp.args.Composite` for `manager.save`."""
 
     item: BatchIterator[Any]
 
@@ -46,6 +53,10 @@ class IteratorSave(ocp.args.CheckpointArgs):
 @ocp.args.register_with_handler(IteratorHandler, for_restore=True)
 @dataclasses.dataclass
 class IteratorRestore(ocp.args.CheckpointArgs):
-    """For `manager.restore(step, args=ocp.args.Composite(data=IteratorRestore(batches), ...))`."""
+    """Restores an iterator, as an entry of the `ocp.args.Composite` for `manager.restore`.
+
+    Attributes:
+        item: The iterator, which is restored in place. With None, the result is the saved state.
+    """
 
     item: BatchIterator[Any] | None = None

@@ -1,11 +1,13 @@
-"""The standard recipes of today's detectors, each as the arguments of a `Pipeline`.
+"""The standard recipes of common detectors, each as a dict of `Pipeline` arguments.
 
     Pipeline(source, batch_size=64, **recipes.retinanet())
     Pipeline(source, batch_size=64, **recipes.retinanet("eval"))
     Pipeline(source, batch_size=64, **recipes.retinanet() | {"max_boxes": 300})
 
-Eval is one epoch in the stored order, without augmentation. Its pipeline is also the one whose
-`apply` suits inference. Implementations disagree, so each recipe names the one that it follows.
+Each takes `split`, `"train"` or `"eval"`, and most take `size`, the side of the square output.
+A wrong argument raises a `ConfigError`. Eval is one epoch in the stored order, without
+augmentation, and its pipeline is the one whose `apply` suits inference. Implementations disagree,
+so each recipe names the one that it follows.
 """
 
 from collections.abc import Sequence
@@ -25,7 +27,7 @@ _FLIP = ops.RandomHorizontalFlip()
 
 
 def ssd(split: Split = "train", *, size: int = 300) -> dict[str, Any]:
-    """Colour distortion, zoom-out, IoU crop and flip (Liu et al., 2016), as torchvision's preset.
+    """Distorts colours, zooms out, IoU-crops and flips (Liu et al., 2016), as torchvision's preset.
 
     >>> ssd(size=512)["resize"].output_shape
     (512, 512)
@@ -36,7 +38,7 @@ def ssd(split: Split = "train", *, size: int = 300) -> dict[str, Any]:
 
 
 def retinanet(split: Split = "train") -> dict[str, Any]:
-    """A short side from 640 to 800, and flip (Lin et al., 2017), as Detectron2's default.
+    """Picks a short side from 640 to 800 and flips (Lin et al., 2017), as Detectron2's default.
 
     It serves Faster R-CNN and Mask R-CNN too. Pixels are RGB, normalised as for ImageNet.
 
@@ -50,7 +52,7 @@ def retinanet(split: Split = "train") -> dict[str, Any]:
 
 
 def efficientdet(split: Split = "train", *, size: int = 512) -> dict[str, Any]:
-    """Flip and scale jitter from 0.1 to 2 (Tan et al., 2020), as TFOD's EfficientDet configs.
+    """Flips and scales by 0.1 to 2 (Tan et al., 2020), as TFOD's EfficientDet configs do.
 
     Pixels are sampled with half-pixel centres. `size` is 512 for D0, and 1536 for D7.
 
@@ -62,7 +64,7 @@ def efficientdet(split: Split = "train", *, size: int = 512) -> dict[str, Any]:
 
 
 def detr(split: Split = "train") -> dict[str, Any]:
-    """Multi-scale training with crops (Carion et al., 2020), as in facebookresearch/detr.
+    """Flips, crops and rescales at random (Carion et al., 2020), as in facebookresearch/detr.
 
     Boxes are `cxcywh` fractions of the unpadded image, which `Batch.pixel_mask` marks. Crowds
     are left out of eval too.
@@ -78,7 +80,7 @@ def detr(split: Split = "train") -> dict[str, Any]:
 
 
 def large_scale_jitter(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
-    """Flip and scale jitter from 0.1 to 2 (Ghiasi et al., 2021), as in tensorflow/tpu.
+    """Flips and scales by 0.1 to 2 (Ghiasi et al., 2021), as in tensorflow/tpu.
 
     The crop's place is drawn for each axis, and the padding is 0 after normalising.
 
@@ -91,9 +93,10 @@ def large_scale_jitter(split: Split = "train", *, size: int = 1024) -> dict[str,
 
 
 def copy_paste(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
-    """Large-scale jitter of two images, then pasting (Ghiasi et al., 2021), as in tensorflow/tpu.
+    """Pastes objects between two images (Ghiasi et al., 2021), as in tensorflow/tpu.
 
-    Masks come as 112 x 112 crops of their boxes. For whole ones, override `masks=True`.
+    Both get large-scale jitter first. Masks come as 112 x 112 crops of their boxes. For whole
+    ones, override `masks=True`.
 
     >>> copy_paste()["masks"].relative_to
     'box'
@@ -109,16 +112,16 @@ def copy_paste(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
 def yolox(
     split: Split = "train", *, size: int = 640, num_epochs: int = 300, final_epochs: int = 15
 ) -> dict[str, Any]:
-    """Mosaic, affine, mixup, HSV jitter and flip (Ge et al., 2021), as YOLOX at commit 6ddff48.
+    """Applies mosaic, affine, mixup, HSV jitter and flip (Ge et al., 2021), as YOLOX does.
 
-    The size is fixed, where YOLOX redraws it every ten steps. Boxes are `cxcywh` in pixels, and
-    pixels are RGB from 0 to 255.
+    It follows commit 6ddff48, but keeps one size where YOLOX redraws it every ten steps. Boxes are
+    `cxcywh` in pixels, and pixels are RGB from 0 to 255.
 
     >>> yolox(num_epochs=100)["augment"][0].stop_epoch
     85.0
 
     Args:
-        num_epochs: After so many, the training stream ends.
+        num_epochs: How many epochs the training stream has.
         final_epochs: How many of those, at the end, go without mosaic, affine and mixup.
     """
     stop = checked("num_epochs", num_epochs, Count) - checked("final_epochs", final_epochs, Natural)
