@@ -20,6 +20,8 @@ import numpy as np
 from jaxdet_input._src.sampling.hashing import derive, root_key
 
 BLANK = object()
+# Takes an element of the input and the number of its first row, and returns its rows.
+SplitFn = Callable[[Any, int], Iterable[Any]]
 
 _BLOCK = 256
 # More marks would shorten a restore a little, and ask the input for its state more often.
@@ -57,15 +59,12 @@ class Mark:
 
 
 class Buffer:
-    """Draws rows from an iterator, which stands where `read` rows had been read and `drawn` drawn.
-
-    `split` takes an element and the number of its first row, and returns its rows.
-    """
+    """Draws rows from an iterator that stands where `read` rows were read and `drawn` drawn."""
 
     def __init__(
         self,
         elements: grain.DatasetIterator[Any],
-        split: Callable[[Any, int], Iterable[Any]],
+        split: SplitFn,
         policy: Policy,
         epoch: int,
         read: int = 0,

@@ -1,6 +1,6 @@
 """A restorable version of tf.data's shuffle."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import grain
@@ -8,7 +8,7 @@ import grain
 from jaxdet_input._src.core.arguments import Count, checked
 from jaxdet_input._src.core.internals import KeepsElementSpec
 from jaxdet_input._src.pipeline.description import Stage
-from jaxdet_input._src.streams.buffer import Policy
+from jaxdet_input._src.streams.buffer import Policy, SplitFn
 from jaxdet_input._src.streams.stream import ShuffledStream
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class ShuffleBuffer(KeepsElementSpec, ShuffledStream):
     def __str__(self) -> str:
         return f"ShuffleBuffer(buffer_size={self.policy.capacity})"
 
-    def splitter(self) -> Callable[[Any, int], Iterable[Any]]:
+    def splitter(self) -> SplitFn:
         return lambda element, number: [element]
 
     def join(self, rows: list[Any]) -> Any:

@@ -1,14 +1,14 @@
 """What both shuffled streams share: the Grain dataset, and an iterator that restores exactly."""
 
 import abc
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import grain
 
 from jaxdet_input._src.core.errors import ConfigError, StateError
 from jaxdet_input._src.core.internals import check_open, repeat_step, rewind
-from jaxdet_input._src.streams.buffer import BLANK, Buffer, Mark, Policy
+from jaxdet_input._src.streams.buffer import BLANK, Buffer, Mark, Policy, SplitFn
 from jaxdet_input._src.streams.state import from_state, to_state
 
 
@@ -24,8 +24,8 @@ class ShuffledStream(grain.IterDataset[Any]):
         return _ShuffledIterator(self, iter(self.parents[0]))
 
     @abc.abstractmethod
-    def splitter(self) -> Callable[[Any, int], Iterable[Any]]:
-        """Returns a function that splits an element into rows, given its first row's number."""
+    def splitter(self) -> SplitFn:
+        """Returns the function that splits an element into rows."""
 
     @abc.abstractmethod
     def join(self, rows: list[Any]) -> Any:
