@@ -34,6 +34,7 @@ class Prefetcher:
         ahead = loader.options.prefetch * self._tasks.per_batch
         threads = grain.ReadOptions(min(self._tasks.concurrency, ahead), prefetch_buffer_size=ahead)
         self._results = iter(dataset.map(self._tasks.run).to_iter_dataset(threads))
+        self._has_ended = False
         _RUNNING.add(self)
         self._results.start_prefetch()
 
@@ -44,6 +45,8 @@ class Prefetcher:
 
     def close(self) -> None:
         """Stops the threads and waits for them. Each first finishes its current row."""
+        if self._has_ended:  # As at exit, when this module's globals may be gone already.
+            return
         self._tasks.cancelled.set()
         self._results.close()
         if self._tasks.workers:
@@ -54,6 +57,7 @@ class Prefetcher:
             wait = wait and not self._tasks.read_ahead.is_own_thread()
             self._tasks.read_ahead.close(wait=wait)
         end_threads(self._results, wait=wait)
+        self._has_ended = wait
 
 
 _RUNNING: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
