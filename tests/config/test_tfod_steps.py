@@ -156,7 +156,7 @@ def test_image_labels_follow_the_hierarchy_and_strays_are_counted():
         expand_labels_hierarchy=True,
     )
     with pipeline.host_batches() as batches:
-        found = next(batches).image_classes["image_classes"][:3]
+        found = next(batches).per_image["image_classes"][:3]
         assert found.tolist() == [[0, 0, 0], [1, 0, 1], [0, 0, 1]]
         assert batches.counts["unknown_image_labels"] == 3
 

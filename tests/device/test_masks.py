@@ -101,13 +101,14 @@ def test_a_records_faulty_masks_do_not_stop_its_boxes(tmp_path):
 def test_a_skipped_record_leaves_no_bits():
     broken = dataclasses.replace(EXAMPLE, masks=[*EXAMPLE.masks[:2], b"text"])
     pipeline = small_pipeline([broken] + [EXAMPLE] * 7, masks=True, on_error="skip", shuffle=False)
-    assert next(pipeline.host_batches()).masks.any((1, 2, 3)).tolist() == [False] + [True] * 7
+    planes = next(pipeline.host_batches()).planes["masks"]
+    assert planes.any((1, 2, 3)).tolist() == [False] + [True] * 7
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's page map")
 def test_host_memory_follows_the_objects_present():
     pipeline = small_pipeline([annotated(0, (512, 512))], masks=True, max_input_boxes=1024)
-    planes = next(pipeline.host_batches()).masks
+    planes = next(pipeline.host_batches()).planes["masks"]
     with Path("/proc/self/pagemap").open("rb") as pages:
         pages.seek(planes.ctypes.data // mmap.PAGESIZE * 8)
         entries = np.frombuffer(pages.read(planes.nbytes // mmap.PAGESIZE * 8), np.uint64)

@@ -208,7 +208,7 @@ def test_remote_and_narrowed_reach_the_sources():
     source = jdi.mix([letters("a", 3), Remote([example()])])
     assert source.is_remote
     assert not three().is_remote
-    assert small_pipeline(source, masks=True)._host.loading.num_readers == 64
+    assert small_pipeline(source, masks=True)._host.loader.options.num_readers == 64
     assert asked == [["masks"]]
 
 

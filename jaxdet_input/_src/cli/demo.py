@@ -20,11 +20,7 @@ _STOP_AFTER, _STEPS = 3, 10
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, default=Path("demo"), help="a folder (default: demo)")
     parser.add_argument(
-        "--records",
-        type=count,
-        default=DEMO_RECORDS,
-        metavar="N",
-        help=f"how many training images (default: {DEMO_RECORDS})",
+        "--records", type=count, default=DEMO_RECORDS, help="training images (default: %(default)s)"
     )
 
 

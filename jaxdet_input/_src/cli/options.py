@@ -40,16 +40,9 @@ def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the options that choose a config's data."""
-    parser.add_argument(
-        "--input",
-        nargs="+",
-        action="extend",
-        metavar="PATH",
-        help="files, folders or patterns, in place of the config's",
-    )
     parser.add_argument("--label-map", metavar="FILE", help="in place of the config's")
     parser.add_argument("--split", choices=["train", "eval"], default="train")
-    _add_reader_argument(parser)
+    _add_input_arguments(parser)
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +52,9 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     add_stream_arguments(parser)
 
 
-def _add_reader_argument(parser: argparse._ActionsContainer) -> None:
+def _add_input_arguments(parser: argparse._ActionsContainer) -> None:
+    paths = "files, folders or patterns, in place of the config's"
+    parser.add_argument("--input", nargs="+", action="extend", metavar="PATH", help=paths)
     parser.add_argument(
         "--reader",
         type=lambda text: int(text) if text.isdecimal() else text,
@@ -96,10 +91,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     config = parser.add_argument_group(
         "a config", "The options above override it. Its --split is train (the default) or eval."
     )
-    config.add_argument(
-        "--input", nargs="+", action="extend", metavar="PATH", help="data in place of its own"
-    )
-    _add_reader_argument(config)
+    _add_input_arguments(config)
 
 
 def target_of(args: argparse.Namespace) -> DataOrConfig:

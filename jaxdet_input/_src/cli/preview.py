@@ -6,12 +6,7 @@ A config brings its own ops. Data alone is flipped and cropped.
 import argparse
 from pathlib import Path
 
-from jaxdet_input._src.cli.options import (
-    add_stream_arguments,
-    add_target_arguments,
-    count,
-    target_of,
-)
+from jaxdet_input._src.cli import options
 from jaxdet_input._src.core.arguments import Natural, checked
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.tools.check.text import printable
@@ -21,18 +16,20 @@ _LAST_STEP = 10**12  # Positions have 64 bits.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_target_arguments(parser)
-    add_stream_arguments(parser)
+    options.add_target_arguments(parser)
+    options.add_stream_arguments(parser)
     parser.add_argument("--out", type=Path, default=Path("preview.png"), help="%(default)s")
     parser.add_argument("--step", type=int, default=0, help="which batch (default: the first)")
-    parser.add_argument("--rows", type=count, default=16, help="the most images (default: 16)")
     parser.add_argument(
-        "--draws", type=count, default=2, help="augmentations of each image (default: 2)"
+        "--rows", type=options.count, default=16, help="the most images (default: 16)"
+    )
+    parser.add_argument(
+        "--draws", type=options.count, default=2, help="augmentations of each image (default: 2)"
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    step, target = checked("--step", args.step, Natural), target_of(args)
+    step, target = checked("--step", args.step, Natural), options.target_of(args)
     if step > _LAST_STEP:
         raise ConfigError(f"--step must be at most {_LAST_STEP:,}, but is {step:,}.")
     drawn = preview(target, step, args.out, args.rows, args.draws)

@@ -5,17 +5,9 @@ import inspect
 import numbers
 import sys
 import types
+import typing
 from collections.abc import Callable, Mapping
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    TypeVar,
-    Union,
-    dataclass_transform,
-    get_args,
-    get_origin,
-)
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
 
@@ -62,7 +54,7 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
         for rule in parameters[1:]:
             if isinstance(rule, Rule):
                 require(rule.holds(value), rule.text)
-    elif origin in (Union, types.UnionType):
+    elif origin in (typing.Union, types.UnionType):
         if value is None and types.NoneType in parameters:
             return None
         if parameters[0] is bool and dataclasses.is_dataclass(parameters[1]):
@@ -131,7 +123,7 @@ def build(cls: type[T], arguments: Mapping[str, Any]) -> T:
     return cls(**arguments)
 
 
-@dataclass_transform(frozen_default=True)
+@typing.dataclass_transform(frozen_default=True)
 class Arguments:
     """Makes each subclass a frozen dataclass whose fields are checked against their annotations."""
 

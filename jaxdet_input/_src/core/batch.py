@@ -137,10 +137,9 @@ class Batch:
             ConfigError: If `keypoints` has another shape, or `format` is unknown.
         """
         checked("format", format, Literal["xy", "yx"])
-        points = points_to_format(
-            self._rows_of("keypoints", keypoints, "n", "P", 2), self.box_format
-        )
-        stored = self._map_to_stored(floats(points) * self._box_unit[..., None, :2])
+        keypoints = self._rows_of("keypoints", keypoints, "n", "P", 2)
+        points = points_to_format(floats(keypoints), self.box_format)
+        stored = self._map_to_stored(points * self._box_unit[..., None, :2])
         return stored if format == "yx" else jnp.flip(stored, -1)
 
     def masks_to_original(
@@ -164,9 +163,8 @@ class Batch:
         """
         values = np.asarray(self._rows_of("masks", masks, "n", "h", "w"))
         if boxes is not None:
-            windows = np.asarray(
-                self._in_pixels(self._rows_of("boxes", boxes, values.shape[-3], 4))
-            )
+            corners = self._rows_of("boxes", boxes, values.shape[-3], 4)
+            windows = np.asarray(self._in_pixels(corners))
         elif self._masks_in_boxes:
             raise ConfigError("The pipeline's masks are relative to their boxes: pass `boxes` too.")
         else:

@@ -115,9 +115,8 @@ def sampler_facts(sampler: Any) -> SamplerFacts:
 
 def loader_parts(loader: Any) -> list[Any]:
     """Returns the source, the sampler, the shard options and the operations of a `DataLoader`."""
-    return [
-        _attribute(loader, n) for n in ("data_source", "sampler", "shard_options", "operations")
-    ]
+    names = "data_source", "sampler", "shard_options", "operations"
+    return [_attribute(loader, name) for name in names]
 
 
 def dataset_kind(dataset: Any) -> str:

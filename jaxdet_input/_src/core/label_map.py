@@ -98,9 +98,8 @@ def numbered(names: Mapping[ClassId, str]) -> LabelMap:
     else:
         ids = [*range(0 if 0 in names else 1, max(numbers, default=0) + 1)]
     counts_from_one = ids == [*range(1, len(ids) + 1)]
-    return LabelMap(
-        tuple(names.get(id_, "") for id_ in ids), ids=() if counts_from_one else tuple(ids)
-    )
+    in_order = tuple(names.get(id_, "") for id_ in ids)
+    return LabelMap(in_order, ids=() if counts_from_one else tuple(ids))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

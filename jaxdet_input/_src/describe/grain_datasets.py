@@ -5,14 +5,8 @@ from typing import Any
 import grain
 
 from jaxdet_input._src.core.internals import dataset_call, dataset_content, dataset_kind
-from jaxdet_input._src.pipeline.description import (
-    ENDLESS,
-    DescribesItself,
-    Stage,
-    batched_size,
-    joined,
-    unknown_stage,
-)
+from jaxdet_input._src.pipeline import description
+from jaxdet_input._src.pipeline.description import ENDLESS, Stage, joined, unknown_stage
 
 _HIDDEN = ("WithOptions", "_MpContext", "_LazyWorkerSlice", "_Output")
 _KEEP_SIZE = (
@@ -32,7 +26,7 @@ def grain_stages(dataset: Any) -> list[Stage]:
     if kind in _HIDDEN:
         return inputs[0]
     sizes = [stages[-1].size for stages in inputs]
-    if isinstance(dataset, DescribesItself):
+    if isinstance(dataset, description.DescribesItself):
         return joined(inputs, dataset._stage(sizes[0]))
     name, arguments = dataset_call(dataset)
     if kind == "Source":
@@ -56,7 +50,7 @@ def _size(
     size = min(filter(None, sizes), default=0)
     match name, arguments:
         case "batch", {"batch_size": rows, "drop_remainder": drop}:
-            return batched_size(size, rows, drop)
+            return description.batched_size(size, rows, drop)
         case "repeat", {"num_epochs": epochs}:
             return min(size * (epochs or ENDLESS), ENDLESS)
         case "limit", {"count": count}:

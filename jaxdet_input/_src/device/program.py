@@ -72,9 +72,7 @@ class Program:
         """Maps over the rows. A CPU loops over them instead, unless one pass does it all."""
         one_pass = on_cpu and self._is_one_pass(raw)
         loops = on_cpu and not one_pass
-        mapped: Callable[[RawBatch], Batch] = functools.partial(
-            self.transform_row, one_pass=one_pass
-        )
+        mapped: Callable[..., Batch] = functools.partial(self.transform_row, one_pass=one_pass)
         for _ in raw.example_mask.shape:
             mapped = functools.partial(cpu.map_rows, mapped) if loops else jax.vmap(mapped)
         return mapped(raw)
@@ -132,8 +130,7 @@ class Program:
 
     def _image(self, scene: Scene, shape: Shape, normalize: Any, one_pass: bool = False) -> Array:
         """Renders the picture, pads it, and normalises it before or after the padding."""
-        options = self.options
-        picture = scene._picture
+        options, picture = self.options, scene._picture
 
         def finish(image: Array) -> Array:
             if not isinstance(scene.size, np.ndarray) or tuple(scene.size) != shape:

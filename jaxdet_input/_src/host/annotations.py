@@ -27,31 +27,21 @@ _BOX_CAUSES = {
 
 
 class Assessment(NamedTuple):
-    """The result of checking an example's objects.
-
-    Attributes:
-        is_kept: Whether each object is kept.
-        boxes: All boxes, clipped.
-        cases: By kind, the indices of the objects that are refused, changed or dropped.
-    """
+    """The result of checking an example's objects."""
 
     is_kept: np.ndarray
-    boxes: np.ndarray
-    cases: dict[str, list[int]]
+    boxes: np.ndarray  # All of them, clipped.
+    cases: dict[str, list[int]]  # By kind, the objects that are refused, changed or dropped.
 
 
 @dataclasses.dataclass(frozen=True)
 class ObjectChecker:
-    """Checks the labels and boxes of an example's objects.
-
-    Attributes:
-        passing_labels: Labels beyond `num_classes` that an op will remap or drop.
-    """
+    """Checks the labels and boxes of an example's objects."""
 
     num_classes: int | None
     label_map: LabelMap | None
     drop_unknown_classes: bool
-    passing_labels: frozenset[int] = frozenset()
+    passing_labels: frozenset[int] = frozenset()  # Beyond `num_classes`, but an op removes them.
 
     def __call__(self, example: Example, counts: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the indices and boxes of the objects to keep, and counts the repairs."""

@@ -34,10 +34,8 @@ class HostHalf:
         self, source: SourceAdapter, partners: Partners, options: RowOptions, loading: LoadOptions
     ) -> None:
         self.source, self.partners, self.options, self.loading = source, partners, options, loading
-        drops = options.unknown_classes == "drop"
-        self.checker = ObjectChecker(
-            options.num_classes, source.label_map, drops, options.passing_labels
-        )
+        drops, passing = options.unknown_classes == "drop", options.passing_labels
+        self.checker = ObjectChecker(options.num_classes, source.label_map, drops, passing)
         self.cache = RowCache(loading.cache_mb * 2**20) if loading.cache_mb else None
 
     @functools.cached_property

@@ -46,9 +46,8 @@ def keypoints_of(
     if names and len(own_names) == own_count and tuple(own_names) != names:
         for column, name in enumerate(names):
             if name in own_names:
-                points[:, column], labelled[:, column] = (
-                    field[:, own_names.index(name)] for field in stored
-                )
+                own = own_names.index(name)
+                points[:, column], labelled[:, column] = stored[0][:, own], stored[1][:, own]
         return points, labelled
     if own_count != count:
         which = f" ({listing(own_names, 4)})" if own_names else ""

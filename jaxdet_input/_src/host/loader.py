@@ -22,18 +22,14 @@ from jaxdet_input._src.sources.protocol import SourceAdapter
 
 @dataclasses.dataclass(slots=True)
 class Job:
-    """A row to load and its record's index, -1 for padding. The other fields hold the outcome.
-
-    Attributes:
-        has_objects: Whether the record has an object of a known class.
-        counts: The number of repairs of each of the `repairs.KINDS`.
-    """
+    """A row to load and its record's index, -1 for padding. The other fields hold the outcome."""
 
     row: int
     index: int
     partner: Partner | None = None
     source_id: str = ""
-    has_objects: bool = False
+    has_objects: bool = False  # Of a known class.
+    # The number of repairs of each of the `repairs.KINDS`.
     counts: dict[str, int] = dataclasses.field(default_factory=lambda: collections.defaultdict(int))
     error: DataError | None = None
 
@@ -64,6 +60,7 @@ class Loader:
         self, raw: RawBatch, jobs: Sequence[Job], reads: Reads, cancelled: threading.Event
     ) -> None:
         """Loads rows, using the `reads` in flight. A bad record sets its job's error."""
+        rows = self.row_format
         examples: dict[int, Example] = {}
         kept: dict[int, np.ndarray] = {}
 
@@ -71,12 +68,10 @@ class Loader:
             examples[job.row] = self._read(job, raw, reads)
 
         def annotate(job: Job) -> None:
-            kept[job.row] = self.row_format.write_objects(
-                examples[job.row], raw, job.row, job.counts
-            )
+            kept[job.row] = rows.write_objects(examples[job.row], raw, job.row, job.counts)
 
         def decode(job: Job) -> None:
-            if self.row_format.write_image(examples[job.row], raw, job.row, kept[job.row]):
+            if rows.write_image(examples[job.row], raw, job.row, kept[job.row]):
                 job.counts["shrunk_images"] = 1
 
         # Stage by stage, so that a decode does not flush the CPU's cache between the Python parts.

@@ -18,15 +18,7 @@ Extras = Mapping[str, jax.ShapeDtypeStruct]
 
 @dataclasses.dataclass(frozen=True)
 class RowOptions:
-    """The options that decide what a row holds.
-
-    Attributes:
-        optional_fields: The `OPTIONAL_FIELDS` that are asked for.
-        hierarchy: The label map, if labels are to be expanded by it.
-        passing_labels: Labels beyond `num_classes` that an op will remap or drop.
-        useful_side: The longest side of a stored image whose detail can still reach the output.
-        largest_shape: The largest height and width of the output.
-    """
+    """The options that decide what a row holds."""
 
     num_classes: int | None
     max_boxes: int
@@ -38,11 +30,11 @@ class RowOptions:
     no_image_labels_means_all: bool
     drop_crowd: bool
     unknown_classes: str
-    optional_fields: tuple[str, ...]
-    hierarchy: LabelMap | None
-    passing_labels: frozenset[int]
-    useful_side: int
-    largest_shape: Size
+    optional_fields: tuple[str, ...]  # The `OPTIONAL_FIELDS` that are asked for.
+    hierarchy: LabelMap | None  # The label map, if labels are to be expanded by it.
+    passing_labels: frozenset[int]  # Labels beyond `num_classes` that an op will remap or drop.
+    useful_side: int  # The longest side of a stored image whose detail can still reach the output.
+    largest_shape: Size  # The largest height and width of the output.
 
 
 @dataclasses.dataclass(frozen=True)

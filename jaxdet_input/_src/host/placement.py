@@ -19,23 +19,14 @@ Layout = Literal["global", "pmap"]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Placement:
-    """This host's rows of a global batch, and the devices that they go to.
+    """This host's rows of a global batch, and the devices that they go to."""
 
-    Attributes:
-        sharding: The sharding of every array of a delivered batch.
-        batch_shape: The leading axes of those arrays.
-        rows: The rows that this host loads, one block of equal size after the other.
-        blocks: Which of those blocks is the shard that starts at an index of the sharded axis.
-        mesh: The devices of all hosts, in the pmap layout too.
-        summary: A text that is equal on hosts that divide the batch in the same way.
-    """
-
-    sharding: NamedSharding
-    batch_shape: tuple[int, ...]
-    rows: np.ndarray
-    blocks: dict[int, int]
-    mesh: Mesh
-    summary: str
+    sharding: NamedSharding  # Of every array of a delivered batch.
+    batch_shape: tuple[int, ...]  # The leading axes of those arrays.
+    rows: np.ndarray  # The rows that this host loads, one block of equal size after the other.
+    blocks: dict[int, int]  # The block of each shard, by where it starts on the sharded axis.
+    mesh: Mesh  # The devices of all hosts, in the pmap layout too.
+    summary: str  # Equal on hosts that divide the batch in the same way.
 
     def send(self, raw: RawBatch) -> RawBatch:
         """Starts the transfer of this host's rows. Launches no program, so any thread may."""

@@ -42,15 +42,11 @@ class RepairCounts:
 
 @dataclasses.dataclass
 class RepairReporter:
-    """Sums the repairs of delivered batches, and warns once about each kind.
-
-    Attributes:
-        monitor: Sees each batch's counts first, and may refuse the batch by raising.
-    """
+    """Sums the repairs of delivered batches, and warns once about each kind."""
 
     max_boxes: int
     most_sampled_objects: int
-    monitor: Callable[[RepairCounts], None] | None
+    monitor: Callable[[RepairCounts], None] | None  # Sees each batch's counts first, and may raise.
     total: RepairCounts = dataclasses.field(default_factory=RepairCounts)
 
     def report(self, repairs: RepairCounts) -> None:

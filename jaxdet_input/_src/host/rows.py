@@ -24,22 +24,16 @@ from jaxdet_input._src.io.images import Size, decode_into, stored_size
 
 @dataclasses.dataclass(frozen=True)
 class RowFormat:
-    """The shapes and fields that all rows share, on every host.
-
-    Attributes:
-        slots: How many objects a row holds before augmentation.
-        keypoints: The keypoint options, with their count filled in.
-        min_side: The longer side that a shrunk image must keep, if less than the canvas's.
-    """
+    """The shapes and fields that all rows share, on every host."""
 
     options: RowOptions
     checker: ObjectChecker
     canvas: Size
-    slots: int
-    keypoints: Keypoints | None = None
+    slots: int  # How many objects a row holds before augmentation.
+    keypoints: Keypoints | None = None  # With their count filled in.
     object_extras: Extras = dataclasses.field(default_factory=dict)
     image_extras: Extras = dataclasses.field(default_factory=dict)
-    min_side: float = math.inf
+    min_side: float = math.inf  # The longer side that a shrunk image must keep, if it fits.
 
     @functools.cached_property
     def _min_size(self) -> Size:
@@ -51,11 +45,9 @@ class RowFormat:
     def fields(self) -> list[Field]:
         """Returns the fields that a row holds, with the user's own."""
         fields = [field for field in FIELDS if field.group in (None, *self.options.optional_fields)]
-        fields += [Field(EXTRA + k, v.dtype, v.shape) for k, v in self.object_extras.items()]
-        fields += [
-            Field(EXTRA + k, v.dtype, v.shape, "image") for k, v in self.image_extras.items()
-        ]
-        return fields
+        objects = [Field(EXTRA + k, v.dtype, v.shape) for k, v in self.object_extras.items()]
+        images = [Field(EXTRA + k, v.dtype, v.shape, "image") for k, v in self.image_extras.items()]
+        return fields + objects + images
 
     @functools.cached_property
     def _plain_fields(self) -> list[Field]:
@@ -128,14 +120,12 @@ class RowFormat:
     def write_image(self, example: Example, raw: RawBatch, row: int, kept: np.ndarray) -> bool:
         """Writes a row's pixels, after its annotations. Returns whether the image was shrunk."""
         size = tuple(raw.original_shape[row].tolist())
-        raw.true_shape[row] = fitted = decode_into(
-            raw.image[row], example.image, size, self._min_size
-        )
+        fitted = decode_into(raw.image[row], example.image, size, self._min_size)
         if "masks" in raw.planes:
             write_masks(raw.planes["masks"][row], example, kept, fitted)
         if "additional_channels" in raw.planes:
             write_channels(raw.planes["additional_channels"][row], example, fitted)
-        raw.example_mask[row] = True
+        raw.true_shape[row], raw.example_mask[row] = fitted, True
         return fitted != size
 
     def _write_optional(

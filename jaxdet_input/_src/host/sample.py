@@ -46,12 +46,11 @@ class DataSample:
         self.image_extras: set[str] = set()
         self.keypoint_counts: set[int] = set()
         self.keypoint_names: tuple[str, ...] = ()
-        parts: Sequence[Source] = source._parts if isinstance(source, DerivedSource) else [source]
+        derived = source if isinstance(source, DerivedSource) else None
+        parts: Sequence[Source] = derived._parts if derived else [source]
         self.is_complete = all(len(part) <= _SAMPLE_SIZE for part in parts)
         hashes = [self._add_source(SourceAdapter(part), checker, num_readers) for part in parts]
-        self.fingerprint = (
-            source._identity(hashes) if isinstance(source, DerivedSource) else hashes[0]
-        )
+        self.fingerprint = derived._identity(hashes) if derived else hashes[0]
         if not self.most_objects:
             _LOG.warning(
                 "None of %d sampled records has an object. Records need TFOD's keys, such as "

@@ -10,13 +10,13 @@ import functools
 import math
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.repairs import RepairCounts
+from jaxdet_input._src.io.threads import map_ahead
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sampling.order import Pool
 
@@ -48,12 +48,8 @@ class SkipLimit:
 
     def _faults(self, pool: Pool, count: int) -> list[tuple[int, str]]:
         indices = pool.records(np.fromiter(spread(pool.size, count), np.int64)).tolist()
-        options = self.loader.options
-        threads = ThreadPoolExecutor(max(options.num_threads, options.num_readers))
-        try:
-            faults = list(threads.map(self._fault, indices))
-        finally:
-            threads.shutdown(cancel_futures=True)
+        threads = max(self.loader.options.num_threads, self.loader.options.num_readers)
+        faults = list(map_ahead(self._fault, indices, threads))
         return [(index, fault) for index, fault in zip(indices, faults, strict=True) if fault]
 
     def _fault(self, index: int) -> str | None:
@@ -72,13 +68,11 @@ class SkipLimit:
         lines = [f"  {len(group)} like {group[0]}" for group in causes[:_CAUSES_SHOWN]]
         if others := sum(map(len, causes[_CAUSES_SHOWN:])):
             lines.append(f"  {others} with other causes.")
-        return "\n".join(
-            [
-                f"{len(faults)} of {count} {'sampled ' * (count < size)}records are bad "
-                f"({len(faults) / count:.1%}), but max_skipped_share is {self.share:g}:",
-                *lines,
-                "Repair the data, or raise max_skipped_share to go on without these records.",
-            ]
+        listed = "\n".join(lines)
+        return (
+            f"{len(faults)} of {count} {'sampled ' * (count < size)}records are bad "
+            f"({len(faults) / count:.1%}), but max_skipped_share is {self.share:g}:\n{listed}\n"
+            "Repair the data, or raise max_skipped_share to go on without these records."
         )
 
 

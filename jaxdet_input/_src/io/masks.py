@@ -20,14 +20,10 @@ class StoredMasks:
     >>> masks = StoredMasks([np.eye(2), None], image=np.zeros((2, 2), np.uint8))
     >>> np.asarray(masks).sum((1, 2)).tolist()
     [2, 0]
-
-    Attributes:
-        items: One for each object. Any value above zero is the object.
-        image: The image that they belong to, whose size an absent mask takes.
     """
 
-    items: Sequence[StoredMask]
-    image: Stored
+    items: Sequence[StoredMask]  # One for each object. Any value above zero is the object.
+    image: Stored  # The image that they belong to, whose size an absent mask takes.
 
     @classmethod
     def of(cls, masks: Any, image: Stored) -> "StoredMasks":

@@ -16,13 +16,10 @@ SCHEME = "gs://"
 
 @dataclasses.dataclass(frozen=True, order=True)
 class RemotePath:
-    """A `gs://` path. Its methods raise `OSError`, after gcsfs has tried six times.
-
-    Attributes:
-        stamp: The object's size and generation, if a listing has told them.
-    """
+    """A `gs://` path. Its methods raise `OSError`, after gcsfs has tried six times."""
 
     url: str
+    # The object's size and generation, if a listing has told them.
     stamp: tuple[int, int] | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:
@@ -47,9 +44,8 @@ class RemotePath:
         """Reads the object, or a range of it, in one request."""
         with _client() as gcs:
             # fsspec's asynchronous form, since the blocking one takes 40% more CPU time.
-            request = asyncio.run_coroutine_threadsafe(
-                gcs._cat_file(self.url, start, stop), gcs.loop
-            )
+            reading = gcs._cat_file(self.url, start, stop)
+            request = asyncio.run_coroutine_threadsafe(reading, gcs.loop)
             try:
                 return request.result()
             finally:

@@ -6,14 +6,8 @@ from typing import Annotated, Literal
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdet_input._src.core.arguments import (
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-    Rule,
-    check_order,
-)
+from jaxdet_input._src.core import arguments
+from jaxdet_input._src.core.arguments import Count, Fraction, NonNegative, Positive, Rule
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.forms import as_shape
 from jaxdet_input._src.ops.base import GeometricOp
@@ -59,7 +53,7 @@ class RandomAffine(GeometricOp):
     style: Literal["TORCHVISION", "YOLOX"] = "TORCHVISION"
 
     def validate(self) -> None:
-        check_order(self, "min_scale", "max_scale")
+        arguments.check_order(self, "min_scale", "max_scale")
         check_color(self, "pad_color")
         object.__setattr__(self, "output_size", as_shape("output_size", self.output_size))
 

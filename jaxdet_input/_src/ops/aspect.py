@@ -9,14 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.core.arguments import (
-    Arguments,
-    Count,
-    Fraction,
-    Positive,
-    Share,
-    check_order,
-)
+from jaxdet_input._src.core import arguments
+from jaxdet_input._src.core.arguments import Arguments, Count, Fraction, Positive, Share
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.crop import SSD_OPERATIONS, SSDRandomCrop, SSDRandomCropOperation
 from jaxdet_input._src.ops.draws import uniform
@@ -72,7 +66,7 @@ class SSDRandomCropFixedAspectRatioOperation(Arguments):
     random_coef: Fraction = 0.0
 
     def validate(self) -> None:
-        check_order(self, "min_area", "max_area")
+        arguments.check_order(self, "min_area", "max_area")
 
 
 class SSDRandomCropFixedAspectRatio(GeometricOp):
@@ -131,7 +125,7 @@ class RandomSquareCropByScale(GeometricOp):
     num_scales: Count = 8
 
     def validate(self) -> None:
-        check_order(self, "scale_min", "scale_max")
+        arguments.check_order(self, "scale_min", "scale_max")
 
     @property
     def zoom(self) -> float:

@@ -12,14 +12,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxdet_input._src.core.arguments import NonNegative, Positive
 from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.ops import crop
 from jaxdet_input._src.ops.base import GeometricOp
-from jaxdet_input._src.ops.crop import (
-    SSD_OPERATIONS,
-    RandomCropImage,
-    SSDRandomCrop,
-    SSDRandomCropOperation,
-    crop_by_one_of,
-)
+from jaxdet_input._src.ops.crop import RandomCropImage, SSDRandomCrop, SSDRandomCropOperation
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.pad import check_color, pad_at_random, scale_bound
 from jaxdet_input._src.scene.scene import Scene
@@ -94,7 +89,7 @@ class SSDRandomCropPad(GeometricOp):
         return SSDRandomCrop(self.operations).zoom
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        default = [SSDRandomCropPadOperation(**vars(each)) for each in SSD_OPERATIONS[1:]]
+        default = [SSDRandomCropPadOperation(**vars(each)) for each in crop.SSD_OPERATIONS[1:]]
         fills = [(each.pad_color_r, each.pad_color_g, each.pad_color_b) for each in self.operations]
         return _crop_and_pad(self.operations or default, fills, key, scene)
 
@@ -144,7 +139,7 @@ def _crop_and_pad(
     choices: Sequence[Any], fills: Sequence[tuple[float, ...]], key: PRNGKeyArray, scene: Scene
 ) -> Scene:
     for_crop, for_pad = jax.random.split(key)
-    cropped, choice = crop_by_one_of(choices, for_crop, scene)
+    cropped, choice = crop.crop_by_one_of(choices, for_crop, scene)
     ratios = np.array([(c.min_padded_size_ratio, c.max_padded_size_ratio) for c in choices])
     least, most = jnp.floor(floats(ratios)[choice] * floats(scene.size)[None])
     bound = scale_bound(scene.bound, tuple(np.max(ratios, 0)[1].tolist()))

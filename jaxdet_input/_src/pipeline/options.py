@@ -50,6 +50,7 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
     _check_classes(given, label_map)
     largest = resize._shape_for((_MAX_OPEN_SIDE, _MAX_OPEN_SIDE))
     useful = max(math.ceil(max(largest) * zoom_of(augment)), ALWAYS_KEPT_SIDE)
+    processes = given["num_workers"] or 1
     given |= {
         "resize": resize,
         "optional_fields": tuple(name for name, option in OPTIONAL_FIELDS.items() if given[option]),
@@ -57,8 +58,7 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
         "passing_labels": absent_after(augment),
         "useful_side": _MAX_OPEN_SIDE if getattr(resize, "_is_open", False) else useful,
         "largest_shape": largest,
-        "num_threads": given["num_threads"]
-        or min(usable_cores(), 32 * (given["num_workers"] or 1)),
+        "num_threads": given["num_threads"] or min(usable_cores(), 32 * processes),
         "num_readers": source.default_readers if readers is None else readers,
     }
 

@@ -32,15 +32,9 @@ from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import host_inputs_of
+from jaxdet_input._src.pipeline import options
 from jaxdet_input._src.pipeline.description import Description
 from jaxdet_input._src.pipeline.iterator import BatchIterator
-from jaxdet_input._src.pipeline.options import (
-    NOT_RECIPE,
-    Options,
-    checked_extras,
-    float_type,
-    group_arguments,
-)
 from jaxdet_input._src.pipeline.stages import describe_pipeline
 from jaxdet_input._src.pipeline.state import StreamIdentity, changed_fields, recipe_fingerprint
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
@@ -160,8 +154,8 @@ class Pipeline:
         check_fields(self)
         check_source(self.source)
         object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
-        object.__setattr__(self, "dtype", float_type(self.dtype))
-        object.__setattr__(self, "extras", checked_extras(self.extras))
+        object.__setattr__(self, "dtype", options.float_type(self.dtype))
+        object.__setattr__(self, "extras", options.checked_extras(self.extras))
         host_of(self)  # Checks the arguments together, and the sampler.
 
     @classmethod
@@ -367,8 +361,8 @@ class Pipeline:
         return {name: value for name, value in vars(self).items() if name not in cached}
 
     @functools.cached_property
-    def _options(self) -> Options:
-        return group_arguments(vars(self), SourceAdapter(self.source))
+    def _options(self) -> options.Options:
+        return options.group_arguments(vars(self), SourceAdapter(self.source))
 
     @functools.cached_property
     def _order(self) -> Order | MixedOrder:
@@ -392,7 +386,7 @@ class Pipeline:
 
     @functools.cached_property
     def _identity(self) -> StreamIdentity:
-        recipe = {k: v for k, v in changed_fields(self).items() if k not in NOT_RECIPE}
+        recipe = {k: v for k, v in changed_fields(self).items() if k not in options.NOT_RECIPE}
         recipe["classes"] = label_map.names if (label_map := self._host.source.label_map) else ()
         data, order = self._host.sample.fingerprint, self._order.fingerprint()
         return StreamIdentity(len(self.source), data, self.seed, order, recipe_fingerprint(recipe))

@@ -58,10 +58,9 @@ def describe_pipeline(
         "bytes_sent_per_step": rows * sum(leaf.nbytes for leaf in jax.tree.leaves(blank)),
     }
     is_uneven = isinstance(order, MixedOrder) and not order.is_even
-    shuffled = (
-        options.shuffle if options.sampler is None else sampler_facts(options.sampler).shuffle
-    )
-    if isinstance(options.sampler, grain.samplers.SequentialSampler):
+    sampler = options.sampler
+    shuffled = options.shuffle if sampler is None else sampler_facts(sampler).shuffle
+    if isinstance(sampler, grain.samplers.SequentialSampler):
         shuffled = False
     return Description(
         shuffled=shuffled,

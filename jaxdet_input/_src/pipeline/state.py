@@ -7,7 +7,7 @@ import numbers
 import sys
 import types
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxdet_input._src.core.arguments import to_python
@@ -40,16 +40,7 @@ class StreamIdentity:
 
     def position_in(self, state: Mapping[str, Any]) -> int:
         """Returns a state's position, after checking that the state belongs to this stream."""
-        if not isinstance(state, Mapping) or "version" not in state:
-            raise StateError(f"Expected the dict that get_state() returns, but got {state!r:.200}.")
-        if state["version"] != VERSION:
-            raise StateError(
-                f"The state has format version {state['version']!r}, but this release reads "
-                f"version {VERSION}. Upgrade jaxdet_input if a later release wrote it."
-            )
-        current = self.state_at(0)
-        if missing := [key for key in current if key not in state]:
-            raise StateError(f"The state lacks {', '.join(missing)}: {state!r:.200}.")
+        check_format(state, VERSION, current := self.state_at(0))
         position = to_python(state["position"])
         is_integer = isinstance(position, numbers.Integral) and not isinstance(position, bool)
         if not is_integer or not 0 <= position <= sys.maxsize:
@@ -72,6 +63,19 @@ class StreamIdentity:
                 stacklevel=3,
             )
         return int(position)
+
+
+def check_format(state: Any, version: int, keys: Iterable[str]) -> None:
+    """Raises a `StateError` unless a saved state has this version and these keys."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise StateError(f"Expected the dict that get_state() returns, but got {state!r:.200}.")
+    if state["version"] != version:
+        raise StateError(
+            f"The state has format version {state['version']!r}, but this release reads "
+            f"version {version}. Upgrade jaxdet_input if a later release wrote it."
+        )
+    if missing := [key for key in keys if key not in state]:
+        raise StateError(f"The state lacks {', '.join(missing)}: {state!r:.200}.")
 
 
 def recipe_fingerprint(settings: Mapping[str, Any]) -> str:

@@ -23,17 +23,11 @@ _MAX_PERIOD = 2**31  # Its square fits int64.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SourceStream:
-    """The endless stream of one source: pass after pass, each in an order of its own.
+    """The endless stream of one source: pass after pass, each in an order of its own."""
 
-    Attributes:
-        indices: Its records among those of all sources.
-        number: Tells its orders from those of the other sources.
-        factors: For each record, how often it comes in a pass, in units of `repeats.FACTOR_ONE`.
-    """
-
-    indices: range
-    number: int
-    factors: np.ndarray | None = None
+    indices: range  # Its records among those of all sources.
+    number: int  # Tells its orders from those of the other sources.
+    factors: np.ndarray | None = None  # How often each record comes in a pass, in `FACTOR_ONE`s.
 
     @property
     def epoch_length(self) -> int:

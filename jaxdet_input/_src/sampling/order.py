@@ -43,16 +43,11 @@ class Pool(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Order:
-    """Maps positions to indices of the source.
+    """Maps positions to indices of the source."""
 
-    Attributes:
-        sampler: One of Grain's kind, which picks among `epoch_length` records.
-        stride: The sampler's record `k` is the source's record `k * stride`.
-    """
-
-    sampler: Any
+    sampler: Any  # One of Grain's kind, which picks among `epoch_length` records.
     epoch_length: int
-    stride: int
+    stride: int  # The sampler's record `k` is the source's record `k * stride`.
 
     def __post_init__(self) -> None:
         if not hasattr(self.sampler, "__getitem__"):

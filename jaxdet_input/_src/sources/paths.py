@@ -60,9 +60,8 @@ def expand(paths: Paths, split: str | None = None) -> list[File]:
     elif len(files) > 1 and any(_kind(_absolute(p)) == "directory" for p in patterns):
         warn_if_mixed([file.name for file in files], "The folder")
     # One numbered shard, named in full, is a deliberate choice.
-    if (len(files) > 1 or files[0].name != Path(patterns[0]).name) and (
-        missing := _missing_shards(files)
-    ):
+    is_one_by_name = len(files) == 1 and files[0].name == Path(patterns[0]).name
+    if not is_one_by_name and (missing := _missing_shards(files)):
         warnings.warn(f"Shards are missing: {listing(missing, 5)}.", stacklevel=4)
     repeated = [file for file, count in collections.Counter(files).items() if count > 1]
     if repeated:

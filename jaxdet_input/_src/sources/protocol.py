@@ -28,15 +28,10 @@ class Source(Protocol):
 
 
 class FullSource(Source, Protocol):
-    """All that a source may offer. A user's own may have any of the public members, or none.
-
-    Attributes:
-        label_map: The class names, or None.
-        faults: What is wrong with the dataset but belongs to no record.
-    """
+    """All that a source may offer. A user's own may have any of the public members, or none."""
 
     label_map: LabelMap | None
-    faults: Sequence[str]
+    faults: Sequence[str]  # What is wrong with the dataset but belongs to no record.
 
     @property
     @abc.abstractmethod

@@ -152,22 +152,15 @@ class Table:
 
 
 class Annotations(NamedTuple):
-    """The table and the classes that a format's reader returns.
-
-    Attributes:
-        label_map: The dataset's own.
-        keypoint_columns: For a class that names its keypoints, their places in the label map's.
-        is_named: Whether the dataset names its classes, and does not only number them.
-        has_ids: Whether it has class ids, to which `LabelMap.to_ids` must keep leading.
-        applies_exif: Whether the format's own tool applies an image's EXIF rotation.
-    """
+    """The table and the classes that a format's reader returns."""
 
     table: Table
-    label_map: LabelMap
+    label_map: LabelMap  # The dataset's own.
+    # For a class that names its keypoints, their places in the label map's.
     keypoint_columns: Mapping[int, Sequence[int]] = {}
-    is_named: bool = True
-    has_ids: bool = False
-    applies_exif: bool = False
+    is_named: bool = True  # Whether the dataset names its classes, and does not only number them.
+    has_ids: bool = False  # Whether it has class ids, to which `to_ids` must keep leading.
+    applies_exif: bool = False  # Whether the format's own tool applies an image's EXIF rotation.
 
 
 @dataclasses.dataclass

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxdet_input._src.core.arguments import to_python
-from jaxdet_input._src.core.errors import StateError, listing
+from jaxdet_input._src.core.errors import StateError
+from jaxdet_input._src.pipeline.state import check_format
 from jaxdet_input._src.streams.buffer import Mark, Policy
 
 VERSION = 1
@@ -26,15 +27,7 @@ def to_state(policy: Policy, epoch: int, position: int, mark: Mark) -> dict[str,
 def from_state(policy: Policy, state: Mapping[str, Any]) -> tuple[int, int, Mark]:
     """Checks that a state is of a stream with this policy; returns its epoch, position and mark."""
     settings = vars(policy)
-    if not isinstance(state, Mapping) or "version" not in state:
-        raise StateError(f"Expected a state of a shuffled stream, but got {state!r:.200}.")
-    if state["version"] != VERSION:
-        raise StateError(
-            f"The stream's state has version {state['version']!r}, not {VERSION}. Upgrade "
-            "jaxdet_input if a later release wrote it."
-        )
-    if missing := [name for name in (*settings, *_COUNTS, "mark_input") if name not in state]:
-        raise StateError(f"The stream's state lacks {listing(missing)}: {state!r:.200}.")
+    check_format(state, VERSION, [*settings, *_COUNTS, "mark_input"])
     if differences := [
         f"{name} was {state[name]!r} and is now {value!r}"
         for name, value in settings.items()

@@ -31,12 +31,10 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
     images = batches * pipeline.batch_size
     pipeline.iterate().close()  # Fails early if the batch does not fit the devices.
     host = host_of(pipeline)
-    held = _stored_images(pipeline)
+    held, threads = _stored_images(pipeline), host.loading.num_threads
     runs: dict[str, list[dict[str, float]]] = collections.defaultdict(list)
     for _ in range(rounds):
-        runs["decode"].append(
-            _timed(lambda: _decode(held, images, host.loading.num_threads), images)
-        )
+        runs["decode"].append(_timed(lambda: _decode(held, images, threads), images))
         runs["host"].append(_steady(pipeline.host_batches(), pipeline, batches))
         runs["device"].append(_device(pipeline, batches))
         runs["whole"].append(_steady(pipeline.iterate(), pipeline, batches))
@@ -60,7 +58,7 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
         "host_over_decode": statistics.median(ratios),
         "peak_rss_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
         "batch_size": pipeline.batch_size,
-        "threads": host.loading.num_threads,
+        "threads": threads,
         "canvas": list(host.row_format.canvas),
         "devices": jax.device_count(),
         "backend": jax.default_backend(),

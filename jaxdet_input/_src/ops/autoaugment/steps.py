@@ -11,20 +11,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxdet_input._src.ops.autoaugment import paints
 from jaxdet_input._src.ops.autoaugment.moves import Move, move_in_boxes, move_picture
-from jaxdet_input._src.ops.autoaugment.paints import (
-    Hole,
-    Tone,
-    change_tone,
-    cut_out,
-    saturate,
-    sharpen,
-)
+from jaxdet_input._src.ops.autoaugment.paints import Hole, Tone, change_tone, cut_out
 from jaxdet_input._src.ops.autoaugment.policies import Policy
 from jaxdet_input._src.ops.autoaugment.task import StageFunction
 
 # In this order, policy v0 takes a single pass.
-STAGES = (move_picture, move_in_boxes, cut_out, change_tone, saturate, sharpen)
+STAGES = (move_picture, move_in_boxes, cut_out, change_tone, paints.saturate, paints.sharpen)
 SIGNED = (move_picture, move_in_boxes)
 
 
@@ -75,8 +69,8 @@ _SPECS = {
     "posterize": _StepSpec(change_tone, Tone.POSTERIZE, _posterize_step),
     "solarize": _StepSpec(change_tone, Tone.SOLARIZE, lambda level: 256 * level // 10),
     "solarize_add": _StepSpec(change_tone, Tone.SOLARIZE_ADD, _up_to(110)),
-    "color": _StepSpec(saturate, amount=_factor),
-    "sharpness": _StepSpec(sharpen, amount=_factor),
+    "color": _StepSpec(paints.saturate, amount=_factor),
+    "sharpness": _StepSpec(paints.sharpen, amount=_factor),
 }
 
 

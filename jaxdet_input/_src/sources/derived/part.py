@@ -29,21 +29,14 @@ class ClassScan:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Part:
-    """A source, or some of its records, with the classes of the whole. Itself a source.
-
-    Attributes:
-        kept: The indices that stay, ascending. None is all.
-        renumberings: Applied in turn, one for each mix that changed the label map.
-        factors: How often each kept record comes in a pass, in units of `repeats.FACTOR_ONE`.
-        where: Goes before a record's place in messages.
-    """
+    """A source, or some of its records, with the classes of the whole. Itself a source."""
 
     source: SourceAdapter
     scan: ClassScan
-    kept: np.ndarray | None = None
-    renumberings: tuple[Renumbering, ...] = ()
-    factors: np.ndarray | None = None
-    where: str = ""
+    kept: np.ndarray | None = None  # The indices that stay, ascending. None is all.
+    renumberings: tuple[Renumbering, ...] = ()  # One for each mix that changed the label map.
+    factors: np.ndarray | None = None  # How often each kept record comes, in `FACTOR_ONE`s.
+    where: str = ""  # Goes before a record's place in messages.
 
     def __len__(self) -> int:
         return len(self.source if self.kept is None else self.kept)

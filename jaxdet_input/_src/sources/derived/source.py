@@ -29,16 +29,11 @@ class Step(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Mixture:
-    """Sources that take turns.
-
-    Attributes:
-        numbers: The place of each among the arguments of `mix`, where some may have had weight 0.
-        weights: None gives each the share that its size has.
-    """
+    """Sources that take turns."""
 
     sources: tuple["DerivedSource", ...]
-    numbers: tuple[int, ...]
-    weights: tuple[float, ...] | None
+    numbers: tuple[int, ...]  # Their places among the arguments of `mix`, which may have more.
+    weights: tuple[float, ...] | None  # None gives each the share that its size has.
 
 
 class DerivedSource:

@@ -11,12 +11,8 @@ from jaxdet_input._src.core.example import Example, as_array, required_field
 from jaxdet_input._src.core.fields import STORED_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sources.formats.records import tf_example as keys
-from jaxdet_input._src.sources.formats.records import tf_optional
-from jaxdet_input._src.sources.formats.records.tf_features import (
-    IMAGE_EXTRA,
-    OBJECT_EXTRA,
-    Features,
-)
+from jaxdet_input._src.sources.formats.records import tf_features, tf_optional
+from jaxdet_input._src.sources.formats.records.tf_features import Features
 
 _KINDS = {
     **dict.fromkeys(keys.CORNERS, np.float32),
@@ -57,10 +53,10 @@ def features_of(
     _put_image_labels(features, example, label_map)
     for name, values in example.object_extras.items():
         is_key = name.startswith(keys.OBJECT) and not name.startswith(keys.NOT_EXTRAS)
-        _put_extra(features, name if is_key else OBJECT_EXTRA + name, values, notes)
+        _put_extra(features, name if is_key else tf_features.OBJECT_EXTRA + name, values, notes)
     for name, values in example.image_extras.items():
         is_taken = name in features.by_key or name.startswith((keys.OBJECT, *keys.NOT_EXTRAS))
-        _put_extra(features, IMAGE_EXTRA + name if is_taken else name, values, notes)
+        _put_extra(features, tf_features.IMAGE_EXTRA + name if is_taken else name, values, notes)
     return features
 
 
@@ -69,7 +65,7 @@ def add_texts(features: Features, original: Features, image: object) -> None:
     for key in original.by_key:
         if original.kind(key) == "bytes_list" and (texts := list(original.texts(key))) != [image]:
             is_taken = key in features.by_key or key in (keys.IMAGE, tf_optional.MASK)
-            features.put(IMAGE_EXTRA + key if is_taken else key, texts)
+            features.put(tf_features.IMAGE_EXTRA + key if is_taken else key, texts)
 
 
 def cast_for_tfod(features: Features, example: Example) -> Features:

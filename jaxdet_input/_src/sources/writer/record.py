@@ -23,18 +23,12 @@ _FORMAT, _HASH = "image/format", "image/key/sha256"
 
 @dataclasses.dataclass(frozen=True)
 class RecordWriter:
-    """Turns examples into `tf.Example`s.
-
-    Attributes:
-        max_size: The longest side that an image may keep.
-        for_tfod: Whether images must be in a format that TFOD decodes.
-        has_tfod_keys: Whether original records do. Those of TFDS have their own.
-    """
+    """Turns examples into `tf.Example`s."""
 
     label_map: LabelMap | None
-    max_size: int | None = None
-    for_tfod: bool = True
-    has_tfod_keys: bool = True
+    max_size: int | None = None  # The longest side that an image may keep.
+    for_tfod: bool = True  # Whether images must be in a format that TFOD decodes.
+    has_tfod_keys: bool = True  # Whether original records do. Those of TFDS have their own.
 
     def __call__(
         self,

@@ -61,19 +61,13 @@ _BYTES_IN_MEMORY = 2**18  # For each kind.
 
 
 class Fault(NamedTuple):
-    """One fault that the check found.
-
-    Attributes:
-        where: The file, the place in it and the image's id, unless the message has them.
-        record: The index in the source.
-        objects: The indices in the record.
-    """
+    """One fault that the check found."""
 
     kind: str
     message: str
-    where: str = ""
-    record: int | None = None
-    objects: Sequence[int] = ()
+    where: str = ""  # The file, the place in it and the image's id, unless the message has them.
+    record: int | None = None  # The index in the source.
+    objects: Sequence[int] = ()  # The indices in the record.
 
     def __str__(self) -> str:
         return f"{self.where}: {self.message}" if self.where else self.message

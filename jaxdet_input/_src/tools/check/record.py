@@ -26,24 +26,16 @@ from jaxdet_input._src.tools.check.rules import Rules
 
 @dataclasses.dataclass
 class Findings:
-    """The faults and figures of one record.
-
-    Attributes:
-        size: The image's size; zeros if it cannot be decoded.
-        num_slots: How many objects it needs room for; -1 if it cannot be read.
-        labels: The labels of the kept objects.
-        box_sides: The square root of each kept box's area, in pixels.
-        id_hash: 0 if there is no id, as `image_hash` is without encoded bytes.
-        contents: The number of masks, keypoints and crowds.
-    """
+    """The faults and figures of one record."""
 
     faults: list[Fault] = dataclasses.field(default_factory=list)
-    size: Size = (0, 0)
-    num_slots: int = -1
-    labels: Sequence[int] = ()
-    box_sides: Sequence[float] = ()
-    id_hash: int = 0
-    image_hash: int = 0
+    size: Size = (0, 0)  # Of the image; zeros if it cannot be decoded.
+    num_slots: int = -1  # How many objects it needs room for; -1 if it cannot be read.
+    labels: Sequence[int] = ()  # Of the kept objects.
+    box_sides: Sequence[float] = ()  # The square root of each kept box's area, in pixels.
+    id_hash: int = 0  # 0 if there is no id.
+    image_hash: int = 0  # 0 if the image is not encoded.
+    # The number of masks, keypoints and crowds.
     contents: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
 

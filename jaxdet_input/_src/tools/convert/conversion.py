@@ -18,14 +18,7 @@ from jaxdet_input._src.io.label_map_file import read_label_map
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.text import read_text
 from jaxdet_input._src.io.threads import map_ahead, usable_cores
-from jaxdet_input._src.sources.formats.records import tf_example
-from jaxdet_input._src.sources.formats.records.converted import (
-    LABEL_MAP,
-    MANIFEST,
-    SKIPPED,
-    Manifest,
-    label_map_beside,
-)
+from jaxdet_input._src.sources.formats.records import converted, tf_example
 from jaxdet_input._src.sources.formats.records.tf_features import Features
 from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
 from jaxdet_input._src.sources.writer.folder import Destination
@@ -82,7 +75,7 @@ class Conversion:
         self.input = input = open_input(paths, source)
         named = [as_file(source["label_map"])] if source.get("label_map") else []
         self.destination.check_apart_from([*input.files, *named])
-        self._label_map_file = named[0] if named else label_map_beside(input.files)
+        self._label_map_file = named[0] if named else converted.label_map_beside(input.files)
         named_for_tfod = Path(destination).suffix.lower() in _TFRECORD_SUFFIXES
         self.kind = options.kind or ("tfrecord" if named_for_tfod else "array_record")
         label_map = input.label_map
@@ -96,12 +89,12 @@ class Conversion:
         self.unknown: collections.Counter[str] = collections.Counter()
         self.skipped: list[str] = []
 
-    def run(self) -> Manifest:
+    def run(self) -> converted.Manifest:
         """Writes the dataset, which appears at its destination whole or not at all."""
         with self.destination.writing() as folder:
             return self._write(folder)
 
-    def _write(self, folder: Path) -> Manifest:
+    def _write(self, folder: Path) -> converted.Manifest:
         threads = self._options.threads or min(usable_cores(), 8)
         unit = "B" if self.input.is_streamed else " records"
         with progress_bar("Converting", self.input.total, unit) as progress:
@@ -110,18 +103,18 @@ class Conversion:
             with contextlib.closing(results):
                 shards = write_shards(folder, self.kind, self._records(results))
         self._check_totals()
-        texts = {SKIPPED: "".join(f"{error}\n" for error in self.skipped)}
+        texts = {converted.SKIPPED: "".join(f"{error}\n" for error in self.skipped)}
         if label_map := self.input.label_map or self._classes.label_map():
-            texts[LABEL_MAP] = self._label_map_text(label_map)
+            texts[converted.LABEL_MAP] = self._label_map_text(label_map)
         texts = {name: text for name, text in texts.items() if text}
-        manifest = Manifest(
+        manifest = converted.Manifest(
             self.num_records,
             {shard.name: shard.stat().st_size for shard in shards},
             sorted(texts),
             label_map.num_classes if label_map else 0,
             list(label_map.ids) if label_map else [],
         )
-        for name, text in (texts | {MANIFEST: manifest.text()}).items():
+        for name, text in (texts | {converted.MANIFEST: manifest.text()}).items():
             (folder / name).write_text(text, "utf-8", "backslashreplace")
         return manifest
 

@@ -25,34 +25,22 @@ Advance = Callable[[int], object]
 
 @dataclasses.dataclass(frozen=True)
 class PendingRecord:
-    """A record that is yet to be read, on any thread.
-
-    Attributes:
-        read: Returns the example, and the `tf.Example` that it came from, if it did.
-        held_bytes: How many bytes of it are in memory already.
-        file_name: Its image's name, if the image is a file of its own.
-    """
+    """A record that is yet to be read, on any thread."""
 
     place: str
-    read: Callable[[], tuple[Example, bytes | None]]
-    held_bytes: int = 0
-    file_name: str = ""
+    read: Callable[[], tuple[Example, bytes | None]]  # Gives the example, and its `tf.Example`.
+    held_bytes: int = 0  # How many bytes of it are in memory already.
+    file_name: str = ""  # Its image's name, if the image is a file of its own.
 
 
 @dataclasses.dataclass(frozen=True)
 class Input:
-    """The data to convert.
-
-    Attributes:
-        records: Yields the records, and reports its progress towards `total` to a callback.
-        total: The number of records, or with `is_streamed` of bytes.
-        files: The files that hold `tf.Example`s.
-    """
+    """The data to convert."""
 
     label_map: LabelMap | None
-    records: Callable[[Advance], Iterator[PendingRecord]]
-    total: int
-    files: Sequence[File] = ()
+    records: Callable[[Advance], Iterator[PendingRecord]]  # Reports its progress towards `total`.
+    total: int  # The number of records, or with `is_streamed` of bytes.
+    files: Sequence[File] = ()  # The files that hold `tf.Example`s.
     has_tfod_keys: bool = False
     is_streamed: bool = False
 

@@ -29,8 +29,7 @@ _OVERSHOOT = 64  # Grey levels. Bicubic resizing passes 0 and 255 by less.
 def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: int = 1) -> int:
     """Draws the first `rows` images of a step before normalisation, and returns how many.
 
-    Args:
-        draws: How many augmentations of each image. The first is the step's own.
+    Each gets `draws` augmentations, of which the first is the step's own.
     """
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ConfigError(f"The picture must be a .png or .jpg file, but is {path}.")

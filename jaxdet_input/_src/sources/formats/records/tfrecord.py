@@ -49,18 +49,12 @@ def parse_length(header: bytes) -> int | None:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TFRecordShard:
-    """One file. It is opened for each read, so any number of shards holds no descriptor.
-
-    Attributes:
-        offsets: Where each record starts, and then the size of the file.
-        digest: A hash of all the records' checksums, which identifies the content.
-        was_scanned: Whether the offsets were found just now, and not taken from an index.
-    """
+    """One file. It is opened for each read, so any number of shards holds no descriptor."""
 
     path: File
-    offsets: np.ndarray
-    digest: bytes
-    was_scanned: bool = False
+    offsets: np.ndarray  # Where each record starts, and then the size of the file.
+    digest: bytes  # A hash of all the records' checksums, which identifies the content.
+    was_scanned: bool = False  # Whether the offsets were found just now, not in an index.
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

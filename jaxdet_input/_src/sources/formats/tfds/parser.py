@@ -24,21 +24,16 @@ _IMAGE_LABELS = {
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """The keys that a dataset uses.
-
-    Attributes:
-        group: What the keys of objects begin with, such as `objects/`.
-        counts_y_upwards: True of KITTI.
-    """
+    """The keys that a dataset uses."""
 
     image: str
-    group: str
+    group: str  # What the keys of objects begin with, such as `objects/`.
     boxes: str
     box_format: str
     label: str | None
     num_classes: int
     masks: str | None
-    counts_y_upwards: bool
+    counts_y_upwards: bool  # True of KITTI.
 
     @classmethod
     def of(cls, features: dict[str, Any], dataset: str, folder: str) -> Self:

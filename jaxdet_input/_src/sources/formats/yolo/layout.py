@@ -17,14 +17,7 @@ from jaxdet_input._src.sources.folders import (
     stem,
     suffix,
 )
-from jaxdet_input._src.sources.formats.yolo.names import (
-    NAME_FILES,
-    Names,
-    data_yaml,
-    load_yaml,
-    names_in,
-    names_near,
-)
+from jaxdet_input._src.sources.formats.yolo import names
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.splits import choose
 
@@ -34,16 +27,13 @@ _UNSET: tuple[Any, ...] = (None, "", "null", "~", [])
 
 @dataclasses.dataclass
 class Layout:
-    """The files and the class names that were found for a dataset.
+    """The files and the class names that were found for a dataset."""
 
-    Attributes:
-        pairs: Each image of the split, and its label file if it has one.
-        others: The label files of other splits, where those are needed to count the classes.
-    """
-
+    # Each image of the split, and its label file if it has one.
     pairs: list[tuple[str, str | None]] = dataclasses.field(default_factory=list)
+    # The label files of other splits, where those are needed to count the classes.
     others: list[str] = dataclasses.field(default_factory=list)
-    names: Names | None = None
+    declared: names.Names | None = None
     faults: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -60,27 +50,29 @@ def find_layout(request: Request) -> Layout:
     layout, folders = Layout(), request.folders
     for path in request.selected():
         is_folder = suffix(path) != ".txt" and folders.has_content(path)
-        file = path if suffix(path) in YAML_SUFFIXES else is_folder and data_yaml(folders, path)
-        if file and (file == path or load_yaml(file).keys() & {*_SPLITS}):
+        file = (
+            path if suffix(path) in YAML_SUFFIXES else is_folder and names.data_yaml(folders, path)
+        )
+        if file and (file == path or names.load_yaml(file).keys() & {*_SPLITS}):
             _add_data_yaml(layout, request, file)
         elif is_folder:
             _add_folder(layout, request, path, choose_split=True)
         else:
             _add_list(layout, request, path, [parent(path), parent(parent(path))])
-        if layout.names is None:
+        if layout.declared is None:
             here = path if is_folder else parent(path)
             labels = next((parent(label) for _, label in layout.pairs if label), here)
             places = [here, labels, parent(labels), parent(parent(labels)), parent(here)]
-            layout.names = names_near(folders, [*places, parent(parent(here))])
+            layout.declared = names.names_near(folders, [*places, parent(parent(here))])
     return layout
 
 
 def _add_data_yaml(layout: Layout, request: Request, file: str) -> None:
-    content, here = load_yaml(file), parent(file)
-    names = names_in(file, content)
-    if layout.names not in (None, names):
+    content, here = names.load_yaml(file), parent(file)
+    declared = names.names_in(file, content)
+    if layout.declared not in (None, declared):
         raise DataError(f"{file} has other class names than the dataset listed before it.")
-    layout.names = names
+    layout.declared = declared
     splits = {name: content[name] for name in _SPLITS if content.get(name) not in _UNSET}
     entries = {k: value if isinstance(value, list) else [value] for k, value in splits.items()}
     root = content.get("path") or "."
@@ -170,7 +162,9 @@ def _add_pairs(layout: Layout, pairs: list[tuple[str, str | None]], where: str) 
 
 def _is_metadata(file: str) -> bool:
     name = name_of(file).lower()
-    return name in NAME_FILES or name.startswith(("readme", "license")) or stem(name) in _SPLITS
+    return (
+        name in names.NAME_FILES or name.startswith(("readme", "license")) or stem(name) in _SPLITS
+    )
 
 
 def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> None:

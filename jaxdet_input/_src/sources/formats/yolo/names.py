@@ -15,15 +15,10 @@ MAX_CLASSES = 100_000
 
 
 class Names(NamedTuple):
-    """The class names and the keypoint shape that a dataset declares.
+    """The class names and the keypoint shape that a dataset declares."""
 
-    Attributes:
-        classes: By number. A name is empty if the dataset only counts its classes.
-        keypoint_shape: How many keypoints a row has, and how many values each.
-    """
-
-    classes: dict[int, str]
-    keypoint_shape: tuple[int, ...] = ()
+    classes: dict[int, str]  # By number. A name is empty if the dataset only counts its classes.
+    keypoint_shape: tuple[int, ...] = ()  # How many keypoints a row has, and how many values each.
 
 
 def load_yaml(file: str) -> dict[str, Any]:

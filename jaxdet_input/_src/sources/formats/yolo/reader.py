@@ -21,7 +21,7 @@ _LOG = logging.getLogger("jaxdet_input")
 def read(request: Request) -> Annotations:
     """Reads the annotations, with records in the order of an image list, or else by path."""
     layout = find_layout(request)
-    names = layout.names or Names({})
+    names = layout.declared or Names({})
     table = Table(in_pixels=False)
     table.faults += layout.faults
     contents = read_all([label for _, label in layout.pairs if label])
