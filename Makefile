@@ -26,10 +26,19 @@ TFOD_PYTHON ?= .venv-tfod/bin/python
 # A command that runs TFOD, as benchmarks/beside_peers.py describes it.
 TFOD ?= $(TFOD_PYTHON) $(SHARED)/tfod/run.py bench
 
+# More arguments for benchmarks/gpu_check.py, such as `--cases yolox` or `--out FOLDER`.
+GPU_ARGS ?=
+# For a GPU machine that has JAX, Flax and Orbax but no network: what else the package needs.
+WHEELS := .wheels
+WHEEL_PACKAGES ?= array-record google-crc32c grain msgspec portpicker pycocotools simplejpeg
+WHEEL_PYTHON_VERSION ?= 3.12
+GPU_PYTHON ?= $(if $(wildcard $(WHEELS)),$(PYTHON),$(BENCH_PYTHON))
+
 # Without bytecode, every process pays seconds to import JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tf lint tpu-check bench bench-data bench-peers bench-footprint bench-host
+.PHONY: demo test test-contract test-tf lint tpu-check gpu-check gpu-wheels
+.PHONY: bench bench-data bench-peers bench-footprint bench-host
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -37,6 +46,11 @@ demo: $(VENV)/.installed
 # Tests that share a fixture or a compiled pipeline are in one xdist_group, and so in one worker.
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# The slow half of every op's contract. `make test` has the other half.
+test-contract: $(VENV)/.installed-dev
+	JAXDET_INPUT_SLOW_TESTS=1 $(BIN)/pytest -q -n 2 \
+	  tests/ops/test_ops.py::test_an_op_gives_the_same_eagerly_and_under_vmap
 
 # Fails if TensorFlow does not load, since pytest then has no test to run.
 test-tf: $(TF_VENV)/.installed
@@ -55,6 +69,19 @@ tpu-check: $(TPU_VENV)/.installed
 # The stamps of those environments that this file creates, among the words of some commands.
 OWN_VENVS = $(VENV) $(TF_VENV) .venv-cuda .venv-grain .venv-tfod
 stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/python),$(1)))
+
+gpu-check: $(call stamps,$(GPU_PYTHON))
+ifneq ($(wildcard $(WHEELS)),)
+	$(GPU_PYTHON) -m pip install -q --no-index --no-deps --upgrade --target $(WHEELS)-site $(WHEELS)/*.whl
+endif
+	PYTHONPATH=.$(if $(wildcard $(WHEELS)),:$(WHEELS)-site)$${PYTHONPATH:+:$$PYTHONPATH} \
+	  $(GPU_PYTHON) benchmarks/gpu_check.py $(GPU_ARGS)
+
+gpu-wheels:
+	rm -rf $(WHEELS)
+	$(PYTHON) -m pip download -q --no-deps --only-binary=:all: -c constraints.txt -d $(WHEELS) \
+	  --python-version $(WHEEL_PYTHON_VERSION) \
+	  $(foreach glibc,17 27 28,--platform manylinux_2_$(glibc)_x86_64) $(WHEEL_PACKAGES)
 
 # One after the other even with -j, so that nothing else loads the cores.
 bench: bench-peers
@@ -105,7 +132,9 @@ $(TF_VENV)/.installed: pyproject.toml constraints.txt
 .venv-cuda/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
 	@echo "Installing the dependencies and CUDA, which takes a few minutes."
-	$(@D)/bin/pip install -q -c constraints.txt -e '.[cuda]'
+	$(@D)/bin/pip install -q -c constraints.txt -e '.[cuda]' || { \
+	  echo "Without a network, bring the folder that 'make gpu-wheels' fills, or set GPU_PYTHON." >&2; \
+	  exit 1; }
 	touch $@
 
 .venv-grain/.installed: constraints.txt

@@ -39,13 +39,13 @@ def waiting(pipeline: jdi.Pipeline, steps: int) -> dict[str, Any]:
         step = STEP_OVER_HOST_HALF * (time.perf_counter() - start) / steps
     return {
         "step_s": step,
-        "raw": _shares(pipeline.iterate(transform=False), step, steps),
-        "whole": _shares(pipeline.iterate(), step, steps),
+        "raw": waited_shares(pipeline.iterate(transform=False), step, steps),
+        "whole": waited_shares(pipeline.iterate(), step, steps),
     }
 
 
-def _shares(iterator: Any, step: float, steps: int) -> dict[str, float]:
-    """Of the trainer's time: in `next`, and from calling it until the batch is ready."""
+def waited_shares(iterator: Any, step: float, steps: int) -> dict[str, float]:
+    """Returns the shares of a trainer's time in `next`, and from there until the batch is ready."""
     in_next = until_ready = 0.0
     with iterator as batches:
         take(batches, WARM_UP)  # Without sleeping, so that no head start is left.

@@ -40,7 +40,7 @@ CASES = {name: op for name, op in OPS.items() if name not in COLOURS} | {
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_contract(name):
-    """The parts that need only one compilation. The others are slow, and follow below."""
+    """The parts that need only one compilation. `make test-contract` runs the others."""
     trial = OpContract(CASES[name])
     if name not in OWN_TESTS:
         trial.check_annotations(tight=not re.search("crop|mosaic|mix_up|paste", name))
