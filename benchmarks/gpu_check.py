@@ -122,7 +122,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="CASE")
     parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="a folder")
-    parser.add_argument("--seconds", type=float, default=510, help="the most that it takes")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=510 if has_gpu() else 1800,
+        help="the most that it takes (default here: %(default)s)",
+    )
     parser.add_argument(
         "--side-by-side",
         type=int,
