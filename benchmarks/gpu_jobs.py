@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import itertools
 import json
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import bandwidth
 import jax
 import numpy as np
 from gpu_data import write_records
-from probes import WARM_UP, take, waited_shares
+from probes import seconds_per_batch, waited_shares
 from suite import CONFIGS
 
 import jaxdet_input as jdi
@@ -141,10 +140,7 @@ def speed(pipeline: jdi.Pipeline, scale: Scale) -> dict[str, Any]:
 
 
 def _rate(batches: Any, pipeline: jdi.Pipeline, steps: int) -> dict[str, float]:
-    take(batches, WARM_UP)
-    start = time.perf_counter()
-    take(batches, steps)
-    return {"images_per_s": steps * pipeline.batch_size / (time.perf_counter() - start)}
+    return {"images_per_s": pipeline.batch_size / seconds_per_batch(batches, steps)}
 
 
 def _digests(batches: Iterable[jdi.Batch]) -> list[list[str]]:

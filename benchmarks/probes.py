@@ -30,13 +30,18 @@ def take(batches: Iterator[Any], steps: int) -> None:
     collections.deque(map(jax.block_until_ready, itertools.islice(batches, steps)), maxlen=0)
 
 
+def seconds_per_batch(batches: Iterator[Any], steps: int) -> float:
+    """Times so many batches, after warming up."""
+    take(batches, WARM_UP)
+    start = time.perf_counter()
+    take(batches, steps)
+    return (time.perf_counter() - start) / steps
+
+
 def waiting(pipeline: jdi.Pipeline, steps: int) -> dict[str, Any]:
     """A trainer sleeps through its steps, as a host does while an accelerator works."""
     with pipeline.host_batches() as batches:
-        take(batches, WARM_UP)
-        start = time.perf_counter()
-        take(batches, steps)
-        step = STEP_OVER_HOST_HALF * (time.perf_counter() - start) / steps
+        step = STEP_OVER_HOST_HALF * seconds_per_batch(batches, steps)
     return {
         "step_s": step,
         "raw": waited_shares(pipeline.iterate(transform=False), step, steps),

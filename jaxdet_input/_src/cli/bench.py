@@ -8,7 +8,7 @@ median of the rounds, after warming up.
 import argparse
 import json
 
-from jaxdet_input._src.cli.options import add_config_arguments, count, pipeline_of
+from jaxdet_input._src.cli.options import add_config_arguments, count, given, pipeline_of
 from jaxdet_input._src.tools.bench import measure
 
 _TITLES = {
@@ -24,8 +24,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--batches", type=count, default=12, help="per round (default: 12)")
     parser.add_argument("--rounds", type=count, default=7, help="(default: 7)")
-    parser.add_argument("--threads", type=count, help="(default: one per core)")
-    parser.add_argument("--workers", type=count, help="processes that share the threads")
+    parser.add_argument(
+        "--threads",
+        dest="num_threads",
+        metavar="THREADS",
+        type=count,
+        help="(default: one per core)",
+    )
+    parser.add_argument(
+        "--workers",
+        dest="num_workers",
+        metavar="WORKERS",
+        type=count,
+        help="processes that share the threads",
+    )
     parser.add_argument(
         "--cache-mb", type=count, help="also time the host half's second epoch, with this cache"
     )
@@ -33,8 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {"num_threads": args.threads, "num_workers": args.workers, "cache_mb": args.cache_mb}
-    overrides = {name: value for name, value in options.items() if value is not None}
+    overrides = given(args, "num_threads", "num_workers", "cache_mb")
     report = measure(pipeline_of(args, num_epochs=None, **overrides), args.batches, args.rounds)
     if args.json:
         print(json.dumps(report))

@@ -30,10 +30,11 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 def source_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """Returns the keyword arguments of `open_source` that were given."""
-    return _given(args, "format", "label_map", "images", "split", "exif")
+    return given(args, "format", "label_map", "images", "split", "exif")
 
 
-def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Returns those of these options that were given."""
     values = {name: getattr(args, name, None) for name in names}
     return {name: value for name, value in values.items() if value is not None}
 
@@ -70,7 +71,7 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
 
 def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
     """Builds the pipeline that the options describe."""
-    overrides |= _given(args, "batch_size", "seed", "reader")
+    overrides |= given(args, "batch_size", "seed", "reader")
     return Pipeline.from_config(
         args.config, args.split, input=args.input, label_map=args.label_map, **overrides
     )
@@ -96,5 +97,5 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 
 def target_of(args: argparse.Namespace) -> DataOrConfig:
     """Returns the data or the config that the options name."""
-    overrides = _given(args, "unknown_classes", "batch_size", "seed")
+    overrides = given(args, "unknown_classes", "batch_size", "seed")
     return DataOrConfig(args.paths, source_arguments(args), overrides, args.input, args.reader)

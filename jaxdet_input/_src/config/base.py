@@ -10,7 +10,7 @@ from jaxdet_input._src.sources.registry import is_records
 from jaxdet_input._src.sources.splits import SplitIfAny
 
 Split = Literal["train", "eval"]
-Deferred = Mapping[str, Callable[[], Any]]
+Deferred = dict[str, Callable[[], Any]]
 
 # The keys of `Config.source` that are not `open_source`'s. `config/data.py` reads them.
 MIXING_KEYS = ("mix", "weight", "weights", "drop_empty", "repeat_rare")

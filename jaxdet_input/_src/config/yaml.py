@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import yaml
 
-from jaxdet_input._src.config.base import Config, Split
+from jaxdet_input._src.config.base import Config, Deferred, Split
 from jaxdet_input._src.core.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
 from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
@@ -24,7 +24,6 @@ from jaxdet_input._src.ops.normalize import Normalize
 
 VERSION = 1
 
-_Readers = dict[str, Callable[[], Any]]
 _SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif")
 # Only training takes these keys from the top level. Eval has these values instead.
 _EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
@@ -90,8 +89,8 @@ def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
     for section in sections.values():
         section.check_keys("key", keys)
 
-    pipeline: _Readers = {}
-    source: _Readers = {}
+    pipeline: Deferred = {}
+    source: Deferred = {}
     for level in (root, sections[split]):
         for key in level.keys() & keys - {"source"}:
             parse = _PARSERS.get(key, partial(checked, key, annotation=annotations[key]))
@@ -119,7 +118,7 @@ def _load(path: File) -> _Mapping:
     return root
 
 
-def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = False) -> _Readers:
+def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = False) -> Deferred:
     def resolve(value: Any, *, is_pattern: bool) -> Any:
         if is_pattern and isinstance(value, list):
             return [resolve(item, is_pattern=True) for item in value]
@@ -144,7 +143,7 @@ def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = 
     parsers = {"path": as_pattern, "label_map": as_path, "images": as_path}
     as_text = partial(checked, "The value", annotation=str | None)
     parsers |= {k: partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
-    found: _Readers = {k: partial(source.parse, k, parsers.get(k, as_text)) for k in source}
+    found: Deferred = {k: partial(source.parse, k, parsers.get(k, as_text)) for k in source}
     if "drop_empty" in found and not drops_empty:
         found["drop_empty"] = lambda: None
     return found | (_mix(source, folder, drops_empty=drops_empty) if "mix" in source else {})
@@ -153,7 +152,7 @@ def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = 
 def _mix(source: _Mapping, folder: File, *, drops_empty: bool) -> dict[str, Any]:
     """Reads `mix`, a list of sources written like `source`. Its `path` lists all of theirs."""
 
-    def entries() -> list[_Readers]:
+    def entries() -> list[Deferred]:
         where, found = source.where["mix"], []
         if "path" in source or not isinstance(source["mix"], list) or not source["mix"]:
             raise ConfigError(

@@ -128,7 +128,13 @@ class Program:
             **fields | originals,
         )
 
-    def _image(self, scene: Scene, shape: Shape, normalize: Any, one_pass: bool = False) -> Array:
+    def _image(
+        self,
+        scene: Scene,
+        shape: Shape,
+        normalize: Callable[[Array], Array] | None,
+        one_pass: bool = False,
+    ) -> Array:
         """Renders the picture, pads it, and normalises it before or after the padding."""
         options, picture = self.options, scene._picture
 

@@ -48,8 +48,7 @@ class RandomCropImage(GeometricOp):
     random_coef: Fraction = 0.0
 
     def validate(self) -> None:
-        check_order(self, "min_aspect_ratio", "max_aspect_ratio")
-        check_order(self, "min_area", "max_area")
+        _check_ranges(self)
 
     @property
     def zoom(self) -> float:
@@ -73,8 +72,7 @@ class SSDRandomCropOperation(Arguments):
     random_coef: Fraction = 0.0
 
     def validate(self) -> None:
-        check_order(self, "min_aspect_ratio", "max_aspect_ratio")
-        check_order(self, "min_area", "max_area")
+        _check_ranges(self)
 
 
 class SSDRandomCrop(GeometricOp):
@@ -104,6 +102,12 @@ class SSDRandomCrop(GeometricOp):
 
 
 _Constraints = RandomCropImage | SSDRandomCropOperation
+
+
+def _check_ranges(constraints: _Constraints) -> None:
+    check_order(constraints, "min_aspect_ratio", "max_aspect_ratio")
+    check_order(constraints, "min_area", "max_area")
+
 
 SSD_OPERATIONS = tuple(
     SSDRandomCropOperation(

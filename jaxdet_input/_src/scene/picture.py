@@ -180,7 +180,10 @@ class Picture:
     def _on(self, canvas: Canvas, masks: Planes | None, size: Any, extent: Pair) -> Self:
         height, width, channels = canvas.shape
         view = View.of(floats(size), extent, channels)
-        return type(self)(cpu.materialize(canvas), masks, view, size, (height, width), self.colors)
+        canvas = cpu.materialize(canvas)
+        return dataclasses.replace(
+            self, canvas=canvas, masks=masks, view=view, size=size, bound=(height, width)
+        )
 
 
 def to_gray(pixels: Array, colors: int = 3) -> Array:

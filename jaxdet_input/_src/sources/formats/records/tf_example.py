@@ -36,7 +36,7 @@ class TfodParser:
 
     def source_id(self, record: Record) -> str:
         """Returns the image's id, or else its file name."""
-        return first_id(Features(record), SOURCE_ID, _FILENAME)
+        return _source_id(Features(record))
 
     def example(self, record: Record, fields: Collection[str]) -> Example:
         return parse(record, self.label_map, fields, self.exif)
@@ -98,7 +98,7 @@ def parse(
         image,
         np.array(corners, np.float32).T,
         labels,
-        source_id=first_id(features, SOURCE_ID, _FILENAME),
+        source_id=_source_id(features),
         unknown_names=tuple(unknown),
         **further | parse_optional(features, image, len(labels), label_map, fields),
     )
@@ -128,6 +128,10 @@ def _declared_size(features: Features) -> Size | None:
     keys = [key for key in ("image/height", "image/width") if features.kind(key) == "int64_list"]
     sides = [int(side) for key in keys for side in features.numbers(key)]
     return (sides[0], sides[1]) if len(sides) == 2 else None
+
+
+def _source_id(features: Features) -> str:
+    return first_id(features, SOURCE_ID, _FILENAME)
 
 
 def first_id(features: Features, *keys: str) -> str:
