@@ -15,13 +15,14 @@ from jaxdet_input._src.core.label_map import Relabeling
 from jaxdet_input._src.io.files import as_file
 from jaxdet_input._src.io.images import Size, exif_orientation, oriented, same_aspect, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
-from jaxdet_input._src.io.remote import SCHEME
+from jaxdet_input._src.io.remote import SCHEME, RemotePath
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.segmentation import parse_mask
 from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations
 
 _NUMBERS = msgspec.json.Decoder(list[float | None], strict=False)
+_HEADER_BYTES = 2**14
 
 
 class AnnotatedSource(FileSource):
@@ -81,7 +82,16 @@ class AnnotatedSource(FileSource):
         return self._relabeling.objects(np.asarray(self._table.classes)[self._rows(record)])[0]
 
     def _image_size(self, record: int) -> Size:
-        return self._image(record)[1]
+        try:
+            return self._image(record, _HEADER_BYTES)[1]
+        except DataError:  # The header may be longer, or at the end, as in a TIFF.
+            return self._image(record)[1]
+
+    def _stated_sizes(self) -> np.ndarray:
+        return np.asarray(self._table.sizes).reshape(-1, 2)
+
+    def _cache_key(self) -> Any:
+        return self._exif, self._table.files[0]
 
     def _rows(self, record: int) -> np.ndarray:
         """Returns the table's rows for a record's objects, or raises the record's error."""
@@ -127,11 +137,15 @@ class AnnotatedSource(FileSource):
             **optional,
         )
 
-    def _image(self, record: int) -> tuple[bytes, Size, Size]:
-        """Returns the encoded image, its size, and the size that its coordinates refer to."""
+    def _image(self, record: int, limit: int | None = None) -> tuple[bytes, Size, Size]:
+        """Returns the encoded image, its size, and the size that its coordinates refer to.
+
+        With a `limit`, only so many bytes of the image are read.
+        """
         name, declared = self._table.files[record], self._table.declared_size(record)
         try:
-            image = oriented(_read_image(name), self._exif, lambda: declared, self._applies_exif)
+            content = _read_image(name, limit)
+            image = oriented(content, self._exif, lambda: declared, self._applies_exif)
             size = stored_size(image)
         except FileAccessError:
             raise
@@ -203,11 +217,14 @@ def _triples(text: bytes) -> np.ndarray:
         ) from None
 
 
-def _read_image(name: str) -> bytes:
+def _read_image(name: str, limit: int | None) -> bytes:
     file = as_file(name)
     with reading(file):
         try:
-            return file.read_bytes()
+            if isinstance(file, RemotePath):
+                return file.read_bytes(0, limit) if limit else file.read_bytes()
+            with file.open("rb") as opened:
+                return opened.read(limit)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
             raise DataError(
                 "there is no such image file. If the images lie elsewhere, pass images=FOLDER."

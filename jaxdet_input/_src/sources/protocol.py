@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxdet_input._src.core.errors import ConfigError, DataError
-from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.example import Example, as_array
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.images import Size, stored_size
 
@@ -66,6 +66,17 @@ class FullSource(Source, Protocol):
     def _image_size(self, index: int) -> Size:
         """Returns the stored height and width of a record's image, without decoding it."""
         return stored_size(self[index].image)
+
+    def _stated_sizes(self) -> np.ndarray | None:
+        """Returns the sizes `[n, 2]` that are known without reading a record, 0 where one is not.
+
+        A user's source gives them in an attribute `image_sizes`.
+        """
+        return None
+
+    def _cache_key(self) -> Any:
+        """Returns what decides a record's labels and its image's size, besides the fingerprint."""
+        return None
 
 
 class SourceAdapter:
@@ -130,9 +141,18 @@ class SourceAdapter:
     def image_size(self, index: int) -> Size:
         return self._own_or_default(FullSource._image_size, index)
 
-    def _own_or_default(self, default: Callable[[Any, int], T], index: int) -> T:
+    def stated_sizes(self) -> np.ndarray | None:
+        if (sizes := getattr(self.source, "image_sizes", None)) is not None:
+            return as_array("image_sizes", sizes, np.int64)
+        return self._own_or_default(FullSource._stated_sizes)
+
+    def cache_key(self) -> Any:
+        classes = self.label_map and (self.label_map.names, sorted(self.label_map.aliases.items()))
+        return classes, self._own_or_default(FullSource._cache_key)
+
+    def _own_or_default(self, default: Callable[..., T], *arguments: int) -> T:
         own = getattr(type(self.source), default.__name__, None)
-        return own(self.source, index) if own else default(self, index)
+        return own(self.source, *arguments) if own else default(self, *arguments)
 
 
 def check_source(source: Any) -> None:

@@ -12,7 +12,7 @@ from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.sampling.repeats import FACTOR_ONE, lvis_factor
 from jaxdet_input._src.sources.derived.part import Part
-from jaxdet_input._src.sources.derived.scan import read_each
+from jaxdet_input._src.sources.derived.scan import read_with_progress
 from jaxdet_input._src.sources.derived.source import DerivedSource, as_derived
 from jaxdet_input._src.sources.protocol import Source, SourceAdapter
 
@@ -118,7 +118,9 @@ def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource
 
     def stays(part: Part) -> np.ndarray:
         found = np.ones(len(part), bool)
-        examples = read_each(part.__getitem__, range(len(part)), part.source.default_readers)
+        examples = read_with_progress(
+            part.__getitem__, range(len(part)), part.source.default_readers
+        )
         for index, example in enumerate(examples):
             if example is None:
                 continue

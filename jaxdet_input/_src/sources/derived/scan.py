@@ -18,10 +18,9 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.io.cache import cache_folder, strip_checksum, warn_not_cached, with_checksum
-from jaxdet_input._src.io.files import File, stamp_of, write_atomically
+from jaxdet_input._src.io.files import File, write_atomically
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.threads import deferred
-from jaxdet_input._src.sources.formats.records.array_record import ArrayRecordShard
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.protocol import Source, SourceAdapter
 
@@ -64,7 +63,7 @@ def classes_in(source: SourceAdapter) -> Classes:
     known = cached or Classes(np.zeros(0, np.int32), np.zeros(0, np.int32), np.ones(size, bool))
     unread, is_bad = np.flatnonzero(known.is_bad).tolist(), known.is_bad.copy()
     records, labels = array.array("i"), array.array("i")
-    scanned = read_each(source.with_fields(()).labels, unread, source.default_readers)
+    scanned = read_with_progress(source.with_fields(()).labels, unread, source.default_readers)
     for index, own in zip(unread, scanned, strict=True):
         if own is not None:
             distinct = sorted(set(own.tolist()) - {-1})
@@ -82,14 +81,22 @@ def classes_in(source: SourceAdapter) -> Classes:
 
 def read_each(read: Callable[[int], T], indices: Sequence[int], readers: int) -> Iterator[T | None]:
     """Yields each record's result, or None for a bad one, which fails or is skipped in its turn."""
+    for _, task in deferred(read, indices, readers):
+        try:
+            result = task()
+        except FileAccessError:  # It may pass, and another host would find something else.
+            raise
+        except DataError:
+            result = None
+        yield result
+
+
+def read_with_progress(
+    read: Callable[[int], T], indices: Sequence[int], readers: int
+) -> Iterator[T | None]:
+    """Yields what `read_each` does, and shows a progress bar if that takes a while."""
     with progress_bar("Reading annotations", len(indices), "records", delay=2) as progress:
-        for _, task in deferred(read, indices, readers):
-            try:
-                result = task()
-            except FileAccessError:  # It may pass, and another host would find something else.
-                raise
-            except DataError:
-                result = None
+        for result in read_each(read, indices, readers):
             yield result
             progress.update()
 
@@ -97,8 +104,6 @@ def read_each(read: Callable[[int], T], indices: Sequence[int], readers: int) ->
 def _cache_file(source: Source) -> File | None:
     if type(source) is not RecordSource:  # A subclass may change the labels.
         return None
-    # The fingerprint covers every TFRecord, but only a sample of an ArrayRecord file.
-    stamps = [stamp_of(s.path) for s in source._shards if isinstance(s, ArrayRecordShard)]
     names = source.label_map and (source.label_map.names, sorted(source.label_map.aliases.items()))
-    key = ascii([source.fingerprint, stamps, names]).encode()
+    key = ascii([source.fingerprint, source._stamps, names]).encode()
     return cache_folder() / f"{hashlib.sha256(key).hexdigest()[:32]}.classes"

@@ -43,8 +43,7 @@ class RecordWriter:
             original: The `tf.Example` that it was read from. What need not change is copied.
             file_name: That of the image, if there was one.
         """
-        stored = stored_size(example.image)
-        size = fitted_size(stored, (self.max_size,) * 2) if self.max_size else stored
+        stored, size = stored_size(example.image), self.size_of(example)
         if original is not None and self.has_tfod_keys:
             features = annotations.cast_for_tfod(Features(original), example)
             is_new = size != stored
@@ -68,6 +67,11 @@ class RecordWriter:
         record = features.serialize()
         check_record_size(len(record))
         return record
+
+    def size_of(self, example: Example) -> Size:
+        """Returns the height and width that an example's image is written with."""
+        stored = stored_size(example.image)
+        return fitted_size(stored, (self.max_size,) * 2) if self.max_size else stored
 
     def _put_image(
         self, features: Features, example: Example, size: Size, notes: collections.Counter[str]

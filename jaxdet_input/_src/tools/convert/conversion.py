@@ -1,5 +1,6 @@
-"""Checks and rewrites each record, and writes the shards, the label map and the manifest."""
+"""Checks and rewrites each record, and writes the shards, the manifest and the other files."""
 
+import array
 import collections
 import contextlib
 import dataclasses
@@ -9,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
@@ -16,6 +19,7 @@ from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.io.files import as_file
 from jaxdet_input._src.io.label_map_file import read_label_map
 from jaxdet_input._src.io.progress import progress_bar
+from jaxdet_input._src.io.table_file import encode_table
 from jaxdet_input._src.io.text import read_text
 from jaxdet_input._src.io.threads import map_ahead, usable_cores
 from jaxdet_input._src.sources.formats.records import converted, tf_example
@@ -83,7 +87,7 @@ class Conversion:
         self._writer = RecordWriter(
             label_map, options.max_size, self.kind == "tfrecord", input.has_tfod_keys
         )
-        self._classes = ClassUse()
+        self._classes, self._sizes = ClassUse(), array.array("i")
         self.num_records = self.num_objects = 0
         self.notes: collections.Counter[str] = collections.Counter()
         self.unknown: collections.Counter[str] = collections.Counter()
@@ -110,10 +114,11 @@ class Conversion:
         manifest = converted.Manifest(
             self.num_records,
             {shard.name: shard.stat().st_size for shard in shards},
-            sorted(texts),
+            sorted([*texts, converted.SIZES]),
             label_map.num_classes if label_map else 0,
             list(label_map.ids) if label_map else [],
         )
+        (folder / converted.SIZES).write_bytes(encode_table(np.reshape(self._sizes, (-1, 2))))
         for name, text in (texts | {converted.MANIFEST: manifest.text()}).items():
             (folder / name).write_text(text, "utf-8", "backslashreplace")
         return manifest
@@ -125,6 +130,7 @@ class Conversion:
                 self._skip(result)
                 continue
             self.num_records += 1
+            self._sizes.extend(self._writer.size_of(result.example))
             self.num_objects += len(result.example.labels)
             self.notes += result.notes
             self.unknown.update(result.example.unknown_names)

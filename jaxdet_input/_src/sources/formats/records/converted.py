@@ -3,6 +3,7 @@
 Version 1 is JSON: `version`, `num_records`, `shards` (the size in bytes by file name),
 `other_files`, `num_classes`, `class_ids` (the original dataset's id of each label, if that is not
 the label plus one), and `crc32`, of all those as `json.dumps` writes them with sorted keys.
+Among the other files may be the images' sizes, in the format of `io/table_file.py`.
 """
 
 import dataclasses
@@ -12,12 +13,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxdet_input._src.core.errors import DataError, listing, reading
 from jaxdet_input._src.core.label_map import ClassId, LabelMap, Relabeling
 from jaxdet_input._src.io.files import File, stamp_of
 from jaxdet_input._src.io.label_map_file import read_label_map
+from jaxdet_input._src.io.table_file import read_table
 
 MANIFEST, LABEL_MAP, SKIPPED = "jaxdet_input.manifest", "label_map.pbtxt", "skipped.txt"
+SIZES = "jaxdet_input.sizes"
 _VERSION = 1
 _SHARD_NAMES = ("data.tfrecord-", "data.array_record-")
 
@@ -86,6 +91,15 @@ def label_map_beside(files: Sequence[File]) -> File | None:
     """Returns the label map file that a conversion wrote with the first of `files`, if any."""
     manifest = read_manifest(files[0].parent) if files else None
     return files[0].parent / LABEL_MAP if manifest and LABEL_MAP in manifest.other_files else None
+
+
+def sizes_beside(files: Sequence[File], num_records: int) -> np.ndarray | None:
+    """Returns the image sizes that a conversion wrote, if `files` are all its shards in order."""
+    folder = files[0].parent
+    manifest = read_manifest(folder) if files[0].name.startswith(_SHARD_NAMES) else None
+    if not manifest or list(map(str, files)) != [str(folder / name) for name in manifest.shards]:
+        return None
+    return read_table(folder / SIZES, (num_records, 2))
 
 
 def _label_map(folder: File, manifest: Manifest, given: LabelMap | None) -> LabelMap | None:

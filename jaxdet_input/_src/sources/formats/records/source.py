@@ -5,17 +5,21 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Protocol, SupportsIndex, TypeVar
+from typing import Any, Protocol, SupportsIndex, TypeVar
+
+import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.io.files import for_each
+from jaxdet_input._src.io.files import for_each, stamp_of
+from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.io.remote import RemotePath
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.formats.records import tf_example
 from jaxdet_input._src.sources.formats.records.array_record import ArrayRecordShard
+from jaxdet_input._src.sources.formats.records.converted import sizes_beside
 from jaxdet_input._src.sources.formats.records.tf_features import Features, Record
 from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard
 
@@ -27,6 +31,9 @@ _FINGERPRINT_RECORDS = 256  # Saved states of ArrayRecord data depend on it.
 
 class Parser(Protocol):
     """Parses the records of one layout of keys, such as TFOD's or TFDS's."""
+
+    @property
+    def exif(self) -> Exif: ...
 
     def source_id(self, record: Record) -> str: ...
 
@@ -65,6 +72,19 @@ class RecordSource(FileSource):
         sample = [place for place in places if isinstance(place[0], ArrayRecordShard)]
         digest.update(b"".join(for_each(_hash_of, sample, at_once=self.is_remote)))
         return digest.hexdigest()[:16]
+
+    @property
+    def _stamps(self) -> list[Any]:
+        """Stamps the ArrayRecord files, since the fingerprint covers only a sample of those."""
+        return [stamp_of(s.path) for s in self._shards if isinstance(s, ArrayRecordShard)]
+
+    def _cache_key(self) -> Any:
+        return self._parser.exif, self._stamps
+
+    def _stated_sizes(self) -> np.ndarray | None:
+        if self._parser.exif == "apply":  # It may turn images that the conversion did not.
+            return None
+        return sizes_beside([shard.path for shard in self._shards], len(self))
 
     def _class_texts(self, index: int) -> Sequence[bytes]:
         """Returns the class names that a record stores beside its class ids."""

@@ -18,7 +18,7 @@ import numpy as np
 from jaxdet_input._src.io.cache import cache_folder, strip_checksum, warn_not_cached, with_checksum
 from jaxdet_input._src.io.files import File, Stamp, for_each, stamp_of, write_atomically
 from jaxdet_input._src.io.progress import progress_bar
-from jaxdet_input._src.sources.formats.records.shared_scan import SharedScan
+from jaxdet_input._src.io.shared_scan import SharedScan
 from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard, scan
 
 _MAGIC, _VERSION = b"JDIX", 1
@@ -36,7 +36,10 @@ def open_tfrecords(paths: Sequence[File]) -> list[TFRecordShard]:
     if not paths:
         return []
     stamps = {path: stamp_of(path) for path in paths}
-    pod = SharedScan(stamps)
+    # Hosts may mount the same files in different places. Size and mtime tell a shared file from a
+    # local copy, which might differ.
+    names = repr([path.name for path in stamps])
+    pod = SharedScan(names, {path: stamp[:2] for path, stamp in stamps.items()})
     try:
         shards = _index({path: stamps[path] for path in pod.own}, pod)
     finally:
@@ -76,7 +79,7 @@ def _load(path: File, stamp: Stamp) -> TFRecordShard | None:
         return None
 
 
-def _index(stamps: dict[File, Stamp], pod: SharedScan) -> dict[File, TFRecordShard]:
+def _index(stamps: dict[File, Stamp], pod: SharedScan[File]) -> dict[File, TFRecordShard]:
     cached = for_each(lambda path: _load(path, stamps[path]), list(stamps))
     found = {shard.path: shard for shard in cached if shard is not None}
     to_scan = sum(stamps[path][0] for path in stamps if path not in found)

@@ -1,4 +1,4 @@
-"""Lets the hosts of a pod index a share of the shards each, and hand the results to the others.
+"""Lets the hosts of a pod scan a share of the data each, and hand the results to the others.
 
 This goes through the key-value store of `jax.distributed`, not through a collective: a host may
 open a source that the others never open, and must then do the work itself instead of hanging.
@@ -8,55 +8,59 @@ import collections
 import hashlib
 import json
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import jax
 
 from jaxdet_input._src.core.internals import key_value_store
-from jaxdet_input._src.io.files import File, Stamp
 
-# How long to wait for the other hosts to reach the same `open_source`, and then for one shard.
+T = TypeVar("T")
+
+# How long to wait for the other hosts to reach the same scan, and then for one piece.
 ARRIVAL_SECONDS = 20.0
 _SCAN_SECONDS = 3600.0
 
 _OPENED: collections.Counter[str] = collections.Counter()
 
 
-class SharedScan:
-    """One host's part in opening a list of shards. Shard `i` belongs to host `i % hosts`."""
+class SharedScan(Generic[T]):
+    """One host's part in scanning a list of pieces. Piece `i` belongs to host `i % hosts`.
 
-    def __init__(self, stamps: Mapping[File, Stamp]) -> None:
+    Args:
+        name: What is scanned, in words that are the same on every host.
+        versions: For each piece, numbers that differ if two hosts' copies of it might.
+    """
+
+    def __init__(self, name: str, versions: Mapping[T, Sequence[int]]) -> None:
         self._store, self._host, self._hosts = key_value_store()
-        self._numbers = {file: number for number, file in enumerate(stamps)}
-        self.own = list(stamps)[self._host :: self._hosts]
+        self._numbers = {piece: number for number, piece in enumerate(versions)}
+        self.own = list(versions)[self._host :: self._hosts]
         self._owed = dict.fromkeys(self.own if self._hosts > 1 else (), True)
         if self._hosts == 1:
             return
-        # Hosts may mount the same files in different places.
-        names = hashlib.sha256(repr([file.name for file in stamps]).encode()).hexdigest()
-        _OPENED[names] += 1
-        self._prefix = f"jaxdet_input/{names}/{_OPENED[names]}"
-        # Size and mtime tell a shared file from a local copy, which might differ.
-        self._versions = [list(stamp[:2]) for stamp in stamps.values()]
+        digest = hashlib.sha256(name.encode()).hexdigest()
+        _OPENED[digest] += 1
+        self._prefix = f"jaxdet_input/{digest}/{_OPENED[digest]}"
+        self._versions = list(map(list, versions.values()))
         self._claims: dict[int, list[Any]] = {}
         self._deadline = time.monotonic() + ARRIVAL_SECONDS
         claim = json.dumps(self._versions[self._host :: self._hosts])
         self._put(f"claim/{self._host}", claim.encode())
 
-    def publish(self, file: File, index: Callable[[], bytes]) -> None:
-        """Publishes an index, if the other hosts expect it from this one."""
-        if self._owed.pop(file, False):
-            self._put(f"index/{self._numbers[file]}", index())
+    def publish(self, piece: T, result: Callable[[], bytes]) -> None:
+        """Publishes a piece's result, if the other hosts expect it from this one."""
+        if self._owed.pop(piece, False):
+            self._put(f"index/{self._numbers[piece]}", result())
 
     def cancel_pending(self) -> None:
-        """Tells the other hosts not to wait for the indexes that were not published."""
-        for file in list(self._owed):
-            self.publish(file, bytes)
+        """Tells the other hosts not to wait for the results that were not published."""
+        for piece in list(self._owed):
+            self.publish(piece, bytes)
 
-    def receive(self, file: File) -> bytes:
-        """Returns another host's index of this version of the file, or no bytes."""
-        number = self._numbers[file]
+    def receive(self, piece: T) -> bytes:
+        """Returns another host's result for this version of the piece, or no bytes."""
+        number = self._numbers[piece]
         place, owner = divmod(number, self._hosts)
         if owner not in self._claims:
             claim = self._get(f"claim/{owner}", max(self._deadline - time.monotonic(), 1))
