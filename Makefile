@@ -38,7 +38,7 @@ GPU_PYTHON ?= $(if $(wildcard $(WHEELS)),$(PYTHON),$(BENCH_PYTHON))
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-contract test-tf lint tpu-check gpu-check gpu-wheels
-.PHONY: bench bench-data bench-peers bench-footprint bench-host
+.PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -105,6 +105,9 @@ bench-host: bench-data $(call stamps,$(TF_PYTHON) $(GRAIN_PYTHON))
 	$(BENCH_PYTHON) benchmarks/gil.py "$(BENCH_DIR)" --py-spy $(dir $(GRAIN_PYTHON))py-spy
 	$(BENCH_PYTHON) benchmarks/photos.py "$(BENCH_DIR)"
 	CUDA_VISIBLE_DEVICES= $(TF_PYTHON) benchmarks/cropped_decoding.py "$(BENCH_DIR)"
+
+bench-shapes: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/shapes.py --input "$(BENCH_RECORDS)" --label-map "$(BENCH_LABEL_MAP)"
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -22,6 +22,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "one_of": {"ops": (ops.RandomVerticalFlip(1), ops.RandomRotation90(1), ops.AdjustGamma(3))},
     "schedule": {"ops": ops.RandomVerticalFlip(1), "stop_position": 3},
     "mosaic": {"size": 160},
+    "multi_scale": {"resizers": (ops.FixedShapeResizer(90, 120), ops.FixedShapeResizer(150, 200))},
     "mix_up": {"partner_ops": ops.RandomVerticalFlip(1)},
     "copy_paste": {
         "partner_ops": (ops.RandomHorizontalFlip(1), ops.RandomScaleCrop(240, 0.7, 1.2))
@@ -129,8 +130,10 @@ def _strip(op: ops.Op, before: Sequence[ops.Op] = ()) -> Image.Image:
         keypoints=True,
         seed=3,
     )
-    batch = jax.device_get(pipeline.batch_at(0))
-    tiles = [_tile(batch, row, op, whole=op is resize) for row in range(_DRAWS)]
+    # A draw for the whole batch shows from step to step, and any other from row to row.
+    steps, rows = (_DRAWS, 1) if isinstance(op, ops.MultiScale) else (1, _DRAWS)
+    batches = [jax.device_get(pipeline.batch_at(step)) for step in range(steps)]
+    tiles = [_tile(batch, row, op, whole=op is resize) for batch in batches for row in range(rows)]
     if all(tile == tiles[0] for tile in tiles):
         tiles = tiles[:1]
     strip = Image.new("RGB", (len(tiles) * (_SIDE + _GAP), max(t.height for t in tiles)), "white")

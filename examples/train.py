@@ -45,8 +45,20 @@ class Trainer:
         self._optimizer = detector.optimizer(steps)
         replicated = NamedSharding(mesh, P())
         self.initial_state = jax.jit(self._initial_state, out_shardings=replicated)
-        self.step = jax.jit(self._step, out_shardings=replicated, donate_argnums=0)
         self.detect = jax.jit(self._detect)
+        self._jitted_step = jax.jit(self._step, out_shardings=replicated, donate_argnums=0)
+        self._steps: dict[tuple[int, ...], Any] = {}
+
+    def compile(self, pipeline: jdi.Pipeline, sharding: NamedSharding) -> None:
+        """Compiles the input and the step for every shape, so that no later step waits for that."""
+        pipeline.compile(sharding)
+        state = self.initial_state.eval_shape()
+        for spec in pipeline.specs(sharding):
+            self._steps[spec.image.shape] = self._jitted_step.lower(state, spec).compile()
+
+    def step(self, state: State, batch: jdi.Batch) -> tuple[State, jax.Array]:
+        """Trains on one batch, and returns the new state and the loss."""
+        return self._steps[batch.image.shape](state, batch)
 
     def _initial_state(self) -> State:
         params = nnx.state(self._build())
@@ -118,6 +130,8 @@ def run(args: argparse.Namespace) -> int:
     overrides |= detector.CONVENTION
     if args.batch_size:
         overrides["batch_size"] = args.batch_size
+    if args.buckets:
+        overrides["buckets"] = args.buckets
     training = jdi.Pipeline.from_config(args.config, "train", input=args.input, **overrides)
     held_out = jdi.Pipeline.from_config(args.config, "eval", input=args.eval_input, **overrides)
 
@@ -125,6 +139,8 @@ def run(args: argparse.Namespace) -> int:
     sharding = NamedSharding(mesh, P("data"))
     trainer = Trainer(detector.num_classes(training), args.steps, mesh)
     say(f"processes: {jax.process_count()}, devices: {mesh.size} x {jax.default_backend()}")
+    say(f"compiling for {', '.join(f'{height} x {width}' for height, width in training.shapes)}")
+    trainer.compile(training, sharding)
 
     workdir = args.workdir if "://" in args.workdir else Path(args.workdir).resolve()
     options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
@@ -159,6 +175,7 @@ def main() -> int:
     parser.add_argument("--workdir", required=True, metavar="DIR", help="for the checkpoints")
     parser.add_argument("--steps", type=count, default=1000, metavar="N", help="default: 1000")
     parser.add_argument("--batch-size", type=count, metavar="B", help="over all devices")
+    parser.add_argument("--buckets", type=count, metavar="N", help="lets batches have N shapes")
     parser.add_argument("--input", metavar="PATH", help="in place of the config's")
     parser.add_argument("--eval-input", metavar="PATH", help="in place of the config's")
     parser.add_argument("--label-map", metavar="FILE", help="in place of the config's")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxdet_input import ops, recipes
 from jaxdet_input._src.core.batch import Batch
+from jaxdet_input._src.core.buckets import Buckets
 from jaxdet_input._src.core.errors import ConfigError, DataError, StateError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints, Masks
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Batch",
     "BatchIterator",
+    "Buckets",
     "ConfigError",
     "DataError",
     "Description",

@@ -110,12 +110,17 @@ def copy_paste(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
 
 
 def yolox(
-    split: Split = "train", *, size: int = 640, num_epochs: int = 300, final_epochs: int = 15
+    split: Split = "train",
+    *,
+    size: int = 640,
+    num_epochs: int = 300,
+    final_epochs: int = 15,
+    multi_scale: bool = False,
 ) -> dict[str, Any]:
     """Applies mosaic, affine, mixup, HSV jitter and flip (Ge et al., 2021), as YOLOX does.
 
-    It follows commit 6ddff48, but keeps one size where YOLOX redraws it every ten steps. Boxes are
-    `cxcywh` in pixels, and pixels are RGB from 0 to 255.
+    It follows commit 6ddff48, but keeps one size unless `multi_scale` is set. Boxes are `cxcywh` in
+    pixels, and pixels are RGB from 0 to 255.
 
     >>> yolox(num_epochs=100)["augment"][0].stop_epoch
     85.0
@@ -123,6 +128,8 @@ def yolox(
     Args:
         num_epochs: How many epochs the training stream has.
         final_epochs: How many of those, at the end, go without mosaic, affine and mixup.
+        multi_scale: Whether training redraws the output's side every ten steps as YOLOX does,
+            from 160 under `size` to 160 over it in steps of 32. That compiles eleven shapes.
     """
     stop = checked("num_epochs", num_epochs, Count) - checked("final_epochs", final_epochs, Natural)
     grey, fit = (114, 114, 114), ops.RandomShortestSize((size,), size)
@@ -140,10 +147,15 @@ def yolox(
     )
     mixing = ops.Mosaic(size), affine, ops.MixUp(partner_ops=partner)
     schedule = ops.Schedule(mixing, stop_epoch=max(stop, 0), otherwise=(fit,))
+    offsets = (0, *range(-160, 0, 32), *range(32, 161, 32))
+    sides = [size + offset for offset in offsets if not offset or size + offset >= 32]
+    fixed, *others = (ops.KeepAspectRatioResizer(n, n, per_channel_pad_value=grey) for n in sides)
+    is_drawn = checked("multi_scale", multi_scale, bool)
     return {"num_epochs": num_epochs} | _recipe(
         split,
         [schedule, ops.RandomHSVJitter(), _FLIP, ops.DropSmallBoxes()],
-        resize=ops.KeepAspectRatioResizer(size, size, per_channel_pad_value=grey),
+        fixed,
+        resize=ops.MultiScale((fixed, *others), every=10) if is_drawn else fixed,
         max_boxes=120,
         box_format="cxcywh",
         box_units="pixels",

@@ -10,6 +10,7 @@ ARGUMENTS = {
     "maybe": {"ops": ops.RandomAbsolutePadImage(9, 9), "otherwise": _FLIP},
     "one_of": {"ops": [_FLIP, ops.ResizeImage(50, 60), ops.RandomRotation90()]},
     "schedule": {"ops": ops.RandomVerticalFlip(), "stop_epoch": 0.7},
+    "multi_scale": {"resizers": [ops.FixedShapeResizer(48, 80)]},
     "mosaic": {"size": 48, "pad_color": 0},
     "mix_up": {"partner_ops": _FLIP},
     "copy_paste": {"partner_ops": _FLIP, "min_area": 30},

@@ -19,6 +19,7 @@ from PIL import Image
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.device.unpack import unpack_row
 from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.formats.records.tf_features import TFExample
 from jaxdet_input._src.sources.writer.annotations import serialize
@@ -115,6 +116,12 @@ def flip_byte(path, offset):
 
 def take(batches, count):
     return [jax.device_get(batch) for batch in itertools.islice(batches, count)]
+
+
+def unpacked_masks(raw, row):
+    """The mask of each slot of a raw row, on its canvas."""
+    planes = jax.jit(unpack_row)(jax.tree.map(lambda leaf: leaf[row], raw)).planes["masks"]
+    return np.unpackbits(np.asarray(planes), 0, bitorder="little").astype(bool)
 
 
 def assert_same(found, expected):

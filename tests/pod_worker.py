@@ -8,12 +8,16 @@ import pickle
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from bucketing import bucketed, varied
 from helpers import AUGMENT, examples, small_pipeline
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
-from jaxdet_input._src.sources.formats.records import shared_scan, tfrecord, tfrecord_index
+from jaxdet_input._src.io import shared_scan
+from jaxdet_input._src.sources.derived import tables
+from jaxdet_input._src.sources.formats.records import tfrecord, tfrecord_index
+from jaxdet_input._src.sources.protocol import SourceAdapter
 
 SAVED_STEP, LAST_STEP = 3, 8  # An epoch has 36 records, which is four and a half steps.
 
@@ -25,6 +29,11 @@ def pipeline_on(source):
 def flipping(source, **arguments):
     """Compiles several times faster. For where only the layout varies, which no op can see."""
     return small_pipeline(source, augment=AUGMENT[:1], **arguments)
+
+
+def with_buckets():
+    """Its window of six steps holds `SAVED_STEP`, and ends before `LAST_STEP`."""
+    return bucketed(masks=True, augment=[jdi.ops.RandomShortestSize((16, 24), 48)])
 
 
 def local_parts(batch):
@@ -62,6 +71,13 @@ def indexing(folder, host):
         shared_scan.ARRIVAL_SECONDS = 0
         found["alone"] = len(jdi.open_source(folder / "data/*[45].record"))
     return found
+
+
+def sizing():
+    """The table of sizes, and the records that this host read for it."""
+    tables._PIECE_RECORDS, source = 5, Recording(varied(20))
+    source.fingerprint = "twenty"
+    return tables.image_sizes(SourceAdapter(source)).tolist(), source.read
 
 
 def layouts(source):
@@ -135,6 +151,7 @@ def disagreements(host):
             "normalize": {"normalize": lambda image: image - host},
             "batch_size": {"batch_size": 8 + 8 * host},
             "the last position": {"num_epochs": 1 + host},
+            "buckets": {"buckets": [(16, 16 + 8 * host)]},
             "position": {"position": 8 * host},
             "threads": {"num_threads": 1 + host},
         }.items()
@@ -149,11 +166,12 @@ def model_at(step):
 def train(folder, source, test):
     """Checkpoints, runs on, and waits to be killed."""
     manager = ocp.CheckpointManager(folder / "manager")  # Saves in the background.
-    batches = pipeline_on(source).iterate()
+    batches, shaped = pipeline_on(source).iterate(), with_buckets().iterate()
     for step in range(1, SAVED_STEP + 1):
-        next(batches)
+        next(batches), next(shaped)
         model, data = ocp.args.StandardSave(model_at(step)), jdi.checkpoint.IteratorSave(batches)
-        manager.save(step, args=ocp.args.Composite(model=model, data=data))
+        items = {"model": model, "data": data, "shaped": jdi.checkpoint.IteratorSave(shaped)}
+        manager.save(step, args=ocp.args.Composite(**items))
     saving = ocp.v1.save_checkpointables_async(folder / "v1", {"data": batches})
     next(batches)  # Neither checkpoint may count this.
     manager.wait_until_finished()
@@ -169,6 +187,14 @@ def resume(folder, source):
         restored = manager.restore(None, args=ocp.args.Composite(model=model, data=data))
         found["step"] = int(restored.model["weights"].addressable_data(0)[0])
         found["batches"] = [local_parts(next(batches)) for _ in range(SAVED_STEP, LAST_STEP)]
+    with ocp.CheckpointManager(folder / "manager") as manager, with_buckets().iterate() as batches:
+        found["buckets"] = [local_parts(next(batches)) for _ in range(LAST_STEP)]
+        manager.restore(
+            None, args=ocp.args.Composite(shaped=jdi.checkpoint.IteratorRestore(batches))
+        )
+        found["resumed buckets"] = [
+            local_parts(next(batches)) for _ in range(SAVED_STEP, LAST_STEP)
+        ]
     with pipeline.iterate() as batches:
         ocp.v1.load_checkpointables(folder / "v1", {"data": batches})
         found["v1"] = local_parts(next(batches))
@@ -193,6 +219,9 @@ def main(folder, task, port, hosts, host, devices, test=None):
     if task == "train":
         found |= {"layouts": layouts(source), "evaluation": evaluation()}
         found["mixed"] = local_parts(mixed(source))
+        found["sizing"] = sizing()
+        with with_buckets().iterate() as batches:
+            found["buckets"] = [local_parts(next(batches)) for _ in range(LAST_STEP)]
         found["disagreements"] = disagreements(host)
     else:
         found = resume(folder, source)

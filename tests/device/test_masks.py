@@ -4,17 +4,19 @@ import dataclasses
 import mmap
 import pickle
 import sys
+import threading
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from every_op import OPS
-from helpers import encode, over, record, small_pipeline, take, write_tfrecord
+from helpers import encode, over, record, small_pipeline, take, unpacked_masks, write_tfrecord
 from PIL import Image
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.pipeline.pipeline import host_of
 from jaxdet_input._src.tools.contract.paint import annotated, pipeline_with
 
 SIZE = (48, 64)
@@ -26,8 +28,8 @@ def loaded(source, **arguments):
     with small_pipeline(source, masks=True, **arguments).host_batches() as batches:
         raw = next(batches)
         height, width = raw.true_shape[0]
-        masks = np.unpackbits(raw.planes["masks"][0], 0, bitorder="little")[:3, :height, :width]
-        return masks.astype(bool), raw.objects["mask_weights"][0, :3].tolist(), batches.counts
+        masks = unpacked_masks(raw, 0)[:3, :height, :width]
+        return masks, raw.objects["mask_weights"][0, :3].tolist(), batches.counts
 
 
 @pytest.mark.parametrize(
@@ -101,14 +103,18 @@ def test_a_records_faulty_masks_do_not_stop_its_boxes(tmp_path):
 def test_a_skipped_record_leaves_no_bits():
     broken = dataclasses.replace(EXAMPLE, masks=[*EXAMPLE.masks[:2], b"text"])
     pipeline = small_pipeline([broken] + [EXAMPLE] * 7, masks=True, on_error="skip", shuffle=False)
-    planes = next(pipeline.host_batches()).planes["masks"]
-    assert planes.any((1, 2, 3)).tolist() == [False] + [True] * 7
+    index = next(pipeline.host_batches()).mask_tiles.index
+    assert index.any((1, 2, 3)).tolist() == [False] + [True] * 7
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's page map")
 def test_host_memory_follows_the_objects_present():
     pipeline = small_pipeline([annotated(0, (512, 512))], masks=True, max_input_boxes=1024)
-    planes = next(pipeline.host_batches()).planes["masks"]
+    loader = host_of(pipeline).loader
+    raw = loader.row_format.blank(8)
+    raw.record_index[:] = 0
+    loader.fill(raw, loader.jobs(raw), {}, threading.Event())
+    planes = raw.planes["masks"]
     with Path("/proc/self/pagemap").open("rb") as pages:
         pages.seek(planes.ctypes.data // mmap.PAGESIZE * 8)
         entries = np.frombuffer(pages.read(planes.nbytes // mmap.PAGESIZE * 8), np.uint64)

@@ -48,7 +48,8 @@ def test_the_contract(name):
         assert batch.image[batch.record_index == 0].any((1, 2, 3)).all()
         if name not in ("subtract_channel_mean", "resize_image", "random_resize_method", "one_of"):
             assert 0 <= batch.image.min() <= batch.image.max() <= 255.001
-    assert trial.pipeline._program._jitted._cache_size() == 1  # For images of all sizes.
+    programs = 3 if name == "schedule" else 1  # Each side, and the batch with both.
+    assert trial.pipeline._program._jitted._cache_size() == programs  # For images of all sizes.
 
 
 class Mirage(ops.GeometricOp):

@@ -10,7 +10,7 @@ import grain
 import jax
 import numpy as np
 import pytest
-from helpers import AUGMENT, FIXTURES, ROOT, main, small_pipeline
+from helpers import AUGMENT, FIXTURES, ROOT, main, small_pipeline, take
 from mixing import example, letters, long_tailed
 
 import jaxdet_input as jdi
@@ -56,6 +56,7 @@ def test_the_facts_and_shapes_are_those_of_real_batches():
         "steps_per_epoch": 3,
         "canvas": list(raw.image.shape[1:3]),
         "bytes_sent_per_step": sum(leaf.nbytes for leaf in jax.tree.leaves(raw)),
+        "picture_share": 1,
     }
     shapes = found.stages[-1].shapes
     assert (shapes["image"], shapes["masks"]) == ("bfloat16[8,16,16,3]", "bool[8,4,16,16]")
@@ -70,8 +71,8 @@ def test_partners_count_in_the_bytes_and_ops_within_ops_are_shown():
     pipeline = small_pipeline(augment=[early], max_input_boxes=8)
     found = pipeline.describe()
     with pipeline.host_batches() as batches:
-        sent = sum(leaf.nbytes for leaf in jax.tree.leaves(next(batches)))
-    assert found.facts["bytes_sent_per_step"] == sent > 5 * 8 * 64 * 64 * 3
+        sent = [sum(leaf.nbytes for leaf in jax.tree.leaves(raw)) for raw in take(batches, 64)]
+    assert found.facts["bytes_sent_per_step"] == sent[0] == 5 * sent[-1] > 5 * 8 * 64 * 64 * 3
     stages = {stage["name"]: stage for stage in json.loads(json.dumps(found.to_dict()))["stages"]}
     assert stages["decode"]["arguments"]["partners"] == 4
     assert stages["schedule"]["shapes"]["boxes"] == "float32[8,40,4]"

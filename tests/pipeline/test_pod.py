@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pod_worker
 import pytest
+from bucketing import SIZES
 from forks import CONTEXT, exit_status, forked
 from helpers import (
     assert_close,
@@ -110,15 +111,44 @@ def flipped(folder):
     return take(pod_worker.flipping(jdi.open_source(folder / "data")).iterate(over(4)), 1)[0]
 
 
-@pytest.mark.parametrize(("count", "devices"), [(1, 4), (4, 1)])
-def test_a_killed_run_resumes_on_another_pod_shape(count, devices, folder, uninterrupted):
-    with pod(folder, "resume", count, devices) as workers:
+@pytest.fixture(scope="module", params=[1, 4])
+def resumed(request, folder):
+    """What each host found, on a pod of 1 host of 4 devices or of 4 hosts of 1."""
+    count = request.param
+    with pod(folder, "resume", count, 4 // count) as workers:
         assert [exit_status(worker) for worker in workers] == [0] * count
-    found = results(folder, "resume", count)
-    assert [host["step"] for host in found] == [SAVED_STEP] * count
-    batches = [joined(parts) for parts in zip(*(host["batches"] for host in found), strict=True)]
+    return results(folder, "resume", count)
+
+
+def global_batches(hosts, name):
+    return [joined(parts) for parts in zip(*(host[name] for host in hosts), strict=True)]
+
+
+def test_1_2_and_4_hosts_have_the_same_buckets(resumed, hosts):
+    batches = global_batches(hosts, "buckets")
+    assert len({leaves[0].shape for leaves in batches}) > 2
+    assert_same(global_batches(resumed, "buckets"), batches)
+
+
+def test_a_run_killed_inside_a_window_resumes_on_another_pod_shape(resumed, hosts):
+    expected = global_batches(hosts, "buckets")[SAVED_STEP:]
+    assert_same(global_batches(resumed, "resumed buckets"), expected)
+
+
+def test_hosts_share_the_reading_of_sizes(hosts):
+    (first, read_first), (second, read_second) = (host["sizing"] for host in hosts)
+    assert first == second == [list(size) for size in SIZES] * 4
+    assert (read_first, read_second) == (
+        [*range(5), *range(10, 15)],
+        [*range(5, 10), *range(15, 20)],
+    )
+
+
+def test_a_killed_run_resumes_on_another_pod_shape(resumed, uninterrupted):
+    assert {host["step"] for host in resumed} == {SAVED_STEP}
+    batches = global_batches(resumed, "batches")
     assert_same(batches, [jax.tree.leaves(batch) for batch in uninterrupted[SAVED_STEP:]])
-    assert_same(joined([host["v1"] for host in found]), batches[0])
+    assert_same(joined([host["v1"] for host in resumed]), batches[0])
 
 
 @pytest.mark.parametrize(

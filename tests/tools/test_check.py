@@ -193,7 +193,7 @@ def test_every_fault_of_a_record_is_found_and_the_pipeline_agrees(data, settings
 
 def test_all_that_a_pipeline_counts_has_a_kind():
     counted = {kind for kind, level in fault_kinds.LEVEL_OF.items() if level == "counted"}
-    assert KINDS.keys() - counted == {"skipped_records"}
+    assert KINDS.keys() - counted == {"skipped_records", "shrunk_to_bucket"}  # That follows a draw.
 
 
 def test_data_alone_is_checked_for_all_that_it_holds(check):

@@ -67,11 +67,12 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the options that decide which records a step has."""
     parser.add_argument("--batch-size", type=count, help="in place of the config's")
     parser.add_argument("--seed", type=int, help="in place of the config's")
+    parser.add_argument("--buckets", type=count, metavar="N", help="lets batches have N shapes")
 
 
 def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
     """Builds the pipeline that the options describe."""
-    overrides |= given(args, "batch_size", "seed", "reader")
+    overrides |= given(args, "batch_size", "seed", "buckets", "reader")
     return Pipeline.from_config(
         args.config, args.split, input=args.input, label_map=args.label_map, **overrides
     )
@@ -97,5 +98,5 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 
 def target_of(args: argparse.Namespace) -> DataOrConfig:
     """Returns the data or the config that the options name."""
-    overrides = given(args, "unknown_classes", "batch_size", "seed")
+    overrides = given(args, "unknown_classes", "batch_size", "seed", "buckets")
     return DataOrConfig(args.paths, source_arguments(args), overrides, args.input, args.reader)

@@ -14,6 +14,7 @@ import yaml
 
 from jaxdet_input._src.config.base import Config, Deferred, Split
 from jaxdet_input._src.core.arguments import Natural, NonNegative, Share, build, checked
+from jaxdet_input._src.core.buckets import as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
 from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.io.bounded_yaml import BoundedLoader, explained
@@ -21,6 +22,7 @@ from jaxdet_input._src.io.files import File, as_file
 from jaxdet_input._src.io.text import read_text
 from jaxdet_input._src.ops.base import Op, op_class, registered
 from jaxdet_input._src.ops.normalize import Normalize
+from jaxdet_input._src.ops.resize import Resizer
 
 VERSION = 1
 
@@ -194,7 +196,7 @@ def _construct(cls: Any, arguments: Any) -> Any:
         raise ConfigError(f"{cls.__name__} takes named arguments, but got {arguments!r:.200}.")
     values = dict(arguments or {})
     for field in dataclasses.fields(cls):
-        if field.type == tuple[Op, ...] and field.name in values:
+        if field.type in (tuple[Op, ...], tuple[Resizer, ...]) and field.name in values:
             inner = values[field.name]
             values[field.name] = _parse_ops([inner] if isinstance(inner, str | dict) else inner)
     return build(cls, values)
@@ -223,4 +225,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "resize": _parse_op,
     "normalize": lambda arguments: None if arguments is None else _construct(Normalize, arguments),
     "extras": _parse_extras,
+    "buckets": as_buckets,
 }

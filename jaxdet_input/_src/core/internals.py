@@ -12,6 +12,8 @@ import warnings
 from typing import Any, NamedTuple
 
 import jax
+from jax.extend.core import ClosedJaxpr
+from jax.interpreters import partial_eval
 
 _ABSENT = object()
 _PACK = "length_struct num_packing_bins seed shuffle_bins"
@@ -92,6 +94,12 @@ def key_value_store() -> tuple[Any, int, int]:
     """Returns the store of `jax.distributed` or None, this host's number, and that of hosts."""
     state = jax._src.distributed.global_state
     return (state.client, state.process_id, state.num_processes) if state.client else (None, 0, 1)
+
+
+def without_dead_code(traced: ClosedJaxpr) -> tuple[ClosedJaxpr, list[bool]]:
+    """Returns a jaxpr with only what its results need, and which of the arguments it kept."""
+    jaxpr, is_kept = partial_eval.dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))
+    return ClosedJaxpr(jaxpr, traced.consts), is_kept
 
 
 def end_threads(iterator: Any, *, wait: bool) -> None:

@@ -10,6 +10,8 @@ MAX_OBJECTS = 1_000_000
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_CONFIG_DEPTH = 64
 MAX_CONFIG_VALUES = 1_000_000
+MAX_SHAPES = 64
+MAX_WINDOW_ROWS = 2**22
 
 
 def check_record_size(size: int) -> None:

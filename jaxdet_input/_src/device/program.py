@@ -17,7 +17,9 @@ from jaxdet_input._src.core.fields import EXTRA
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.device.targets import encode_targets
+from jaxdet_input._src.device.unpack import unpack_row
 from jaxdet_input._src.ops.normalize import Normalize
+from jaxdet_input._src.ops.resize import shrunk_to_fit
 from jaxdet_input._src.ops.run import named_key, run_ops
 from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.picture import Shape, per_channel, to_gray
@@ -41,11 +43,18 @@ class Program:
             if not any(sharding.spec):  # Auto axes are the compiler's to partition.
                 return self._on_rows(raw, on_cpu=False)
             return self._on_shards(raw, sharding)
-        sharding = getattr(rows, "sharding", None)
+        return self._launch(self._jitted, raw)
+
+    def trace(self, raw: RawBatch) -> Any:
+        """Traces what a call would run, given arrays or their shapes. Calls then reuse the work."""
+        return self._launch(self._jitted.trace, raw)
+
+    def _launch(self, function: Callable[..., Any], raw: RawBatch) -> Any:
+        sharding = getattr(raw.example_mask, "sharding", None)
         if not isinstance(sharding, NamedSharding):
-            return self._jitted(raw, None)
+            return function(raw, None)
         with jax.set_mesh(cast(Mesh, sharding.mesh)):  # The trainer may have set another.
-            return self._jitted(raw, sharding)
+            return function(raw, sharding)
 
     @functools.cached_property
     def _jitted(self) -> Any:
@@ -79,33 +88,36 @@ class Program:
 
     def _is_one_pass(self, raw: RawBatch) -> bool:
         """Tells whether only the last gather reads pixels, and each of its values is used once."""
-        options = self.options
+        options = self._options_for(raw)
 
         def view_of(image: Array, row: RawBatch) -> View:
             scene = scene_of(dataclasses.replace(row, image=image), self.mirrored_keypoints)
             return run_ops([*options.augment, options.resize], row.key, scene)._picture.view
 
         is_plain = isinstance(options.normalize, Normalize | None) and not options.resize._is_gray
-        if "masks" in raw.planes or options.retain_original_image or not is_plain:
+        if raw.mask_tiles or "masks" in raw.planes or options.retain_original_image or not is_plain:
             return False
         axes = raw.example_mask.ndim
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
+        row = jax.eval_shape(unpack_row, row)
         traced, view = jax.make_jaxpr(view_of, return_shape=True)(row.image, row)
         return has_two_taps(view.sampling) and cpu.ignores_first_argument(traced)
 
     def transform_row(self, row: RawBatch, *, one_pass: bool = False) -> Batch:
         """Transforms one row, which has no batch axis."""
-        options, stored = self.options, scene_of(row, self.mirrored_keypoints)
+        options, bucket = self._options_for(row), row.variant.shape if row.variant else None
+        stored = scene_of(unpack_row(row), self.mirrored_keypoints)
         augmented = run_ops(options.augment, row.key, stored)
         if row.inputs:  # A skipped record's partners are there all the same.
             augmented = augmented.keep(row.example_mask)
-        shape = options.resize._shape_for(augmented.bound)
-        scene = run_ops([options.resize], row.key, augmented)
+        scene, shape = _resized(options, row.key, augmented, bucket)
         with jax.named_scope("render"):
-            image = self._image(scene, shape, options.normalize, one_pass).astype(options.dtype)
-            originals = self._originals(row.key, stored)
+            image = _image(options, scene, shape, options.normalize, one_pass).astype(options.dtype)
+            # The bucket is known to hold only the augmented picture.
+            originals = _originals(options, row.key, stored, None if options.augment else bucket)
         with jax.named_scope("targets"):
-            fields, num_cut = encode_targets(options, scene, shape)
+            largest = options.resize._shape_for(augmented.bound)
+            fields, num_cut = encode_targets(options, scene, shape, largest)
         num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
         fields |= row.per_image
         extras = {k.removeprefix(EXTRA): fields.pop(k) for k in [*fields] if k.startswith(EXTRA)}
@@ -128,40 +140,58 @@ class Program:
             **fields | originals,
         )
 
-    def _image(
-        self,
-        scene: Scene,
-        shape: Shape,
-        normalize: Callable[[Array], Array] | None,
-        one_pass: bool = False,
-    ) -> Array:
-        """Renders the picture, pads it, and normalises it before or after the padding."""
-        options, picture = self.options, scene._picture
+    def _options_for(self, raw: RawBatch) -> OutputOptions:
+        """Returns the options with the resizer that the host drew for this batch."""
+        resize = self.options.resize._choices[raw.variant.resizer if raw.variant else 0]
+        return dataclasses.replace(self.options, resize=resize)
 
-        def finish(image: Array) -> Array:
-            if not isinstance(scene.size, np.ndarray) or tuple(scene.size) != shape:
-                inside = within(jnp.zeros(2, jnp.int32), jnp.asarray(scene.size), shape)
-                fill = per_channel(options.resize.pad_value, image.shape[-1], picture.colors)
-                image = jnp.where(inside, image, fill.astype(image.dtype)[None, None])
-            return to_gray(image, picture.colors) if options.resize._is_gray else image
 
-        image = render(picture.canvas, picture.view, shape, one_pass=one_pass)
-        if normalize is None:
-            return finish(image)
-        return finish(normalize(image)) if options.pad_after_normalize else normalize(finish(image))
+def _resized(
+    options: OutputOptions, key: Array, scene: Scene, bucket: Shape | None
+) -> tuple[Scene, Shape]:
+    """Runs the resizer, and returns the scene with the shape to pad it to."""
+    resized = run_ops([options.resize], key, scene)
+    if bucket is None:
+        return resized, options.resize._shape_for(scene.bound)
+    # An accelerator may round a size otherwise than the host did when it picked the bucket.
+    return shrunk_to_fit(resized, bucket), bucket
 
-    def _originals(self, key: Array, stored: Scene) -> dict[str, Array]:
-        """Puts the stored image through the resizer alone."""
-        options = self.options
-        if not options.retain_original_image:
-            return {}
-        shape = options.resize._shape_for(stored.bound)
-        image = self._image(run_ops([options.resize], key, stored), shape, None)
-        # TFOD cuts off the fraction. The margin keeps 99.99999 from becoming 99.
-        image = (image + 1e-3).clip(0, 255).astype(jnp.uint8)
-        colors = 1 if options.resize._is_gray else 3
-        parts = {
-            "original_image": image[..., :colors],
-            "original_additional_channels": image[..., colors:],
-        }
-        return {name: part for name, part in parts.items() if part.size}
+
+def _image(
+    options: OutputOptions,
+    scene: Scene,
+    shape: Shape,
+    normalize: Callable[[Array], Array] | None,
+    one_pass: bool = False,
+) -> Array:
+    """Renders the picture, pads it, and normalises it before or after the padding."""
+    picture = scene._picture
+
+    def finish(image: Array) -> Array:
+        if not isinstance(scene.size, np.ndarray) or tuple(scene.size) != shape:
+            inside = within(jnp.zeros(2, jnp.int32), jnp.asarray(scene.size), shape)
+            fill = per_channel(options.resize.pad_value, image.shape[-1], picture.colors)
+            image = jnp.where(inside, image, fill.astype(image.dtype)[None, None])
+        return to_gray(image, picture.colors) if options.resize._is_gray else image
+
+    image = render(picture.canvas, picture.view, shape, one_pass=one_pass)
+    if normalize is None:
+        return finish(image)
+    return finish(normalize(image)) if options.pad_after_normalize else normalize(finish(image))
+
+
+def _originals(
+    options: OutputOptions, key: Array, stored: Scene, bucket: Shape | None
+) -> dict[str, Array]:
+    """Puts the stored image through the resizer alone."""
+    if not options.retain_original_image:
+        return {}
+    image = _image(options, *_resized(options, key, stored, bucket), None)
+    # TFOD cuts off the fraction. The margin keeps 99.99999 from becoming 99.
+    image = (image + 1e-3).clip(0, 255).astype(jnp.uint8)
+    colors = 1 if options.resize._is_gray else 3
+    parts = {
+        "original_image": image[..., :colors],
+        "original_additional_channels": image[..., colors:],
+    }
+    return {name: part for name, part in parts.items() if part.size}

@@ -20,14 +20,17 @@ _MERGE_STEPS = 9999  # Boxes are the same if their corners are, on a grid this f
 
 
 def encode_targets(
-    options: OutputOptions, scene: Scene, shape: Shape
+    options: OutputOptions, scene: Scene, shape: Shape, largest: Shape
 ) -> tuple[dict[str, Any], Array]:
-    """Returns the fields, and the number of objects that did not fit."""
+    """Returns the fields, and the number of objects that did not fit.
+
+    `shape` is the output's, and `largest` what it would be without buckets.
+    """
     true_shape = jnp.asarray(scene.size, jnp.int32)
     in_pixels = unit_in_pixels("true", shape, true_shape)
     same = None
     if options.merge_multiple_boxes:
-        padded = scene.boxes * (in_pixels / unit_in_pixels("padded", shape, true_shape))
+        padded = scene.boxes * (in_pixels / unit_in_pixels("padded", largest, true_shape))
         same = _same_boxes(padded, scene.valid)
         scene = scene.keep(~jnp.tril(same, -1).any(1))
     slots = jnp.argsort(~scene.valid, stable=True)[: options.max_boxes].astype(jnp.int32)

@@ -16,7 +16,7 @@ from jaxdet_input._src.core.errors import ConfigError, StateError, listing
 _MESSAGE_BYTES = 2048
 
 
-def check_agreement(mesh: Mesh, settings: Mapping[str, Any], position: int) -> None:
+def check_agreement(mesh: Mesh, settings: Mapping[str, Any], position: object) -> None:
     """Raises the same error on every host of `mesh` if they differ. All of them must call it."""
     own = {name: repr(value)[:48] for name, value in {**settings, "position": position}.items()}
     by_host = _gather(mesh, own)

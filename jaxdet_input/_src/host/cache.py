@@ -1,5 +1,6 @@
 """Caches loaded rows, so that a record is read and decoded only once."""
 
+import copy
 import sys
 import threading
 from collections.abc import Sequence
@@ -49,4 +50,4 @@ class RowCache:
                     if job.index not in self._rows:
                         self._free -= size
                         if self._free >= 0:
-                            self._rows[job.index] = job, parts
+                            self._rows[job.index] = copy.copy(job), parts

@@ -8,22 +8,27 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.core.forms import Keypoints
+from jaxdet_input._src.core.forms import Keypoints, mirror_permutation
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
+from jaxdet_input._src.host.buckets import BucketPlanner
 from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Loader
-from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions
+from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions, ShapeOptions
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.repairs import RepairReporter
+from jaxdet_input._src.host.rooms import choose_rooms
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.sample import DataSample
 from jaxdet_input._src.host.skip_limit import SkipLimit, SkipMonitor
-from jaxdet_input._src.io.images import stored_size
+from jaxdet_input._src.host.steps import Steps
+from jaxdet_input._src.io.images import Size, stored_size
+from jaxdet_input._src.ops.sizes import OutputSizes
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
 
@@ -31,8 +36,14 @@ class HostHalf:
     """Chooses the static shapes on first use, from the options and a sample of the data."""
 
     def __init__(
-        self, source: SourceAdapter, partners: Partners, options: RowOptions, loading: LoadOptions
+        self,
+        source: SourceAdapter,
+        partners: Partners,
+        options: RowOptions,
+        shapes: ShapeOptions,
+        loading: LoadOptions,
     ) -> None:
+        self.shape_options = shapes
         self.source, self.partners, self.options, self.loading = source, partners, options, loading
         drops, passing = options.unknown_classes == "drop", options.passing_labels
         self.checker = ObjectChecker(options.num_classes, source.label_map, drops, passing)
@@ -64,6 +75,45 @@ class HostHalf:
     def loader(self) -> Loader:
         source = self.source.with_fields(self.options.optional_fields)
         return Loader(source, self.partners, self.row_format, self.loading)
+
+    @functools.cached_property
+    def steps(self) -> Steps:
+        """Decides the steps' forms. Buckets, and data with crowded records, need a table for it."""
+        options, rows = self.options, self.row_format
+        is_given = options.max_input_boxes and "masks" not in options.optional_fields
+        rooms = choose_rooms(self.loader.source, rows, None if is_given else self.sample)
+        return Steps(self.shape_options, self.partners, rows, rooms, self.planner)
+
+    @functools.cached_property
+    def planner(self) -> BucketPlanner | None:
+        """Returns None without buckets, or if they have no padding to save."""
+        options = self.shape_options
+        if not (buckets := options.buckets) or buckets.shapes == 1:
+            return None
+        sizes = self.output_sizes
+        if isinstance(buckets.shapes, int) and sizes.fixed == sizes.shapes:
+            return None
+        return BucketPlanner(options, sizes, self.source, self.partners, self.row_format.canvas)
+
+    @functools.cached_property
+    def output_sizes(self) -> OutputSizes:
+        """Traces the ops' size arithmetic."""
+        blank = self.row_format.blank(len(self.partners.blocks))
+        row = row_shapes(self.partners.attach_inputs(blank, np.zeros(1, np.int64)))
+        augment, mirrored = self.shape_options.augment, mirror_permutation(self.keypoint_names())
+        return OutputSizes(augment, self.shape_options.resize, row, mirrored)
+
+    @property
+    def shapes(self) -> list[Size]:
+        """Lists the heights and widths of the output, smallest first."""
+        if self.planner:
+            return list(map(tuple, self.planner.shapes.tolist()))
+        choices = self.shape_options.resize._choices
+        if any(getattr(resize, "_is_open", False) for resize in choices):
+            found = set(self.output_sizes.shapes)
+        else:
+            found = {resize.output_shape for resize in choices}
+        return sorted(found, key=lambda shape: (math.prod(shape), shape))
 
     def keypoint_names(self) -> tuple[str, ...]:
         """Returns a name for each keypoint, from the options, the data or the label map, if any."""
@@ -111,3 +161,8 @@ class HostHalf:
         if "masks" in self.options.optional_fields:
             return 8 * math.ceil(max(max_boxes, 2 * most) / 8)
         return 2 * max(128, max_boxes, most)
+
+
+def row_shapes(raw: RawBatch) -> RawBatch:
+    """Returns the shapes and types of one row of a batch."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), raw)

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 
 import jax
 
+from jaxdet_input._src.core.buckets import Buckets
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.images import Size
+from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.resize import Resizer
 
 # The default canvas grows with the data up to this side, even where the recipe could do with less,
 # so that ordinary images keep TFOD's pixels.
@@ -24,6 +27,7 @@ class RowOptions:
     max_boxes: int
     max_input_boxes: int | None
     canvas: Size | None
+    mask_buffer_kb: int | None
     keypoints: bool | Keypoints
     extras: Extras
     num_additional_channels: int
@@ -35,6 +39,16 @@ class RowOptions:
     passing_labels: frozenset[int]  # Labels beyond `num_classes` that an op will remap or drop.
     useful_side: int  # The longest side of a stored image whose detail can still reach the output.
     largest_shape: Size  # The largest height and width of the output.
+
+
+@dataclasses.dataclass(frozen=True)
+class ShapeOptions:
+    """The options that decide each batch's shape, which the host works out before it loads one."""
+
+    augment: tuple[Op, ...]
+    resize: Resizer
+    buckets: Buckets | None
+    batch_size: int
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,12 +6,16 @@ block of as many rows for each partner. Batches depend on these draws, which mus
 
 import dataclasses
 import functools
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.ops.host_inputs import HostInput, Partner
+from jaxdet_input._src.ops.host_inputs import HostInput, Partner, Side, Window
 from jaxdet_input._src.sampling.hashing import derive, example_keys, key_data, root_key
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order
@@ -32,16 +36,63 @@ class Partners:
         """Returns the partner of each block of rows, with None for the batch's own."""
         return None, *(each for each in self.host_inputs if isinstance(each, Partner))
 
-    def draw(self, positions: np.ndarray, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns all blocks' records and keys at `[steps, rows]` positions. -1 is a blank row."""
+    @functools.cached_property
+    def phases(self) -> np.ndarray:
+        """Returns the first position of each stretch of the stream in which no window changes."""
+        windows = (each for each in self.host_inputs if isinstance(each, Window))
+        edges = {edge for window in windows for edge in window.edges(self.order.epoch_length)}
+        return np.array(sorted({0, *(edge for edge in edges if edge < sys.maxsize)}))
+
+    def flags(self, positions: np.ndarray) -> list[np.ndarray | None]:
+        """Tells for each host input that is a window whether it holds at these positions."""
+        length = self.order.epoch_length
+        return [
+            each.holds(positions, length) if isinstance(each, Window) else None
+            for each in self.host_inputs
+        ]
+
+    def sides(self, positions: np.ndarray) -> tuple[bool | None, ...]:
+        """Returns `Form.sides` for the batch at these positions."""
+
+        def side(window: Window) -> bool | None:
+            holds = window.holds(positions, self.order.epoch_length)
+            return bool(holds[0]) if (holds == holds[0]).all() else None
+
+        def of_partner(partner: Partner) -> bool | None:
+            return False if False in map(side, partner.windows) else None
+
+        return tuple(
+            of_partner(each) if isinstance(each, Partner) else side(each)
+            for each in self.host_inputs
+        )
+
+    def sent_blocks(self, sides: tuple[bool | None, ...]) -> list[bool]:
+        """Tells for each block whether a batch with these sides has it."""
+        pairs = zip(self.host_inputs, sides, strict=True)
+        return [True, *(side is None for each, side in pairs if isinstance(each, Partner))]
+
+    def draw(
+        self,
+        positions: np.ndarray,
+        stop: int,
+        are_used: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns all blocks' records and keys at `[steps, rows]` positions. -1 is a blank row.
+
+        Args:
+            are_used: Tells from rows' keys which of their partners the ops will use.
+        """
         records = np.full((len(self.blocks), *positions.shape), -1)
         keys = np.zeros((*records.shape, 2), np.uint32)
         live = positions < stop
         records[0, live] = self.order.records(positions[live])
         keys[0] = example_keys(self.seed, positions)
+        used = are_used(keys[0].reshape(-1, 2)) if are_used else None
         for block, partner in enumerate(filter(None, self.blocks), 1):
             active = [each.holds(positions, self.order.epoch_length) for each in partner.windows]
             wanted = np.all([live, *active], 0)
+            if used is not None:
+                wanted &= used[:, block - 1].reshape(wanted.shape)
             words = derive(root_key(self.seed, f"partner {partner.name}"), positions[wanted])
             records[block, wanted] = self._records(words)
             keys[block, wanted] = key_data(words)
@@ -52,8 +103,13 @@ class Partners:
         high, low = key.astype(np.uint64)[:, None]
         return self._records(derive(high << 32 | low, np.arange(_REDRAWS))).tolist()
 
-    def attach_inputs(self, raw: RawBatch, positions: np.ndarray) -> RawBatch:
-        """Returns the first block with the others as its `inputs`, without copying an array."""
+    def attach_inputs(
+        self, raw: RawBatch, positions: np.ndarray, sides: tuple[bool | None, ...] = ()
+    ) -> RawBatch:
+        """Returns the first block with the others as its `inputs`, without copying an array.
+
+        Without `sides`, every input is sent.
+        """
         if not self.host_inputs:
             return raw
         rows = len(positions)
@@ -61,14 +117,14 @@ class Partners:
             jax.tree.map(lambda array, start=start: array[start : start + rows], raw)
             for start in range(0, len(raw.key), rows)
         )
-        own = next(blocks)
-        inputs = tuple(
-            next(blocks)
-            if isinstance(host_input, Partner)
-            else host_input.holds(positions, self.order.epoch_length)
-            for host_input in self.host_inputs
-        )
-        return dataclasses.replace(own, inputs=inputs)
+        own, inputs = next(blocks), list[Any]()
+        for flags, side in itertools.zip_longest(self.flags(positions), sides):
+            if flags is None:
+                partner = next(blocks)
+                inputs.append(partner if side is None else None)
+            else:
+                inputs.append(flags if side is None else Side(side))
+        return dataclasses.replace(own, inputs=tuple(inputs))
 
     def _records(self, words: np.ndarray) -> np.ndarray:
         """Picks records at random stream positions, so that mixing and rebalancing apply."""

@@ -43,6 +43,17 @@ class Placement:
 
         return jax.tree.map(send_leaf, raw)
 
+    def spec_of(self, arrays: Any, leading: tuple[int, ...] = ()) -> Any:
+        """Returns the shapes of delivered arrays, after these leading axes, with their sharding."""
+
+        def spec(leaf: Any) -> jax.ShapeDtypeStruct:
+            shape, is_weak = (*leading, *leaf.shape), leaf.weak_type
+            return jax.ShapeDtypeStruct(
+                shape, leaf.dtype, sharding=self.sharding, weak_type=is_weak
+            )
+
+        return jax.tree.map(spec, arrays)
+
 
 def place(
     sharding: Sharding | None,

@@ -13,6 +13,7 @@ from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.memory import retain_freed_memory
 from jaxdet_input._src.host.repairs import RepairCounts
+from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.host.tasks import Send, Tasks
 from jaxdet_input._src.sampling.order import Span
 
@@ -25,10 +26,16 @@ class Prefetcher:
     """
 
     def __init__(
-        self, loader: Loader, cache: RowCache | None, rows: np.ndarray, send: Send, span: Span
+        self,
+        loader: Loader,
+        cache: RowCache | None,
+        steps: Steps,
+        rows: np.ndarray,
+        send: Send,
+        span: Span,
     ) -> None:
         retain_freed_memory()
-        self._tasks = Tasks(loader, cache, rows, send, span)
+        self._tasks = Tasks(loader, cache, steps, rows, send, span)
         dataset = grain.MapDataset.range(min(span.steps * self._tasks.per_batch, sys.maxsize))
         # Grain counts the task that is being waited for apart from those in its buffer.
         ahead = loader.options.prefetch * self._tasks.per_batch

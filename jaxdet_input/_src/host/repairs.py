@@ -16,6 +16,9 @@ KINDS = {
     "missing_masks": "Gave an empty mask, of weight 0, to an object that has none",
     "unknown_image_labels": "Dropped a class of a whole image that is out of range",
     "shrunk_images": "Shrank an image that is larger than the canvas, which `canvas=` sets",
+    "coarsened_masks": "Lowered the resolution of an image's masks to fit `mask_buffer_kb=`",
+    "wrong_sizes": "Fitted an image to its bucket, which was picked for another stored size",
+    "shrunk_to_bucket": "Shrank an image that no shape of `buckets=` holds",
 }
 
 

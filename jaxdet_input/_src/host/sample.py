@@ -40,8 +40,10 @@ class DataSample:
     """
 
     def __init__(self, source: Source, checker: ObjectChecker, num_readers: int) -> None:
+        # For each record that could be read: its index, its image's size, its number of objects.
+        self.indices: list[int] = []
         self.sizes: list[Size] = []
-        self.most_objects = 0
+        self.object_counts: list[int] = []
         self.object_extras: set[str] = set()
         self.image_extras: set[str] = set()
         self.keypoint_counts: set[int] = set()
@@ -49,7 +51,12 @@ class DataSample:
         derived = source if isinstance(source, DerivedSource) else None
         parts: Sequence[Source] = derived._parts if derived else [source]
         self.is_complete = all(len(part) <= _SAMPLE_SIZE for part in parts)
-        hashes = [self._add_source(SourceAdapter(part), checker, num_readers) for part in parts]
+        starts = derived._starts if derived else [0]
+        hashes = [
+            self._add_source(SourceAdapter(part), start, checker, num_readers)
+            for part, start in zip(parts, starts, strict=False)
+        ]
+        self.most_objects = max(self.object_counts)
         self.fingerprint = derived._identity(hashes) if derived else hashes[0]
         if not self.most_objects:
             _LOG.warning(
@@ -103,8 +110,10 @@ class DataSample:
             )
         return dataclasses.replace(form, count=max(self.keypoint_counts, default=len(listed)))
 
-    def _add_source(self, source: SourceAdapter, checker: ObjectChecker, num_readers: int) -> str:
-        """Reads the sample of one source, and returns that source's fingerprint."""
+    def _add_source(
+        self, source: SourceAdapter, start: int, checker: ObjectChecker, num_readers: int
+    ) -> str:
+        """Reads the sample of the source whose indices begin at `start`, and fingerprints it."""
         failures = []
         unknown_names: list[str] = []
         any_known = False
@@ -122,6 +131,7 @@ class DataSample:
             if own_fingerprint is None:
                 for part in (example.image, example.boxes, example.labels):
                     digest.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())
+            self.indices.append(start + index)
             self._add_annotations(example)
             unknown_names += example.unknown_names
             any_known |= has_known_class(example)
@@ -136,7 +146,7 @@ class DataSample:
         return str(own_fingerprint or digest.hexdigest()[:16])
 
     def _add_annotations(self, example: Example) -> None:
-        self.most_objects = max(self.most_objects, len(example.boxes))
+        self.object_counts.append(len(example.boxes))
         self.object_extras.update(example.object_extras)
         self.image_extras.update(example.image_extras)
         self.keypoint_names = tuple(dict.fromkeys([*self.keypoint_names, *example.keypoint_names]))

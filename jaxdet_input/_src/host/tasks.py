@@ -8,14 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.core.raw_batch import MaskTiles, RawBatch
 from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Job, Loader
 from jaxdet_input._src.host.memory import CanvasPool
-from jaxdet_input._src.host.partners import Partners
+from jaxdet_input._src.host.packing import blank_tiles, fit_row, write_tiles
 from jaxdet_input._src.host.read_ahead import ReadAhead, Reads
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.row_arrays import RowArrays
+from jaxdet_input._src.host.steps import Step, Steps
 from jaxdet_input._src.host.workers import Workers
 from jaxdet_input._src.sampling.order import Span
 
@@ -27,7 +28,9 @@ Send = Callable[[RawBatch], RawBatch]
 
 @dataclasses.dataclass
 class _OpenBatch:
+    step: Step
     rows: RowArrays
+    tiles: MaskTiles | None
     jobs: list[Job]
     reads: Reads
     tasks_left: int
@@ -37,27 +40,34 @@ class Tasks:
     """Runs numbered tasks in any order, each filling its own rows of a shared batch."""
 
     def __init__(
-        self, loader: Loader, cache: RowCache | None, rows: np.ndarray, send: Send, span: Span
+        self,
+        loader: Loader,
+        cache: RowCache | None,
+        steps: Steps,
+        rows: np.ndarray,
+        send: Send,
+        span: Span,
     ) -> None:
         self._loader, self._send, self._cache = loader, send, cache
+        self._steps, self._rows = steps, rows
         count, options = len(rows) * len(loader.partners.blocks), loader.options
         workers = options.num_workers if span.steps > 1 else 0  # They take seconds to start.
         # Workers cannot read ahead, so more tasks are under way while they wait for a network.
         self.concurrency = max(options.num_threads, workers, options.num_readers if workers else 0)
         # Two tasks for each thread, so that none waits for a slow one before it.
-        self._size = min(
+        size = min(
             math.ceil(count * options.prefetch / (2 * self.concurrency)), count, _MAX_ROWS_PER_TASK
         )
-        self.per_batch = math.ceil(count / self._size)
+        self.per_batch = math.ceil(count / size)
         self.cancelled = threading.Event()
         self.threads: set[int] = set()
         self._pool = CanvasPool((count, *loader.row_format.canvas, 3), spare=2)
         self._lock = threading.Lock()
-        self._draws = _Draws(loader.partners, span, rows)
+        self._draws = _Draws(steps, span, rows)
         self._open: dict[int, _OpenBatch] = {}
         self.read_ahead = self.workers = None
         if workers:
-            self.workers = Workers(loader, workers, self.concurrency, self._size)
+            self.workers = Workers(loader, workers, self.concurrency, size)
         elif options.num_readers:
             self.read_ahead = ReadAhead(
                 loader.source, options.num_readers, self._draws.records, count, self._cache or ()
@@ -71,13 +81,15 @@ class Tasks:
             if step not in self._open:
                 self._open[step] = self._start_batch(step)
             batch = self._open[step]
-        self._load(batch, batch.jobs[part * self._size : (part + 1) * self._size])
+        start, stop = (each * len(batch.jobs) // self.per_batch for each in (part, part + 1))
+        self._load(batch, batch.jobs[start:stop])
         with self._lock:
             batch.tasks_left -= 1
             if batch.tasks_left or self.cancelled.is_set():
                 return []
             del self._open[step]
-        raw = self._loader.partners.attach_inputs(batch.rows.raw, self._draws.positions(step))
+        positions = batch.step.positions[self._rows]
+        raw = self._steps.packed(batch.rows.raw, batch.tiles, positions, batch.step.form)
         return [(self._send(raw), self._loader.repairs(batch.rows.raw, batch.jobs))]
 
     def _load(self, batch: _OpenBatch, jobs: list[Job]) -> None:
@@ -90,35 +102,57 @@ class Tasks:
         if self._cache:
             self._cache.store(rows, missing)
         self._loader.resolve_errors(rows.raw, jobs)
+        if batch.tiles or self._steps.planner or self._steps.rooms.counts is not None:
+            for job in jobs:
+                if rows.raw.example_mask[job.row]:
+                    # The cache shares the counts, but these may differ from one epoch to the next.
+                    job.counts = job.counts | self._pack(batch, job)
 
-    def _start_batch(self, step: int) -> _OpenBatch:
-        canvases = self._pool.take()
-        raw = self._loader.row_format.blank(len(canvases), canvases)
-        raw.record_index[:], raw.key[:] = self._draws.records(step), self._draws.keys(step)
-        reads = self.read_ahead.take(step) if self.read_ahead else {}
-        return _OpenBatch(RowArrays(raw), self._loader.jobs(raw), reads, self.per_batch)
+    def _pack(self, batch: _OpenBatch, job: Job) -> dict[str, int]:
+        """Readies a loaded row to be sent in its batch's form, and counts the repairs."""
+        raw, row, (_, form, sizes), counts = batch.rows.raw, job.row, batch.step, {}
+        fit_row(raw, row, form.variant.canvas if job.partner else form.canvas, form.room.slots)
+        if (planner := self._steps.planner) and sizes is not None and not job.partner:
+            counts["wrong_sizes"] = int(
+                (raw.original_shape[row] != planner.stored[job.index]).any()
+            )
+            counts["shrunk_to_bucket"] = int((sizes[self._rows[row]] > form.variant.shape).any())
+        if batch.tiles:
+            # By the record's own room, so that its masks do not depend on its neighbours.
+            room = self._steps.rooms.of_objects(int(raw.objects["valid"][row].sum()))
+            counts["coarsened_masks"] = int(write_tiles(raw, batch.tiles, row, room.tiles))
+        return counts
+
+    def _start_batch(self, number: int) -> _OpenBatch:
+        canvases, row_format = self._pool.take(), self._loader.row_format
+        raw = row_format.blank(len(canvases), canvases)
+        step, raw.record_index[:], raw.key[:] = self._draws.at(number)
+        tiles = blank_tiles(len(canvases), step.form.room, row_format.canvas)
+        is_sent = self._loader.partners.sent_blocks(step.form.sides)
+        jobs = [job for job in self._loader.jobs(raw) if is_sent[job.row // len(self._rows)]]
+        reads = self.read_ahead.take(number) if self.read_ahead else {}
+        return _OpenBatch(step, RowArrays(raw), tiles, jobs, reads, self.per_batch)
 
 
 class _Draws:
     """Finds the records and keys of a host's rows and partners, for many steps at a time."""
 
-    def __init__(self, partners: Partners, span: Span, rows: np.ndarray) -> None:
-        self._span, self._rows = span, rows
-        self._steps = steps = max(partners.order.lookahead // len(rows), 1)
+    def __init__(self, steps: Steps, span: Span, rows: np.ndarray) -> None:
+        self._count = count = max(min(steps.partners.order.lookahead // len(rows), span.steps), 1)
 
         @functools.lru_cache(maxsize=4)
-        def group(number: int) -> tuple[np.ndarray, np.ndarray]:
-            positions = self.positions(number * steps + np.arange(steps)[:, None])
-            return partners.draw(positions, span.stop)
+        def group(number: int) -> tuple[list[Step], np.ndarray, np.ndarray]:
+            found = [steps.at(span, number * count + step) for step in range(count)]
+            positions = np.stack([step.positions[rows] for step in found])
+            return found, *steps.draw(positions, span.limit)
 
         self._group = group
 
-    def positions(self, step: int | np.ndarray) -> np.ndarray:
-        return self._span.start + step * self._span.batch_size + self._rows
+    def at(self, step: int) -> tuple[Step, np.ndarray, np.ndarray]:
+        """Returns a step, with each row's record and key."""
+        found, records, keys = self._group(step // self._count)
+        return found[step % self._count], records[step % self._count], keys[step % self._count]
 
     def records(self, step: int) -> np.ndarray:
         """Returns each row's record, which is -1 past the end of the span."""
-        return self._group(step // self._steps)[0][step % self._steps]
-
-    def keys(self, step: int) -> np.ndarray:
-        return self._group(step // self._steps)[1][step % self._steps]
+        return self.at(step)[1]

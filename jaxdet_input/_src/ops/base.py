@@ -66,6 +66,10 @@ class Op(Arguments, abc.ABC):
         """Lists what the host must send besides the example, which arrives as `scene._inputs`."""
         return ()
 
+    def _inputs_used(self, key: PRNGKeyArray) -> list[Any]:
+        """Tells for each host input whether `apply` with this key lets it show in the result."""
+        return [True] * len(self._host_inputs)
+
     def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
         """Returns the labels that no object has afterwards, given those that none had before."""
         return before

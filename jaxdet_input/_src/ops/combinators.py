@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +14,15 @@ from jaxdet_input._src.core.arguments import Fraction, Natural, NonNegative
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import Op, absent_after, zoom_of
 from jaxdet_input._src.ops.draws import uniform
-from jaxdet_input._src.ops.host_inputs import HostInput, Partner, Window
+from jaxdet_input._src.ops.host_inputs import HostInput, Partner, Side, Window
 from jaxdet_input._src.ops.resize import Resizer
-from jaxdet_input._src.ops.run import checked_inputs, host_inputs_of, inner_key_data, run_ops
+from jaxdet_input._src.ops.run import (
+    checked_inputs,
+    host_inputs_of,
+    inner_key_data,
+    inputs_used,
+    run_ops,
+)
 from jaxdet_input._src.scene.scene import Scene
 from jaxdet_input._src.scene.select import switch
 
@@ -37,6 +44,18 @@ class _Branching(Op):
     def _host_inputs(self) -> tuple[HostInput, ...]:
         return sum((host_inputs_of(ops, f"{i}/") for i, ops in enumerate(self._branches)), ())
 
+    def _choice(self, key: PRNGKeyArray) -> Array | None:
+        """Returns the number of the branch to run, if it is drawn."""
+        return None
+
+    def _inputs_used(self, key: PRNGKeyArray) -> list[Any]:
+        choice = self._choice(key)
+        return [
+            used if choice is None else (choice == number) & used
+            for number, ops in enumerate(self._branches)
+            for used in inputs_used(ops, inner_key_data(key, str(number)))
+        ]
+
     def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
         return frozenset.intersection(*(absent_after(ops, before) for ops in self._branches))
 
@@ -55,7 +74,7 @@ class _Branching(Op):
             return dataclasses.replace(result, _inputs=())
 
         branches = [functools.partial(run, number) for number in range(len(self._branches))]
-        return switch(jnp.asarray(index, jnp.int32), branches)
+        return switch(index if isinstance(index, int) else index.astype(jnp.int32), branches)
 
 
 class Chain(_Branching):
@@ -76,7 +95,7 @@ class Chain(_Branching):
 
 
 class Maybe(_Branching):
-    """Runs ops on some of the examples.
+    """Runs ops on some of the examples. For the others, no partner of theirs is read.
 
     >>> Maybe([], probability=0.2).otherwise
     ()
@@ -95,8 +114,11 @@ class Maybe(_Branching):
     def _branches(self) -> Sequence[Sequence[Op]]:
         return self.ops, self.otherwise
 
+    def _choice(self, key: PRNGKeyArray) -> Array:
+        return (uniform(key) >= self.probability).astype(jnp.int32)
+
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        return self._run(uniform(key) >= self.probability, key, scene)
+        return self._run(self._choice(key), key, scene)
 
 
 class OneOf(_Branching):
@@ -127,17 +149,21 @@ class OneOf(_Branching):
                 f"is {self.weights}."
             )
 
-    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+    def _choice(self, key: PRNGKeyArray) -> Array:
         totals = np.cumsum(self.weights or [1] * len(self.ops))
         limits = np.array(totals[:-1] / totals[-1], np.float32)
-        return self._run((uniform(key) >= limits).sum(), key, scene)
+        return (uniform(key) >= limits).sum()
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        return self._run(self._choice(key), key, scene)
 
 
 class Schedule(_Branching):
     """Runs ops for a part of the training, given in epochs or in positions, both counted from 0.
 
     The example's position decides, so the switch holds after any resume, and may fall within a
-    batch. Outside that part, the partners of `Mosaic` and the like are neither read nor decoded.
+    batch. A batch that lies wholly on one side runs that side alone, in a program of its own, and
+    the other side's partners are neither read nor sent.
 
     >>> Schedule([], stop_epoch=285).start_epoch
     0.0
@@ -177,6 +203,9 @@ class Schedule(_Branching):
                 inputs[i] = dataclasses.replace(partner, windows=(*partner.windows, window))
         return self._window, *inputs
 
+    def _inputs_used(self, key: PRNGKeyArray) -> list[Any]:
+        return [True, *super()._inputs_used(key)]
+
     def validate(self) -> None:
         super().validate()
         window = self._window
@@ -189,7 +218,8 @@ class Schedule(_Branching):
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         is_on, *inputs = checked_inputs(self, scene)
-        return self._run(~is_on, key, dataclasses.replace(scene, _inputs=tuple(inputs)))
+        index = int(not is_on.inside) if isinstance(is_on, Side) else ~is_on
+        return self._run(index, key, dataclasses.replace(scene, _inputs=tuple(inputs)))
 
 
 def check_no_resizer(ops: Sequence[Op]) -> None:

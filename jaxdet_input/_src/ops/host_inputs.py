@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 
 
@@ -15,11 +16,24 @@ class Window:
     inside: bool = True  # If false, the window is everything outside that span.
 
     def holds(self, positions: np.ndarray, epoch_length: int) -> np.ndarray:
-        unit = epoch_length if self.in_epochs else 1
-        held = positions >= round(self.start * unit)
-        if self.stop is not None:
-            held &= positions < round(self.stop * unit)
+        start, *stop = self.edges(epoch_length)
+        held = positions >= start
+        if stop:
+            held &= positions < stop[0]
         return held == self.inside
+
+    def edges(self, epoch_length: int) -> list[int]:
+        """Returns the first position in the span and, if it ends, the first after it."""
+        unit = epoch_length if self.in_epochs else 1
+        return [round(edge * unit) for edge in (self.start, self.stop) if edge is not None]
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """The input of a `Window` for a batch that lies wholly inside it, or wholly outside."""
+
+    inside: bool
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ by its own host. So they are the same on any pod, and no device needs another's 
 
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +20,13 @@ from jaxdet_input._src.ops.combinators import check_no_resizer
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner
 from jaxdet_input._src.ops.pad import check_color
-from jaxdet_input._src.ops.run import checked_inputs, host_inputs_of, inner_key_data, run_ops
+from jaxdet_input._src.ops.run import (
+    checked_inputs,
+    host_inputs_of,
+    inner_key_data,
+    inputs_used,
+    run_ops,
+)
 from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.masks import occlusion, side_by_side, union
 from jaxdet_input._src.scene.objects import joined, visible_where
@@ -46,6 +52,12 @@ class _Mixing(GeometricOp):
             inputs.append(Partner(str(number), self._partners_have_objects))
             inputs += host_inputs_of(self.partner_ops, f"{number}/")
         return tuple(inputs)
+
+    def _inputs_used(self, key: PRNGKeyArray) -> list[Any]:
+        used: list[Any] = []
+        for number in range(self._num_partners):
+            used += [True, *inputs_used(self.partner_ops, inner_key_data(key, str(number)))]
+        return used
 
     def _absent_labels(self, before: frozenset[int]) -> frozenset[int]:
         return before & absent_after(self.partner_ops)

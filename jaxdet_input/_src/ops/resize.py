@@ -50,6 +50,15 @@ class Resizer(Op):
         """Returns the output's shape for pictures of at most `bound`."""
         return self.output_shape
 
+    @property
+    def _choices(self) -> tuple["Resizer", ...]:
+        """Lists the resizers of which each batch gets one."""
+        return (self,)
+
+    def _limited(self, max_size: Any) -> "Resizer":
+        """Returns the resizer with `Pipeline.max_size`, if it takes one."""
+        return self
+
 
 class FixedShapeResizer(Resizer):
     """Stretches every image to the same size.
@@ -165,15 +174,11 @@ class OpenResizer(Resizer):
     def _shape_for(self, bound: Shape) -> Shape:
         return as_shape("max_size", self.max_size) or bound
 
-    def _fitted(self, size: Array, scene: Scene) -> Array:
-        """Shrinks `size` in proportion if the output cannot hold it."""
-        room = floats(self._shape_for(scene.bound))
-        return jnp.clip(jnp.round(size * jnp.minimum(ratio(room, size).min(), 1)), 1, room)
+    def _limited(self, max_size: Any) -> Resizer:
+        return dataclasses.replace(self, max_size=max_size)
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        size = self._fitted(floats(scene.size), scene)
-        picture = scene._picture.thinned(size, self._shape_for(scene.bound))
-        return dataclasses.replace(scene, _picture=picture)
+        return shrunk_to_fit(scene, self._shape_for(scene.bound))
 
 
 class IdentityResizer(OpenResizer):
@@ -257,5 +262,17 @@ class ConditionalShapeResizer(OpenResizer):
             scale = jnp.maximum(ratio(threshold, size.min()), 1)
         align: Any = "edges" if self.half_pixel_centers else "corners"
         sampling = Sampling(self.resize_method, align, self.antialias)
-        scaled = self._fitted(jnp.maximum(jnp.floor(size * scale), 1), scene)
-        return scene._resized(scaled, self._shape_for(scene.bound), sampling)
+        shape = self._shape_for(scene.bound)
+        scaled = _fitted(jnp.maximum(jnp.floor(size * scale), 1), shape)
+        return scene._resized(scaled, shape, sampling)
+
+
+def shrunk_to_fit(scene: Scene, shape: Shape) -> Scene:
+    """Shrinks the picture in proportion if `shape` cannot hold it, and else changes nothing."""
+    picture = scene._picture.thinned(_fitted(floats(scene.size), shape), shape)
+    return dataclasses.replace(scene, _picture=picture)
+
+
+def _fitted(size: Array, shape: Shape) -> Array:
+    room = floats(shape)
+    return jnp.clip(jnp.round(size * jnp.minimum(ratio(room, size).min(), 1)), 1, room)

@@ -48,6 +48,12 @@ def host_inputs_of(ops: Sequence[Op], prefix: str = "") -> tuple[HostInput, ...]
     return tuple(inputs)
 
 
+def inputs_used(ops: Sequence[Op], words: Array) -> list[Any]:
+    """Tells for each of `host_inputs_of(ops)` whether `run_ops` with this key data uses it."""
+    named = ((name, op) for name, op in _unique_names(ops) if op._host_inputs)
+    return [used for name, op in named for used in op._inputs_used(named_key(words, name))]
+
+
 def named_key(words: Array, name: str) -> PRNGKeyArray:
     """Derives a key from well-mixed key data and a name, without `fold_in`, which is a loop."""
     salt = np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u4", count=2)

@@ -144,7 +144,8 @@ def _format(value: Any) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{key}: {_format(item)}" for key, item in value.items()) or "none"
     if isinstance(value, list):
-        return ", ".join(map(str, value)) or "none"
+        each = (" x ".join(map(str, v)) if isinstance(v, list) else str(v) for v in value)
+        return ", ".join(each) or "none"
     return "none" if value is None else f"{value:,}" if type(value) is int else str(value)
 
 

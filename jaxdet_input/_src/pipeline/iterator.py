@@ -1,6 +1,7 @@
 """The resumable iterator of batches that `Pipeline` returns."""
 
 import asyncio
+import dataclasses
 import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,7 +14,7 @@ from jaxdet_input._src.core.errors import StateError
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.repairs import KINDS, RepairReporter
-from jaxdet_input._src.pipeline.state import StreamIdentity
+from jaxdet_input._src.pipeline.state import States
 from jaxdet_input._src.sampling.order import Span
 
 T = TypeVar("T")
@@ -32,18 +33,18 @@ class BatchIterator(grain.DatasetIterator[T]):
     def __init__(
         self,
         span: Span,
-        identity: StreamIdentity,
+        states: States,
         prefetch: Callable[[Span], Prefetcher],
         finish: Callable[[RawBatch], T],
         reporter: RepairReporter,
-        agree: Callable[[int], None] | None,
+        agree: Callable[[Span], None] | None,
         *,
         epoch_length: int,
         is_one_epoch: bool = False,
     ) -> None:
         super().__init__()
         self._prefetcher: Prefetcher | None = None
-        self._span, self._identity, self._reporter = span, identity, reporter
+        self._span, self._states, self._reporter = span, states, reporter
         self._prefetch, self._finish = prefetch, finish
         self._agree, self._has_agreed = agree, False
         self._epoch_length, self._is_one_epoch = epoch_length, is_one_epoch
@@ -55,7 +56,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         try:
             self.start_prefetch()
             if self._agree and not self._has_agreed:
-                self._agree(self._position)
+                self._agree(self._remaining)
                 self._has_agreed = True
             if self._prefetcher is None or not self._remaining.steps:
                 raise StopIteration
@@ -106,7 +107,7 @@ class BatchIterator(grain.DatasetIterator[T]):
 
     def get_state(self) -> dict[str, Any]:
         """Returns a small JSON dict, the same on every host. Prefetched batches do not count."""
-        return self._identity.state_at(self._position)
+        return self._states.write(self._position, self._span.windows)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Continues where `state` was saved, in constant time.
@@ -116,9 +117,10 @@ class BatchIterator(grain.DatasetIterator[T]):
 
         Raises:
             StateError: If it is malformed, was saved with other data, another seed or another
-                order, or lies outside the epoch of an iterator from `Pipeline.epoch`.
+                order, or lies outside the epoch of an iterator from `Pipeline.epoch`. With buckets,
+                also if it was saved inside a window whose batches would now differ.
         """
-        position = self._identity.position_in(state)
+        position, windows = self._states.read(state, self._span.windows, self._span.start)
         if self._is_one_epoch and not self._span.start <= position <= self._span.stop:
             length = self._span.stop - self._span.start
             raise StateError(
@@ -126,6 +128,7 @@ class BatchIterator(grain.DatasetIterator[T]):
                 f"iterator covers epoch {self._span.start // length} alone."
             )
         self._stop()
+        self._span = dataclasses.replace(self._span, windows=windows)
         self._position, self._has_agreed = position, False
 
     async def save(self, directory: Any) -> Awaitable[None]:

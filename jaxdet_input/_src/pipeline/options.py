@@ -13,11 +13,13 @@ import jax.numpy as jnp
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.limits import MAX_WINDOW_ROWS
 from jaxdet_input._src.device.options import OutputOptions
-from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions
+from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions, ShapeOptions
 from jaxdet_input._src.io.threads import usable_cores
 from jaxdet_input._src.ops.base import absent_after, zoom_of
-from jaxdet_input._src.ops.resize import OpenResizer, Resizer
+from jaxdet_input._src.ops.multiscale import MultiScale
+from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.sampling.order import OrderOptions
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
@@ -34,6 +36,7 @@ class Options(NamedTuple):
 
     order: OrderOptions
     rows: RowOptions
+    shapes: ShapeOptions
     loading: LoadOptions
     output: OutputOptions
 
@@ -42,13 +45,15 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
     """Groups the arguments, and raises a `ConfigError` if they do not go together."""
     given, label_map = dict(arguments), source.label_map
     resize, augment, readers = given["resize"], given["augment"], given["num_readers"]
-    if isinstance(resize, OpenResizer) and given["max_size"] is not None:
-        resize = dataclasses.replace(resize, max_size=given["max_size"])
+    if given["max_size"] is not None:
+        resize = resize._limited(given["max_size"])
     if given["num_classes"] is None and label_map:
         given["num_classes"] = label_map.num_classes
     _check_together(given)
     _check_classes(given, label_map)
-    largest = resize._shape_for((_MAX_OPEN_SIDE, _MAX_OPEN_SIDE))
+    shapes = [each._shape_for((_MAX_OPEN_SIDE, _MAX_OPEN_SIDE)) for each in resize._choices]
+    largest = tuple(map(max, zip(*shapes, strict=True)))
+    is_open = any(getattr(each, "_is_open", False) for each in resize._choices)
     useful = max(math.ceil(max(largest) * zoom_of(augment)), ALWAYS_KEPT_SIDE)
     processes = given["num_workers"] or 1
     given |= {
@@ -56,7 +61,7 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
         "optional_fields": tuple(name for name, option in OPTIONAL_FIELDS.items() if given[option]),
         "hierarchy": label_map if given["expand_labels_hierarchy"] else None,
         "passing_labels": absent_after(augment),
-        "useful_side": _MAX_OPEN_SIDE if getattr(resize, "_is_open", False) else useful,
+        "useful_side": _MAX_OPEN_SIDE if is_open else useful,
         "largest_shape": largest,
         "num_threads": given["num_threads"] or min(usable_cores(), 32 * processes),
         "num_readers": source.default_readers if readers is None else readers,
@@ -65,7 +70,7 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
     def group(cls: Any) -> Any:
         return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls)})
 
-    return Options(*map(group, (OrderOptions, RowOptions, LoadOptions, OutputOptions)))
+    return Options(*map(group, Options.__annotations__.values()))
 
 
 def _check_together(given: Mapping[str, Any]) -> None:
@@ -78,6 +83,16 @@ def _check_together(given: Mapping[str, Any]) -> None:
         raise ConfigError("A sampler takes the place of shuffle and num_epochs: set them on it.")
     if given["num_workers"] and sys.platform != "linux":
         raise ConfigError(f"num_workers needs Linux, but this is {sys.platform}. Leave it at 0.")
+    if (buckets := given["buckets"]) and isinstance(given["resize"], MultiScale):
+        raise ConfigError(
+            "buckets cannot go with MultiScale, which sets each batch's shape itself. For a size "
+            "per image, use RandomShortestSize with buckets."
+        )
+    if buckets and buckets.window * given["batch_size"] > MAX_WINDOW_ROWS:
+        raise ConfigError(
+            f"A window of {buckets.window:,} steps of {given['batch_size']:,} rows is over the "
+            f"limit of {MAX_WINDOW_ROWS:,} rows. Give buckets a smaller window."
+        )
     if (slots or max_boxes) < max_boxes:
         raise ConfigError(f"max_input_boxes ({slots}) must be at least max_boxes ({max_boxes}).")
 

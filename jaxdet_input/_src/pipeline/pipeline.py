@@ -5,12 +5,12 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import grain
 import jax
 import jax.numpy as jnp
-from jax.sharding import Sharding
+from jax.sharding import Mesh, Sharding
 
 from jaxdet_input._src.config.base import Split
 from jaxdet_input._src.config.data import ignored_in, open_data
@@ -18,25 +18,34 @@ from jaxdet_input._src.config.read import eval_readers, read_config
 from jaxdet_input._src.core.arguments import Count, Natural, Share, check_fields, checked
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import BoxFormat, BoxUnits
-from jaxdet_input._src.core.errors import ConfigError, DataError, located, unknown
+from jaxdet_input._src.core.buckets import Buckets, as_buckets
+from jaxdet_input._src.core.errors import ConfigError, located, unknown
 from jaxdet_input._src.core.forms import Keypoints, Masks, mirror_permutation
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.host.agreement import check_agreement, hash_computation
-from jaxdet_input._src.host.half import HostHalf
+from jaxdet_input._src.host.half import HostHalf, row_shapes
+from jaxdet_input._src.host.packing import Form
 from jaxdet_input._src.host.partners import Partners
-from jaxdet_input._src.host.placement import Layout, Placement, place
+from jaxdet_input._src.host.placement import Layout, Placement, place, split_over
 from jaxdet_input._src.host.prefetch import Prefetcher
+from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import host_inputs_of
 from jaxdet_input._src.pipeline import options
 from jaxdet_input._src.pipeline.description import Description
+from jaxdet_input._src.pipeline.inference import Inference
 from jaxdet_input._src.pipeline.iterator import BatchIterator
 from jaxdet_input._src.pipeline.stages import describe_pipeline
-from jaxdet_input._src.pipeline.state import StreamIdentity, changed_fields, recipe_fingerprint
+from jaxdet_input._src.pipeline.state import (
+    States,
+    StreamIdentity,
+    changed_fields,
+    recipe_fingerprint,
+)
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, Span
 from jaxdet_input._src.sources.derived.order import order_of
@@ -57,6 +66,8 @@ class Pipeline:
         batch_size: The global batch size, over all devices of all hosts.
         resize: A resizer from `ops`, which fixes the size of the output.
         augment: Ops, applied in order before `resize`.
+        buckets: Lets batches come in a few shapes, each the smallest that holds its rows, so that
+            they hold less padding. The number of shapes, a list of them, or a `Buckets`.
         normalize: An `ops.Normalize`, or any JAX function of one float32 image `[H, W, C]` from
             0 to 255. Without it, pixels stay in that range.
         pad_after_normalize: Whether the resizer's pad value is a normalised value, not a colour.
@@ -70,6 +81,8 @@ class Pipeline:
         max_input_boxes: The slots before augmentation. By default 256, or twice `max_boxes` or
             twice the most in a sample of the data, whichever is largest. With masks,
             where each slot costs a bit per pixel, only `max_boxes` or twice that most.
+        mask_buffer_kb: The KiB in which a row's masks are sent. Masks that need more are sent at a
+            lower resolution, and counted. By default twice the most in a sample, or more.
         num_classes: By default the label map's highest id.
         drop_crowd: Whether to leave out the objects that are marked as crowds, before any op.
         one_hot: Whether to deliver `Batch.classes`.
@@ -113,6 +126,7 @@ class Pipeline:
     batch_size: Count
     resize: Resizer
     augment: Sequence[Op] = ()
+    buckets: Buckets | int | Sequence[tuple[int, int]] | None = None
     normalize: Callable[[jax.Array], jax.Array] | None = None
     pad_after_normalize: bool = False
     seed: int = 0
@@ -123,6 +137,7 @@ class Pipeline:
     remainder: Literal["pad", "drop"] = "pad"
     max_boxes: Count = 100
     max_input_boxes: Count | None = None
+    mask_buffer_kb: Count | None = None
     num_classes: Count | None = None
     drop_crowd: bool = False
     one_hot: bool = False
@@ -154,6 +169,7 @@ class Pipeline:
         check_fields(self)
         check_source(self.source)
         object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
+        object.__setattr__(self, "buckets", as_buckets(self.buckets))
         object.__setattr__(self, "dtype", options.float_type(self.dtype))
         object.__setattr__(self, "extras", options.checked_extras(self.extras))
         host_of(self)  # Checks the arguments together, and the sampler.
@@ -217,14 +233,60 @@ class Pipeline:
         """Returns the number of batches in `epoch(n)`."""
         return self._span(0, self._order.epoch_length).steps
 
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        """Returns each height and width that `Batch.image` can have, smallest first.
+
+        Raises:
+            ConfigError: If the ops do not allow buckets, or the listed shapes are too small.
+        """
+        return tuple(self._host.shapes)
+
+    def specs(
+        self,
+        sharding: Sharding | None = None,
+        *,
+        layout: Layout = "global",
+        microbatches: int | None = None,
+    ) -> tuple[Batch, ...]:
+        """Returns a `Batch` of `jax.ShapeDtypeStruct`s for each of `shapes`, to compile with.
+
+        The arguments are those of `iterate`. Nothing is decoded.
+        """
+        placement = self._placement(sharding, layout, microbatches)
+        forms = {form.variant: form for form in self._host.steps.forms()}.values()
+        batches = [placement.spec_of(self._trace(form, placement).out_info) for form in forms]
+        by_shape = {batch.image.shape[-3:-1]: batch for batch in batches}
+        return tuple(by_shape[shape] for shape in self.shapes)
+
+    def compile(
+        self,
+        sharding: Sharding | None = None,
+        *,
+        layout: Layout = "global",
+        microbatches: int | None = None,
+    ) -> None:
+        """Compiles the device program for every shape now, and not when a batch first needs it.
+
+        The arguments are those of `iterate`. Only a batch within which a `Schedule` switches still
+        compiles later.
+        """
+        placement = self._placement(sharding, layout, microbatches)
+        for form in self._host.steps.forms():
+            with jax.set_mesh(cast(Mesh, placement.sharding.mesh)):
+                self._trace(form, placement).lower().compile()
+
     def describe(self) -> Description:
         """Returns each stage in order, with its arguments, where it runs and its shapes.
 
-        The result prints as text. Its `facts` hold the sizes and a config's ignored fields. Nothing
-        is compiled or decoded, and records are sampled only for shapes that depend on them.
+        The result prints as text. Its `facts` hold the sizes, the share of the output that is
+        picture, and a config's ignored fields. No image is decoded, the device program is not
+        compiled, and records are read only for shapes that depend on them.
         """
         origin = vars(self).get("_origin", {})
-        return describe_pipeline(self._options.order, self._host, self._program, origin)
+        return describe_pipeline(
+            self._options.order, self._host, self._program, self._stream(), origin
+        )
 
     def __iter__(self) -> BatchIterator[Batch]:
         return self.iterate()
@@ -250,10 +312,8 @@ class Pipeline:
             ConfigError: If an argument is wrong, or the batch does not divide over the devices.
             DataError: If a sample of the data cannot be used.
         """
-        checked("layout", layout, Layout)
-        microbatches = checked("microbatches", microbatches, Count | None)
-        placement = place(sharding, self.batch_size, layout, microbatches)
-        return self._iterator(self._span(), placement, "program" if transform else "transfer")
+        placement = self._placement(sharding, layout, microbatches)
+        return self._iterator(self._stream(), placement, "program" if transform else "transfer")
 
     def epoch(self, n: int, sharding: Sharding | None = None) -> BatchIterator[Batch]:
         """Returns an iterator over one epoch, with that epoch's order and random draws.
@@ -271,6 +331,7 @@ class Pipeline:
             last = (order.length - 1) // order.epoch_length
             raise ConfigError(f"There is no epoch {n}: the pipeline ends with epoch {last}.")
         span = self._span(start, order.epoch_length)
+        span = self._host.steps.with_windows(span, start, span.stop)
         return self._iterator(span, place(sharding, self.batch_size), is_one_epoch=True)
 
     def batch_at(
@@ -285,7 +346,8 @@ class Pipeline:
         Args:
             step: The batch's number, counted from 0.
             sharding: As in `iterate`.
-            position: The number of examples before the batch, in place of `step`.
+            position: The number of examples before the batch, in place of `step`. With buckets,
+                one that is no multiple of the batch size starts a window.
 
         Raises:
             ConfigError: If both or neither of `step` and `position` are given, or no batch
@@ -296,7 +358,7 @@ class Pipeline:
         if position is None:
             position = checked("step", step, Natural) * self.batch_size
         start = checked("position", position, Natural)
-        span = self._span(start, self.batch_size)
+        span = self._stream(start, self.batch_size)
         if not span.steps:
             raise ConfigError(
                 f"No batch starts at position {start}: the stream has {self._order.length} "
@@ -312,7 +374,7 @@ class Pipeline:
             sharding: As in `iterate`. It only decides which rows belong to this host.
         """
         placement = place(sharding, self.batch_size)
-        return self._iterator(self._span(), placement, "host")
+        return self._iterator(self._stream(), placement, "host")
 
     def transform(self, raw: RawBatch) -> Batch:
         """Returns the augmented, resized batch. It is pure, so it may run inside `jit` or `pmap`.
@@ -333,28 +395,18 @@ class Pipeline:
     def apply(self, images: Any, *, additional_channels: Sequence[Any] | None = None) -> Batch:
         """Returns a batch of resized and normalised images for inference, without augmentation.
 
+        With buckets, it has the smallest of `shapes` that holds all the images.
+
         Args:
             images: Encoded bytes or a uint8 array, a list of them in any sizes, or one array
                 `[B, height, width, 3]`. A single image gives a batch of one.
             additional_channels: If the pipeline has any, those of each image, as in `Example`.
 
         Raises:
-            DataError: If there is no image, one cannot be decoded, or the channels do not match.
+            DataError: If there is no image, one cannot be decoded or fits no bucket, or the
+                channels do not match.
         """
-        is_many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
-        images = list(images) if is_many else [images]
-        if not images:
-            raise DataError("apply needs at least one image.")
-        if additional_channels is None:
-            additional_channels = [()] * len(images)
-        elif not is_many:
-            additional_channels = [additional_channels]
-        if len(additional_channels) != len(images):
-            raise DataError(
-                f"There are {len(images)} images, but additional channels for "
-                f"{len(additional_channels)}."
-            )
-        return self._inference_program(self._host.decode(images, additional_channels))
+        return self._inference(images, additional_channels)
 
     def __getstate__(self) -> dict[str, Any]:
         cached = [k for k, v in vars(Pipeline).items() if isinstance(v, functools.cached_property)]
@@ -370,9 +422,9 @@ class Pipeline:
 
     @functools.cached_property
     def _host(self) -> HostHalf:
-        _, rows, loading, _ = self._options
+        _, rows, shapes, loading, _ = self._options
         partners = Partners(host_inputs_of(self.augment), self._order, self.seed)
-        return HostHalf(SourceAdapter(self.source), partners, rows, loading)
+        return HostHalf(SourceAdapter(self.source), partners, rows, shapes, loading)
 
     @functools.cached_property
     def _program(self) -> Program:
@@ -380,9 +432,8 @@ class Pipeline:
         return Program(self._options.output, mirror_permutation(names))
 
     @functools.cached_property
-    def _inference_program(self) -> Program:
-        output = self._options.output
-        return Program(dataclasses.replace(output, augment=(), masks=False, keypoints=False))
+    def _inference(self) -> Inference:
+        return Inference(self._host, self._options.output)
 
     @functools.cached_property
     def _identity(self) -> StreamIdentity:
@@ -394,8 +445,26 @@ class Pipeline:
     def _span(self, start: int = 0, length: int = sys.maxsize) -> Span:
         return self._options.order.span(start, min(start + length, self._order.length))
 
+    def _stream(self, start: int = 0, length: int = sys.maxsize) -> Span:
+        """Returns a part of the whole stream, with the windows of the whole."""
+        return self._host.steps.with_windows(self._span(start, length), 0, self._order.length)
+
+    def _placement(self, sharding: Sharding | None, layout: Any, microbatches: Any) -> Placement:
+        checked("layout", layout, Layout)
+        microbatches = checked("microbatches", microbatches, Count | None)
+        return place(sharding, self.batch_size, layout, microbatches)
+
+    def _trace(self, form: Form, placement: Placement) -> Any:
+        row = row_shapes(self._host.steps.blank(form))
+        return self._program.trace(placement.spec_of(row, leading=placement.batch_shape))
+
     def _iterator(
-        self, span: Span, placement: Placement, until: str = "program", is_one_epoch: bool = False
+        self,
+        span: Span,
+        placement: Placement,
+        until: str = "program",
+        is_one_epoch: bool = False,
+        steps: Steps | None = None,
     ) -> BatchIterator[Any]:
         """Opens an iterator that stops after the `"host"`, the `"transfer"` or the `"program"`."""
         if not span.steps and span.start < span.stop:
@@ -406,24 +475,28 @@ class Pipeline:
             )
         host, send = self._host, _unchanged if until == "host" else placement.send
         must_agree = until != "host" and placement.mesh.is_multi_process
+        steps = (steps or host.steps).compiled()
         return BatchIterator(
             span,
-            self._identity,
-            functools.partial(Prefetcher, host.loader, host.cache, placement.rows, send),
+            States(self._identity, steps.rows_of),
+            functools.partial(Prefetcher, host.loader, host.cache, steps, placement.rows, send),
             self._program if until == "program" else _unchanged,
             host.reporter(),
-            functools.partial(self._agree, span, placement) if must_agree else None,
+            functools.partial(self._agree, placement) if must_agree else None,
             epoch_length=self._order.epoch_length,
             is_one_epoch=is_one_epoch,
         )
 
-    def _agree(self, span: Span, placement: Placement, position: int) -> None:
+    def _agree(self, placement: Placement, span: Span) -> None:
         """Checks that all hosts have the same settings and position."""
-        rows, row_format = self._options.rows, self._host.row_format
+        rows, row_format, steps = self._options.rows, self._host.row_format, self._host.steps
         is_gray = any(isinstance(op, RGBtoGray) for op in self.augment)
         is_gray |= self.resize._is_gray and not self.pad_after_normalize
         channels = (1 if is_gray else 3) + self.num_additional_channels
         names = ("batch_size", "remainder", "on_error", "max_skipped_share")
+        position: Any = span.start
+        if span.windows:
+            position = f"{span.start} (window from {span.windows.around(span.start).start})"
         settings = dataclasses.asdict(self._identity) | {
             "normalize": hash_computation(self.normalize, (*rows.largest_shape, channels)),
             **{name: getattr(self, name) for name in names},
@@ -432,6 +505,8 @@ class Pipeline:
             "canvas": row_format.canvas,
             "max_input_boxes": row_format.slots,
             "the optional fields": [*rows.optional_fields, self.retain_original_image],
+            "the slots and tiles that are sent": [*steps.rooms.ordinary, *steps.rooms.crowded],
+            "the fingerprint of the sizes and buckets": steps.planner and steps.planner.fingerprint,
         }
         check_agreement(placement.mesh, settings, position)
 
@@ -447,6 +522,15 @@ def host_of(pipeline: Pipeline) -> HostHalf:
 def program_of(pipeline: Pipeline) -> Program:
     """Returns a pipeline's device half, for the tools that run or compile it apart."""
     return pipeline._program
+
+
+def first_rows(pipeline: Pipeline, step: int, count: int) -> RawBatch:
+    """Loads a step's first rows alone, with all their partners, for the tools that draw them."""
+    placement = place(split_over(jax.local_devices()[:1]), count)
+    span = pipeline._stream(step * pipeline.batch_size, pipeline.batch_size)
+    steps = dataclasses.replace(pipeline._host.steps, skips_partners=False)
+    with pipeline._iterator(span, placement, "transfer", steps=steps) as batches:
+        return next(batches)
 
 
 def _unchanged(raw: RawBatch) -> RawBatch:

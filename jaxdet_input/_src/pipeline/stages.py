@@ -1,5 +1,6 @@
 """Implements `Pipeline.describe`. Shapes come from tracing, so nothing is compiled."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,16 +9,20 @@ import grain
 import jax
 import numpy as np
 
+from jaxdet_input._src.core.errors import listing
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.internals import sampler_facts
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
-from jaxdet_input._src.host.half import HostHalf
+from jaxdet_input._src.device.unpack import unpack_row
+from jaxdet_input._src.host.half import HostHalf, row_shapes
+from jaxdet_input._src.host.picture_share import picture_share
 from jaxdet_input._src.ops.base import Op, name_of
+from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.run import run_ops
 from jaxdet_input._src.pipeline.description import ENDLESS, Description, Stage, joined
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
-from jaxdet_input._src.sampling.order import Order, OrderOptions
+from jaxdet_input._src.sampling.order import Order, OrderOptions, Span
 from jaxdet_input._src.scene.scene import scene_of
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.source import DerivedSource
@@ -27,23 +32,25 @@ _TARGET_ARGUMENTS = (
     *("max_boxes", "one_hot", "use_multiclass_scores", "merge_multiple_boxes", "box_format"),
     *("box_units", "masks", "keypoints", "retain_original_image", "dtype"),
 )
+_LOW_PICTURE_SHARE = 0.6
+_STEPS_AVERAGED = 64
 
 
 def describe_pipeline(
-    options: OrderOptions, host: HostHalf, program: Program, origin: Mapping[str, Any]
+    options: OrderOptions, host: HostHalf, program: Program, span: Span, origin: Mapping[str, Any]
 ) -> Description:
     """Describes the parts in order. `origin` holds facts about the config that they came from."""
     order, rows = host.partners.order, options.batch_size
-    blank = host.row_format.blank(len(host.partners.blocks))
-    blank = host.partners.attach_inputs(blank, np.zeros(1, np.int64))
-    steps = ENDLESS if order.length == ENDLESS else options.span(0, order.length).steps
-    raw = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), blank)
+    row, share = row_shapes(host.steps.blank(host.steps.fullest_form)), picture_share(host, span)
+    steps = ENDLESS if order.length == ENDLESS else span.steps
+    raw = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), row)
     batching = {"batch_size": rows, "remainder": options.remainder}
     on_devices = _device_stages(program, raw)
     stages = [
         *_source_stages(host.source.source),
         *_order_stages(options, order),
-        _decode_stage(host, jax.tree.map(lambda x: x[0], blank)),
+        *_bucket_stages(host),
+        _decode_stage(host, row_shapes(host.row_format.blank(1))),
         Stage("batch", batching, size=steps, runs_on="host", shapes=_raw_shapes(raw)),
         Stage("transfer", {"prefetch": host.loading.prefetch}, size=steps, runs_on="host"),
         *(dataclasses.replace(stage, size=steps, runs_on="devices") for stage in on_devices),
@@ -55,7 +62,9 @@ def describe_pipeline(
         "steps_per_epoch": options.span(0, min(order.epoch_length, order.length)).steps,
         **_shares(order),
         "canvas": host.row_format.canvas,
-        "bytes_sent_per_step": rows * sum(leaf.nbytes for leaf in jax.tree.leaves(blank)),
+        "bytes_sent_per_step": _bytes_sent(host, span),
+        **({"shapes": host.shapes} if len(host.shapes) > 1 else {}),
+        "picture_share": share and round(share, 3),
     }
     is_uneven = isinstance(order, MixedOrder) and not order.is_even
     sampler = options.sampler
@@ -67,7 +76,10 @@ def describe_pipeline(
         repeated=is_uneven or order.length > order.epoch_length,
         batch_size=rows,
         stages=tuple(stages),
-        warnings=tuple(_warnings(bool(program.options.augment), shuffled, steps)),
+        warnings=(
+            *_warnings(bool(program.options.augment), shuffled, steps),
+            *_padding(host, share),
+        ),
         facts=facts | dict(origin),
     )
 
@@ -97,6 +109,25 @@ def _order_stages(options: OrderOptions, order: Order | MixedOrder) -> Iterator[
         yield Stage("repeat", epochs, size=order.length, runs_on="host")
 
 
+def _bucket_stages(host: HostHalf) -> Iterator[Stage]:
+    if planner := host.planner:
+        arguments = {"shapes": len(planner.shapes), "window": planner.window_steps}
+        yield Stage("buckets", arguments, size=host.partners.order.length, runs_on="host")
+
+
+def _bytes_sent(host: HostHalf, span: Span) -> int:
+    """Returns the mean over the first steps, with every schedule as it is at the first."""
+    steps = range(max(min(span.steps, _STEPS_AVERAGED), 1))
+    sides = host.partners.sides(np.arange(span.batch_size))
+    forms = collections.Counter(host.steps.at(span, n).form._replace(sides=sides) for n in steps)
+    total = sum(
+        count * leaf.nbytes
+        for form, count in forms.items()
+        for leaf in jax.tree.leaves(host.steps.blank(form))
+    )
+    return span.batch_size * total // len(steps)
+
+
 def _decode_stage(host: HostHalf, row: RawBatch) -> Stage:
     options, loading = host.options, host.loading
     always = {
@@ -123,7 +154,7 @@ def _device_stages(program: Program, raw: RawBatch) -> list[Stage]:
     stages, rows = [], len(raw.image)
 
     def trace(row: RawBatch) -> None:
-        scene = scene_of(row, program.mirrored_keypoints)
+        scene = scene_of(unpack_row(row), program.mirrored_keypoints)
         for op in options.augment:
             scene = run_ops([op], row.key, scene)
             size = scene.size.tolist() if isinstance(scene.size, np.ndarray) else "??"
@@ -133,7 +164,7 @@ def _device_stages(program: Program, raw: RawBatch) -> list[Stage]:
             }
             stages.append(Stage(name_of(type(op)), _arguments(op), shapes=shapes))
 
-    jax.eval_shape(trace, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), raw))
+    jax.eval_shape(trace, row_shapes(raw))
     resized = {"image": _to_text(np.float32, *batch.image.shape)}
     stages.append(Stage(name_of(type(options.resize)), _arguments(options.resize), shapes=resized))
     if (normalize := options.normalize) is not None:
@@ -163,6 +194,21 @@ def _warnings(augmented: bool, shuffled: bool | None, steps: int) -> Iterator[st
         yield "There is no batch: remainder='drop' leaves out examples that do not fill one."
 
 
+def _padding(host: HostHalf, share: float | None) -> Iterator[str]:
+    options = host.shape_options
+    if share is None or share >= _LOW_PICTURE_SHARE or isinstance(options.resize, MultiScale):
+        return
+    sizes = host.output_sizes
+    if options.buckets:
+        remedy = "Give buckets more shapes, a longer window or a smaller multiple."
+    elif sizes.needs_content:
+        names = listing(sizes.ops_that_need_content()) or "these ops"
+        remedy = f"buckets= would trim it, but cannot go with {names}."
+    else:
+        remedy = "Set buckets=8 to trim it."
+    yield f"Only {share:.0%} of the output's pixels are picture, and the rest is padding. {remedy}"
+
+
 def _arguments(value: Any) -> Any:
     """Converts dataclasses to dicts, recursively."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -179,6 +225,8 @@ def _raw_shapes(raw: RawBatch) -> dict[str, str]:
     arrays = raw.objects | raw.planes
     moving = [field for field in fields_in(arrays) if field.geometry]
     named = {"packed_" * ("planes" in f.shape) + f.name: arrays[f.name] for f in moving}
+    if raw.mask_tiles:
+        named |= {"mask_tile_index": raw.mask_tiles.index, "mask_tiles": raw.mask_tiles.tiles}
     return _shapes({"image": raw.image} | named)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.internals import sampler_facts
+from jaxdet_input._src.sampling.buckets import Windows
 from jaxdet_input._src.sampling.sampler import EpochSampler, record_keys
 
 _FINGERPRINT_POSITIONS = 256
@@ -123,12 +124,18 @@ class Span:
     stop: int
     batch_size: int
     drop_remainder: bool
+    windows: Windows | None = None  # Those within which buckets regroup the positions.
 
     @property
     def steps(self) -> int:
         """Returns the number of batches."""
         full, rest = divmod(max(self.stop - self.start, 0), self.batch_size)
         return full + (rest > 0 and not self.drop_remainder)
+
+    @property
+    def limit(self) -> int:
+        """Returns where padding begins. With windows, a batch may hold positions after `stop`."""
+        return self.windows.stop if self.windows else self.stop
 
     def starting_at(self, position: int) -> "Span":
         return dataclasses.replace(self, start=position)

@@ -21,7 +21,7 @@ def render_planes(planes: Planes, view: View, size: Array, rows: Array, columns:
     """Reads the planes at these rows and columns of a picture of `size`."""
     rounding = view.sampling.align != "first" or view.sampling.round_masks
     tables = [lookup(view, size, *pair, rounding=rounding) for pair in enumerate((rows, columns))]
-    return cpu.map_used_planes(_by_tables, planes, *cpu.materialize(tables))
+    return cpu.map_used_planes(planes_by_tables, planes, *cpu.materialize(tables))
 
 
 def crop_planes(
@@ -131,7 +131,8 @@ def _bounds(planes: Planes) -> Float[Array, "slots 4"]:
     return jnp.stack(edges, -1).reshape(-1, 4).astype(jnp.float32)
 
 
-def _by_tables(planes: Planes, rows: Array, columns: Array) -> Planes:
+def planes_by_tables(planes: Planes, rows: Array, columns: Array) -> Planes:
+    """Reads the planes at these rows and columns of the canvas, with zeros where one is -1."""
     return _pick(jnp.take(planes, rows, 1, mode="clip"), rows[None], columns[None])
 
 

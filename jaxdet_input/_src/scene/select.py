@@ -21,12 +21,18 @@ def select(index: Array, scenes: Sequence[Scene]) -> Scene:
     return _select(index, _aligned(scenes))
 
 
-def switch(index: Array, branches: Sequence[Callable[[], Scene]]) -> Scene:
-    """Selects a branch. One example by itself, as on a CPU, computes only that one's pixels."""
+def switch(index: Array | int, branches: Sequence[Callable[[], Scene]]) -> Scene:
+    """Selects a branch. One example by itself, as on a CPU, computes only that one's pixels.
+
+    With a static index the others are dead code. They are traced all the same, since the result
+    must have the shapes that it would have with a traced one, or later ops would differ.
+    """
     scenes = [branch() for branch in branches]
     aligned = _aligned(scenes)
     selected = _select(index, aligned)
-    if _are_same([scene._picture.canvas for scene in aligned]) or not cpu.is_alone(index):
+    if isinstance(index, int) or _are_same([scene._picture.canvas for scene in aligned]):
+        return selected
+    if not cpu.is_alone(index):
         return selected
     leaves, structure = jax.tree.flatten(selected)
     places = [i for i, leaf in enumerate(jax.tree.leaves(aligned[0])) if leaf is not leaves[i]]
@@ -41,12 +47,14 @@ def switch(index: Array, branches: Sequence[Callable[[], Scene]]) -> Scene:
     return jax.tree.unflatten(structure, [picked.get(i, leaf) for i, leaf in enumerate(leaves)])
 
 
-def _select(index: Array, aligned: Sequence[Scene]) -> Scene:
+def _select(index: Array | int, aligned: Sequence[Scene]) -> Scene:
     def pick(*leaves: Any) -> Any:
         if _are_same(leaves):
             return leaves[0]
         kind = jnp.float32 if len({leaf.dtype for leaf in leaves}) > 1 else leaves[0].dtype
         shape = np.max([leaf.shape for leaf in leaves], 0).astype(int)
+        if isinstance(index, int):
+            return _grown(leaves[index], shape, kind)
         return jax.lax.select_n(index, *(_grown(leaf, shape, kind) for leaf in leaves))
 
     return jax.tree.map(pick, *aligned)

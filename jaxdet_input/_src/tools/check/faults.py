@@ -38,6 +38,8 @@ _TITLES: dict[Level, dict[str, str]] = {
         "missing_masks": "Objects without a mask",
         "unknown_image_labels": "Images with a class out of range",
         "shrunk_images": "Images larger than the canvas",
+        "coarsened_masks": "Images whose masks do not fit mask_buffer_kb",
+        "wrong_sizes": "Images that are not of the size that buckets plan with",
     },
     "note": {
         "bad_numbers": "Weights or areas that are negative or not finite",

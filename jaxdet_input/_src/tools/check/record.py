@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import hashlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,10 @@ from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ance
 from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
 from jaxdet_input._src.host.options import Extras
+from jaxdet_input._src.host.rooms import all_tiles, tiles_needed
 from jaxdet_input._src.host.rows import declared_extras
+from jaxdet_input._src.host.steps import Steps
+from jaxdet_input._src.host.tiles import TILE_BYTES
 from jaxdet_input._src.io.images import Size, decode_bytes, fitted_size, stored_size
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check import notes
@@ -114,6 +118,13 @@ class _RecordCheck:
                 f"its {width} x {height} pixels are shrunk to fit {canvas[1]} x {canvas[0]} "
                 "before any op. `canvas` sets that size.",
             )
+        planner = self.rules.steps and self.rules.steps.planner
+        if planner and (stated := tuple(planner.stored[self.index].tolist())) != size:
+            self._add(
+                "wrong_sizes",
+                f"it has {width} x {height} pixels, but {stated[1]} x {stated[0]} by its "
+                "annotation or by the cached table of sizes.",
+            )
 
     def _objects(self) -> None:
         example, rules, found, kept = self.example, self.rules, self.found, self._kept
@@ -160,6 +171,21 @@ class _RecordCheck:
                     write_masks(plane, self.example, np.array([index]), size)
                     self.found.contents["masks"] += 1
                     self._note(notes.of_mask(plane[0], self.example.boxes[index], index))
+        if self.rules.steps:
+            self._mask_buffer(self.rules.steps)
+
+    def _mask_buffer(self, steps: Steps) -> None:
+        rows, count = steps.row_format, self.found.num_slots
+        room = steps.rooms.of_objects(count).tiles
+        if all_tiles(rows, count) <= room:  # Spares decoding the masks again.
+            return
+        with contextlib.suppress(DataError):  # Another step names it.
+            if (needed := tiles_needed(rows, self.example) + 1) > room:
+                self._add(
+                    "coarsened_masks",
+                    f"its masks are sent at a lower resolution. They need mask_buffer_kb="
+                    f"{math.ceil(needed * TILE_BYTES / 1024)}.",
+                )
 
     def _keypoints(self) -> None:
         example, form = self.example, self.rules.keypoints

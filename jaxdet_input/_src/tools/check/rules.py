@@ -4,6 +4,7 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.host.rows import RowFormat
+from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
 
 
@@ -16,6 +17,7 @@ class Rules:
     Attributes:
         optional_fields: The fields to check. None stands for all that a record has.
         row_format: The static shapes. None without a config, or if the pipeline cannot start.
+        steps: The buckets and what is sent of a row. None if `row_format` is.
         start_error: Why the pipeline cannot start, if it cannot.
     """
 
@@ -26,12 +28,14 @@ class Rules:
         self.optional_fields = host.options.optional_fields if has_config else None
         self.max_boxes = pipeline.max_boxes if has_config else None
         self.row_format: RowFormat | None = None
+        self.steps: Steps | None = None
         self.keypoints: Keypoints | None = None
         self.start_error = ""
         try:
             sample = host.sample  # It refuses a wrong label map.
             if has_config:
                 self.row_format, self.keypoints = host.row_format, host.row_format.keypoints
+                self.steps = host.steps
             elif sample.keypoint_counts:
                 self.keypoints = sample.keypoints(Keypoints(), host.source.label_map)
         except DataError as error:

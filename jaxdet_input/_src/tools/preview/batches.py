@@ -13,11 +13,10 @@ from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.forms import Masks
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.host.placement import split_over
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.boxes import ScaleBoxesToPixelCoordinates
 from jaxdet_input._src.ops.normalize import NormalizeImage, SubtractChannelMean
-from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
+from jaxdet_input._src.pipeline.pipeline import Pipeline, first_rows, host_of
 from jaxdet_input._src.scene.picture import per_channel
 from jaxdet_input._src.tools.preview.drawing import SIDE, captioned, draw, sheet
 from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
@@ -35,7 +34,6 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
         raise ConfigError(f"The picture must be a .png or .jpg file, but is {path}.")
     visible = dataclasses.replace(
         pipeline,
-        batch_size=min(rows, pipeline.batch_size),
         augment=[op for op in pipeline.augment if not isinstance(op, ScaleBoxesToPixelCoordinates)],
         remainder="pad",
         num_workers=0,
@@ -46,7 +44,8 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
         box_format="yxyx",
         box_units="padded",
     )
-    batches = list(_batches(visible, step, pipeline.batch_size, draws if visible.augment else 1))
+    rows = min(rows, pipeline.batch_size)
+    batches = list(_batches(visible, step, rows, draws if visible.augment else 1))
     indices = [index for index in batches[0].record_index.tolist() if index >= 0]
     source = host_of(visible).source
     label_map = source.label_map or stored_names(source, indices)
@@ -64,15 +63,16 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
     return len(groups)
 
 
-def _batches(pipeline: Pipeline, step: int, batch_size: int, draws: int) -> Iterator[Batch]:
+def _batches(pipeline: Pipeline, step: int, rows: int, draws: int) -> Iterator[Batch]:
     """Yields the step's first rows, and then the same rows with other random keys."""
-    if step > (last := (host_of(pipeline).partners.order.length - 1) // batch_size):
+    if step > (last := (host_of(pipeline).partners.order.length - 1) // pipeline.batch_size):
         raise ConfigError(f"There is no step {step}: the stream ends with step {last}.")
-    with pipeline.iterate(split_over(jax.local_devices()[:1]), transform=False) as stream:
-        stream.set_state(stream.get_state() | {"position": step * batch_size})
-        raw = next(stream)
-    for number in range(draws):
-        keyed = dataclasses.replace(raw, key=raw.key ^ np.uint32(number)) if number else raw
+    raw = first_rows(pipeline, step, rows)
+    yield jax.device_get(pipeline.transform(raw))
+    # The bucket was picked for the step's own draws.
+    variant = raw.variant and dataclasses.replace(raw.variant, shape=None)
+    for number in range(1, draws):
+        keyed = dataclasses.replace(raw, key=raw.key ^ np.uint32(number), variant=variant)
         yield jax.device_get(pipeline.transform(keyed))
 
 

@@ -1,0 +1,118 @@
+"""Chooses how many object slots and tiles of masks are sent for each row."""
+
+import collections
+import dataclasses
+import math
+
+import jax
+import numpy as np
+
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.raw_batch import TILE
+from jaxdet_input._src.host.layers import write_masks
+from jaxdet_input._src.host.packing import Room, blank_tiles, used_planes
+from jaxdet_input._src.host.rows import RowFormat
+from jaxdet_input._src.host.sample import DataSample
+from jaxdet_input._src.host.tiles import TILE_BYTES, cut_into_tiles
+from jaxdet_input._src.io.images import fitted_size, stored_size
+from jaxdet_input._src.io.threads import usable_cores
+from jaxdet_input._src.sources.derived.scan import read_each
+from jaxdet_input._src.sources.derived.tables import object_counts
+from jaxdet_input._src.sources.protocol import SourceAdapter
+
+_LEAST_SLOTS = 128
+_LEAST_TILES = 2048  # Half a MiB, so that on a small canvas any masks fit.
+_TILES_PER_SLOT = 4  # What a small object touches.
+_TILES_OF_ONE_PIXEL = 256  # With these, any masks fit once they are coarse enough.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rooms:
+    """The room for ordinary records, and that for the few with far more objects.
+
+    Attributes:
+        counts: Each record's number of objects, if the two differ.
+    """
+
+    ordinary: Room
+    crowded: Room
+    counts: np.ndarray | None = None
+
+    def of_objects(self, count: int) -> Room:
+        return self.crowded if count > self.ordinary.slots else self.ordinary
+
+
+def choose_rooms(source: SourceAdapter, rows: RowFormat, sample: DataSample | None) -> Rooms:
+    """Gives crowded records a room of their own, if that halves the bytes of the others.
+
+    Args:
+        sample: None if the pipeline needs none, since all its sizes are given.
+    """
+    counts = np.array(sample.object_counts if sample else [0])
+    usual = int(np.quantile(counts, 0.9, method="lower"))
+    slots = min(rows.slots, max(_LEAST_SLOTS, 8 * math.ceil(2 * usual / 8)))
+    is_crowded = (counts > slots) & (slots < rows.slots)
+    if not is_crowded.any():
+        slots = rows.slots
+    needs = np.zeros_like(counts)
+    if sample and _has_to_measure(rows):
+        threads = max(source.default_readers, usable_cores())
+        found = read_each(lambda index: tiles_needed(rows, source[index]), sample.indices, threads)
+        needs[:] = [tiles or 0 for tiles in found]
+    # Large objects need tiles by the canvas, and small ones by their number.
+    likely = 5 * _places(rows) // 4 + _TILES_PER_SLOT * slots
+    tiles = max(_LEAST_TILES, likely, 2 * needs[~is_crowded].max())
+    ordinary = _room(rows, slots, tiles)
+    if not is_crowded.any():
+        return Rooms(ordinary, ordinary)
+
+    def crowded(slots: int) -> Room:
+        per_object = (needs[is_crowded] / counts[is_crowded].clip(max=rows.slots)).max()
+        return _room(rows, slots, max(tiles, math.ceil(2 * per_object * slots)))
+
+    whole = crowded(rows.slots)
+    # A hierarchy repeats objects, so their stored number does not tell the slots.
+    if rows.options.hierarchy or _bytes(rows, whole) <= 2 * _bytes(rows, ordinary):
+        return Rooms(whole, whole)
+    every = object_counts(source)
+    most = min(rows.slots, max(slots, 8 * math.ceil(every.max() / 8)))
+    return Rooms(ordinary, crowded(most), every)
+
+
+def tiles_needed(rows: RowFormat, example: Example) -> int:
+    """Decodes an example's masks, but not its image, and counts the tiles that are not empty."""
+    raw = rows.blank(1)
+    if not len(kept := rows.write_objects(example, raw, 0, collections.Counter())):
+        return 0
+    raw.true_shape[0] = size = fitted_size(stored_size(example.image), rows.canvas)
+    write_masks(raw.planes["masks"][0], example, kept, size)
+    return len(cut_into_tiles(used_planes(raw, 0))[1])
+
+
+def _places(rows: RowFormat) -> int:
+    """Returns the number of tiles that cover the canvas."""
+    return math.prod(math.ceil(side / TILE) for side in rows.canvas)
+
+
+def all_tiles(rows: RowFormat, slots: int) -> int:
+    """Returns the number of tiles that hold any masks, with the empty one."""
+    return math.ceil(slots / 8) * _places(rows) + 1
+
+
+def _has_to_measure(rows: RowFormat) -> bool:
+    is_chosen = "masks" in rows.options.optional_fields and not rows.options.mask_buffer_kb
+    return is_chosen and all_tiles(rows, rows.slots) > _LEAST_TILES
+
+
+def _room(rows: RowFormat, slots: int, tiles: int) -> Room:
+    if "masks" not in rows.options.optional_fields:
+        return Room(slots, 0)
+    if given := rows.options.mask_buffer_kb:
+        tiles = max(given * 1024 // TILE_BYTES, _TILES_OF_ONE_PIXEL)
+    return Room(slots, min(int(tiles), all_tiles(rows, slots)))
+
+
+def _bytes(rows: RowFormat, room: Room) -> int:
+    raw = dataclasses.replace(rows, slots=room.slots).blank(1)
+    raw.planes.pop("masks", None)
+    return sum(leaf.nbytes for leaf in jax.tree.leaves([raw, blank_tiles(1, room, rows.canvas)]))

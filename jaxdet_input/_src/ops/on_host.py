@@ -1,0 +1,70 @@
+"""Runs a small part of the ops' arithmetic on the host's CPU, ahead of the devices."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxdet_input._src.core.internals import without_dead_code
+
+_ROWS_AT_ONCE = 1024
+
+
+class OnHost:
+    """A JAX function of one row, cut down to what its result needs, and mapped over many rows.
+
+    It is the code that the devices run, so no op states its draws or its sizes a second time.
+
+    Args:
+        function: Maps a pytree to an array.
+        row: That pytree, or its shapes.
+
+    Attributes:
+        reads: The same pytree, with whether the result depends on each leaf.
+    """
+
+    def __init__(self, function: Callable[[Any], jax.Array], row: Any) -> None:
+        rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_ROWS_AT_ONCE, *x.shape), x.dtype), row)
+        self._mesh = Mesh(np.array([_host_device()]), "host")
+        with jax.set_mesh(self._mesh):  # The trainer may have set another.
+            self._jaxpr, self._is_read = without_dead_code(jax.make_jaxpr(jax.vmap(function))(rows))
+        self.reads = jax.tree.unflatten(jax.tree.structure(row), self._is_read)
+
+    def compile(self) -> Any:
+        """Compiles once, with the JAX settings of the calling thread. Any thread may then call."""
+        return self._compiled
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        with jax.set_mesh(self._mesh):
+            specs = [
+                jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=self._sharding)
+                for each in self._jaxpr.in_avals
+            ]
+            jitted = jax.jit(jaxpr_as_fun(self._jaxpr), out_shardings=self._sharding)
+            return jitted.lower(*specs).compile()
+
+    def __call__(self, rows: Any, count: int) -> np.ndarray:
+        """Returns the result for each of `count` rows. Leaves that are not read may be anything."""
+        pairs = zip(jax.tree.leaves(rows), self._is_read, strict=True)
+        columns, results = [leaf for leaf, is_read in pairs if is_read], []
+        for start in range(0, count, _ROWS_AT_ONCE):
+            chunk = np.arange(start, start + _ROWS_AT_ONCE).clip(max=count - 1)
+            arguments = jax.device_put([column[chunk] for column in columns], self._sharding)
+            results += jax.device_get(self._compiled(*arguments))
+        return np.concatenate(results)[:count]
+
+    @property
+    def _sharding(self) -> NamedSharding:
+        return NamedSharding(self._mesh, PartitionSpec())
+
+
+def _host_device() -> Any:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS names the accelerator alone.
+        return jax.local_devices()[0]
