@@ -5,6 +5,9 @@ import dataclasses
 import itertools
 import json
 import pickle
+import queue
+import re
+import threading
 import types
 
 import grain
@@ -12,6 +15,7 @@ import jax
 import numpy as np
 import pytest
 from bucketing import BUCKETS, WINDOW_ROWS, bucketed, plain, rows_by_key, summary, varied
+from every_op import OPS
 from helpers import FIXTURES, assert_close, assert_same, main, over, painted, take, unpacked_masks
 from mixing import Named, example
 
@@ -21,6 +25,8 @@ from jaxdet_input._src.host import buckets, rows
 from jaxdet_input._src.pipeline.pipeline import host_of
 
 pytestmark = pytest.mark.xdist_group("buckets")
+
+SIZING_OPS = "^random_(.*scale|pad|abs|crop_to|rot|self|short|size|square|zoom|aff)|^pad_to_size"
 
 
 @pytest.fixture(scope="module")
@@ -241,6 +247,34 @@ def test_it_plans_under_the_trainers_mesh_and_after_pickling(pipeline):
         again = pickle.loads(pickle.dumps(pipeline))
         assert [spec.image.shape[1:3] for spec in again.specs()] == list(pipeline.shapes)
     assert summary(raws(again, 2)) == summary(raws(pipeline, 2))
+
+
+def test_the_next_window_is_planned_ahead_on_a_thread_that_ends(monkeypatch):
+    planned, plan = queue.SimpleQueue(), buckets.BucketPlanner._plan
+
+    def spy(self, window):
+        planned.put((window.start, threading.current_thread()))
+        return plan(self, window)
+
+    monkeypatch.setattr(buckets.BucketPlanner, "_plan", spy)
+    with bucketed().host_batches() as found:
+        next(found)
+        (first, _), (second, thread) = (planned.get(timeout=60) for _ in range(2))
+    assert (first, second, "plan" in thread.name, thread.is_alive()) == (0, 48, True, False)
+
+
+def test_the_host_finds_the_sizes_that_any_op_gives_or_knows_that_it_cannot():
+    """One pipeline for all ops, each in a branch of its own, so that it compiles once."""
+    sizing = [op for name, op in OPS.items() if re.search(SIZING_OPS, name)]
+    by_boxes = [op for name, op in OPS.items() if re.search("ssd|iou|crop(_pad)?_image", name)]
+    resize = ops.IdentityResizer(max_size=128)
+    sizes = host_of(bucketed(augment=sizing + by_boxes, resize=resize)).output_sizes
+    assert set(sizes.ops_that_need_content()) == {type(op).__name__ for op in by_boxes}
+    pipeline = bucketed(augment=[ops.OneOf(sizing)], resize=resize, batch_size=256, buckets=None)
+    raw = raws(pipeline, 1)[0]
+    on_devices = jax.jit(lambda raw: pipeline.transform(raw).true_shape)(raw)
+    on_host = host_of(pipeline).output_sizes.at(raw.key, raw.original_shape, ())
+    assert_same(on_host[:, 0], on_devices)
 
 
 def test_chosen_shapes_keep_the_resizers_multiple():

@@ -31,6 +31,7 @@ pytestmark = pytest.mark.xdist_group("trainer")
 EXAMPLES = ROOT / "examples"
 ENV = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(EXAMPLES)])}
 STEPS = 9
+COMPILED = ("(transform)", "(_step)")
 
 
 def signal_at(step, number):
@@ -102,6 +103,33 @@ def test_sigterm_and_sigkill_change_nothing_in_the_weights(config, uninterrupted
     finished = python(*train(config, tmp_path), env=ENV)  # No fork: it has its own hash seed.
     assert {"resumed from step 4", "resumed from step 6"} & set(finished.stdout.splitlines())
     assert_same((metrics_of(finished), checkpoint(tmp_path, STEPS)), uninterrupted)
+
+
+def forbid_compiling_between_steps():
+    take, taken = jdi.BatchIterator.__next__, []
+
+    def take_and_note(self):
+        taken.append(self.position)
+        return take(self)
+
+    def listen(event, *_, fun_name="", **__):
+        if "backend_compile" in event and 0 < len(taken) <= STEPS and fun_name.endswith(COMPILED):
+            raise AssertionError(f"{fun_name} is compiled at step {len(taken)}")
+
+    jdi.BatchIterator.__next__ = take_and_note
+    jax.monitoring.register_event_duration_secs_listener(listen)
+
+
+def test_with_buckets_every_shape_is_compiled_before_the_first_step(config, tmp_path):
+    text = re.sub(r"  - random_crop.*\n", "", config.read_text())
+    shaped = config.with_name("shaped.yaml")
+    resizer = "keep_aspect_ratio_resizer: {min_dimension: 28, max_dimension: 64}"
+    shaped.write_text(re.sub("fixed_shape.*", resizer, text))
+    done = run_script(
+        *train(shaped, tmp_path), "--buckets", 2, before=forbid_compiling_between_steps
+    )
+    assert metrics_of(done)["images"] == 10
+    assert re.search(r"compiling for \d+ x \d+, 64 x 64\n", done.stdout)
 
 
 def two_devices():

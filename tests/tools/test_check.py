@@ -23,6 +23,7 @@ from helpers import (
 from PIL import Image
 
 import jaxdet_input as jdi
+from jaxdet_input._src.host import buckets
 from jaxdet_input._src.host.repairs import KINDS
 from jaxdet_input._src.tools.check import faults as fault_kinds
 
@@ -189,6 +190,25 @@ def test_every_fault_of_a_record_is_found_and_the_pipeline_agrees(data, settings
             next(batches)
             counted = {kind: count for kind, count in batches.counts.items() if count}
         assert counted == {kind: n for kind, n in report["counts"].items() if kind in KINDS}
+
+
+def test_masks_that_do_not_fit_their_buffer_are_found_with_the_size_that_they_need(check):
+    noise = np.random.default_rng(0).integers(0, 2, (3, 320, 320), np.uint8)
+    data = record(encoded=[encode(noise[0])], object__mask=list(map(encode, noise)))
+    write_tfrecord(Path("data.record"), [data])
+    Path("c.yaml").write_text(CONFIG + "masks: true\nmask_buffer_kb: 100")
+    (fault,) = [f for f in check("c.yaml")["faults"] if f["kind"] == "coarsened_masks"]
+    assert "mask_buffer_kb=101" in fault["message"]
+    Path("c.yaml").write_text(CONFIG + "masks: true\nmask_buffer_kb: 101")
+    assert "coarsened_masks" not in check("c.yaml")["counts"]
+
+
+def test_a_size_that_buckets_have_wrong_is_found(check, monkeypatch):
+    write_tfrecord(Path("data.record"), [record()])
+    monkeypatch.setattr(buckets, "image_sizes", lambda _: np.array([[10, 20]], np.int32))
+    Path("c.yaml").write_text(CONFIG + "buckets: [[16, 16]]")
+    (fault,) = [f for f in check("c.yaml")["faults"] if f["kind"] == "wrong_sizes"]
+    assert "but 20 x 10 by its annotation" in fault["message"]
 
 
 def test_all_that_a_pipeline_counts_has_a_kind():

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import encode, main, painted, record, write_tfrecord
+from helpers import assert_same, encode, main, over, painted, record, write_tfrecord
 from PIL import Image
 
 import jaxdet_input as jdi
@@ -157,3 +157,13 @@ def test_without_a_label_map_the_records_own_class_text_is_shown(drawn):
     assert main(["preview", "data.record", "--rows", "1", "--draws", "1"]) == 0
     for (tile,) in drawn.values():
         assert [*tile["names"]] == ["red", "green", "blue"]
+
+
+def test_a_step_is_drawn_with_the_rows_and_the_shape_of_its_bucket(drawn):
+    Path("c.yaml").write_text(
+        "batch_size: 4\nbuckets: {shapes: 3, window: 5, multiple: 4}\nresize: identity_resizer"
+    )
+    assert main(["preview", "c.yaml", "--input", "data.record", "--step", "2", "--rows", "2"]) == 0
+    batch = jdi.Pipeline.from_config("c.yaml", input="data.record").batch_at(2, over(1))
+    assert batch.image.shape[1:3] != (64, 64)
+    assert_same([tile["image"] for tile in drawn["augmented"]], list(batch.image[:2]))

@@ -64,6 +64,7 @@ class Prefetcher:
             wait = wait and not self._tasks.read_ahead.is_own_thread()
             self._tasks.read_ahead.close(wait=wait)
         end_threads(self._results, wait=wait)
+        self._tasks.draws.close(wait=wait)
         self._has_ended = wait
 
 

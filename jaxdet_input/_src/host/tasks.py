@@ -1,7 +1,6 @@
 """Splits the loading of a span's batches into numbered tasks of a few rows."""
 
 import dataclasses
-import functools
 import math
 import threading
 from collections.abc import Callable
@@ -10,6 +9,7 @@ import numpy as np
 
 from jaxdet_input._src.core.raw_batch import MaskTiles, RawBatch
 from jaxdet_input._src.host.cache import RowCache
+from jaxdet_input._src.host.draws import Draws
 from jaxdet_input._src.host.loader import Job, Loader
 from jaxdet_input._src.host.memory import CanvasPool
 from jaxdet_input._src.host.packing import blank_tiles, fit_row, write_tiles
@@ -63,14 +63,14 @@ class Tasks:
         self.threads: set[int] = set()
         self._pool = CanvasPool((count, *loader.row_format.canvas, 3), spare=2)
         self._lock = threading.Lock()
-        self._draws = _Draws(steps, span, rows)
+        self.draws = Draws(steps, span, rows, self.threads)
         self._open: dict[int, _OpenBatch] = {}
         self.read_ahead = self.workers = None
         if workers:
             self.workers = Workers(loader, workers, self.concurrency, size)
         elif options.num_readers:
             self.read_ahead = ReadAhead(
-                loader.source, options.num_readers, self._draws.records, count, self._cache or ()
+                loader.source, options.num_readers, self.draws.records, count, self._cache or ()
             )
 
     def run(self, task: int) -> list[tuple[RawBatch, RepairCounts]]:
@@ -126,33 +126,9 @@ class Tasks:
     def _start_batch(self, number: int) -> _OpenBatch:
         canvases, row_format = self._pool.take(), self._loader.row_format
         raw = row_format.blank(len(canvases), canvases)
-        step, raw.record_index[:], raw.key[:] = self._draws.at(number)
+        step, raw.record_index[:], raw.key[:] = self.draws.at(number)
         tiles = blank_tiles(len(canvases), step.form.room, row_format.canvas)
         is_sent = self._loader.partners.sent_blocks(step.form.sides)
         jobs = [job for job in self._loader.jobs(raw) if is_sent[job.row // len(self._rows)]]
         reads = self.read_ahead.take(number) if self.read_ahead else {}
         return _OpenBatch(step, RowArrays(raw), tiles, jobs, reads, self.per_batch)
-
-
-class _Draws:
-    """Finds the records and keys of a host's rows and partners, for many steps at a time."""
-
-    def __init__(self, steps: Steps, span: Span, rows: np.ndarray) -> None:
-        self._count = count = max(min(steps.partners.order.lookahead // len(rows), span.steps), 1)
-
-        @functools.lru_cache(maxsize=4)
-        def group(number: int) -> tuple[list[Step], np.ndarray, np.ndarray]:
-            found = [steps.at(span, number * count + step) for step in range(count)]
-            positions = np.stack([step.positions[rows] for step in found])
-            return found, *steps.draw(positions, span.limit)
-
-        self._group = group
-
-    def at(self, step: int) -> tuple[Step, np.ndarray, np.ndarray]:
-        """Returns a step, with each row's record and key."""
-        found, records, keys = self._group(step // self._count)
-        return found[step % self._count], records[step % self._count], keys[step % self._count]
-
-    def records(self, step: int) -> np.ndarray:
-        """Returns each row's record, which is -1 past the end of the span."""
-        return self.at(step)[1]

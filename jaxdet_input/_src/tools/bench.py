@@ -29,7 +29,7 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
     """Times each part for so many batches and rounds, and returns the report of `--json`."""
     with_cache, pipeline = pipeline, dataclasses.replace(pipeline, cache_mb=0)
     images = batches * pipeline.batch_size
-    pipeline.iterate().close()  # Fails early if the batch does not fit the devices.
+    pipeline.compile()  # Also fails early if the batch does not fit the devices.
     host = host_of(pipeline)
     held, threads = _stored_images(pipeline), host.loading.num_threads
     runs: dict[str, list[dict[str, float]]] = collections.defaultdict(list)
@@ -112,21 +112,23 @@ def _steady(batches: BatchIterator[Any], pipeline: Pipeline, steps: int) -> dict
 
 
 def _device(pipeline: Pipeline, steps: int) -> dict[str, float]:
-    """Times the program on a batch that is on the devices already."""
+    """Times the program on batches that are on the devices already."""
     with pipeline.iterate(transform=False) as batches:
-        raw = next(batches)
+        raws = list(itertools.islice(batches, steps if len(pipeline.shapes) > 1 else 1))
 
     def work(steps: int) -> None:
         before = None
-        for _ in range(steps):  # One step ahead, so that the devices never wait for Python.
+        # One step ahead, so that the devices never wait for Python.
+        for raw in itertools.islice(itertools.cycle(raws), steps):
             batch = pipeline.transform(raw)
             jax.block_until_ready(before)
             before = batch
         jax.block_until_ready(before)
 
     work(2)
-    arrays = jax.tree.leaves([raw, jax.eval_shape(pipeline.transform, raw)])
-    moved = sum(array.size * array.dtype.itemsize for array in arrays) / pipeline.batch_size
+    arrays = jax.tree.leaves([[raw, jax.eval_shape(pipeline.transform, raw)] for raw in raws])
+    moved = sum(array.size * array.dtype.itemsize for array in arrays)
+    moved /= len(raws) * pipeline.batch_size
     return _timed(lambda: work(steps), steps * pipeline.batch_size) | {"bytes_per_image": moved}
 
 

@@ -1,0 +1,51 @@
+"""Finds the records and keys of a host's rows and their partners, for many steps at a time."""
+
+import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from jaxdet_input._src.host.steps import Step, Steps
+from jaxdet_input._src.sampling.order import Span
+
+
+class Draws:
+    """Looks up the steps of one span, and plans each window of buckets before it is needed.
+
+    A window covers the rows of all hosts, so on a large pod its plan takes longer than a step.
+
+    Args:
+        threads: The planning thread adds its id to these.
+    """
+
+    def __init__(self, steps: Steps, span: Span, rows: np.ndarray, threads: set[int]) -> None:
+        most = min(span.steps, span.windows.steps) if span.windows else span.steps
+        self._count = count = max(min(steps.partners.order.lookahead // len(rows), most), 1)
+        self._planning = planning = ThreadPoolExecutor(
+            1, "jaxdet-input-plan", lambda: threads.add(threading.get_ident())
+        )
+
+        @functools.lru_cache(maxsize=4)
+        def group(number: int) -> tuple[list[Step], np.ndarray, np.ndarray]:
+            found = [steps.at(span, number * count + step) for step in range(count)]
+            if span.windows and span.windows.steps > 1:
+                # The planner keeps the result. An error comes again when the step is loaded.
+                planning.submit(steps.at, span, (number + 1) * count - 1 + span.windows.steps)
+            positions = np.stack([step.positions[rows] for step in found])
+            return found, *steps.draw(positions, span.limit)
+
+        self._group = group
+
+    def at(self, step: int) -> tuple[Step, np.ndarray, np.ndarray]:
+        """Returns a step, with each row's record and key."""
+        found, records, keys = self._group(step // self._count)
+        return found[step % self._count], records[step % self._count], keys[step % self._count]
+
+    def records(self, step: int) -> np.ndarray:
+        """Returns each row's record, which is -1 past the end of the span."""
+        return self.at(step)[1]
+
+    def close(self, *, wait: bool) -> None:
+        """Ends the planning thread, if one was started."""
+        self._planning.shutdown(wait=wait, cancel_futures=True)
