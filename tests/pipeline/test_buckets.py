@@ -22,7 +22,7 @@ from mixing import Named, example
 import jaxdet_input as jdi
 from jaxdet_input import ops
 from jaxdet_input._src.host import buckets, rows
-from jaxdet_input._src.pipeline.pipeline import host_of
+from jaxdet_input._src.pipeline.pipeline import host_of, program_of
 
 pytestmark = pytest.mark.xdist_group("buckets")
 
@@ -275,6 +275,14 @@ def test_the_host_finds_the_sizes_that_any_op_gives_or_knows_that_it_cannot():
     on_devices = jax.jit(lambda raw: pipeline.transform(raw).true_shape)(raw)
     on_host = host_of(pipeline).output_sizes.at(raw.key, raw.original_shape, ())
     assert_same(on_host[:, 0], on_devices)
+
+
+def test_a_bucket_lowers_for_a_tpu_without_collectives_or_callbacks(pipeline):
+    with pipeline.iterate(over(8), transform=False) as found:
+        traced = program_of(pipeline).trace(next(found))
+    text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert "stablehlo.gather" in text
+    assert not re.search("callback|all_reduce|all_gather|all_to_all|collective", text)
 
 
 def test_chosen_shapes_keep_the_resizers_multiple():

@@ -100,8 +100,8 @@ class KeepAspectRatioResizer(Resizer):
     (1333, 1333)
 
     Attributes:
-        pad_to_max_dimension: Makes no difference. Shapes are static, so the output is always a
-            square of `max_dimension`, and `Batch.true_shape` tells the image from the padding.
+        pad_to_max_dimension: Makes no difference. Without `buckets` the output is always a square
+            of `max_dimension`, and `Batch.true_shape` tells the image from the padding.
         per_channel_pad_value: The padding's red, green and blue, or every channel; zero by default.
         half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
