@@ -41,18 +41,22 @@ def test_any_masks_come_back_bit_for_bit(canvas):
 
 
 def test_an_image_of_cocos_size_with_its_masks_takes_under_2_mb():
+    """Even if it has a hundred large objects, and the sample has nothing like it."""
     y, x = np.ogrid[:640, :640]
-    discs = np.array([np.hypot(y - 20 * k, x - 320) < 5 * k for k in range(1, 31)])
-    pipeline = small_pipeline([with_masks(discs)], masks=True, max_boxes=100, batch_size=1)
-    with pipeline.host_batches(over(1)) as batches:
+    centres = np.random.default_rng(0).uniform(100, 540, (100, 2))
+    discs = np.array([np.hypot(y - row, x - column) < 100 for row, column in centres])
+    source = [with_masks(specks(1))] * 128
+    source[1] = with_masks(discs)
+    arguments = {"max_boxes": 100, "batch_size": 2, "shuffle": False, "canvas": (640, 640)}
+    with small_pipeline(source, masks=True, **arguments).host_batches(over(1)) as batches:
         raw = next(batches)
         assert not batches.counts["coarsened_masks"]
     assert bytes_per_row(raw) < 2e6
-    assert_same(unpacked_masks(raw, 0)[:30], discs)
+    assert_same(unpacked_masks(raw, 1)[:100], discs)
 
 
 def test_the_buffer_grows_with_what_the_sample_needs():
-    masks = noise(80, (256, 256))  # 2,560 tiles, all distinct.
+    masks = noise(80, (256, 256))  # 5,120 tiles, all distinct.
     pipeline = small_pipeline([with_masks(masks)], masks=True, max_boxes=80, batch_size=1)
     assert_same(unpacked_masks(take(pipeline.host_batches(over(1)), 1)[0], 0)[:80], masks)
 
@@ -104,6 +108,14 @@ def test_a_crowded_partner_gets_its_room_too(crowd):
     found = [raw.inputs[0] for raw in take(pipeline.host_batches(over(1)), 100)]
     assert {int(each.objects["valid"].sum()) for each in found} >= {3, 2000}
     assert not any(each.num_truncated.any() for each in found)
+
+
+def test_room_that_was_asked_for_is_sent_only_where_it_is_needed(crowd):
+    source = Named([crowd[2], *crowd[1:]])  # The sample sees no crowd.
+    pipeline = small_pipeline(source, masks=True, max_boxes=2000, shuffle=False, canvas=(40, 56))
+    first, second = take(pipeline.host_batches(), 2)
+    assert (first.objects["valid"].shape[1], second.objects["valid"].shape[1]) == (2000, 128)
+    assert_same(unpacked_masks(first, 1)[:2000], specks(2000))
 
 
 def test_ordinary_data_is_not_scanned():

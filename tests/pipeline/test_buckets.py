@@ -16,7 +16,17 @@ import numpy as np
 import pytest
 from bucketing import BUCKETS, WINDOW_ROWS, bucketed, plain, rows_by_key, summary, varied
 from every_op import OPS
-from helpers import FIXTURES, assert_close, assert_same, main, over, painted, take, unpacked_masks
+from helpers import (
+    FIXTURES,
+    assert_close,
+    assert_same,
+    examples,
+    main,
+    over,
+    painted,
+    take,
+    unpacked_masks,
+)
 from mixing import Named, example
 
 import jaxdet_input as jdi
@@ -285,6 +295,41 @@ def test_a_bucket_lowers_for_a_tpu_without_collectives_or_callbacks(pipeline):
     assert not re.search("callback|all_reduce|all_gather|all_to_all|collective", text)
 
 
+def test_it_plans_inside_jit_and_with_jit_off(pipeline):
+    assert jax.jit(lambda: len(bucketed().shapes))() == 4
+    with jax.disable_jit():
+        assert summary(raws(bucketed(), 2)) == summary(raws(pipeline, 2))
+
+
+def test_an_op_that_prints_is_neither_refused_nor_run_by_the_host():
+    seen = []
+
+    class Watching(ops.Op):
+        def apply(self, key, scene):
+            jax.debug.callback(seen.append, scene.boxes)
+            return scene
+
+    assert (len(bucketed(augment=[Watching(), ops.Maybe(Watching())]).shapes), seen) == (4, [])
+
+
+def test_the_seed_does_not_change_the_shapes(monkeypatch):
+    monkeypatch.setattr(buckets, "_SAMPLE_ROWS", 16)
+    for source in (examples(50), jdi.mix([examples(50), varied(5)], [3, 1])):
+        arguments = {"augment": (), "buckets": jdi.Buckets(8, multiple=1)}
+        assert len({bucketed(source, seed=seed, **arguments).shapes for seed in range(3)}) == 1
+
+
+def test_raw_specs_are_those_of_the_raw_batches():
+    pipeline = bucketed(augment=[ops.Schedule(ops.MixUp(), stop_position=WINDOW_ROWS)])
+
+    def form_of(raw):
+        return jax.tree.structure(raw), *((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(raw))
+
+    specs = set(map(form_of, pipeline.specs(over(1), transform=False)))
+    assert len(specs) == 2 * len(pipeline.shapes)
+    assert set(map(form_of, raws(pipeline, 12))) <= specs
+
+
 def test_chosen_shapes_keep_the_resizers_multiple():
     pipeline = bucketed(resize=ops.PadToMultipleResizer(12, max_size=48))
     assert not np.mod(pipeline.shapes, 24).any()
@@ -302,6 +347,8 @@ def test_apply_picks_the_smallest_shape_that_fits():
     only_wide = dataclasses.replace(pipeline, source=[painted(0, (30, 60))], buckets=[(16, 32)])
     with pytest.raises(jdi.DataError, match=r"Image 1 is resized to .* \(32, 16\)"):
         only_wide.apply([wide, tall])
+    unbounded = bucketed(augment=(), resize=ops.IdentityResizer())
+    assert unbounded.apply(painted(0, (70, 90)).image).true_shape.tolist() == [[70, 90]]
 
 
 # Resuming.

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import NAMES, ROOT, SHARED, needs_shared, record, small_pipeline
+from helpers import NAMES, ROOT, SHARED, needs_shared, record, small_pipeline, write_tfrecord
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
@@ -19,6 +19,7 @@ import beside_peers
 import figures
 import plot_performance
 import prepare
+import shapes
 import suite
 from peer import Job
 
@@ -45,6 +46,15 @@ def test_ratios_are_taken_within_turns_and_then_judged_by_their_median():
     assert found["host half / bare decoding, CPU"].endswith("2.00 1.00 4.00 1.15 or less: missed")
     assert found["Grain / host half, CPU"] == "3.00 1.50 0.75 1.50 0.75 3.00"
     assert not any("device" in title for title in found)
+
+
+def test_the_figures_of_shapes_come_as_a_table(tmp_path, monkeypatch, capsys):
+    path = write_tfrecord(tmp_path / "a.record", map(record, range(4)))
+    monkeypatch.setattr(shapes, "RECIPES", {"eval": shapes.RECIPES["retinanet eval"]})
+    monkeypatch.setattr(sys, "argv", ["", "--input", str(path), "--only", "picture_share"])
+    shapes.main()
+    without, bucketed = (line.split("|") for line in capsys.readouterr().out.splitlines()[2:])
+    assert (float(without[2]) < 0.5 < float(bucketed[2]), bucketed[4]) == (True, " >= 0.92 ")
 
 
 def test_the_bandwidth_bound_is_the_time_to_move_an_images_bytes():

@@ -196,10 +196,10 @@ def test_masks_that_do_not_fit_their_buffer_are_found_with_the_size_that_they_ne
     noise = np.random.default_rng(0).integers(0, 2, (3, 320, 320), np.uint8)
     data = record(encoded=[encode(noise[0])], object__mask=list(map(encode, noise)))
     write_tfrecord(Path("data.record"), [data])
-    Path("c.yaml").write_text(CONFIG + "masks: true\nmask_buffer_kb: 100")
+    Path("c.yaml").write_text(CONFIG + "masks: true\nmask_buffer_kb: 37")
     (fault,) = [f for f in check("c.yaml")["faults"] if f["kind"] == "coarsened_masks"]
-    assert "mask_buffer_kb=101" in fault["message"]
-    Path("c.yaml").write_text(CONFIG + "masks: true\nmask_buffer_kb: 101")
+    assert "mask_buffer_kb=38" in fault["message"]
+    Path("c.yaml").write_text(CONFIG + "masks: true\nmask_buffer_kb: 38")
     assert "coarsened_masks" not in check("c.yaml")["counts"]
 
 

@@ -161,9 +161,10 @@ def test_without_a_label_map_the_records_own_class_text_is_shown(drawn):
 
 def test_a_step_is_drawn_with_the_rows_and_the_shape_of_its_bucket(drawn):
     Path("c.yaml").write_text(
-        "batch_size: 4\nbuckets: {shapes: 3, window: 5, multiple: 4}\nresize: identity_resizer"
+        "batch_size: 2\nbuckets: {shapes: 4, window: 8, multiple: 4}\nresize: identity_resizer\n"
+        "num_epochs: 3\nremainder: drop"
     )
-    assert main(["preview", "c.yaml", "--input", "data.record", "--step", "2", "--rows", "2"]) == 0
-    batch = jdi.Pipeline.from_config("c.yaml", input="data.record").batch_at(2, over(1))
+    assert main(["preview", "c.yaml", "--input", "data.record", "--step", "3", "--rows", "1"]) == 0
+    batch = jdi.Pipeline.from_config("c.yaml", input="data.record").batch_at(3, over(1))
     assert batch.image.shape[1:3] != (64, 64)
-    assert_same([tile["image"] for tile in drawn["augmented"]], list(batch.image[:2]))
+    assert_same([tile["image"] for tile in drawn["augmented"]], list(batch.image[:1]))

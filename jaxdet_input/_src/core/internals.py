@@ -98,7 +98,10 @@ def key_value_store() -> tuple[Any, int, int]:
 
 def without_dead_code(traced: ClosedJaxpr) -> tuple[ClosedJaxpr, list[bool]]:
     """Returns a jaxpr with only what its results need, and which of the arguments it kept."""
-    jaxpr, is_kept = partial_eval.dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))
+    # An equation without a result, such as a debug print, would be kept for its effect.
+    steps = [step for step in traced.jaxpr.eqns if step.outvars]
+    quiet = traced.jaxpr.replace(eqns=steps, effects={e for step in steps for e in step.effects})
+    jaxpr, is_kept = partial_eval.dce_jaxpr(quiet, [True] * len(traced.out_avals))
     return ClosedJaxpr(jaxpr, traced.consts), is_kept
 
 

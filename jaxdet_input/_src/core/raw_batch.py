@@ -8,14 +8,15 @@ from flax import struct
 # By field name, arrays with a fixed number of slots, which are kept and dropped together.
 Objects = dict[str, Any]
 
-TILE = 16  # The side of a square of `MaskTiles`, in pixels.
+TILE = 32  # The side of a square of `MaskTiles`, in pixels.
+TILE_BYTES = TILE * TILE // 8
 
 
 class MaskTiles(NamedTuple):
-    """The planes of masks as they are sent: cut into squares, each distinct one sent once."""
+    """Masks as they are sent: cut into squares, each distinct one sent once."""
 
-    index: Any  # `[B, planes, H / TILE, W / TILE]`, which of `tiles` lies at each place.
-    tiles: Any  # `[B, n, TILE * TILE]` uint8. The first is empty.
+    index: Any  # `[B, slots, H / TILE, W / TILE]`, which of `tiles` lies at each place.
+    tiles: Any  # `[B, n, TILE_BYTES]`. A byte is a column of eight pixels. The first is empty.
     halvings: Any  # `[B]`, how often the resolution was halved for the tiles to fit. Usually 0.
 
 

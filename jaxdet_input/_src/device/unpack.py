@@ -1,6 +1,7 @@
 """Restores a row that the host packed to be sent, as `host/packing.py` describes."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -51,14 +52,20 @@ def _padded(array: Any, *leading: int) -> Any:
 
 
 def _planes(packed: MaskTiles, count: int, canvas: tuple[int, int]) -> Planes:
+    _, down, across = packed.index.shape
+
     def assemble(index: Array, tiles: Array, halvings: Array) -> Planes:
-        _, down, across = index.shape
-        squares = jnp.take(tiles, index.astype(jnp.int32), 0, mode="clip")
-        squares = squares.reshape(-1, down, across, TILE, TILE).swapaxes(2, 3)
-        planes = squares.reshape(-1, down * TILE, across * TILE)[:, : canvas[0], : canvas[1]]
+        found = jnp.take(tiles, index.astype(jnp.int32), 0, mode="clip")
+        found = found.reshape(-1, 8, down, across, TILE // 8, TILE).swapaxes(3, 4)
+        found = found.reshape(-1, 8, down * TILE // 8, 1, across * TILE)
+        row = jnp.arange(8, dtype=jnp.uint8)[None, None, :, None]
+        bits = [(found[:, mask] >> row & 1) << mask for mask in range(8)]
+        planes = functools.reduce(jnp.bitwise_or, bits)
+        planes = planes.reshape(-1, down * TILE, across * TILE)[:, : canvas[0], : canvas[1]]
         rows, columns = (jnp.arange(length, dtype=jnp.int32) >> halvings for length in canvas)
         return jax.lax.cond(
             halvings > 0, lambda: planes_by_tables(planes, rows, columns), lambda: planes
         )
 
-    return cpu.map_used_planes(assemble, _padded(packed.index, count), *packed[1:])
+    by_plane = _padded(packed.index, 8 * count).reshape(count, 8, down * across)
+    return cpu.map_used_planes(assemble, by_plane, packed.tiles, packed.halvings)

@@ -3,9 +3,11 @@
 Every host does so alone, from the table of stored sizes and the ops' own size arithmetic.
 """
 
+import dataclasses
 import functools
 import hashlib
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.ops.sizes import OutputSizes
 from jaxdet_input._src.sampling.buckets import by_area, choose_shapes, holds, regroup
 from jaxdet_input._src.sampling.hashing import derive, example_keys, root_key, spread
+from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sources.derived.tables import image_sizes
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
@@ -109,8 +112,13 @@ class BucketPlanner:
     def _sample(self) -> np.ndarray:
         """Returns records in the shares of the stream, and then those of extreme size or aspect."""
         order = self._partners.order
-        positions = np.fromiter(spread(min(order.epoch_length, order.length), _SAMPLE_ROWS), int)
-        usual = np.resize(np.sort(order.records(positions)), _SAMPLE_ROWS)
+        records: Callable[[np.ndarray], np.ndarray]
+        if isinstance(order, MixedOrder):  # With one seed for all.
+            size, records = order.epoch_length, dataclasses.replace(order, seed=0).records
+        else:
+            ((size, records),) = order.pools
+        usual = records(np.fromiter(spread(size, _SAMPLE_ROWS), np.int64))
+        usual = np.resize(np.sort(usual), _SAMPLE_ROWS)
         extremes = []
         for pool in order.pools:
             # Another sampler is asked for one position at a time, so its sample must do.

@@ -9,6 +9,8 @@ import numpy as np
 from jaxdet_input._src.host.steps import Step, Steps
 from jaxdet_input._src.sampling.order import Span
 
+_MOST_STEPS = 64
+
 
 class Draws:
     """Looks up the steps of one span, and plans each window of buckets before it is needed.
@@ -20,7 +22,7 @@ class Draws:
     """
 
     def __init__(self, steps: Steps, span: Span, rows: np.ndarray, threads: set[int]) -> None:
-        most = min(span.steps, span.windows.steps) if span.windows else span.steps
+        most = min(span.steps, span.windows.steps if span.windows else _MOST_STEPS, _MOST_STEPS)
         self._count = count = max(min(steps.partners.order.lookahead // len(rows), most), 1)
         self._planning = planning = ThreadPoolExecutor(
             1, "jaxdet-input-plan", lambda: threads.add(threading.get_ident())

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from jaxdet_input._src.core.raw_batch import TILE, MaskTiles, RawBatch, Variant
+from jaxdet_input._src.core.raw_batch import TILE, TILE_BYTES, MaskTiles, RawBatch, Variant
 from jaxdet_input._src.host.memory import lazy_zeros
-from jaxdet_input._src.host.tiles import TILE_BYTES, cut_into_tiles, halved
+from jaxdet_input._src.host.tiles import cut_into_tiles, halved
 from jaxdet_input._src.io.images import Size, clear_around, fitted_size
 
 
@@ -39,7 +39,7 @@ def blank_tiles(rows: int, room: Room, canvas: Size) -> MaskTiles | None:
     """Returns the tiles of rows without masks, or None if the pipeline has no masks at all."""
     if not room.tiles:
         return None
-    grid = math.ceil(room.slots / 8), *(math.ceil(side / TILE) for side in canvas)
+    grid = room.slots + -room.slots % 8, *(math.ceil(side / TILE) for side in canvas)
     index = lazy_zeros((rows, *grid), np.uint16 if room.tiles <= 2**16 else np.int32)
     tiles = lazy_zeros((rows, room.tiles, TILE_BYTES), np.uint8)
     return MaskTiles(index, tiles, np.zeros(rows, np.int32))

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.core.raw_batch import TILE
+from jaxdet_input._src.core.raw_batch import TILE, TILE_BYTES
 from jaxdet_input._src.host.layers import write_masks
 from jaxdet_input._src.host.packing import Room, blank_tiles, used_planes
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.sample import DataSample
-from jaxdet_input._src.host.tiles import TILE_BYTES, cut_into_tiles
+from jaxdet_input._src.host.tiles import cut_into_tiles
 from jaxdet_input._src.io.images import fitted_size, stored_size
 from jaxdet_input._src.io.threads import usable_cores
 from jaxdet_input._src.sources.derived.scan import read_each
@@ -21,9 +21,10 @@ from jaxdet_input._src.sources.derived.tables import object_counts
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
 _LEAST_SLOTS = 128
-_LEAST_TILES = 2048  # Half a MiB, so that on a small canvas any masks fit.
+_LEAST_TILES = 4096  # Half a MiB, so that on a small canvas any masks fit.
 _TILES_PER_SLOT = 4  # What a small object touches.
-_TILES_OF_ONE_PIXEL = 256  # With these, any masks fit once they are coarse enough.
+_TILES_PER_PLACE = 8
+_CROWDS_MEASURED = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Rooms:
     """The room for ordinary records, and that for the few with far more objects.
 
     Attributes:
-        counts: Each record's number of objects, if the two differ.
+        counts: Each record's number of objects, if they were counted.
     """
 
     ordinary: Room
@@ -49,34 +50,32 @@ def choose_rooms(source: SourceAdapter, rows: RowFormat, sample: DataSample | No
         sample: None if the pipeline needs none, since all its sizes are given.
     """
     counts = np.array(sample.object_counts if sample else [0])
+    needs = _tiles_of(source, rows, sample.indices) if sample else np.zeros_like(counts)
     usual = int(np.quantile(counts, 0.9, method="lower"))
     slots = min(rows.slots, max(_LEAST_SLOTS, 8 * math.ceil(2 * usual / 8)))
-    is_crowded = (counts > slots) & (slots < rows.slots)
-    if not is_crowded.any():
-        slots = rows.slots
-    needs = np.zeros_like(counts)
-    if sample and _has_to_measure(rows):
-        threads = max(source.default_readers, usable_cores())
-        found = read_each(lambda index: tiles_needed(rows, source[index]), sample.indices, threads)
-        needs[:] = [tiles or 0 for tiles in found]
-    # Large objects need tiles by the canvas, and small ones by their number.
-    likely = 5 * _places(rows) // 4 + _TILES_PER_SLOT * slots
-    tiles = max(_LEAST_TILES, likely, 2 * needs[~is_crowded].max())
-    ordinary = _room(rows, slots, tiles)
-    if not is_crowded.any():
-        return Rooms(ordinary, ordinary)
 
-    def crowded(slots: int) -> Room:
-        per_object = (needs[is_crowded] / counts[is_crowded].clip(max=rows.slots)).max()
-        return _room(rows, slots, max(tiles, math.ceil(2 * per_object * slots)))
+    def tiles_for(slots: int, needs: np.ndarray) -> int:
+        # Large objects need tiles by the canvas, and small ones by their number.
+        likely = _TILES_PER_PLACE * _places(rows) + _TILES_PER_SLOT * slots
+        return max(_LEAST_TILES, likely, 2 * int(needs.max(initial=0)))
 
-    whole = crowded(rows.slots)
-    # A hierarchy repeats objects, so their stored number does not tell the slots.
-    if rows.options.hierarchy or _bytes(rows, whole) <= 2 * _bytes(rows, ordinary):
+    tiles = tiles_for(slots, needs[counts <= slots])
+    ordinary, whole = (
+        _room(rows, slots, tiles),
+        _room(rows, rows.slots, tiles_for(rows.slots, needs)),
+    )
+    # Counting may read every record. For boxes alone, only a crowd in the sample is worth that.
+    is_worth_it = _bytes(rows, whole) > 2 * _bytes(rows, ordinary)
+    is_worth_it &= bool(whole.tiles or counts.max() > slots)
+    if not is_worth_it or rows.options.hierarchy:  # That repeats objects, so no count tells.
         return Rooms(whole, whole)
     every = object_counts(source)
-    most = min(rows.slots, max(slots, 8 * math.ceil(every.max() / 8)))
-    return Rooms(ordinary, crowded(most), every)
+    if not len(crowded := np.flatnonzero(every > slots)):
+        return Rooms(ordinary, ordinary, every)
+    fullest = crowded[np.argsort(-every[crowded], kind="stable")[:_CROWDS_MEASURED]]
+    most = min(rows.slots, 8 * math.ceil(every.max() / 8))
+    needed = max(needs.max(), _tiles_of(source, rows, fullest.tolist()).max())
+    return Rooms(ordinary, _room(rows, most, max(tiles, 2 * needed)), every)
 
 
 def tiles_needed(rows: RowFormat, example: Example) -> int:
@@ -96,19 +95,24 @@ def _places(rows: RowFormat) -> int:
 
 def all_tiles(rows: RowFormat, slots: int) -> int:
     """Returns the number of tiles that hold any masks, with the empty one."""
-    return math.ceil(slots / 8) * _places(rows) + 1
+    return slots * _places(rows) + 1
 
 
-def _has_to_measure(rows: RowFormat) -> bool:
+def _tiles_of(source: SourceAdapter, rows: RowFormat, indices: list[int]) -> np.ndarray:
+    """Returns the tiles that these records need, or zeros where that would change no room."""
     is_chosen = "masks" in rows.options.optional_fields and not rows.options.mask_buffer_kb
-    return is_chosen and all_tiles(rows, rows.slots) > _LEAST_TILES
+    if not is_chosen or all_tiles(rows, rows.slots) <= _LEAST_TILES:
+        return np.zeros(len(indices), int)
+    threads = max(source.default_readers, usable_cores())
+    found = read_each(lambda index: tiles_needed(rows, source[index]), indices, threads)
+    return np.array([tiles or 0 for tiles in found])
 
 
 def _room(rows: RowFormat, slots: int, tiles: int) -> Room:
     if "masks" not in rows.options.optional_fields:
         return Room(slots, 0)
     if given := rows.options.mask_buffer_kb:
-        tiles = max(given * 1024 // TILE_BYTES, _TILES_OF_ONE_PIXEL)
+        tiles = given * 1024 // TILE_BYTES
     return Room(slots, min(int(tiles), all_tiles(rows, slots)))
 
 

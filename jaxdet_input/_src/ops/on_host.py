@@ -1,8 +1,9 @@
 """Runs a small part of the ops' arithmetic on the host's CPU, ahead of the devices."""
 
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -28,39 +29,44 @@ class OnHost:
     """
 
     def __init__(self, function: Callable[[Any], jax.Array], row: Any) -> None:
-        rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_ROWS_AT_ONCE, *x.shape), x.dtype), row)
-        self._mesh = Mesh(np.array([_host_device()]), "host")
-        with jax.set_mesh(self._mesh):  # The trainer may have set another.
-            self._jaxpr, self._is_read = without_dead_code(jax.make_jaxpr(jax.vmap(function))(rows))
+        self._sharding = NamedSharding(Mesh(np.array([_host_device()]), "host"), PartitionSpec())
+        # As a batch of one, since a row by itself would trace each branch of an op twice.
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), row)
+        with self._own_settings():
+            self._jaxpr, self._is_read = without_dead_code(jax.make_jaxpr(jax.vmap(function))(one))
         self.reads = jax.tree.unflatten(jax.tree.structure(row), self._is_read)
 
     def compile(self) -> Any:
         """Compiles once, with the JAX settings of the calling thread. Any thread may then call."""
         return self._compiled
 
-    @functools.cached_property
-    def _compiled(self) -> Any:
-        with jax.set_mesh(self._mesh):
-            specs = [
-                jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=self._sharding)
-                for each in self._jaxpr.in_avals
-            ]
-            jitted = jax.jit(jaxpr_as_fun(self._jaxpr), out_shardings=self._sharding)
-            return jitted.lower(*specs).compile()
-
     def __call__(self, rows: Any, count: int) -> np.ndarray:
         """Returns the result for each of `count` rows. Leaves that are not read may be anything."""
         pairs = zip(jax.tree.leaves(rows), self._is_read, strict=True)
         columns, results = [leaf for leaf, is_read in pairs if is_read], []
-        for start in range(0, count, _ROWS_AT_ONCE):
-            chunk = np.arange(start, start + _ROWS_AT_ONCE).clip(max=count - 1)
-            arguments = jax.device_put([column[chunk] for column in columns], self._sharding)
-            results += jax.device_get(self._compiled(*arguments))
-        return np.concatenate(results)[:count]
+        with self._own_settings():
+            for start in range(0, count, _ROWS_AT_ONCE):
+                chunk = np.arange(start, start + _ROWS_AT_ONCE).clip(max=count - 1)[:, None]
+                arguments = jax.device_put([column[chunk] for column in columns], self._sharding)
+                results += jax.device_get(self._compiled(*arguments))
+        return np.concatenate(results)[:count, 0]
 
-    @property
-    def _sharding(self) -> NamedSharding:
-        return NamedSharding(self._mesh, PartitionSpec())
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        specs = [
+            jax.ShapeDtypeStruct((_ROWS_AT_ONCE, *each.shape), each.dtype, sharding=self._sharding)
+            for each in self._jaxpr.in_avals
+        ]
+        mapped = jax.vmap(jaxpr_as_fun(self._jaxpr), axis_size=_ROWS_AT_ONCE)
+        with self._own_settings():
+            return jax.jit(mapped, out_shardings=self._sharding).lower(*specs).compile()
+
+    @contextlib.contextmanager
+    def _own_settings(self) -> Iterator[None]:
+        """Steps out of the caller's trace, mesh and `disable_jit`."""
+        mesh = cast(Mesh, self._sharding.mesh)
+        with jax.core.eval_context(), jax.disable_jit(False), jax.set_mesh(mesh):
+            yield
 
 
 def _host_device() -> Any:

@@ -53,6 +53,8 @@ class Inference:
         shapes = self._host.shapes
         fits = holds(np.array(shapes), sizes)
         for row in np.flatnonzero(~fits[:, -1])[:1]:
+            if options.buckets and isinstance(options.buckets.shapes, int):
+                return raw  # The resizer has no largest size, so the output follows the images.
             raise DataError(
                 f"Image {row} is resized to (height, width) = {tuple(sizes[row].tolist())}, which "
                 f"no shape of buckets holds: {listing(shapes)}. List a larger one, or apply a "

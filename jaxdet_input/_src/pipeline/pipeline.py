@@ -5,12 +5,12 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import grain
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh, Sharding
+from jax.sharding import Sharding
 
 from jaxdet_input._src.config.base import Split
 from jaxdet_input._src.config.data import ignored_in, open_data
@@ -24,18 +24,16 @@ from jaxdet_input._src.core.forms import Keypoints, Masks, mirror_permutation
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
-from jaxdet_input._src.host.agreement import check_agreement, hash_computation
 from jaxdet_input._src.host.half import HostHalf, row_shapes
-from jaxdet_input._src.host.packing import Form
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.placement import Layout, Placement, place, split_over
 from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.ops.base import Op
-from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import host_inputs_of
 from jaxdet_input._src.pipeline import options
+from jaxdet_input._src.pipeline.agreement import check_hosts
 from jaxdet_input._src.pipeline.description import Description
 from jaxdet_input._src.pipeline.inference import Inference
 from jaxdet_input._src.pipeline.iterator import BatchIterator
@@ -248,14 +246,20 @@ class Pipeline:
         *,
         layout: Layout = "global",
         microbatches: int | None = None,
-    ) -> tuple[Batch, ...]:
+        transform: bool = True,
+    ) -> tuple[Any, ...]:
         """Returns a `Batch` of `jax.ShapeDtypeStruct`s for each of `shapes`, to compile with.
 
-        The arguments are those of `iterate`. Nothing is decoded.
+        The arguments are those of `iterate`. With `transform=False` it returns a `RawBatch` for
+        each form that one can have, except those within which a `Schedule` switches.
         """
-        placement = self._placement(sharding, layout, microbatches)
-        forms = {form.variant: form for form in self._host.steps.forms()}.values()
-        batches = [placement.spec_of(self._trace(form, placement).out_info) for form in forms]
+        placement, steps = self._placement(sharding, layout, microbatches), self._host.steps
+        rows = (row_shapes(steps.blank(form)) for form in steps.forms())
+        raws = tuple(placement.spec_of(row, leading=placement.batch_shape) for row in rows)
+        if not transform:
+            return raws
+        distinct = {raw.variant: raw for raw in raws}.values()
+        batches = [placement.spec_of(self._program.trace(raw).out_info) for raw in distinct]
         by_shape = {batch.image.shape[-3:-1]: batch for batch in batches}
         return tuple(by_shape[shape] for shape in self.shapes)
 
@@ -271,10 +275,9 @@ class Pipeline:
         The arguments are those of `iterate`. Only a batch within which a `Schedule` switches still
         compiles later.
         """
-        placement = self._placement(sharding, layout, microbatches)
-        for form in self._host.steps.forms():
-            with jax.set_mesh(cast(Mesh, placement.sharding.mesh)):
-                self._trace(form, placement).lower().compile()
+        for raw in self.specs(sharding, layout=layout, microbatches=microbatches, transform=False):
+            with jax.set_mesh(raw.key.sharding.mesh):
+                self._program.trace(raw).lower().compile()
 
     def describe(self) -> Description:
         """Returns each stage in order, with its arguments, where it runs and its shapes.
@@ -454,10 +457,6 @@ class Pipeline:
         microbatches = checked("microbatches", microbatches, Count | None)
         return place(sharding, self.batch_size, layout, microbatches)
 
-    def _trace(self, form: Form, placement: Placement) -> Any:
-        row = row_shapes(self._host.steps.blank(form))
-        return self._program.trace(placement.spec_of(row, leading=placement.batch_shape))
-
     def _iterator(
         self,
         span: Span,
@@ -476,39 +475,17 @@ class Pipeline:
         host, send = self._host, _unchanged if until == "host" else placement.send
         must_agree = until != "host" and placement.mesh.is_multi_process
         steps = (steps or host.steps).compiled()
+        agree = functools.partial(check_hosts, self._identity, self._options, steps, placement)
         return BatchIterator(
             span,
             States(self._identity, steps.rows_of),
             functools.partial(Prefetcher, host.loader, host.cache, steps, placement.rows, send),
             self._program if until == "program" else _unchanged,
             host.reporter(),
-            functools.partial(self._agree, placement) if must_agree else None,
+            agree if must_agree else None,
             epoch_length=self._order.epoch_length,
             is_one_epoch=is_one_epoch,
         )
-
-    def _agree(self, placement: Placement, span: Span) -> None:
-        """Checks that all hosts have the same settings and position."""
-        rows, row_format, steps = self._options.rows, self._host.row_format, self._host.steps
-        is_gray = any(isinstance(op, RGBtoGray) for op in self.augment)
-        is_gray |= self.resize._is_gray and not self.pad_after_normalize
-        channels = (1 if is_gray else 3) + self.num_additional_channels
-        names = ("batch_size", "remainder", "on_error", "max_skipped_share")
-        position: Any = span.start
-        if span.windows:
-            position = f"{span.start} (window from {span.windows.around(span.start).start})"
-        settings = dataclasses.asdict(self._identity) | {
-            "normalize": hash_computation(self.normalize, (*rows.largest_shape, channels)),
-            **{name: getattr(self, name) for name in names},
-            "the layout": placement.summary,
-            "the last position": span.stop,
-            "canvas": row_format.canvas,
-            "max_input_boxes": row_format.slots,
-            "the optional fields": [*rows.optional_fields, self.retain_original_image],
-            "the slots and tiles that are sent": [*steps.rooms.ordinary, *steps.rooms.crowded],
-            "the fingerprint of the sizes and buckets": steps.planner and steps.planner.fingerprint,
-        }
-        check_agreement(placement.mesh, settings, position)
 
 
 ARGUMENTS = {field.name: field.type for field in dataclasses.fields(Pipeline)}

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.core.raw_batch import TILE_BYTES
 from jaxdet_input._src.host.annotations import Assessment
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
@@ -20,7 +21,6 @@ from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.host.rooms import all_tiles, tiles_needed
 from jaxdet_input._src.host.rows import declared_extras
 from jaxdet_input._src.host.steps import Steps
-from jaxdet_input._src.host.tiles import TILE_BYTES
 from jaxdet_input._src.io.images import Size, decode_bytes, fitted_size, stored_size
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check import notes

@@ -32,10 +32,11 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
     """
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ConfigError(f"The picture must be a .png or .jpg file, but is {path}.")
+    is_whole = (step + 1) * pipeline.batch_size <= host_of(pipeline).partners.order.length
     visible = dataclasses.replace(
         pipeline,
         augment=[op for op in pipeline.augment if not isinstance(op, ScaleBoxesToPixelCoordinates)],
-        remainder="pad",
+        remainder=pipeline.remainder if is_whole else "pad",
         num_workers=0,
         normalize=None,
         masks=Masks(size=_MASK_SIDE) if pipeline.masks else False,
