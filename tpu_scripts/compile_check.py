@@ -142,10 +142,7 @@ def lower(pipeline: jdi.Pipeline, sharding: NamedSharding) -> jax.stages.Lowered
             lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype, sharding=sharding),
             next(batches),
         )
-    # The program picks its own path, as it does for the iterator. Only the launch is replaced.
-    program: Any = dataclasses.replace(program_of(pipeline))
-    vars(program)["_jitted"] = program._jitted.lower
-    return program(raw)
+    return program_of(pipeline).trace(raw).lower()
 
 
 def check(lowered: jax.stages.Lowered) -> Report:

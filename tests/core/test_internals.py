@@ -4,6 +4,7 @@ import json
 import threading
 
 import grain
+import jax
 import numpy as np
 import pytest
 from helpers import python
@@ -31,6 +32,18 @@ store.key_value_set_bytes("key", b"value")
 print(store.blocking_key_value_get_bytes("key", 1000), place)
 """
     assert python("-c", script).stdout.strip() == "b'value' [0, 1]"
+
+
+def test_dead_code_goes_with_its_arguments_and_its_prints(capsys):
+    def double(used, unused):
+        jax.debug.print("{}", unused + 1)
+        return 2 * used
+
+    pruned, is_kept = internals.without_dead_code(jax.make_jaxpr(double)(3, 4))
+    assert is_kept == [True, False]
+    assert jax.extend.core.jaxpr_as_fun(pruned)(3) == [6]
+    jax.effects_barrier()
+    assert not capsys.readouterr().out
 
 
 def test_the_threads_of_an_iterator_can_be_awaited():

@@ -15,6 +15,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import ConfigError, listing
 from jaxdet_input._src.host.options import ShapeOptions
 from jaxdet_input._src.host.partners import Partners
+from jaxdet_input._src.host.sample import CANVAS_MULTIPLE
 from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.ops.sizes import OutputSizes
 from jaxdet_input._src.sampling.buckets import by_area, choose_shapes, holds, regroup
@@ -25,7 +26,6 @@ from jaxdet_input._src.sources.protocol import SourceAdapter
 
 _SAMPLE_ROWS = 8192
 _DRAWS_OF_EXTREMES = 256
-_CANVAS_MULTIPLE = 32
 
 
 class WindowPlan(NamedTuple):
@@ -88,7 +88,7 @@ class BucketPlanner:
                 )
             self.shapes = by_area(np.array([*listed, listed.max(0)]))
         needs = self._on_canvas(records)[:, None] * holds(self.shapes, found)[..., None]
-        rounded = -(-needs.max(0).clip(1) // _CANVAS_MULTIPLE) * _CANVAS_MULTIPLE
+        rounded = -(-needs.max(0).clip(1) // CANVAS_MULTIPLE) * CANVAS_MULTIPLE
         self.canvases = np.minimum([*rounded[:-1], canvas], canvas)
         self.window_steps = buckets.window if len(self.shapes) > 1 else 1
         self.fingerprint = _digest(self.stored, found, self.shapes, self.canvases)

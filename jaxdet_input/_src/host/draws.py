@@ -22,7 +22,7 @@ class Draws:
     """
 
     def __init__(self, steps: Steps, span: Span, rows: np.ndarray, threads: set[int]) -> None:
-        most = min(span.steps, span.windows.steps if span.windows else _MOST_STEPS, _MOST_STEPS)
+        most = min(span.windows.steps if span.windows else span.steps, span.steps, _MOST_STEPS)
         self._count = count = max(min(steps.partners.order.lookahead // len(rows), most), 1)
         self._planning = planning = ThreadPoolExecutor(
             1, "jaxdet-input-plan", lambda: threads.add(threading.get_ident())

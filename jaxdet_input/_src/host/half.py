@@ -29,6 +29,7 @@ from jaxdet_input._src.host.skip_limit import SkipLimit, SkipMonitor
 from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.io.images import Size, stored_size
 from jaxdet_input._src.ops.sizes import OutputSizes
+from jaxdet_input._src.sampling.buckets import by_area
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
 
@@ -106,14 +107,14 @@ class HostHalf:
     @property
     def shapes(self) -> list[Size]:
         """Lists the heights and widths of the output, smallest first."""
+        resize = self.shape_options.resize
         if self.planner:
-            return list(map(tuple, self.planner.shapes.tolist()))
-        choices = self.shape_options.resize._choices
-        if any(getattr(resize, "_is_open", False) for resize in choices):
-            found = set(self.output_sizes.shapes)
+            found = self.planner.shapes
+        elif resize._is_open:
+            found = np.array(self.output_sizes.shapes)
         else:
-            found = {resize.output_shape for resize in choices}
-        return sorted(found, key=lambda shape: (math.prod(shape), shape))
+            found = np.array([each.output_shape for each in resize._choices])
+        return list(map(tuple, by_area(found).tolist()))
 
     def keypoint_names(self) -> tuple[str, ...]:
         """Returns a name for each keypoint, from the options, the data or the label map, if any."""

@@ -5,17 +5,11 @@ import threading
 import weakref
 
 import grain
-import numpy as np
 
 from jaxdet_input._src.core.internals import end_threads
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.host.cache import RowCache
-from jaxdet_input._src.host.loader import Loader
-from jaxdet_input._src.host.memory import retain_freed_memory
 from jaxdet_input._src.host.repairs import RepairCounts
-from jaxdet_input._src.host.steps import Steps
-from jaxdet_input._src.host.tasks import Send, Tasks
-from jaxdet_input._src.sampling.order import Span
+from jaxdet_input._src.host.tasks import Tasks
 
 
 class Prefetcher:
@@ -25,22 +19,13 @@ class Prefetcher:
     and the memory does not grow with their number. The thread that ends a batch sends it.
     """
 
-    def __init__(
-        self,
-        loader: Loader,
-        cache: RowCache | None,
-        steps: Steps,
-        rows: np.ndarray,
-        send: Send,
-        span: Span,
-    ) -> None:
-        retain_freed_memory()
-        self._tasks = Tasks(loader, cache, steps, rows, send, span)
-        dataset = grain.MapDataset.range(min(span.steps * self._tasks.per_batch, sys.maxsize))
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        dataset = grain.MapDataset.range(min(tasks.total, sys.maxsize))
         # Grain counts the task that is being waited for apart from those in its buffer.
-        ahead = loader.options.prefetch * self._tasks.per_batch
-        threads = grain.ReadOptions(min(self._tasks.concurrency, ahead), prefetch_buffer_size=ahead)
-        self._results = iter(dataset.map(self._tasks.run).to_iter_dataset(threads))
+        ahead = tasks.ahead
+        threads = grain.ReadOptions(min(tasks.concurrency, ahead), prefetch_buffer_size=ahead)
+        self._results = iter(dataset.map(tasks.run).to_iter_dataset(threads))
         self._has_ended = False
         _RUNNING.add(self)
         self._results.start_prefetch()

@@ -28,7 +28,7 @@ _LOG = logging.getLogger("jaxdet_input")
 
 _SAMPLE_SIZE = 64  # Saved states of users' own sources depend on it.
 _CLASS_SEARCH_SIZE = 4096
-_CANVAS_MULTIPLE = 32
+CANVAS_MULTIPLE = 32
 _MIN_CANVAS_SIDE = 512
 
 
@@ -70,7 +70,7 @@ class DataSample:
         needed = np.max([fitted_size(size, (longest_side, longest_side)) for size in self.sizes], 0)
         if not self.is_complete:  # A large image among thumbnails must not become one.
             needed = np.maximum(needed, np.minimum(output, _MIN_CANVAS_SIDE))
-        height, width = (math.ceil(n / _CANVAS_MULTIPLE) * _CANVAS_MULTIPLE for n in needed)
+        height, width = (math.ceil(n / CANVAS_MULTIPLE) * CANVAS_MULTIPLE for n in needed)
         return height, width
 
     def split_extras(self, extras: Extras) -> tuple[Extras, Extras]:

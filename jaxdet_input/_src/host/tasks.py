@@ -11,7 +11,7 @@ from jaxdet_input._src.core.raw_batch import MaskTiles, RawBatch
 from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.draws import Draws
 from jaxdet_input._src.host.loader import Job, Loader
-from jaxdet_input._src.host.memory import CanvasPool
+from jaxdet_input._src.host.memory import CanvasPool, retain_freed_memory
 from jaxdet_input._src.host.packing import blank_tiles, fit_row, write_tiles
 from jaxdet_input._src.host.read_ahead import ReadAhead, Reads
 from jaxdet_input._src.host.repairs import RepairCounts
@@ -48,6 +48,7 @@ class Tasks:
         send: Send,
         span: Span,
     ) -> None:
+        retain_freed_memory()
         self._loader, self._send, self._cache = loader, send, cache
         self._steps, self._rows = steps, rows
         count, options = len(rows) * len(loader.partners.blocks), loader.options
@@ -59,6 +60,7 @@ class Tasks:
             math.ceil(count * options.prefetch / (2 * self.concurrency)), count, _MAX_ROWS_PER_TASK
         )
         self.per_batch = math.ceil(count / size)
+        self.total, self.ahead = span.steps * self.per_batch, options.prefetch * self.per_batch
         self.cancelled = threading.Event()
         self.threads: set[int] = set()
         self._pool = CanvasPool((count, *loader.row_format.canvas, 3), spare=2)

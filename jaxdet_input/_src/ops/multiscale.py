@@ -133,6 +133,10 @@ class MultiScale(Resizer):
         return self.resizers[0]._is_gray
 
     @property
+    def _is_open(self) -> bool:
+        return any(each._is_open for each in self.resizers)
+
+    @property
     def _choices(self) -> tuple[Resizer, ...]:
         return tuple(dict.fromkeys(self.resizers))
 

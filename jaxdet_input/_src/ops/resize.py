@@ -46,6 +46,11 @@ class Resizer(Op):
     def _is_gray(self) -> bool:
         return getattr(self, "convert_to_grayscale", False)
 
+    @property
+    def _is_open(self) -> bool:
+        """Tells whether the output's shape follows from the data."""
+        return False
+
     def _shape_for(self, bound: Shape) -> Shape:
         """Returns the output's shape for pictures of at most `bound`."""
         return self.output_shape

@@ -52,9 +52,10 @@ class Inference:
         sizes = self._sizes[canvas].at(raw.key, raw.original_shape, ())[:, 0]
         shapes = self._host.shapes
         fits = holds(np.array(shapes), sizes)
-        for row in np.flatnonzero(~fits[:, -1])[:1]:
+        if not fits[:, -1].all():
             if options.buckets and isinstance(options.buckets.shapes, int):
                 return raw  # The resizer has no largest size, so the output follows the images.
+            row = fits[:, -1].argmin()
             raise DataError(
                 f"Image {row} is resized to (height, width) = {tuple(sizes[row].tolist())}, which "
                 f"no shape of buckets holds: {listing(shapes)}. List a larger one, or apply a "

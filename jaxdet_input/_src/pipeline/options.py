@@ -53,7 +53,6 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
     _check_classes(given, label_map)
     shapes = [each._shape_for((_MAX_OPEN_SIDE, _MAX_OPEN_SIDE)) for each in resize._choices]
     largest = tuple(map(max, zip(*shapes, strict=True)))
-    is_open = any(getattr(each, "_is_open", False) for each in resize._choices)
     useful = max(math.ceil(max(largest) * zoom_of(augment)), ALWAYS_KEPT_SIDE)
     processes = given["num_workers"] or 1
     given |= {
@@ -61,7 +60,7 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
         "optional_fields": tuple(name for name, option in OPTIONAL_FIELDS.items() if given[option]),
         "hierarchy": label_map if given["expand_labels_hierarchy"] else None,
         "passing_labels": absent_after(augment),
-        "useful_side": _MAX_OPEN_SIDE if is_open else useful,
+        "useful_side": _MAX_OPEN_SIDE if resize._is_open else useful,
         "largest_shape": largest,
         "num_threads": given["num_threads"] or min(usable_cores(), 32 * processes),
         "num_readers": source.default_readers if readers is None else readers,

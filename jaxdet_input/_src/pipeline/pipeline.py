@@ -29,6 +29,7 @@ from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.placement import Layout, Placement, place, split_over
 from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.steps import Steps
+from jaxdet_input._src.host.tasks import Tasks
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import host_inputs_of
@@ -475,11 +476,12 @@ class Pipeline:
         host, send = self._host, _unchanged if until == "host" else placement.send
         must_agree = until != "host" and placement.mesh.is_multi_process
         steps = (steps or host.steps).compiled()
+        tasks = functools.partial(Tasks, host.loader, host.cache, steps, placement.rows, send)
         agree = functools.partial(check_hosts, self._identity, self._options, steps, placement)
         return BatchIterator(
             span,
             States(self._identity, steps.rows_of),
-            functools.partial(Prefetcher, host.loader, host.cache, steps, placement.rows, send),
+            lambda span: Prefetcher(tasks(span)),
             self._program if until == "program" else _unchanged,
             host.reporter(),
             agree if must_agree else None,

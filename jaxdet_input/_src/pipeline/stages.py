@@ -1,4 +1,4 @@
-"""Implements `Pipeline.describe`. Shapes come from tracing, so nothing is compiled."""
+"""Implements `Pipeline.describe`. It traces the device program, but does not compile it."""
 
 import collections
 import dataclasses

@@ -20,6 +20,7 @@ from jaxdet_input._src.core.errors import StateError
 from jaxdet_input._src.sampling.buckets import Windows
 
 VERSION, VERSION_WITH_WINDOW = 1, 2
+_WINDOW_KEYS = {"start", "steps", "batch_size", "rows"}
 _NUMBERS = (int, float, tuple)
 
 _MEANINGS = {
@@ -101,9 +102,7 @@ class States:
 
     def _origin(self, saved: Any, position: int, windows: Windows | None, first: int) -> int:
         """Returns where the position's window starts, if its rest can be delivered as planned."""
-        if not isinstance(saved, Mapping) or not {"start", "steps", "batch_size", "rows"} <= {
-            *saved
-        }:
+        if not isinstance(saved, Mapping) or not _WINDOW_KEYS.issubset(saved):
             raise StateError(f"The state's window is malformed: {saved!r:.200}.")
         start = _whole_number("window start", saved["start"])
         steps, size = (_whole_number(name, saved[name], 1) for name in ("steps", "batch_size"))

@@ -147,12 +147,16 @@ class SourceAdapter:
         return self._own_or_default(FullSource._stated_sizes)
 
     def cache_key(self) -> Any:
-        classes = self.label_map and (self.label_map.names, sorted(self.label_map.aliases.items()))
-        return classes, self._own_or_default(FullSource._cache_key)
+        return classes_key(self.label_map), self._own_or_default(FullSource._cache_key)
 
     def _own_or_default(self, default: Callable[..., T], *arguments: int) -> T:
         own = getattr(type(self.source), default.__name__, None)
         return own(self.source, *arguments) if own else default(self, *arguments)
+
+
+def classes_key(label_map: LabelMap | None) -> Any:
+    """Returns what of a label map decides the labels. The names of cache files depend on it."""
+    return label_map and (label_map.names, sorted(label_map.aliases.items()))
 
 
 def check_source(source: Any) -> None:

@@ -22,7 +22,7 @@ from jaxdet_input._src.io.files import File, write_atomically
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.sources.formats.records.source import RecordSource
-from jaxdet_input._src.sources.protocol import Source, SourceAdapter
+from jaxdet_input._src.sources.protocol import Source, SourceAdapter, classes_key
 
 T = TypeVar("T")
 
@@ -104,6 +104,5 @@ def read_with_progress(
 def _cache_file(source: Source) -> File | None:
     if type(source) is not RecordSource:  # A subclass may change the labels.
         return None
-    names = source.label_map and (source.label_map.names, sorted(source.label_map.aliases.items()))
-    key = ascii([source.fingerprint, source._stamps, names]).encode()
+    key = ascii([source.fingerprint, source._stamps, classes_key(source.label_map)]).encode()
     return cache_folder() / f"{hashlib.sha256(key).hexdigest()[:32]}.classes"

@@ -121,10 +121,8 @@ class _Scan:
                 pod.cancel_pending()
             for piece in sorted(set(pieces) - set(pod.own), key=lambda piece: piece.start):
                 part = table[piece.start : piece.stop]
-                if (
-                    not is_warm
-                    and (sent := decode_table(pod.receive(piece), part.shape)) is not None
-                ):
+                sent = None if is_warm else decode_table(pod.receive(piece), part.shape)
+                if sent is not None:
                     part[:] = sent
                 self._fill(table, piece)
                 progress.update(len(piece))

@@ -43,7 +43,8 @@ class RecordWriter:
             original: The `tf.Example` that it was read from. What need not change is copied.
             file_name: That of the image, if there was one.
         """
-        stored, size = stored_size(example.image), self.size_of(example)
+        stored = stored_size(example.image)
+        size = self.written_size(stored)
         if original is not None and self.has_tfod_keys:
             features = annotations.cast_for_tfod(Features(original), example)
             is_new = size != stored
@@ -68,9 +69,8 @@ class RecordWriter:
         check_record_size(len(record))
         return record
 
-    def size_of(self, example: Example) -> Size:
-        """Returns the height and width that an example's image is written with."""
-        stored = stored_size(example.image)
+    def written_size(self, stored: Size) -> Size:
+        """Returns the height and width that an image of this size is written with."""
         return fitted_size(stored, (self.max_size,) * 2) if self.max_size else stored
 
     def _put_image(

@@ -17,6 +17,7 @@ from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.io.files import as_file
+from jaxdet_input._src.io.images import Size, stored_size
 from jaxdet_input._src.io.label_map_file import read_label_map
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.table_file import encode_table
@@ -52,6 +53,7 @@ class ConvertOptions(NamedTuple):
 class _Converted(NamedTuple):
     record: bytes
     example: Example
+    size: Size
     texts: Iterable[bytes]
     notes: collections.Counter[str]
 
@@ -130,7 +132,7 @@ class Conversion:
                 self._skip(result)
                 continue
             self.num_records += 1
-            self._sizes.extend(self._writer.size_of(result.example))
+            self._sizes.extend(result.size)
             self.num_objects += len(result.example.labels)
             self.notes += result.notes
             self.unknown.update(result.example.unknown_names)
@@ -158,7 +160,8 @@ class Conversion:
             return str(error) if str(error).startswith(pending.place) else f"{place}: {error}"
         needs_map = self.input.label_map is None
         texts = Features(record).texts(tf_example.TEXT) if needs_map else ()
-        return _Converted(record, example, texts, notes)
+        size = self._writer.written_size(stored_size(example.image))
+        return _Converted(record, example, size, texts, notes)
 
     def _skip(self, error: str) -> None:
         if not self._options.skip:
