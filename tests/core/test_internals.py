@@ -11,6 +11,7 @@ from helpers import python
 
 import jaxdet_input as jdi
 from jaxdet_input._src.core import internals
+from jaxdet_input._src.io.threads import ThreadPool
 
 NUMBERS = grain.MapDataset.range(8)
 
@@ -46,20 +47,12 @@ def test_dead_code_goes_with_its_arguments_and_its_prints(capsys):
     assert not capsys.readouterr().out
 
 
-def test_the_threads_of_an_iterator_can_be_awaited():
-    threads, release = set(), threading.Event()
-
-    def slow(number):
-        threads.add(threading.current_thread())
-        return number == 0 or release.wait(10)
-
-    iterator = iter(NUMBERS.map(slow).to_iter_dataset(grain.ReadOptions(2, 2)))
-    next(iterator)
-    iterator.close()
-    threading.Timer(0.1, release.set).start()
-    internals.end_threads(iterator, wait=True)
-    assert threads
-    assert not any(thread.is_alive() for thread in threads)
+def test_an_iterator_runs_on_the_threads_that_it_is_given():
+    names = NUMBERS.map(lambda _: threading.current_thread().name)
+    iterator = iter(names.to_iter_dataset(grain.ReadOptions(2, 2)))
+    with ThreadPool(2, "ours") as pool:
+        internals.use_executor(iterator, pool)
+        assert list(iterator) == ["jaxdet-input-ours"] * 8
 
 
 def test_a_closed_iterator_is_known_to_be():

@@ -9,6 +9,7 @@ import re
 import sys
 import traceback
 import warnings
+from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import jax
@@ -105,10 +106,9 @@ def without_dead_code(traced: ClosedJaxpr) -> tuple[ClosedJaxpr, list[bool]]:
     return ClosedJaxpr(jaxpr, traced.consts), is_kept
 
 
-def end_threads(iterator: Any, *, wait: bool) -> None:
-    """Ends the threads of a closed `to_iter_dataset` iterator, for which Grain never waits."""
-    if executor := getattr(iterator, "_executor", None):
-        executor.shutdown(wait=wait)
+def use_executor(iterator: Any, executor: Executor) -> None:
+    """Makes a `to_iter_dataset` iterator that has not started run on these threads."""
+    iterator._executor = executor
 
 
 def check_open(iterator: Any) -> None:

@@ -12,6 +12,7 @@ MAX_CONFIG_DEPTH = 64
 MAX_CONFIG_VALUES = 1_000_000
 MAX_SHAPES = 64
 MAX_WINDOW_ROWS = 2**22
+CLOSE_SECONDS = 3.0  # How long closing waits for a read, or for a killed worker.
 
 
 def check_record_size(size: int) -> None:

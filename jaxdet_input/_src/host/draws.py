@@ -1,12 +1,11 @@
 """Finds the records and keys of a host's rows and their partners, for many steps at a time."""
 
 import functools
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from jaxdet_input._src.host.steps import Step, Steps
+from jaxdet_input._src.io.threads import ThreadPool
 from jaxdet_input._src.sampling.order import Span
 
 _MOST_STEPS = 64
@@ -16,17 +15,12 @@ class Draws:
     """Looks up the steps of one span, and plans each window of buckets before it is needed.
 
     A window covers the rows of all hosts, so on a large pod its plan takes longer than a step.
-
-    Args:
-        threads: The planning thread adds its id to these.
     """
 
-    def __init__(self, steps: Steps, span: Span, rows: np.ndarray, threads: set[int]) -> None:
+    def __init__(self, steps: Steps, span: Span, rows: np.ndarray) -> None:
         most = min(span.windows.steps if span.windows else span.steps, span.steps, _MOST_STEPS)
         self._count = count = max(min(steps.partners.order.lookahead // len(rows), most), 1)
-        self._planning = planning = ThreadPoolExecutor(
-            1, "jaxdet-input-plan", lambda: threads.add(threading.get_ident())
-        )
+        self.pool = planning = ThreadPool(1, "plan")
 
         @functools.lru_cache(maxsize=4)
         def group(number: int) -> tuple[list[Step], np.ndarray, np.ndarray]:
@@ -47,7 +41,3 @@ class Draws:
     def records(self, step: int) -> np.ndarray:
         """Returns each row's record, which is -1 past the end of the span."""
         return self.at(step)[1]
-
-    def close(self, *, wait: bool) -> None:
-        """Ends the planning thread, if one was started."""
-        self._planning.shutdown(wait=wait, cancel_futures=True)

@@ -1,15 +1,17 @@
-"""Loads this host's rows of each batch ahead of time, on Grain's threads."""
+"""Loads this host's rows of each batch ahead of time, through a Grain dataset."""
 
+import atexit
+import os
 import sys
-import threading
 import weakref
 
 import grain
 
-from jaxdet_input._src.core.internals import end_threads
+from jaxdet_input._src.core.internals import use_executor
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.tasks import Tasks
+from jaxdet_input._src.io.threads import ThreadPool, end_pools
 
 
 class Prefetcher:
@@ -23,9 +25,10 @@ class Prefetcher:
         self._tasks = tasks
         dataset = grain.MapDataset.range(min(tasks.total, sys.maxsize))
         # Grain counts the task that is being waited for apart from those in its buffer.
-        ahead = tasks.ahead
-        threads = grain.ReadOptions(min(tasks.concurrency, ahead), prefetch_buffer_size=ahead)
-        self._results = iter(dataset.map(tasks.run).to_iter_dataset(threads))
+        options = grain.ReadOptions(min(tasks.concurrency, tasks.ahead), tasks.ahead)
+        self._results = iter(dataset.map(tasks.run).to_iter_dataset(options))
+        self._pool = ThreadPool(options.num_threads, "load")
+        use_executor(self._results, self._pool)
         self._has_ended = False
         _RUNNING.add(self)
         self._results.start_prefetch()
@@ -39,28 +42,28 @@ class Prefetcher:
         """Stops the threads and waits for them. Each first finishes its current row."""
         if self._has_ended:  # As at exit, when this module's globals may be gone already.
             return
-        self._tasks.cancelled.set()
-        self._results.close()
-        if self._tasks.workers:
-            self._tasks.workers.close()
-        # The garbage collector may call us on one of the threads, which cannot wait for itself.
-        wait = threading.get_ident() not in self._tasks.threads
-        if self._tasks.read_ahead:
-            wait = wait and not self._tasks.read_ahead.is_own_thread()
-            self._tasks.read_ahead.close(wait=wait)
-        end_threads(self._results, wait=wait)
-        self._tasks.draws.close(wait=wait)
-        self._has_ended = wait
+        tasks = self._tasks
+        tasks.cancelled.set()
+        self._pool.shutdown(wait=False)
+        if tasks.workers:
+            tasks.workers.close()
+        readers = [tasks.read_ahead.pool] if tasks.read_ahead else []
+        self._has_ended = end_pools([self._pool, tasks.draws.pool, *readers])
 
 
 _RUNNING: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
 
 
+@atexit.register
 def _close_all() -> None:
     for prefetcher in list(_RUNNING):
         prefetcher.close()
 
 
-# Before `atexit` handlers run, `concurrent.futures` finishes all queued work from a hook of this
-# kind. Ours is registered later, so it runs first.
-threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+def _disown_all() -> None:
+    """Keeps a forked child from killing its parent's workers, or from waiting for its threads."""
+    for prefetcher in _RUNNING:
+        prefetcher._has_ended = True
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -62,10 +62,9 @@ class Tasks:
         self.per_batch = math.ceil(count / size)
         self.total, self.ahead = span.steps * self.per_batch, options.prefetch * self.per_batch
         self.cancelled = threading.Event()
-        self.threads: set[int] = set()
         self._pool = CanvasPool((count, *loader.row_format.canvas, 3), spare=2)
         self._lock = threading.Lock()
-        self.draws = Draws(steps, span, rows, self.threads)
+        self.draws = Draws(steps, span, rows)
         self._open: dict[int, _OpenBatch] = {}
         self.read_ahead = self.workers = None
         if workers:
@@ -77,7 +76,6 @@ class Tasks:
 
     def run(self, task: int) -> list[tuple[RawBatch, RepairCounts]]:
         """Returns `[batch]` if this task completes it, or else `[]`. Grain would skip a None."""
-        self.threads.add(threading.get_ident())
         step, part = divmod(int(task), self.per_batch)
         with self._lock:
             if step not in self._open:

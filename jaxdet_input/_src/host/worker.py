@@ -1,6 +1,7 @@
 """The program of a worker process, which `workers.py` starts and talks to."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import pickle
@@ -18,6 +19,8 @@ from jaxdet_input._src.host.memory import retain_freed_memory
 from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.workers import shared_rows
 from jaxdet_input._src.ops.host_inputs import Partner
+
+_PR_SET_PDEATHSIG = 1
 
 
 class _Worker:
@@ -67,8 +70,16 @@ class _Worker:
         ]
 
 
-def main(rows: int, setup: int, memory: int, *sockets: int) -> None:
-    """Runs a worker. `rows` counts the shared rows, and the rest are file descriptors."""
+def _end_with(trainer: int) -> None:
+    """Has the kernel kill this process with its parent, even in a read that hangs with the GIL."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != trainer:  # It died while this process was starting.
+        os._exit(1)
+
+
+def main(trainer: int, rows: int, setup: int, memory: int, *sockets: int) -> None:
+    """Runs a worker for a process id. `rows` counts the shared rows; the rest are descriptors."""
+    _end_with(trainer)
     # A preempted trainer needs a few more batches, until all hosts agree to save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with mmap.mmap(setup, 0, access=mmap.ACCESS_READ) as pickled:

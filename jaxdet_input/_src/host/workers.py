@@ -5,6 +5,7 @@ and a few rows of shared memory. So the workers hold no position, and all of the
 """
 
 import contextlib
+import ctypes
 import dataclasses
 import itertools
 import math
@@ -24,10 +25,14 @@ import jax
 import numpy as np
 
 from jaxdet_input._src.core.errors import ConfigError, listing
+from jaxdet_input._src.core.limits import CLOSE_SECONDS
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.loader import Job, Loader
 from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.rows import RowFormat
+from jaxdet_input._src.io.threads import ThreadPool
+
+_CLOSE_ON_EXEC = 1
 
 
 class Workers:
@@ -36,19 +41,23 @@ class Workers:
     def __init__(self, loader: Loader, num_workers: int, num_lanes: int, rows: int) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._free: queue.SimpleQueue[_Lane] = queue.SimpleQueue()
+        # Linux kills a worker when the thread that started it ends, which the caller's may do.
+        self._parent = ThreadPool(1, "workers")
         with contextlib.ExitStack() as inherited, contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            setup = inherited.enter_context(os.fdopen(os.memfd_create("jaxdet-input-loader"), "wb"))
+            setup = inherited.enter_context(os.fdopen(_memory_file(b"jaxdet-input-loader"), "wb"))
             setup.write(_pickled(loader))
             setup.flush()
-            memory = os.memfd_create("jaxdet-input-rows")
+            memory = _memory_file(b"jaxdet-input-rows")
             inherited.callback(os.close, memory)
             shared = shared_rows(memory, loader.row_format, num_lanes * rows)
             pipes = [multiprocessing.Pipe() for _ in range(num_lanes)]
             sockets = [inherited.enter_context(end).fileno() for _, end in pipes]
             for worker in range(num_workers):
                 files = [setup.fileno(), memory, *sockets[worker::num_workers]]
-                self._processes.append(_start(files, num_lanes * rows))
+                self._processes.append(
+                    self._parent.submit(_start, files, num_lanes * rows).result()
+                )
             for lane, process in zip(range(num_lanes), itertools.cycle(self._processes)):
                 self._free.put(_Lane(pipes[lane][0], process, lane * rows))
             on_failure.pop_all()
@@ -73,8 +82,10 @@ class Workers:
         """Kills the processes, which have nothing to save. A `fill` that waits then raises."""
         for process in self._processes:
             process.kill()
-        for process in self._processes:
-            process.wait()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # A dead mount delays even a kill.
+            for process in self._processes:
+                process.wait(CLOSE_SECONDS)
+        self._parent.shutdown()
 
 
 def shared_rows(file: int, row_format: RowFormat, count: int) -> RawBatch:
@@ -121,6 +132,13 @@ class _Lane:
         )
 
 
+def _memory_file(name: bytes) -> int:
+    """Opens a file in memory. The Pythons of conda and uv may lack `os.memfd_create`."""
+    if (file := ctypes.CDLL(None, use_errno=True).memfd_create(name, _CLOSE_ON_EXEC)) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return file
+
+
 def _pickled(loader: Loader) -> bytes:
     try:
         return cloudpickle.dumps(loader)
@@ -132,8 +150,9 @@ def _pickled(loader: Loader) -> bytes:
 
 def _start(files: list[int], rows: int) -> subprocess.Popen[bytes]:
     """Starts a worker without `multiprocessing`, which would run the trainer's script again."""
+    arguments = map(str, [os.getpid(), rows, *files])
     return subprocess.Popen(
-        [sys.executable, "-Pm", "jaxdet_input._src.host.worker", str(rows), *map(str, files)],
+        [sys.executable, "-Pm", "jaxdet_input._src.host.worker", *arguments],
         stdin=subprocess.DEVNULL,
         pass_fds=files,
         # An accelerator serves one process.

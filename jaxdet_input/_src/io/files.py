@@ -5,12 +5,12 @@ import os
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from jaxdet_input._src.core.errors import ConfigError, reading
 from jaxdet_input._src.io.remote import SCHEME, RemotePath
+from jaxdet_input._src.io.threads import ThreadPool
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -106,10 +106,10 @@ def for_each(
     """
     if not at_once and not any(isinstance(item, RemotePath) for item in items):
         return [work(item) for item in items]
-    pool = ThreadPoolExecutor(_FILES_AT_ONCE, "jaxdet-input-open")
+    pool = ThreadPool(_FILES_AT_ONCE, "open")
     try:
         return list(pool.map(work, items))
     finally:
         if stop:
             stop.set()
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()

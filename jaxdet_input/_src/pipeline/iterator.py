@@ -3,8 +3,11 @@
 import asyncio
 import dataclasses
 import json
+import os
+import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
 
 import grain
@@ -27,7 +30,8 @@ class BatchIterator(grain.DatasetIterator[T]):
 
     Its threads start with the first batch, and end on `close`, at the end of the data, on any
     error, and when the iterator is dropped. After an error the position is unchanged, and `next`
-    tries the same batch again. Use it from one thread.
+    tries the same batch again. Threads may share it, and each batch then goes to one of them. It
+    does not work in a process that was forked from the one that made it.
     """
 
     def __init__(
@@ -51,26 +55,19 @@ class BatchIterator(grain.DatasetIterator[T]):
         self._seconds_waited = 0.0
         self._position = span.start
         self._is_closed = False
+        self._process, self._lock = os.getpid(), threading.RLock()
 
     def __next__(self) -> T:
-        try:
-            self.start_prefetch()
-            if self._agree and not self._has_agreed:
-                self._agree(self._remaining)
-                self._has_agreed = True
-            if self._prefetcher is None or not self._remaining.steps:
-                raise StopIteration
-            start = time.perf_counter()
-            raw, repairs = self._prefetcher.take()
-            self._seconds_waited += time.perf_counter() - start
-            # On the caller's thread, because all hosts must launch programs in the same order.
-            batch = self._finish(raw)
-            self._reporter.report(repairs)
-        except BaseException:
-            self._stop()
-            raise
-        self._position = min(self._position + self._span.batch_size, self._span.stop)
-        return batch
+        with self._own_lock():
+            try:
+                batch = self._next_batch()
+            except BaseException as error:
+                self._stop()
+                if self._is_closed and isinstance(error, Exception):  # Perhaps by another thread.
+                    raise ValueError("The iterator is closed.") from None
+                raise
+            self._position = min(self._position + self._span.batch_size, self._span.stop)
+            return batch
 
     def __enter__(self) -> Self:
         return self
@@ -127,9 +124,10 @@ class BatchIterator(grain.DatasetIterator[T]):
                 f"The state is in epoch {position // length} (position {position}), but this "
                 f"iterator covers epoch {self._span.start // length} alone."
             )
-        self._stop()
-        self._span = dataclasses.replace(self._span, windows=windows)
-        self._position, self._has_agreed = position, False
+        with self._own_lock():
+            self._stop()
+            self._span = dataclasses.replace(self._span, windows=windows)
+            self._position, self._has_agreed = position, False
 
     async def save(self, directory: Any) -> Awaitable[None]:
         """Saves the state for Orbax's v1 interface, in one file rather than one per process."""
@@ -155,20 +153,48 @@ class BatchIterator(grain.DatasetIterator[T]):
 
         Raises:
             ValueError: If the iterator is closed.
+            RuntimeError: If this process was forked from the one that made it.
         """
-        if self._is_closed:
-            raise ValueError("The iterator is closed.")
-        if self._prefetcher is None and self._remaining.steps:
-            self._prefetcher = self._prefetch(self._remaining)
+        with self._own_lock():
+            if self._prefetcher is None and self._remaining.steps and not self._is_closed:
+                self._prefetcher = self._prefetch(self._remaining)
+            if self._is_closed:  # `close` takes no lock, so that it can end a `next` that hangs.
+                self._stop()
+                raise ValueError("The iterator is closed.")
 
     def close(self) -> None:
-        """Ends the threads. `get_state` still works afterwards."""
+        """Ends the threads, and gives up on any whose read hangs. `get_state` still works."""
         self._is_closed = True
         self._stop()
 
     @property
     def _remaining(self) -> Span:
         return self._span.starting_at(self._position)
+
+    def _own_lock(self) -> AbstractContextManager[Any]:
+        """Returns the lock, or raises in a forked child, where a lost thread may hold it."""
+        if os.getpid() != self._process:
+            raise RuntimeError(
+                "This iterator was made before a fork, and neither its threads nor JAX's run in a "
+                "forked child. Start processes with 'spawn', and make the iterator in each."
+            )
+        return self._lock
+
+    def _next_batch(self) -> T:
+        self.start_prefetch()
+        prefetcher = self._prefetcher
+        if self._agree and not self._has_agreed:
+            self._agree(self._remaining)
+            self._has_agreed = True
+        if prefetcher is None or not self._remaining.steps:
+            raise StopIteration
+        start = time.perf_counter()
+        raw, repairs = prefetcher.take()
+        self._seconds_waited += time.perf_counter() - start
+        # On the caller's thread, because all hosts must launch programs in the same order.
+        batch = self._finish(raw)
+        self._reporter.report(repairs)
+        return batch
 
     def _stop(self) -> None:
         prefetcher, self._prefetcher = self._prefetcher, None

@@ -1,6 +1,7 @@
 """What both shuffled streams share: the Grain dataset, and an iterator that restores exactly."""
 
 import abc
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,8 +46,13 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
         self._buffer: Buffer | None = None
         self._epoch = self._position = 0
         self._advanced = False
+        self._lock = threading.RLock()
 
     def __next__(self) -> Any:
+        with self._lock:
+            return self._next_element()
+
+    def _next_element(self) -> Any:
         check_open(self)
         buffer = self._get_buffer()
         if not self._advanced:
@@ -74,15 +80,17 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
         return str(self._stream)
 
     def get_state(self) -> dict[str, Any]:
-        mark = self._get_buffer().mark
-        return to_state(self._policy, self._epoch, self._position, mark)
+        with self._lock:
+            mark = self._get_buffer().mark
+            return to_state(self._policy, self._epoch, self._position, mark)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         epoch, position, mark = from_state(self._policy, state)
         if self._policy.reshuffle_each_iteration and (step := repeat_step()) is not None:
             # The repeat's first state may be of any pass, if the repeat was itself restored.
             epoch = self._epoch + step
-        self._seek(epoch, position, mark)
+        with self._lock:
+            self._seek(epoch, position, mark)
 
     def _get_buffer(self) -> Buffer:
         if self._buffer is None:
