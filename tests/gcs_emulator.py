@@ -66,6 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
         folder = self.server.root / bucket
         if not folder.is_dir() or (name and not (folder / name).is_file()):
             self._json({"error": {"code": 404, "message": "No such object"}}, 404)
+        elif "generation" in query and query["generation"] != _generation(folder / name):
+            self._json({"error": {"code": 404, "message": "No such generation"}}, 404)
         elif not name:
             self._json(self._listing(folder, query) if api[2] else {"name": bucket})
         elif query.get("alt") != "media":
@@ -133,6 +135,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", len(body))
         self.end_headers()
         self.wfile.write(body)
+
+
+def _generation(file):
+    return str(file.stat().st_mtime_ns)
 
 
 if __name__ == "__main__":

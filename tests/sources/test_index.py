@@ -49,7 +49,7 @@ def test_a_stale_index_is_noticed_even_at_the_same_size_and_mtime(data):
     os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert data.stat().st_size == before.st_size
     assert ids(data) == ["2", "0", "1"]
-    with pytest.raises(jdi.DataError, match="changed or damaged after it was indexed"):
+    with pytest.raises(jdi.DataError, match="changed or replaced after"):
         opened[1]
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import jaxdet_input as jdi
 from jaxdet_input._src.io import images, table_file
-from jaxdet_input._src.sources import annotated
+from jaxdet_input._src.sources import image_files
 from jaxdet_input._src.sources.derived import tables
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
@@ -83,8 +83,8 @@ def test_an_image_file_gives_its_size_by_its_start_where_it_can(format, tmp_path
     name = f"a.{format.lower()}"
     (tmp_path / name).write_bytes(encode(noise, format))
     (tmp_path / "a.csv").write_text(f"filename,class,xmin,ymin,xmax,ymax\n{name},cat,2,3,9,8\n")
-    limits, read = [], annotated._read_image
-    monkeypatch.setattr(annotated, "_read_image", lambda n, l: limits.append(l) or read(n, l))  # noqa: E741
+    limits, read = [], image_files.read_stamped
+    monkeypatch.setattr(image_files, "read_stamped", lambda *a: limits.append(a[2]) or read(*a))
     assert sizes_of(jdi.open_source(tmp_path)) == [[300, 400]]
     assert format == "WEBP" or None not in limits
 
@@ -99,8 +99,9 @@ def test_the_size_is_that_after_an_exif_rotation(tmp_path):
 
 
 def test_a_cached_table_heals_when_images_change_or_come_back(tmp_path):
-    source = write_coco(tmp_path, [(0, 0)] * 12)
+    write_coco(tmp_path, [(0, 0)] * 12)
     shutil.move(tmp_path / "5.png", tmp_path / "away")
+    source = jdi.open_source(tmp_path)
     assert sizes_of(source)[5] == [-1, -1]
     shutil.move(tmp_path / "away", tmp_path / "5.png")
     assert sizes_of(source) == SIZES

@@ -18,10 +18,18 @@ class StateError(ValueError):
 
 
 class FileAccessError(DataError):
-    """A file could not be read.
+    """A file could not be read, or is no longer as it was when its source was opened.
 
-    Never skipped: the failure may pass, and then a rerun would give other batches.
+    Never skipped: the fault is not the record's own, and a rerun would give other batches.
     """
+
+
+def changed(path: object, how: str = "was changed or replaced") -> FileAccessError:
+    """Returns the error for a file that is not as it was when its source was opened."""
+    return FileAccessError(
+        f"{path} {how} after the source was opened, so a rerun would give other batches. Put the "
+        "data back as it was, or open the source again."
+    )
 
 
 @contextlib.contextmanager

@@ -12,6 +12,8 @@ MAX_CONFIG_DEPTH = 64
 MAX_CONFIG_VALUES = 1_000_000
 MAX_SHAPES = 64
 MAX_WINDOW_ROWS = 2**22
+MAX_OPEN_READERS = 1024  # Of ArrayRecord files, in one process.
+STAMPING_SECONDS = 2.0  # How long a run spends on noting the sizes and times of image files.
 CLOSE_SECONDS = 3.0  # How long closing waits for a read, or for a killed worker.
 
 

@@ -88,7 +88,10 @@ class Loader:
         """Raises the first error that may not be skipped, and masks the rows without a record."""
         raises = self.options.on_error == "raise"
         for job in jobs:
-            if job.error and (raises or isinstance(job.error, FileAccessError)):
+            if isinstance(job.error, FileAccessError):
+                raise job.error
+            if job.error and raises:
+                self.source.watch(False)  # The user may repair files, and go on.
                 raise job.error
             if job.error or job.index < 0:
                 mask_row(raw, job.row)

@@ -21,6 +21,7 @@ from jaxdet_input._src.io.images import Size, fitted_size, stored_size
 from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.derived.part import Part
+from jaxdet_input._src.sources.derived.scan import read_each
 from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.protocol import Source, SourceAdapter
 
@@ -157,11 +158,9 @@ class DataSample:
 
 def _require_known_class(source: SourceAdapter, cause: DataError, num_readers: int) -> None:
     """Raises if a larger sample has no known class either, since the label map is then wrong."""
-    indices = spread(len(source), _CLASS_SEARCH_SIZE)
-    for _, read in deferred(source.__getitem__, indices, num_readers):
-        with contextlib.suppress(DataError):
-            if has_known_class(read()):
-                return
+    indices = list(spread(len(source), _CLASS_SEARCH_SIZE))
+    if any(read_each(lambda index: has_known_class(source[index]), indices, num_readers)):
+        return
     where = source.source.where if isinstance(source.source, Part) else ""
     raise DataError(
         f"{where}No object in {min(len(source), _CLASS_SEARCH_SIZE)} records matches the label "

@@ -49,6 +49,7 @@ class Tasks:
         span: Span,
     ) -> None:
         retain_freed_memory()
+        loader.source.watch(True)
         self._loader, self._send, self._cache = loader, send, cache
         self._steps, self._rows = steps, rows
         count, options = len(rows) * len(loader.partners.blocks), loader.options

@@ -39,11 +39,21 @@ def read_range(file: File, start: int, stop: int) -> bytes:
         if isinstance(file, RemotePath):
             stop = min(stop, file.stamp[0]) if file.stamp else stop
             return file.read_bytes(start, stop) if start < stop else b""
-        descriptor = os.open(file, os.O_RDONLY)
-        try:
-            return os.pread(descriptor, stop - start, start)
-        finally:
-            os.close(descriptor)
+        return read_stamped(file, start, stop)[0]
+
+
+def read_stamped(file: File, start: int = 0, stop: int | None = None) -> tuple[bytes, Stamp]:
+    """Reads a range, and returns the stamp that the file then had. It may raise an `OSError`."""
+    if isinstance(file, RemotePath):
+        content, generation = file.read_with_generation(start, stop)
+        is_known = file.stamp and generation in (None, file.stamp[1])
+        return content, stamp_of(file if is_known else restamped(file))
+    descriptor = os.open(file, os.O_RDONLY)
+    try:
+        stop = os.fstat(descriptor).st_size if stop is None else stop
+        return os.pread(descriptor, stop - start, start), local_stamp(os.fstat(descriptor))
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager
@@ -75,8 +85,22 @@ def stamp_of(file: File) -> Stamp:
     with reading(file):
         if isinstance(file, RemotePath):
             return (*(file.stamped().stamp or (0, 0)), 0)
-        status = file.stat()
+        return local_stamp(file.stat())
+
+
+def local_stamp(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def stamped(file: File) -> File:
+    """Returns a path that remembers a remote file's stamp, so that it is asked for only once."""
+    with reading(file):
+        return file.stamped() if isinstance(file, RemotePath) else file
+
+
+def restamped(file: File) -> File:
+    """Returns a path as `stamped` does, with the stamp that the file has now."""
+    return stamped(RemotePath(file.url)) if isinstance(file, RemotePath) else file
 
 
 def write_atomically(file: File, content: bytes) -> None:

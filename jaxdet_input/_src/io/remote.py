@@ -42,14 +42,22 @@ class RemotePath:
 
     def read_bytes(self, start: int | None = None, stop: int | None = None) -> bytes:
         """Reads the object, or a range of it, in one request."""
+        return self.read_with_generation(start or 0, stop)[0]
+
+    def read_with_generation(self, start: int, stop: int | None) -> tuple[bytes, int | None]:
+        """Reads as `read_bytes` does, and also returns the generation that answered, if told."""
+        part = f"bytes={start}-{'' if stop is None else stop - 1}"
         with _client() as gcs:
-            # fsspec's asynchronous form, since the blocking one takes 40% more CPU time.
-            reading = gcs._cat_file(self.url, start, stop)
+            # gcsfs's asynchronous form, since the blocking one takes 40% more CPU time.
+            headers = {"Range": part} if start or stop else {}
+            reading = gcs._call("GET", gcs.url(self.url), headers=headers)
             request = asyncio.run_coroutine_threadsafe(reading, gcs.loop)
             try:
-                return request.result()
+                headers, content = request.result()
             finally:
                 request.cancel()
+        generation = headers.get("x-goog-generation")
+        return content, None if generation is None else int(generation)
 
     def write_bytes(self, content: bytes) -> None:
         """Replaces the object, which Cloud Storage does atomically."""
@@ -73,12 +81,15 @@ class RemotePath:
         with _client() as gcs:
             return [_from_info(info) for info in gcs.ls(self.url, True) if info["type"] == "file"]
 
-    def entries(self) -> list[tuple[str, bool]]:
-        """Lists this folder as pairs of a name and whether it is a subfolder."""
+    def entries(self) -> dict[str, tuple[int, int] | None]:
+        """Lists this folder by name, with each object's `stamp`, and None for a subfolder."""
         with _client() as gcs:
-            kinds = {SCHEME + i["name"].rstrip("/"): i["type"] for i in gcs.ls(self.url, True)}
-        kinds.pop(self.url, None)  # A file lists itself, and so does a folder's placeholder.
-        return [(posixpath.basename(url), kind != "file") for url, kind in kinds.items()]
+            infos = {SCHEME + info["name"].rstrip("/"): info for info in gcs.ls(self.url, True)}
+        infos.pop(self.url, None)  # A file lists itself, and so does a folder's placeholder.
+        return {
+            posixpath.basename(url): _from_info(info).stamp if info["type"] == "file" else None
+            for url, info in infos.items()
+        }
 
     def matches(self) -> list["RemotePath"]:
         """Lists the objects that this path matches as a glob."""

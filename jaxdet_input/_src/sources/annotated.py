@@ -1,28 +1,32 @@
 """A source over image files and a table of their annotations."""
 
+import dataclasses
 import functools
 import hashlib
 import warnings
-from collections.abc import Callable
-from typing import Any, SupportsIndex
+import zlib
+from collections.abc import Callable, Collection
+from typing import Any, Self, SupportsIndex
 
 import msgspec
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError, FileAccessError, listing, reading
+from jaxdet_input._src.core.errors import DataError, FileAccessError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import Relabeling
-from jaxdet_input._src.io.files import as_file
 from jaxdet_input._src.io.images import Size, exif_orientation, oriented, same_aspect, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
-from jaxdet_input._src.io.remote import SCHEME, RemotePath
+from jaxdet_input._src.io.remote import SCHEME
+from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.image_files import ImageFiles
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.segmentation import parse_mask
 from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations
 
 _NUMBERS = msgspec.json.Decoder(list[float | None], strict=False)
 _HEADER_BYTES = 2**14
+_IMAGES_IN_STATE = 16  # Saved states depend on it.
 
 
 class AnnotatedSource(FileSource):
@@ -40,6 +44,7 @@ class AnnotatedSource(FileSource):
             found.label_map, request.label_map, has_ids=found.has_ids, is_named=found.is_named
         )
         super().__init__(self._relabeling.label_map, table.faults)
+        self._images = ImageFiles.of(table.files, request.folders)
         self._keypoint_names = found.label_map.keypoint_names
         self._keypoint_columns = found.keypoint_columns
         self._exif, self._applies_exif = request.exif, found.applies_exif
@@ -73,6 +78,38 @@ class AnnotatedSource(FileSource):
     @property
     def is_remote(self) -> bool:
         return self._table.files[0].startswith(SCHEME)
+
+    def _with_fields(self, fields: Collection[str]) -> Self:
+        narrow = super()._with_fields(fields)
+        narrow._images = dataclasses.replace(self._images)  # Each pipeline watches for itself.
+        return narrow
+
+    def _watch(self, is_on: bool) -> None:
+        self._images.watch(is_on)
+
+    def _class_table(self) -> list[int]:
+        return self._relabeling.table.tolist()
+
+    def _content_key(self) -> Any:
+        """Covers the other annotations, which images are missing, and a sample of the rest."""
+        table, order = self._table, self._order
+        areas = np.nan_to_num(np.asarray(table.areas)[order], nan=-1)
+        arrays = np.asarray(table.flags)[order], areas, table.sizes, self._images.is_absent
+        texts = {"masks": table.masks, "keypoints": table.keypoints}
+        return (
+            self._exif,
+            [zlib.crc32(values.tobytes()) for values in arrays],
+            [
+                column.checksum(range(len(self)))
+                for column in (table.negative, table.not_exhaustive)
+            ],
+            [
+                texts[name].checksum(order.tolist(), b" \t\r\n")
+                for name in texts
+                if name in self._fields
+            ],
+            self._images.checksums(spread(len(self), _IMAGES_IN_STATE)),
+        )
 
     def _source_id(self, index: int) -> str:
         return self._table.source_ids[self._in_range(index)]
@@ -144,7 +181,7 @@ class AnnotatedSource(FileSource):
         """
         name, declared = self._table.files[record], self._table.declared_size(record)
         try:
-            content = _read_image(name, limit)
+            content = self._images.read(record, limit)
             image = oriented(content, self._exif, lambda: declared, self._applies_exif)
             size = stored_size(image)
         except FileAccessError:
@@ -215,17 +252,3 @@ def _triples(text: bytes) -> np.ndarray:
         raise DataError(
             f"keypoints must be numbers [x, y, visibility, ...], but are {text.decode():.80}."
         ) from None
-
-
-def _read_image(name: str, limit: int | None) -> bytes:
-    file = as_file(name)
-    with reading(file):
-        try:
-            if isinstance(file, RemotePath):
-                return file.read_bytes(0, limit) if limit else file.read_bytes()
-            with file.open("rb") as opened:
-                return opened.read(limit)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
-            raise DataError(
-                "there is no such image file. If the images lie elsewhere, pass images=FOLDER."
-            ) from None

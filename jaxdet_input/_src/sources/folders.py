@@ -3,6 +3,7 @@
 Paths are plain text here, local or `gs://`, since a dataset may have millions of them.
 """
 
+import bisect
 import contextlib
 import os
 import posixpath
@@ -98,6 +99,8 @@ class Folders:
     def __init__(self) -> None:
         self._listings: dict[str, _Listing] = {}
         self._names: dict[str, dict[str, str]] = {}
+        self._broken_links: set[str] = set()
+        self._remote: dict[str, dict[str, tuple[int, int] | None]] = {}
 
     def files(self, folder: str, *suffixes: str) -> list[str]:
         """Lists the files in a folder: all, or those with the given extensions."""
@@ -119,7 +122,16 @@ class Folders:
 
     def exists(self, path: str) -> bool:
         """Tells whether a path is a file, or a folder that is not empty."""
-        return self.has_content(path) or name_of(path) in self._listing(parent(path)).files
+        return self.has_content(path) or self._is_listed(path)
+
+    def is_file(self, path: str) -> bool:
+        """Tells whether the listing has a file of exactly this name, and not a broken link."""
+        return self._is_listed(path) and path not in self._broken_links
+
+    def remote_stamp(self, path: str) -> tuple[int, int] | None:
+        """Returns a remote file's size and generation from the listing, or None if it has none."""
+        self._listing(parent(path))
+        return self._remote.get(parent(path), {}).get(name_of(path))
 
     def find(self, path: str) -> str | None:
         """Finds a file whose name may differ in case. An image is also found by its stem."""
@@ -185,21 +197,28 @@ class Folders:
             return self.has_content(folder)
         return os.path.isdir(folder) and os.access(folder, os.R_OK)  # noqa: PTH112
 
+    def _is_listed(self, path: str) -> bool:
+        names, name = self._listing(parent(path)).files, name_of(path)
+        place = bisect.bisect_left(names, name)
+        return names[place : place + 1] == [name]
+
     def _listing(self, folder: str) -> _Listing:
         if (listing := self._listings.get(folder)) is None:
             self._listings[folder] = listing = _Listing([], [])
             absent = (FileNotFoundError, NotADirectoryError, ValueError)
             with reading(folder), contextlib.suppress(*absent):
-                for name, is_folder in sorted(_entries(folder)):
+                for name, is_folder in sorted(self._entries(folder)):
                     if name and not name.startswith(".") and name not in ("__MACOSX", "lost+found"):
                         listing[is_folder].append(name)
         return listing
 
-
-def _entries(folder: str) -> list[tuple[str, bool]]:
-    if folder.startswith(SCHEME):
-        return RemotePath(folder).entries()
-    with os.scandir(folder) as entries:
+    def _entries(self, folder: str) -> list[tuple[str, bool]]:
+        if folder.startswith(SCHEME):
+            self._remote[folder] = stamps = RemotePath(folder).entries()
+            return [(name, stamp is None) for name, stamp in stamps.items()]
+        with os.scandir(folder) as scan:
+            entries = list(scan)
+        self._broken_links.update(e.path for e in entries if e.is_symlink() and not e.is_file())
         return [(entry.name, entry.is_dir()) for entry in entries]
 
 

@@ -55,6 +55,21 @@ class FullSource(Source, Protocol):
         """Returns a source that need read only these of the `OPTIONAL_FIELDS`."""
         return self
 
+    def _watch(self, is_on: bool) -> None:
+        """Starts or stops refusing files that change, where the fingerprint does not cover them.
+
+        It is called only on a result of `_with_fields`.
+        """
+        return
+
+    def _class_table(self) -> list[int] | None:
+        """Returns the label of each of the dataset's own classes, if it has a numbering."""
+        return None
+
+    def _content_key(self) -> Any:
+        """Returns what else decides the examples, and is neither a path nor in the fingerprint."""
+        return None
+
     def _labels(self, index: int) -> np.ndarray:
         """Returns a record's labels, with -1 for an unknown class, as cheaply as it can."""
         example = self[index]
@@ -134,6 +149,15 @@ class SourceAdapter:
     def with_fields(self, fields: Collection[str]) -> "SourceAdapter":
         narrow = getattr(type(self.source), "_with_fields", None)
         return SourceAdapter(narrow(self.source, fields)) if narrow else self
+
+    def watch(self, is_on: bool) -> None:
+        self._own_or_default(FullSource._watch, is_on)
+
+    def class_table(self) -> list[int] | None:
+        return self._own_or_default(FullSource._class_table)
+
+    def content_key(self) -> Any:
+        return self._own_or_default(FullSource._content_key)
 
     def labels(self, index: int) -> np.ndarray:
         return self._own_or_default(FullSource._labels, index)

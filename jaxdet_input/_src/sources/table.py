@@ -6,7 +6,8 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,13 @@ class BytesList:
     def has_content(self) -> bool:
         return bool(self._data)
 
+    def checksum(self, order: Iterable[int], ignored: bytes = b"") -> int:
+        """Returns a CRC-32 of the entries in this order, without the `ignored` bytes."""
+        crc = 0
+        for index in order if self.has_content else ():
+            crc = zlib.crc32(self[index].translate(None, ignored) + b";", crc)
+        return crc
+
     def append(self, entry: bytes) -> None:
         """Adds an entry, which may be any buffer."""
         self._data += entry
@@ -45,6 +53,12 @@ class StringList:
 
     def __init__(self) -> None:
         self._encoded = BytesList()
+
+    def __len__(self) -> int:
+        return len(self._encoded)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> str:
         return self._encoded[index].decode(errors="surrogatepass")

@@ -94,6 +94,10 @@ class DerivedSource:
     def _with_fields(self, fields: Collection[str]) -> "DerivedSource":
         return self._map_parts(lambda part: part._with_fields(fields))
 
+    def _watch(self, is_on: bool) -> None:
+        for part in self._parts:
+            part.source.watch(is_on)
+
     def _map_parts(self, change: Callable[[Part], Part]) -> "DerivedSource":
         content = self._content
         if isinstance(content, Part):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.io.files import File
+from jaxdet_input._src.io.files import File, stamp_of
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.formats.records import tfrecord
@@ -78,4 +78,4 @@ def _undamaged_prefix(file: File) -> Shard:
     sizes = [0]
     with contextlib.suppress(DataError):
         tfrecord.scan(file, sizes.append)
-    return tfrecord.TFRecordShard(file, np.cumsum(sizes), digest=b"")
+    return tfrecord.TFRecordShard(file, np.cumsum(sizes), b"", stamp_of(file))

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 
 from jaxdet_input._src.core.errors import DataError, listing
-from jaxdet_input._src.io.files import File, as_file, for_each, read_range
+from jaxdet_input._src.io.files import File, as_file, for_each, read_range, stamped
 from jaxdet_input._src.sources.folders import Folders
 from jaxdet_input._src.sources.formats.records import array_record, tfrecord
 from jaxdet_input._src.sources.formats.records.compressed import CompressedError, compression_of
@@ -37,6 +37,7 @@ def starts_like_records(path: str) -> bool:
 
 
 def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
+    files = for_each(stamped, files)
     formats = dict(zip(files, for_each(container_of, files), strict=True))
     for file, found in formats.items():
         if format is not None and found not in (None, format):

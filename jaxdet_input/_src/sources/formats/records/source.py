@@ -12,7 +12,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.io.files import for_each, stamp_of
+from jaxdet_input._src.io.files import for_each
 from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.io.remote import RemotePath
 from jaxdet_input._src.sampling.hashing import spread
@@ -34,6 +34,9 @@ class Parser(Protocol):
 
     @property
     def exif(self) -> Exif: ...
+
+    @property
+    def class_table(self) -> list[int] | None: ...
 
     def source_id(self, record: Record) -> str: ...
 
@@ -76,10 +79,16 @@ class RecordSource(FileSource):
     @property
     def _stamps(self) -> list[Any]:
         """Stamps the ArrayRecord files, since the fingerprint covers only a sample of those."""
-        return [stamp_of(s.path) for s in self._shards if isinstance(s, ArrayRecordShard)]
+        return [shard.stamp for shard in self._shards if isinstance(shard, ArrayRecordShard)]
 
     def _cache_key(self) -> Any:
         return self._parser.exif, self._stamps
+
+    def _class_table(self) -> list[int] | None:
+        return self._parser.class_table
+
+    def _content_key(self) -> Any:
+        return self._parser.exif
 
     def _stated_sizes(self) -> np.ndarray | None:
         if self._parser.exif == "apply":  # It may turn images that the conversion did not.

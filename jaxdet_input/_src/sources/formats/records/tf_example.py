@@ -33,6 +33,7 @@ class TfodParser:
 
     label_map: LabelMap | None
     exif: Exif = "auto"
+    class_table = None  # A label follows from the class's text or id alone.
 
     def source_id(self, record: Record) -> str:
         """Returns the image's id, or else its file name."""

@@ -9,19 +9,28 @@ import functools
 import hashlib
 import itertools
 import struct
+import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import google_crc32c
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError, FileAccessError
+from jaxdet_input._src.core.errors import DataError, FileAccessError, changed, reading
 from jaxdet_input._src.core.limits import check_record_size
-from jaxdet_input._src.io.files import File, forward_reader, read_range, stamp_of
+from jaxdet_input._src.io.files import (
+    File,
+    Stamp,
+    forward_reader,
+    read_stamped,
+    restamped,
+    stamp_of,
+)
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _FRAMING = _HEADER.size + _FOOTER.size
+_RESCANNING = threading.Lock()  # All threads meet a changed file at once, and one scan will do.
 
 _Data = TypeVar("_Data", bytes, np.ndarray)
 # A record's place, its length, and a function that checks and returns its data.
@@ -54,7 +63,10 @@ class TFRecordShard:
     path: File
     offsets: np.ndarray  # Where each record starts, and then the size of the file.
     digest: bytes  # A hash of all the records' checksums, which identifies the content.
+    stamp: Stamp  # The file's, when it was opened.
     was_scanned: bool = False  # Whether the offsets were found just now, not in an index.
+    # For each other stamp that the file has had, whether it still held the same records.
+    _is_same: dict[Stamp, bool] = dataclasses.field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -65,20 +77,41 @@ class TFRecordShard:
     def read(self, index: int) -> memoryview:
         """Reads and checks one record. Returns a view, since a copy would hold the GIL."""
         start, stop = self.offsets[index : index + 2].tolist()
-        record = read_range(self.path, start, stop)
-        if len(record) < stop - start or parse_length(record) != len(record) - _FRAMING:
-            raise FileAccessError(
-                f"{self.locate(index)}: the file was changed or damaged after it was indexed. "
-                "Open the source again."
-            )
-        data = np.frombuffer(record, np.uint8)[_HEADER.size : -_FOOTER.size]
-        return _checked(data, record[-_FOOTER.size :]).data
+        with reading(self.path):
+            record, stamp = read_stamped(self.path, start, stop)
+        is_framed = len(record) == stop - start and parse_length(record) == len(record) - _FRAMING
+        if is_framed and (stamp == self.stamp or self._has_same_records(stamp)):
+            data = np.frombuffer(record, np.uint8)[_HEADER.size : -_FOOTER.size]
+            try:
+                return _checked(data, record[-_FOOTER.size :]).data
+            except DataError:
+                if stamp == self.stamp:  # Otherwise the damage may be new.
+                    raise
+        raise changed(f"{self.locate(index)}: the file")
+
+    def _has_same_records(self, stamp: Stamp) -> bool:
+        """Tells by the checksums whether the file was only touched, or copied over itself."""
+        if stamp[0] != self.stamp[0]:
+            return False
+        if stamp not in self._is_same:
+            with _RESCANNING:
+                if stamp not in self._is_same:
+                    self._is_same[stamp] = self._digest_now() == self.digest
+        return self._is_same[stamp]
+
+    def _digest_now(self) -> bytes | None:
+        try:
+            return scan(restamped(self.path), lambda _: None).digest
+        except FileAccessError:
+            raise
+        except DataError:
+            return None
 
 
 def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
     """Finds the records by reading only their framing. Tells `advance` of the bytes passed."""
     offsets, digest = array.array("q", [0]), hashlib.sha256()
-    size = stamp_of(path)[0]
+    size, *_ = stamp = stamp_of(path)
     with forward_reader(path) as read:
         header = read(0, _HEADER.size)
         while (start := offsets[-1]) < size:
@@ -93,7 +126,9 @@ def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
             digest.update(between[: _FOOTER.size])
             header = between[_FOOTER.size :]
             advance(length + _FRAMING)
-    return TFRecordShard(path, np.array(offsets, np.int64), digest.digest(), was_scanned=True)
+    return TFRecordShard(
+        path, np.array(offsets, np.int64), digest.digest(), stamp, was_scanned=True
+    )
 
 
 def stream(path: File, read: Callable[[int], bytes]) -> Iterator[Streamed]:

@@ -4,6 +4,7 @@ Version 1, little-endian: magic, version, the shard's stamp (three int64), its c
 offsets as int64, and a CRC-32 of all that. An index that does not check out is built again.
 """
 
+import dataclasses
 import hashlib
 import os
 import struct
@@ -47,7 +48,7 @@ def open_tfrecords(paths: Sequence[File]) -> list[TFRecordShard]:
     others = [path for path in stamps if path not in shards]
     for path, cached in zip(others, for_each(lambda p: _load(p, stamps[p]), others), strict=True):
         if shard := cached or decode(pod.receive(path), path, _NO_STAMP):
-            shards[path] = shard
+            shards[path] = dataclasses.replace(shard, stamp=stamps[path])
     shards |= _index({path: stamps[path] for path in stamps if path not in shards}, pod)
     return [shards[path] for path in paths]
 
@@ -69,7 +70,7 @@ def decode(index: bytes, path: File, stamp: Stamp) -> TFRecordShard | None:
     *found, digest = _HEADER.unpack_from(body)
     if found != [_MAGIC, _VERSION, *stamp]:
         return None
-    return TFRecordShard(path, np.frombuffer(body, "<i8", offset=_HEADER.size), digest)
+    return TFRecordShard(path, np.frombuffer(body, "<i8", offset=_HEADER.size), digest, stamp)
 
 
 def _load(path: File, stamp: Stamp) -> TFRecordShard | None:

@@ -83,6 +83,10 @@ class TfdsParser:
     relabeling: Relabeling
     exif: Exif
 
+    @property
+    def class_table(self) -> list[int]:
+        return self.relabeling.table.tolist()
+
     def source_id(self, record: Record) -> str:
         """Returns the image's id, or else its file name."""
         return first_id(Features(record), *_IDS)

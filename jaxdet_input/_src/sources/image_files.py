@@ -1,0 +1,117 @@
+"""Reads a dataset's image files, and notices those that come, go or change under a run."""
+
+import contextlib
+import dataclasses
+import os
+import stat
+import time
+from collections.abc import Iterable
+from typing import Self
+
+import google_crc32c
+import numpy as np
+
+from jaxdet_input._src.core.errors import DataError, changed, reading
+from jaxdet_input._src.core.limits import STAMPING_SECONDS
+from jaxdet_input._src.io.files import Stamp, as_file, for_each, local_stamp, read_stamped
+from jaxdet_input._src.io.remote import SCHEME, RemotePath
+from jaxdet_input._src.sources.folders import Folders
+from jaxdet_input._src.sources.table import StringList
+
+_ABSENT, _UNKNOWN = -2, -1
+_NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Notes:
+    """What a run knows of each file: its stamp from the start, its checksum from its first read."""
+
+    stamps: np.ndarray
+    checksums: np.ndarray
+
+    def is_same(self, record: int, content: bytes, stamp: Stamp) -> bool:
+        """Goes by the content where it can, since a file may only have been touched."""
+        first, noted = self.checksums[record], tuple(self.stamps[record].tolist())
+        is_whole = len(content) == stamp[0]
+        if is_whole and first != _UNKNOWN:
+            return bool(google_crc32c.value(content) == first)
+        if noted not in (stamp[:2], (_UNKNOWN, _UNKNOWN)):
+            return False
+        if is_whole:
+            self.checksums[record] = google_crc32c.value(content)
+        return True
+
+
+@dataclasses.dataclass
+class ImageFiles:
+    """Each record's file. Thread-safe and picklable.
+
+    Attributes:
+        listed: `[n, 2]`, what the folders' listings told on opening: a remote file's size and
+            generation, `_UNKNOWN` for a local file, and `_ABSENT` for one that they lack.
+    """
+
+    names: StringList
+    listed: np.ndarray
+    _notes: _Notes | None = dataclasses.field(default=None, init=False)
+
+    @classmethod
+    def of(cls, names: StringList, folders: Folders) -> Self:
+        def listed(name: str) -> tuple[int, int]:
+            if name.startswith(SCHEME):
+                return folders.remote_stamp(name) or (_ABSENT, _ABSENT)
+            return (_UNKNOWN, _UNKNOWN) if folders.is_file(name) else (_ABSENT, _ABSENT)
+
+        return cls(names, np.fromiter(map(listed, names), (np.int64, 2), len(names)))
+
+    @property
+    def is_absent(self) -> np.ndarray:
+        """Tells for each record whether its file was missing on opening."""
+        return self.listed[:, 0] == _ABSENT
+
+    def watch(self, is_on: bool) -> None:
+        """Starts to refuse files that differ from what they are now, unless it has, or stops."""
+        if not is_on:
+            self._notes = None
+        elif self._notes is None:
+            self._notes = _Notes(self._stamps(), np.full(len(self.names), _UNKNOWN, np.int64))
+
+    def read(self, record: int, limit: int | None = None) -> bytes:
+        """Reads a file, or its first `limit` bytes. One that was never there is a bad record."""
+        file, notes = as_file(self.names[record]), self._notes
+        size, generation = (notes.stamps if notes else self.listed)[record].tolist()
+        if isinstance(file, RemotePath):
+            file = RemotePath(file.url, (size, generation))
+        with reading(file):
+            try:
+                content, stamp = read_stamped(file, 0, limit)
+            except _NO_FILE:
+                if size != _ABSENT:
+                    raise changed(file, "vanished") from None
+                raise DataError(
+                    "there is no such image file. If the images lie elsewhere, pass images=FOLDER."
+                ) from None
+        if notes and not notes.is_same(record, content, stamp):
+            raise changed(file, "appeared") if size == _ABSENT else changed(file)
+        return content
+
+    def checksums(self, records: Iterable[int]) -> list[int | None]:
+        """Reads some files for their CRC-32C, which is None for one that is missing."""
+
+        def checksum(record: int) -> int | None:
+            return None if is_absent[record] else google_crc32c.value(self.read(record))
+
+        is_absent = self.is_absent
+        return for_each(checksum, list(records), at_once=self.names[0].startswith(SCHEME))
+
+    def _stamps(self) -> np.ndarray:
+        """Adds local files' stamps for a limited time, as each may be a request to a server."""
+        stamps, deadline = self.listed.copy(), time.monotonic() + STAMPING_SECONDS
+        for record, is_absent in enumerate(self.is_absent.tolist()):
+            is_due = is_absent or time.monotonic() < deadline
+            if is_due and not self.names[record].startswith(SCHEME):
+                with contextlib.suppress(OSError, ValueError, OverflowError):  # Left to a read.
+                    status = os.stat(self.names[record])  # noqa: PTH116 (pathlib is slower)
+                    if stat.S_ISREG(status.st_mode):
+                        stamps[record] = local_stamp(status)[:2]
+        return stamps
