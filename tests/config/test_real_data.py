@@ -47,7 +47,7 @@ def test_all_published_configs_load_but_context_rcnn(split):
 @pytest.mark.parametrize("split", ["train", "eval"])
 def test_each_distinct_published_recipe_yields_a_batch(split, optimised):
     pipelines = [each for _, each in published(split) if isinstance(each, jdi.Pipeline)]
-    for pipeline in {each._identity.recipe: each for each in pipelines}.values():
+    for pipeline in {each._recipe.text: each for each in pipelines}.values():
         batch = replace(pipeline, batch_size=1).batch_at(0, over(1))
         assert np.isfinite(batch.image.astype(np.float32)).all()
         assert (batch.masks is not None and batch.masks.any()) == pipeline.masks

@@ -1,9 +1,8 @@
 """Checks that all hosts are about to produce the same stream."""
 
 import collections
-import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -38,14 +37,6 @@ def check_agreement(mesh: Mesh, settings: Mapping[str, Any], position: object) -
             "same pipeline on the same data, with the same seed and the global batch size. "
             "Each is given its own rows of that."
         )
-
-
-def hash_computation(function: Callable[[Any], Any] | None, shape: tuple[int, ...]) -> str | None:
-    """Hashes what a function computes, since all lambdas have the same name."""
-    if function is None:
-        return None
-    traced = jax.jit(lambda image: function(image)).trace(jax.ShapeDtypeStruct(shape, np.float32))
-    return hashlib.sha256(traced.lower().as_text().encode()).hexdigest()[:16]
 
 
 def _gather(mesh: Mesh, own: dict[str, str]) -> dict[int, dict[str, str]]:

@@ -3,25 +3,24 @@
 import dataclasses
 from typing import Any
 
-from jaxdet_input._src.host.agreement import check_agreement, hash_computation
+from jaxdet_input._src.host.agreement import check_agreement
 from jaxdet_input._src.host.placement import Placement
 from jaxdet_input._src.host.steps import Steps
-from jaxdet_input._src.ops.color import RGBtoGray
 from jaxdet_input._src.pipeline.options import Options
-from jaxdet_input._src.pipeline.state import StreamIdentity
+from jaxdet_input._src.pipeline.state import States
 from jaxdet_input._src.sampling.order import Span
+
+_RECIPE_PARTS = ("recipe", "normalize", "ops", "classes", "content", "keypoints")
 
 
 def check_hosts(
-    identity: StreamIdentity, options: Options, steps: Steps, placement: Placement, span: Span
+    states: States, options: Options, steps: Steps, placement: Placement, span: Span
 ) -> None:
     """Checks that all hosts have the same settings, and the same `span` left to deliver."""
     order, rows, _, loading, output = options
-    is_gray = any(isinstance(op, RGBtoGray) for op in output.augment)
-    is_gray |= output.resize._is_gray and not output.pad_after_normalize
-    channels = (1 if is_gray else 3) + rows.num_additional_channels
-    settings = dataclasses.asdict(identity) | {
-        "normalize": hash_computation(output.normalize, (*rows.largest_shape, channels)),
+    recipe = states.recipe.parts
+    settings = dataclasses.asdict(states.identity) | {
+        **{name: recipe.get(name) for name in _RECIPE_PARTS},
         "batch_size": order.batch_size,
         "remainder": order.remainder,
         "on_error": loading.on_error,

@@ -36,15 +36,12 @@ from jaxdet_input._src.ops.run import host_inputs_of
 from jaxdet_input._src.pipeline import options
 from jaxdet_input._src.pipeline.agreement import check_hosts
 from jaxdet_input._src.pipeline.description import Description
+from jaxdet_input._src.pipeline.fingerprints import changed_fields
 from jaxdet_input._src.pipeline.inference import Inference
 from jaxdet_input._src.pipeline.iterator import BatchIterator
+from jaxdet_input._src.pipeline.recipe import Recipe
 from jaxdet_input._src.pipeline.stages import describe_pipeline
-from jaxdet_input._src.pipeline.state import (
-    States,
-    StreamIdentity,
-    changed_fields,
-    recipe_fingerprint,
-)
+from jaxdet_input._src.pipeline.state import States, StreamIdentity
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, Span
 from jaxdet_input._src.sources.derived.order import order_of
@@ -441,10 +438,12 @@ class Pipeline:
 
     @functools.cached_property
     def _identity(self) -> StreamIdentity:
-        recipe = {k: v for k, v in changed_fields(self).items() if k not in options.NOT_RECIPE}
-        recipe["classes"] = label_map.names if (label_map := self._host.source.label_map) else ()
         data, order = self._host.sample.fingerprint, self._order.fingerprint()
-        return StreamIdentity(len(self.source), data, self.seed, order, recipe_fingerprint(recipe))
+        return StreamIdentity(len(self.source), data, self.seed, order)
+
+    @functools.cached_property
+    def _recipe(self) -> Recipe:
+        return Recipe(changed_fields(self), self._options, self._host)
 
     def _span(self, start: int = 0, length: int = sys.maxsize) -> Span:
         return self._options.order.span(start, min(start + length, self._order.length))
@@ -477,10 +476,11 @@ class Pipeline:
         must_agree = until != "host" and placement.mesh.is_multi_process
         steps = (steps or host.steps).compiled()
         tasks = functools.partial(Tasks, host.loader, host.cache, steps, placement.rows, send)
-        agree = functools.partial(check_hosts, self._identity, self._options, steps, placement)
+        states = States(self._identity, self._recipe, steps.rows_of)
+        agree = functools.partial(check_hosts, states, self._options, steps, placement)
         return BatchIterator(
             span,
-            States(self._identity, steps.rows_of),
+            states,
             lambda span: Prefetcher(tasks(span)),
             self._program if until == "program" else _unchanged,
             host.reporter(),

@@ -1,27 +1,25 @@
 """The iterator's saved state: a position, and the identity of the stream that it is in.
 
-That is version 1. A pipeline with buckets writes version 2, which adds `window`: the `start`,
-`steps` and `batch_size` of the window that the position lies in, and `rows`, a hash of how its
-positions were grouped, which is empty if none has been delivered.
+That is version 1, whose `recipe` is the text that `recipe.py` describes. A pipeline with buckets
+writes version 2, which adds `window`: the `start`, `steps` and `batch_size` of the window that the
+position lies in, and `rows`, a hash of how its positions were grouped, which is empty if none has
+been delivered.
 """
 
 import dataclasses
-import functools
-import hashlib
 import numbers
 import sys
-import types
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from jaxdet_input._src.core.arguments import to_python
 from jaxdet_input._src.core.errors import StateError
+from jaxdet_input._src.pipeline.recipe import Recipe
 from jaxdet_input._src.sampling.buckets import Windows
 
 VERSION, VERSION_WITH_WINDOW = 1, 2
 _WINDOW_KEYS = {"start", "steps", "batch_size", "rows"}
-_NUMBERS = (int, float, tuple)
 
 _MEANINGS = {
     "num_records": "the number of records",
@@ -33,13 +31,12 @@ _MEANINGS = {
 
 @dataclasses.dataclass(frozen=True)
 class StreamIdentity:
-    """What a state holds besides its version and position. It includes no file path."""
+    """What decides which record lies at each position. It includes no file path."""
 
     num_records: int
     data: str
     seed: int
     order: str
-    recipe: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +44,13 @@ class States:
     """Writes the states of a stream, and checks that a saved one belongs to it."""
 
     identity: StreamIdentity
+    recipe: Recipe
     rows_of: Callable[[range], str]  # With buckets, hashes the grouping of a window.
 
     def write(self, position: int, windows: Windows | None) -> dict[str, Any]:
         """Returns the state of an iterator whose next batch starts at `position`."""
         state = {"version": VERSION, "position": position, **dataclasses.asdict(self.identity)}
+        state["recipe"] = self.recipe.text
         if windows is None:
             return state
         window = windows.around(position)
@@ -92,10 +91,10 @@ class States:
                 f"{position}}}."
             )
         origin = self._origin(state["window"], position, windows, first) if has_window else position
-        if state["recipe"] != current["recipe"]:
+        if changes := self.recipe.changes_since(str(state["recipe"])):
             warnings.warn(
-                f"The recipe has changed since the state was saved ({state['recipe']}, now "
-                f"{current['recipe']}). The same records follow, but the batches will differ.",
+                f"The recipe has changed since the state was saved: {'; '.join(changes)}. The same "
+                "records follow, but the batches will differ.",
                 stacklevel=3,
             )
         return position, windows and dataclasses.replace(windows, origin=origin)
@@ -156,38 +155,3 @@ def check_format(state: Any, version: int, keys: Iterable[str], oldest: int = 0)
         )
     if missing := [key for key in keys if key not in state]:
         raise StateError(f"The state lacks {', '.join(missing)}: {state!r:.200}.")
-
-
-def recipe_fingerprint(settings: Mapping[str, Any]) -> str:
-    """Returns a hash of the settings that is the same in every process."""
-    return hashlib.sha256(_to_text(settings).encode()).hexdigest()[:16]
-
-
-def _to_text(value: Any) -> str:
-    """Formats a value without addresses, and without defaults, so new options change nothing."""
-    if isinstance(value, Mapping):
-        return ",".join(f"{key}={_to_text(item)}" for key, item in sorted(value.items()))
-    if isinstance(value, tuple | list):
-        return f"[{','.join(map(_to_text, value))}]"
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return f"{type(value).__name__}({_to_text(changed_fields(value))})"
-    if isinstance(value, functools.partial):
-        return _to_text([value.func, value.args, value.keywords])
-    if isinstance(value, types.FunctionType):
-        # What lambdas differ in. Bytecode would do better, but changes with Python's version.
-        captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        constants = [c for c in (*value.__code__.co_consts, *captured) if isinstance(c, _NUMBERS)]
-        return _to_text([value.__name__, value.__code__.co_names, constants])
-    if callable(value) or type(value).__repr__ is object.__repr__:
-        return getattr(value, "__name__", type(value).__name__)
-    return str(value)
-
-
-def changed_fields(instance: Any) -> dict[str, Any]:
-    """Returns the fields of a dataclass that differ from their defaults."""
-    values = {field: getattr(instance, field.name) for field in dataclasses.fields(instance)}
-    return {
-        field.name: value
-        for field, value in values.items()
-        if field.default is dataclasses.MISSING or _to_text(value) != _to_text(field.default)
-    }
