@@ -75,6 +75,8 @@ FIELDS = (
     Field("image_classes", np.float32, ("K",), "image", group="image_labels"),
     Field("verified_neg_classes", np.float32, ("K",), "image", group="image_labels"),
     Field("not_exhaustive_classes", np.float32, ("K",), "image", group="image_labels"),
+    # Those of `image_classes` that were found to be there, for the ops that join images.
+    Field("present_classes", np.bool_, ("K",), "image", group="image_labels", in_batch=False),
 )  # fmt: skip
 PLAIN_FIELDS = tuple(field for field in FIELDS if field.default is not None)
 STORED_FIELDS = tuple(field for field in PLAIN_FIELDS if field.key)

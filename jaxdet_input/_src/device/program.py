@@ -22,6 +22,7 @@ from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.resize import shrunk_to_fit
 from jaxdet_input._src.ops.run import named_key, run_ops
 from jaxdet_input._src.scene import cpu
+from jaxdet_input._src.scene.image_labels import delivered
 from jaxdet_input._src.scene.picture import Shape, per_channel, to_gray
 from jaxdet_input._src.scene.render import has_two_taps, render, within
 from jaxdet_input._src.scene.scene import Scene, scene_of
@@ -119,7 +120,8 @@ class Program:
             largest = options.resize._shape_for(augmented.bound)
             fields, num_cut = encode_targets(options, scene, shape, largest)
         num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
-        fields |= row.per_image
+        fields |= {k: v for k, v in row.per_image.items() if k not in scene._image_labels}
+        fields |= delivered(scene._image_labels, row.example_mask)
         extras = {k.removeprefix(EXTRA): fields.pop(k) for k in [*fields] if k.startswith(EXTRA)}
         per_pixel = jnp.append(1 / floats(scene.size), jnp.float32(1))
         return Batch(

@@ -28,11 +28,11 @@ def encode_targets(
     """
     true_shape = jnp.asarray(scene.size, jnp.int32)
     in_pixels = unit_in_pixels("true", shape, true_shape)
-    same = None
+    firsts, before = None, scene
     if options.merge_multiple_boxes:
         padded = scene.boxes * (in_pixels / unit_in_pixels("padded", largest, true_shape))
-        same = _same_boxes(padded, scene.valid)
-        scene = scene.keep(~jnp.tril(same, -1).any(1))
+        firsts = _first_of_same(padded, scene.valid)
+        scene = scene.keep(firsts == jnp.arange(len(firsts), dtype=jnp.int32))
     slots = jnp.argsort(~scene.valid, stable=True)[: options.max_boxes].astype(jnp.int32)
     objects = _take(scene._objects, slots)
 
@@ -41,9 +41,8 @@ def encode_targets(
         to_units *= jnp.tile(scene._box_scale, 2)[None]
     fields = _encoded(options, objects, to_units)
     valid = objects["valid"]
-    if same is not None:
-        votes = floats(same[slots] & valid[:, None]) @ _one_hot(options, scene.labels)
-        fields["classes"] = jnp.minimum(votes, 1)
+    if firsts is not None:
+        fields["classes"] = _k_hot(options, before, jnp.cumsum(scene.valid)[firsts] - 1, len(slots))
     elif "scores" in objects:
         fields["classes"] = objects["scores"]
     elif options.one_hot or options.use_multiclass_scores:
@@ -79,10 +78,20 @@ def _encoded(options: OutputOptions, objects: Objects, to_units: Array) -> dict[
     return fields
 
 
-def _same_boxes(boxes: Float[Array, "n 4"], valid: Bool[Array, " n"]) -> Bool[Array, "n n"]:
-    """Marks for each box the valid ones that equal it."""
-    steps = jnp.floor(boxes * _MERGE_STEPS)
-    return (steps[:, None] == steps[None]).all(-1) & valid[None]
+def _first_of_same(boxes: Float[Array, "n 4"], valid: Bool[Array, " n"]) -> Int[Array, " n"]:
+    """Returns for each valid box the slot of the first that equals it. Sorting finds them."""
+    places = jnp.arange(len(boxes), dtype=jnp.int32)
+    columns = floats(valid), *jnp.floor(boxes * _MERGE_STEPS).T
+    *keys, slots = jax.lax.sort((*columns, places), num_keys=len(columns))
+    starts = jnp.stack([key != jnp.roll(key, 1) for key in keys]).any(0)
+    return places.at[slots].set(slots[jax.lax.cummax(jnp.where(starts, places, 0))])
+
+
+def _k_hot(options: OutputOptions, scene: Scene, rows: Int[Array, " n"], count: int) -> Array:
+    """Marks each object's class in its row of the result, if it has so many rows."""
+    rows = jnp.where(scene.valid & (scene.labels >= 0), rows, count)
+    classes = jnp.zeros((count, options.num_classes or 0), jnp.float32)
+    return classes.at[rows, scene.labels].set(1, mode="drop")
 
 
 def _take(objects: Objects, slots: Int[Array, " n"]) -> Objects:

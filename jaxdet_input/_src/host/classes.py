@@ -44,8 +44,9 @@ def image_labels_of(
     checked = required_field(example, "image_labels")
     columns = checked, example.negative_labels, example.not_exhaustive_labels
     found = [as_array("image labels", column, np.int64).ravel().tolist() for column in columns]
+    confidences = list(example.image_confidences) or [1] * len(found[0])
+    present = [label for label, each in zip(found[0], confidences, strict=False) if each > 0]
     if hierarchy:
-        confidences = list(example.image_confidences) or [1] * len(found[0])
         if len(confidences) != len(found[0]):
             raise DataError(
                 f"there are {len(confidences)} confidences for {len(found[0])} classes."
@@ -54,6 +55,8 @@ def image_labels_of(
         relatives = {1: hierarchy.ancestors, 0: hierarchy.descendants}
         for label, confidence in list(zip(found[0], confidences, strict=True)):
             found[0] += relatives.get(confidence, {}).get(label, ())
+        present += [each for label in present for each in hierarchy.ancestors.get(label, ())]
     known = [[label for label in labels if 0 <= label < num_classes] for labels in found]
     counts["unknown_image_labels"] += sum(map(len, found)) - sum(map(len, known))
+    known.append([label for label in present if 0 <= label < num_classes])
     return dict(zip(_IMAGE_CLASSES, known, strict=True))

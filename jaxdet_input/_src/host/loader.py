@@ -108,8 +108,16 @@ class Loader:
                 if count:
                     repairs.add(kind, count, repairs.first.get(kind) or self._where(job))
         rows = [job.row for job in own]
-        if (objects := raw.objects["valid"][rows].sum(1) + raw.num_truncated[rows]).any():
-            repairs.most_objects = int(objects.max()), self._where(own[objects.argmax()])
+        objects = raw.objects["valid"].sum(1) + raw.num_truncated
+        if objects[rows].any():
+            repairs.most_objects = (
+                int(objects[rows].max()),
+                self._where(own[objects[rows].argmax()]),
+            )
+        blocks, copies = len(self.partners.blocks), self.row_format.options.most_copies
+        if own and blocks * copies > 1:
+            joined = copies * objects.reshape(blocks, -1).sum(0)[rows]
+            repairs.most_joined = int(joined.max()), self._where(own[joined.argmax()])
         return repairs
 
     def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:

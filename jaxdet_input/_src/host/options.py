@@ -37,6 +37,7 @@ class RowOptions:
     optional_fields: tuple[str, ...]  # The `OPTIONAL_FIELDS` that are asked for.
     hierarchy: LabelMap | None  # The label map, if labels are to be expanded by it.
     passing_labels: frozenset[int]  # Labels beyond `num_classes` that an op will remap or drop.
+    most_copies: int  # How many objects the ops may make of one.
     useful_side: int  # The longest side of a stored image whose detail can still reach the output.
     largest_shape: Size  # The largest height and width of the output.
 

@@ -29,6 +29,7 @@ class RepairCounts:
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     first: dict[str, str] = dataclasses.field(default_factory=dict)
     most_objects: tuple[int, str] = (0, "")
+    most_joined: tuple[int, str] = (0, "")  # The most that ops could join in a row of one batch.
     rows: int = 0  # Without padding.
 
     def add(self, kind: str, count: int, where: str) -> None:

@@ -78,6 +78,11 @@ class Op(Arguments, abc.ABC):
     def _added_labels(self) -> frozenset[int]:
         return frozenset()
 
+    @property
+    def _most_copies(self) -> int:
+        """Returns how many objects it may make of one, of the example or of a partner."""
+        return 1
+
 
 class GeometricOp(Op):
     """An op that moves the picture through the methods of `Scene`."""
@@ -97,6 +102,10 @@ class ColorOp(Op):
 
 def zoom_of(ops: Sequence[Op]) -> float:
     return math.prod(getattr(op, "zoom", 1.0) for op in ops)
+
+
+def copies_of(ops: Sequence[Op]) -> int:
+    return math.prod(op._most_copies for op in ops)
 
 
 def absent_after(ops: Sequence[Op], absent: frozenset[int] = frozenset()) -> frozenset[int]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxdet_input._src.core.arguments import Fraction, Natural, NonNegative
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.ops.base import Op, absent_after, zoom_of
+from jaxdet_input._src.ops.base import Op, absent_after, copies_of, zoom_of
 from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner, Side, Window
 from jaxdet_input._src.ops.resize import Resizer
@@ -62,6 +62,10 @@ class _Branching(Op):
     @property
     def _added_labels(self) -> frozenset[int]:
         return frozenset(n for ops in self._branches for op in ops for n in op._added_labels)
+
+    @property
+    def _most_copies(self) -> int:
+        return max(map(copies_of, self._branches))
 
     def validate(self) -> None:
         check_no_resizer([op for ops in self._branches for op in ops])

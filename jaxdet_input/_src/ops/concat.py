@@ -25,6 +25,12 @@ class RandomSelfConcatImage(GeometricOp):
     concat_vertical_probability: Fraction = 0.1
     concat_horizontal_probability: Fraction = 0.1
 
+    @property
+    def _most_copies(self) -> int:
+        return 2 ** (
+            bool(self.concat_vertical_probability) + bool(self.concat_horizontal_probability)
+        )
+
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         draws = uniform(key, 2)
         probabilities = self.concat_vertical_probability, self.concat_horizontal_probability

@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxdet_input._src.core.arguments import Count, Fraction, NonNegative, check_order
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.ops.base import GeometricOp, Op, absent_after
+from jaxdet_input._src.ops.base import GeometricOp, Op, absent_after, copies_of
 from jaxdet_input._src.ops.combinators import check_no_resizer
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner
@@ -28,6 +29,7 @@ from jaxdet_input._src.ops.run import (
     run_ops,
 )
 from jaxdet_input._src.scene import cpu
+from jaxdet_input._src.scene.image_labels import joined_labels, of_objects_alone
 from jaxdet_input._src.scene.masks import occlusion, side_by_side, union
 from jaxdet_input._src.scene.objects import joined, visible_where
 from jaxdet_input._src.scene.picture import Picture
@@ -65,6 +67,10 @@ class _Mixing(GeometricOp):
     @property
     def _added_labels(self) -> frozenset[int]:
         return frozenset(label for op in self.partner_ops for label in op._added_labels)
+
+    @property
+    def _most_copies(self) -> int:
+        return copies_of(self.partner_ops)
 
     def validate(self) -> None:
         check_no_resizer(self.partner_ops)
@@ -171,7 +177,7 @@ class MixUp(_Mixing):
         canvas = cpu.materialize(between(weight, floats(own.canvas), other.canvas))
         masks = None if own.masks is None else jnp.concatenate([own.masks, other.shown_masks()])
         picture = dataclasses.replace(own, canvas=canvas, masks=masks)
-        return _joined([scene, partner.keep(is_mixed)], picture)
+        return _joined([scene, partner.keep(is_mixed)], picture, is_mixed)
 
 
 class CopyPaste(_Mixing):
@@ -212,7 +218,11 @@ class CopyPaste(_Mixing):
         canvas = jnp.where(pasted[..., None], partner._picture.canvas, floats(own.canvas))
         canvas = cpu.materialize(canvas)
         masks = jnp.concatenate([own.shown_masks(), planes])
-        return _joined([scene, partner], dataclasses.replace(own, canvas=canvas, masks=masks))
+        partner = dataclasses.replace(
+            partner, _image_labels=of_objects_alone(partner._image_labels)
+        )
+        picture = dataclasses.replace(own, canvas=canvas, masks=masks)
+        return _joined([scene, partner], picture, partner.valid.any())
 
     def _covered(self, scene: Scene, pasted: Bool[Array, "height width"]) -> Scene:
         before, slots, size = scene._picture, len(scene.valid), floats(scene.size)
@@ -249,7 +259,12 @@ def _render_aligned(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, 
     return dataclasses.replace(scene, _picture=own), dataclasses.replace(partner, _picture=other)
 
 
-def _joined(scenes: Sequence[Scene], picture: Picture) -> Scene:
-    """Puts the objects of all scenes on one picture, whose mask planes are in the same order."""
+def _joined(scenes: Sequence[Scene], picture: Picture, is_mixed: ArrayLike = True) -> Scene:
+    """Puts the objects of all scenes on one picture, whose mask planes are in the same order.
+
+    Args:
+        is_mixed: If false, the picture shows the first scene alone.
+    """
     objects = joined(*(scene._objects for scene in scenes))
-    return dataclasses.replace(scenes[0], _picture=picture, _objects=objects)
+    labels = joined_labels([(scene._image_labels, scene._objects) for scene in scenes], is_mixed)
+    return dataclasses.replace(scenes[0], _picture=picture, _objects=objects, _image_labels=labels)

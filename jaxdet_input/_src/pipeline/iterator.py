@@ -18,6 +18,7 @@ from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.prefetch import Prefetcher
 from jaxdet_input._src.host.repairs import KINDS, RepairReporter
 from jaxdet_input._src.pipeline.state import States
+from jaxdet_input._src.pipeline.truncation import TruncationReporter
 from jaxdet_input._src.sampling.order import Span
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         prefetch: Callable[[Span], Prefetcher],
         finish: Callable[[RawBatch], T],
         reporter: RepairReporter,
+        truncation: TruncationReporter,
         agree: Callable[[Span], None] | None,
         *,
         epoch_length: int,
@@ -49,7 +51,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         super().__init__()
         self._prefetcher: Prefetcher | None = None
         self._span, self._states, self._reporter = span, states, reporter
-        self._prefetch, self._finish = prefetch, finish
+        self._prefetch, self._finish, self._truncation = prefetch, finish, truncation
         self._agree, self._has_agreed = agree, False
         self._epoch_length, self._is_one_epoch = epoch_length, is_one_epoch
         self._seconds_waited = 0.0
@@ -72,8 +74,11 @@ class BatchIterator(grain.DatasetIterator[T]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object = None, *exception: object) -> None:
         self.close()
+        if kind is None and os.getpid() == self._process:
+            with self._lock:
+                self._truncation.check(wait=True)
 
     def __repr__(self) -> str:
         return f"BatchIterator(position={self._position}, batch_size={self._span.batch_size})"
@@ -187,6 +192,7 @@ class BatchIterator(grain.DatasetIterator[T]):
             self._agree(self._remaining)
             self._has_agreed = True
         if prefetcher is None or not self._remaining.steps:
+            self._truncation.check(wait=True)
             raise StopIteration
         start = time.perf_counter()
         raw, repairs = prefetcher.take()
@@ -194,6 +200,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         # On the caller's thread, because all hosts must launch programs in the same order.
         batch = self._finish(raw)
         self._reporter.report(repairs)
+        self._truncation.add(batch, repairs.most_joined)
         return batch
 
     def _stop(self) -> None:

@@ -17,7 +17,7 @@ from jaxdet_input._src.core.limits import MAX_WINDOW_ROWS
 from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions, ShapeOptions
 from jaxdet_input._src.io.threads import usable_cores
-from jaxdet_input._src.ops.base import absent_after, zoom_of
+from jaxdet_input._src.ops.base import absent_after, copies_of, zoom_of
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.sampling.order import OrderOptions
@@ -60,6 +60,7 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
         "optional_fields": tuple(name for name, option in OPTIONAL_FIELDS.items() if given[option]),
         "hierarchy": label_map if given["expand_labels_hierarchy"] else None,
         "passing_labels": absent_after(augment),
+        "most_copies": copies_of(augment),
         "useful_side": _MAX_OPEN_SIDE if resize._is_open else useful,
         "largest_shape": largest,
         "num_threads": given["num_threads"] or min(usable_cores(), 32 * processes),

@@ -42,6 +42,7 @@ from jaxdet_input._src.pipeline.iterator import BatchIterator
 from jaxdet_input._src.pipeline.recipe import Recipe
 from jaxdet_input._src.pipeline.stages import describe_pipeline
 from jaxdet_input._src.pipeline.state import States, StreamIdentity
+from jaxdet_input._src.pipeline.truncation import TruncationReporter
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, Span
 from jaxdet_input._src.sources.derived.order import order_of
@@ -484,6 +485,7 @@ class Pipeline:
             lambda span: Prefetcher(tasks(span)),
             self._program if until == "program" else _unchanged,
             host.reporter(),
+            TruncationReporter(self.max_boxes, host.source.locate),
             agree if must_agree else None,
             epoch_length=self._order.epoch_length,
             is_one_epoch=is_one_epoch,

@@ -15,6 +15,7 @@ from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.raw_batch import Objects, RawBatch
 from jaxdet_input._src.scene import warp as warping
+from jaxdet_input._src.scene.image_labels import ImageLabels, after_renaming, labels_of
 from jaxdet_input._src.scene.objects import clipped, joined, moved, permuted
 from jaxdet_input._src.scene.picture import Picture
 from jaxdet_input._src.scene.view import Method, Sampling, View, ratio, swapped
@@ -44,6 +45,7 @@ class Scene:
     _mirrored: tuple[int, ...] = struct.field(pytree_node=False, default=())
     # What the host gave for the `HostInput`s of the op that is running.
     _inputs: tuple[Any, ...] = ()
+    _image_labels: ImageLabels = struct.field(default_factory=dict)
 
     @property
     def size(self) -> Any:
@@ -91,8 +93,9 @@ class Scene:
         return dataclasses.replace(self, _picture=picture).with_boxes(boxes)
 
     def with_labels(self, labels: Int[Array, " slots"]) -> Self:
-        """Replaces the labels."""
-        return self._with_objects(labels=labels)
+        """Replaces the labels. A class that an object is given no longer counts as absent."""
+        of_image = after_renaming(self._image_labels, self._objects, jnp.asarray(labels))
+        return dataclasses.replace(self, _image_labels=of_image)._with_objects(labels=labels)
 
     def flip(
         self, axis: int, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()
@@ -333,4 +336,6 @@ def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
     view = View.of(size, floats(row.true_shape), channels)
     picture = Picture(canvas, row.planes.get("masks"), view, row.original_shape, (height, width))
     to_stored = jnp.eye(2, 3, dtype=jnp.float32) * size[:, None]
-    return Scene(picture, row.objects, to_stored, None, mirrored_keypoints, row.inputs)
+    return Scene(
+        picture, row.objects, to_stored, None, mirrored_keypoints, row.inputs, labels_of(row)
+    )
