@@ -14,7 +14,6 @@ from helpers import ROOT, record, small_pipeline, write_array_record, write_tfre
 import jaxdet_input as jdi
 from jaxdet_input._src.core import limits
 from jaxdet_input._src.io import textproto
-from jaxdet_input._src.io.images import MAX_PIXELS
 from jaxdet_input._src.sources.formats.records import tfrecord
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")
@@ -160,6 +159,11 @@ def test_a_data_file_in_place_of_a_config(name):
 def test_the_manual_states_them():
     page = (ROOT / "docs/limits.md").read_text()
     sizes = [f"{size // MIB} MiB" for size in (limits.MAX_RECORD_BYTES, limits.MAX_CONFIG_BYTES)]
-    counts = (MAX_PIXELS, limits.MAX_OBJECTS, limits.MAX_CONFIG_DEPTH, limits.MAX_CONFIG_VALUES)
+    counts = (
+        limits.MAX_PIXELS,
+        limits.MAX_OBJECTS,
+        limits.MAX_CONFIG_DEPTH,
+        limits.MAX_CONFIG_VALUES,
+    )
     for limit in (*sizes, *(f"{count:,}" for count in counts)):
         assert f"| {limit} |" in page

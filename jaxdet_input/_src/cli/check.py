@@ -11,6 +11,7 @@ from pathlib import Path
 
 from jaxdet_input._src.cli.options import add_target_arguments, count, target_of
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.io.files import write_atomically
 from jaxdet_input._src.tools.check import text
 from jaxdet_input._src.tools.check.faults import Faults
@@ -44,10 +45,10 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             sys.stdout.writelines(text.json_pieces(figures, faults))
         else:
-            print(text.printable(f"Check of {target}"))
+            print(printable(f"Check of {target}"))
             for line in text.lines(figures, faults, None if args.all else _LISTED):
-                print(text.printable(line))
+                print(printable(line))
         if args.report:
             write_atomically(args.report, page(str(target), figures, faults, illustrations))
-            print(text.printable(f"Wrote {args.report}"), file=sys.stderr)
+            print(printable(f"Wrote {args.report}"), file=sys.stderr)
         return int(bool(faults.total("error") or (args.strict and faults.total("counted"))))

@@ -1,10 +1,10 @@
 """Writes a dataset as ArrayRecords, or as TFRecords that TFOD reads, with its label map."""
 
 import argparse
-import warnings
 
 from jaxdet_input._src.cli.options import add_source_arguments, count, source_arguments
 from jaxdet_input._src.core.errors import listing
+from jaxdet_input._src.core.messages import printable, warn
 from jaxdet_input._src.sources.formats.records.converted import LABEL_MAP, SKIPPED
 from jaxdet_input._src.tools.convert.conversion import Conversion, ConvertOptions
 
@@ -40,32 +40,32 @@ def run(args: argparse.Namespace) -> None:
         args.to, args.shards, args.max_size, args.on_error == "skip", args.overwrite, args.threads
     )
     conversion = Conversion(args.paths, source_arguments(args), args.destination, options)
-    manifest, folder = conversion.run(), conversion.destination.path
+    manifest, folder = conversion.run(), printable(str(conversion.destination.path))
     print(
         f"Wrote {manifest.num_records:,} records with {conversion.num_objects:,} objects to the "
         f"folder {folder}: {len(manifest.shards):,} shards, "
         f"{sum(manifest.shards.values()) / 1e6:,.1f} MB."
     )
     for note, times in conversion.notes.items():
-        print(f"{times:,} {note}.")
+        print(printable(f"{times:,} {note}."))
     if conversion.kind == "tfrecord":
         print(f"TFOD's input_path: {folder}/data.tfrecord-?????-of-{len(manifest.shards):05d}")
         if manifest.num_classes:
-            print(f"TFOD's label_map_path: {folder / LABEL_MAP}")
+            print(f"TFOD's label_map_path: {folder}/{LABEL_MAP}")
     if unknown := conversion.unknown:
-        warnings.warn(
+        warn(
             f"Kept {unknown.total():,} objects of classes that the label map lacks: "
             f"{listing(map(repr, unknown), 5)}. Reading them needs unknown_classes='drop'.",
             stacklevel=1,
         )
     if skipped := conversion.skipped:
-        warnings.warn(
-            f"Left out {len(skipped):,} bad records, which {folder / SKIPPED} lists. The first: "
+        warn(
+            f"Left out {len(skipped):,} bad records, which {folder}/{SKIPPED} lists. The first: "
             f"{skipped[0]}",
             stacklevel=1,
         )
     if conversion.input.label_map is None:
-        warnings.warn(
+        warn(
             f"{LABEL_MAP} has only the classes that these records name. Pass --label-map to give "
             "every split the same."
             if manifest.num_classes

@@ -3,6 +3,7 @@
 import argparse
 
 from jaxdet_input._src.cli.options import add_data_arguments
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.io.cache import cache_folder
 from jaxdet_input._src.tools.index import index_status, open_each
 
@@ -23,5 +24,5 @@ def run(args: argparse.Namespace) -> None:
         print(
             f"{len(source):,} records in {len(files):,} files: {files.count('new'):,} indexed now, "
             f"{files.count('kept'):,} up to date, {files.count('none'):,} need no index. Indexes "
-            f"are kept in {cache_folder()}."
+            f"are kept in {printable(str(cache_folder()))}."
         )

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import jaxdet_input
 from jaxdet_input._src.cli import bench, check, convert, demo, describe, index, preview
 from jaxdet_input._src.core.errors import ConfigError, DataError, StateError
-from jaxdet_input._src.tools.check.text import printable
+from jaxdet_input._src.core.messages import printable
 
 _COMMANDS = {
     "demo": demo,

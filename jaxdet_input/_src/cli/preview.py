@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxdet_input._src.cli import options
 from jaxdet_input._src.core.arguments import Natural, checked
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.tools.check.text import printable
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.tools.preview.run import preview
 
 _LAST_STEP = 10**12  # Positions have 64 bits.

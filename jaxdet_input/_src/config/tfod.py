@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +11,11 @@ from jaxdet_input._src.config.tfod_preprocess import normalization_of
 from jaxdet_input._src.core.arguments import Count, Natural, NonNegative, build
 from jaxdet_input._src.core.errors import located, unknown
 from jaxdet_input._src.core.forms import Keypoints
+from jaxdet_input._src.core.messages import LOG
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.io.textproto import Node, read_textproto
 from jaxdet_input._src.ops.base import Op, op_class, registered
 from jaxdet_input._src.ops.resize import IdentityResizer, Resizer
-
-_LOG = logging.getLogger("jaxdet_input")
 
 _WEIGHTS = "sample_from_datasets_weights"
 
@@ -118,7 +116,7 @@ def _reader(root: Node, split: Split, which: str | int | None) -> Node:
         if which not in (None, *names, *range(len(names))):
             raise root.error(f"there is no eval reader {which!r}. There are: {names}.")
         if which is None and len(names) > 1:
-            _LOG.warning(
+            LOG.warning(
                 "%s has the eval readers %s. Without `reader`, it is the first.", root.where, names
             )
         index = names.index(which) if isinstance(which, str) else which or 0

@@ -4,16 +4,25 @@ import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
 
+from jaxdet_input._src.core.messages import printable
 
-class DataError(ValueError):
+
+class _Error(ValueError):
+    """Its message is one plain line, since it holds users' text and ends up in logs."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class DataError(_Error):
     """A data file or a record is missing, damaged or makes no sense."""
 
 
-class ConfigError(ValueError):
+class ConfigError(_Error):
     """An argument, a config or a label map is wrong."""
 
 
-class StateError(ValueError):
+class StateError(_Error):
     """An iterator state does not belong to this pipeline."""
 
 

@@ -83,4 +83,5 @@ def mirror_permutation(names: Sequence[str]) -> tuple[int, ...]:
     opposites = [_SIDE.sub(lambda side: _OPPOSITE[side[0]], name) for name in names]
     if opposites == names or len(set(names)) < len(names) or set(opposites) != set(names):
         return ()
-    return tuple(map(names.index, opposites))
+    places = {name: place for place, name in enumerate(names)}
+    return tuple(places[name] for name in opposites)

@@ -8,13 +8,14 @@ import importlib
 import re
 import sys
 import traceback
-import warnings
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import ClosedJaxpr
 from jax.interpreters import partial_eval
+
+from jaxdet_input._src.core.messages import warn
 
 _ABSENT = object()
 _PACK = "length_struct num_packing_bins seed shuffle_bins"
@@ -180,7 +181,7 @@ def repeat_step() -> int | None:
     if (owner, method) != ("_RepeatDatasetIterator", "__next__"):
         return None
     if obstacles := [name for name in between if not _PASS_THROUGH_ITERATORS.fullmatch(name)]:
-        warnings.warn(
+        warn(
             f"RepeatIterDataset repeats shuffle_buffer's order, because {obstacles[0]} between "
             "them could not restore a new one. Repeat right after the shuffle, or pass "
             "reshuffle_each_iteration=False.",

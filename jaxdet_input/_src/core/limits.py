@@ -1,20 +1,26 @@
-"""Limits on input, far above real use, so that a bad file cannot exhaust time or memory.
-
-The limit on pixels is in `io/images.py`.
-"""
+"""Limits on input, far above real use, so that a bad file cannot exhaust time or memory."""
 
 from jaxdet_input._src.core.errors import DataError
 
+MAX_PIXELS = 175_000_000
 MAX_RECORD_BYTES = 512 * 2**20
 MAX_OBJECTS = 1_000_000
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_CONFIG_DEPTH = 64
 MAX_CONFIG_VALUES = 1_000_000
+MAX_CONFIG_CHARACTERS = 100_000  # Of one name, number or string in the text format.
 MAX_SHAPES = 64
 MAX_WINDOW_ROWS = 2**22
 MAX_OPEN_READERS = 1024  # Of ArrayRecord files, in one process.
 STAMPING_SECONDS = 2.0  # How long a run spends on noting the sizes and times of image files.
 CLOSE_SECONDS = 3.0  # How long closing waits for a read, or for a killed worker.
+
+
+def check_pixels(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise DataError(
+            f"the image has {width} x {height} pixels, over the limit of {MAX_PIXELS:,} in all."
+        )
 
 
 def check_record_size(size: int) -> None:

@@ -1,6 +1,7 @@
 """Decides which of an example's objects go into a batch, and refuses invalid ones."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -85,11 +86,14 @@ class ObjectChecker:
 
     def unknown_class_error(self, names: list[str]) -> DataError:
         """Returns the error for class names that the label map lacks."""
-        known = listing(filter(None, self.label_map.names)) if self.label_map else "none"
         return DataError(
             f"the label map has no class {listing(map(repr, dict.fromkeys(names)), 5)}. "
-            f"It knows: {known}."
+            f"It knows: {self._known_names}."
         )
+
+    @functools.cached_property
+    def _known_names(self) -> str:
+        return listing(filter(None, self.label_map.names)) if self.label_map else "none"
 
     @property
     def _max_id(self) -> int:

@@ -1,5 +1,7 @@
 """Checks an example's keypoints, and arranges them as the pipeline expects."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, listing
@@ -8,6 +10,14 @@ from jaxdet_input._src.core.example import Example, as_array, required_field
 
 def stored_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
     """Returns the points `[n, K, 2]`, zero where not labelled, and which are labelled."""
+    stored = unchecked_keypoints(example)
+    for _, message in points_in_pixels(stored[0]) if stored else ():
+        raise DataError(message)
+    return stored
+
+
+def unchecked_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
+    """Returns what `stored_keypoints` does, and checks only the shapes."""
     stored, rows = required_field(example, "keypoints"), len(example.boxes)
     points = as_array("keypoints", () if stored is None else stored, np.float32)
     if not points.size:
@@ -23,14 +33,19 @@ def stored_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
                 f"{list(points.shape)}."
             )
         labelled &= visibility > 0
-    points = np.where(labelled[..., None], points, 0)
-    for row, column in np.argwhere((np.abs(points) > 2).any(-1))[:1]:
-        y, x = points[row, column]
-        raise DataError(
+    return np.where(labelled[..., None], points, 0), labelled
+
+
+def points_in_pixels(points: np.ndarray) -> Iterator[tuple[int, str]]:
+    """Yields each object that has a point far outside the image, with a message."""
+    is_far = (np.abs(points) > 2).any(-1)
+    for row in np.flatnonzero(is_far.any(1)).tolist():
+        y, x = points[row, column := is_far[row].argmax()]
+        message = (
             f"keypoint {column} of object {row}, (y, x) = ({y:g}, {x:g}), looks like pixels. "
             "Divide by the image's height and width to get fractions."
         )
-    return points, labelled
+        yield row, message
 
 
 def keypoints_of(
@@ -44,10 +59,10 @@ def keypoints_of(
         return points, labelled
     own_names, own_count = list(example.keypoint_names), stored[0].shape[1]
     if names and len(own_names) == own_count and tuple(own_names) != names:
-        for column, name in enumerate(names):
-            if name in own_names:
-                own = own_names.index(name)
-                points[:, column], labelled[:, column] = stored[0][:, own], stored[1][:, own]
+        firsts = {name: own for own, name in reversed(list(enumerate(own_names)))}
+        columns = [column for column, name in enumerate(names) if name in firsts]
+        own = [firsts[names[column]] for column in columns]
+        points[:, columns], labelled[:, columns] = stored[0][:, own], stored[1][:, own]
         return points, labelled
     if own_count != count:
         which = f" ({listing(own_names, 4)})" if own_names else ""

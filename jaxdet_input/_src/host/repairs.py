@@ -2,11 +2,9 @@
 
 import collections
 import dataclasses
-import logging
-import warnings
 from collections.abc import Callable
 
-_LOG = logging.getLogger("jaxdet_input")
+from jaxdet_input._src.core.messages import LOG, warn
 
 KINDS = {
     "skipped_records": "Skipped a bad record",
@@ -58,12 +56,12 @@ class RepairReporter:
             self.monitor(repairs)
         for kind, where in repairs.first.items():
             if kind not in self.total.first:
-                _LOG.warning("%s (the iterator's `counts` has the total): %s", KINDS[kind], where)
+                LOG.warning("%s (the iterator's `counts` has the total): %s", KINDS[kind], where)
         objects, where = repairs.most_objects
         is_first_overflow = self.total.most_objects[0] <= self.max_boxes < objects
         self.total.merge(repairs)
         if is_first_overflow:
-            warnings.warn(
+            warn(
                 f"{where} has {objects} objects, but max_boxes is {self.max_boxes}. "
                 "`batch.num_truncated` counts those that are cut. "
                 f"max_boxes={max(objects, self.most_sampled_objects)} fits all records seen.",

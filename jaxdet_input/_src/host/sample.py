@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import hashlib
-import logging
 import math
 from collections.abc import Sequence
 
@@ -14,6 +13,7 @@ from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessErro
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.messages import LOG
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.options import Extras
@@ -24,8 +24,6 @@ from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.scan import read_each
 from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.protocol import Source, SourceAdapter
-
-_LOG = logging.getLogger("jaxdet_input")
 
 _SAMPLE_SIZE = 64  # Saved states of users' own sources depend on it.
 _CLASS_SEARCH_SIZE = 4096
@@ -60,7 +58,7 @@ class DataSample:
         self.most_objects = max(self.object_counts)
         self.fingerprint = derived._identity(hashes) if derived else hashes[0]
         if not self.most_objects:
-            _LOG.warning(
+            LOG.warning(
                 "None of %d sampled records has an object. Records need TFOD's keys, such as "
                 "image/object/bbox/xmin.",
                 len(self.sizes),
@@ -93,9 +91,10 @@ class DataSample:
                 )
             names = listed + ("",) * ((form.count or 0) - len(listed))
             form = dataclasses.replace(form, names=names)
-        unseen = [name for name in form.names if name and name not in self.keypoint_names]
+        seen = set(self.keypoint_names)
+        unseen = [name for name in form.names if name and name not in seen]
         if unseen and self.keypoint_names:
-            _LOG.warning(
+            LOG.warning(
                 "No sampled record has the keypoints %s, so they may never be visible. Found: %s.",
                 listing(unseen),
                 listing(self.keypoint_names),

@@ -14,6 +14,7 @@ import threading
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.io.threads import map_ahead
@@ -22,6 +23,12 @@ from jaxdet_input._src.sampling.order import Pool
 
 _FIRST_SAMPLE, _FULL_SAMPLE = 64, 1024
 _CAUSES_SHOWN = 3
+
+
+class _TooManyError(DataError):
+    """Keeps its lines, each of which is another error's message and so is plain already."""
+
+    __str__ = ValueError.__str__
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +51,7 @@ class SkipLimit:
             # Short of all records, the sample must be over the limit by more than chance.
             margin = 3 * math.sqrt(self.share * (1 - self.share) * count) * (count < pool.size)
             if len(faults_in(count)) > max(self.share * count, 1) + margin:
-                raise DataError(self._message(faults_in(count), count, pool.size))
+                raise _TooManyError(self._message(faults_in(count), count, pool.size))
 
     def _faults(self, pool: Pool, count: int) -> list[tuple[int, str]]:
         indices = pool.records(np.fromiter(spread(pool.size, count), np.int64)).tolist()
@@ -63,7 +70,9 @@ class SkipLimit:
     def _message(self, faults: list[tuple[int, str]], count: int, size: int) -> str:
         by_cause = collections.defaultdict(list)
         for index, fault in faults:
-            by_cause[_cause(fault.removeprefix(self.loader.source.locate(index)))].append(fault)
+            by_cause[
+                _cause(fault.removeprefix(printable(self.loader.source.locate(index))))
+            ].append(fault)
         causes = sorted(by_cause.values(), key=len, reverse=True)
         lines = [f"  {len(group)} like {group[0]}" for group in causes[:_CAUSES_SHOWN]]
         if others := sum(map(len, causes[_CAUSES_SHOWN:])):

@@ -1,10 +1,10 @@
 """The cache folder, and the checksum at the end of its files."""
 
 import os
-import warnings
 import zlib
 from pathlib import Path
 
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.files import File, as_file
 
 
@@ -27,7 +27,7 @@ def strip_checksum(content: bytes) -> memoryview:
 
 
 def warn_not_cached(what: str, error: OSError) -> None:
-    warnings.warn(
+    warn(
         f"Cannot keep {what} in {cache_folder()} ({error.strerror or error}), so every run will "
         "read the data for it again. Set JAXDET_INPUT_CACHE to a folder that can be written.",
         stacklevel=3,

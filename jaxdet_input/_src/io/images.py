@@ -1,24 +1,23 @@
 """Decodes stored images into RGB arrays that fit a canvas."""
 
 import contextlib
-import io
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal, Self
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
 from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.limits import check_pixels
+from jaxdet_input._src.io.pillow import in_rgb, loaded, open_image, resized_rgb
 
 Size = tuple[int, int]
 Stored = bytes | np.ndarray
 Exif = Literal["auto", "apply", "ignore"]
 
-MAX_PIXELS = 175_000_000
 _JPEG_START = b"\xff\xd8"
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 # By EXIF orientation, what turns the stored pixels upright. From 5 on, the sides change places.
 _TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -98,12 +97,9 @@ def stored_size(image: Stored) -> Size:
         try:
             height, width, *_ = simplejpeg.decode_jpeg_header(image)
         except (ValueError, KeyError):
-            with _open_image(image) as opened:
+            with open_image(image) as opened:
                 width, height = opened.size
-    if height * width > MAX_PIXELS:
-        raise DataError(
-            f"the image has {width} x {height} pixels, over the limit of {MAX_PIXELS:,} in all."
-        )
+    check_pixels(height, width)
     return (width, height) if _is_sideways(image) else (height, width)
 
 
@@ -130,8 +126,10 @@ def decode_into(
         pixels = _as_rgb(image)
     elif _fits(stored, room):
         pixels = decode_bytes(image, buffer=canvas.reshape(-1) if stored[1] == room[1] else None)
-    else:
+    elif image.startswith(_JPEG_START):
         pixels = decode_bytes(image, fitted_size(stored, enough or room))
+    else:
+        pixels = decode_resized(image, fitted_size(stored, room), Image.Resampling.BILINEAR)
     if not _fits(pixels.shape, room):
         size = fitted_size(stored, room)
         pixels = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
@@ -152,8 +150,21 @@ def decode_bytes(
     """Decodes any format to RGB. The decoder shrinks a JPEG as far as `at_least` allows."""
     if isinstance(data, Oriented):
         pixels = _decode_as_stored(data, at_least[::-1] if _is_sideways(data) else at_least, None)
-        return np.asarray(Image.fromarray(pixels).transpose(_TRANSPOSES[data.orientation]))
+        return np.asarray(_upright(Image.fromarray(pixels), data))
     return _decode_as_stored(data, at_least, buffer)
+
+
+def decode_resized(data: bytes, size: Size, method: Image.Resampling) -> np.ndarray:
+    """Decodes any format to RGB of this size, holding the whole picture at most once."""
+    if data.startswith(_JPEG_START):
+        return resized_rgb(Image.fromarray(decode_bytes(data, size)), size, method)
+    with open_image(data) as opened:
+        return resized_rgb(_upright(loaded(opened), data), size, method)
+
+
+def check_decodes(data: bytes) -> None:
+    """Raises a `DataError` unless an image can be decoded."""
+    decode_resized(data, (1, 1), Image.Resampling.NEAREST)
 
 
 def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) -> np.ndarray:
@@ -164,23 +175,16 @@ def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) ->
             return simplejpeg.decode_jpeg(
                 data, fastdct=True, min_height=at_least[0], min_width=at_least[1], buffer=buffer
             )
-    with _open_image(data) as opened:
-        if opened.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.
-            return _as_rgb((np.asarray(opened) >> 8).astype(np.uint8))
-        opened.info.pop("transparency", None)
-        return np.asarray(opened.convert("RGB"))
+    with open_image(data) as opened:
+        return np.asarray(in_rgb(loaded(opened)))
 
 
 def decode_channel(stored: Stored) -> np.ndarray:
     """Decodes one channel `[height, width]`, such as a mask, keeping its stored dtype."""
     if isinstance(stored, bytes):
-        with _open_image(stored) as opened:
-            opened.info.pop("transparency", None)
-            is_grey = len(opened.getbands()) == 1 and opened.mode not in ("P", "1")
-            grey = opened if is_grey else opened.convert("L")
-            if isinstance(stored, Oriented):
-                grey = grey.transpose(_TRANSPOSES[stored.orientation])
-            return np.asarray(grey)
+        with open_image(stored) as opened:
+            is_grey = len(loaded(opened).getbands()) == 1 and opened.mode not in ("P", "1")
+            return np.asarray(_upright(opened if is_grey else opened.convert("L"), stored))
     values = np.asarray(stored)
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
         raise DataError(
@@ -188,6 +192,12 @@ def decode_channel(stored: Stored) -> np.ndarray:
             f"{values.dtype} {list(values.shape)}."
         )
     return values
+
+
+def _upright(picture: Image.Image, data: bytes) -> Image.Image:
+    return (
+        picture.transpose(_TRANSPOSES[data.orientation]) if isinstance(data, Oriented) else picture
+    )
 
 
 def _fits(size: tuple[int, ...], room: Size) -> bool:
@@ -200,7 +210,7 @@ def _is_sideways(image: Stored) -> bool:
 
 def _exif_block(data: bytes) -> bytes | None:
     if not data.startswith(_JPEG_START):
-        with _open_image(data) as opened:
+        with open_image(data) as opened:
             return None if opened.format == "TIFF" else opened.info.get("exif")
     # This runs for every record, and Pillow would parse all the segments, in Python.
     start = 2
@@ -210,20 +220,6 @@ def _exif_block(data: bytes) -> bytes | None:
             return data[start + 4 : stop]
         start = stop
     return None
-
-
-@contextlib.contextmanager
-def _open_image(data: bytes) -> Iterator[Image.Image]:
-    try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
-            yield opened
-    except UnidentifiedImageError:
-        raise DataError(
-            f"the image is not a valid {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file. "
-            f"Its {len(data)} bytes begin with {data[:12]!r}."
-        ) from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise DataError(f"the image cannot be decoded: {error}") from None
 
 
 def _as_rgb(image: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Protobuf's text format as a tree of fields that remember their lines.
 
-Protobuf's tokenizer does the lexing. There is no schema, so model and optimiser fields of any
-TFOD version pass, and a value is only interpreted when it is asked for.
+There is no schema, so model and optimiser fields of any TFOD version pass, and a value is only
+interpreted when it is asked for. Protobuf's own tokenizer would take 150 bytes of memory for each
+blank or escape in a line, so it only reads the strings, once their length is checked.
 """
 
 import dataclasses
@@ -13,7 +14,12 @@ from google.protobuf import text_format
 
 from jaxdet_input._src.core.arguments import checked
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
-from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
+from jaxdet_input._src.core.limits import (
+    MAX_CONFIG_BYTES,
+    MAX_CONFIG_CHARACTERS,
+    MAX_CONFIG_DEPTH,
+    MAX_CONFIG_VALUES,
+)
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.io.text import read_text
 
@@ -22,6 +28,13 @@ _QUOTES = ("'", '"')
 _CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _BARE_VALUE = re.compile(r"[\w.+-]+", re.ASCII)
+# A comment, a word, a string with its closing quote as a group, or any other one character.
+_STRING = rf"Q[^Q\\\n]*(?:\\.[^Q\\\n]*){{0,{MAX_CONFIG_CHARACTERS}}}(Q)?"
+_TOKEN = re.compile(
+    r"#.*|(?a:[A-Za-z_][\w+-]*|(?:[\d+-]|\.\d)[\w.+-]*)|"
+    + "|".join(_STRING.replace("Q", quote) for quote in _QUOTES)
+    + r"|\S"
+)
 _BOOLEANS = {"true": True, "True": True, "t": True, "false": False, "False": False, "f": False}
 
 
@@ -117,75 +130,88 @@ def read_textproto(path: File) -> Node:
 
 
 class _Parser:
-    def __init__(self, path: File) -> None:
-        self._path = path
-        self._lines = read_text(path, MAX_CONFIG_BYTES).split("\n")
-        self._line = self._values = 0
-        self._tokens = text_format.Tokenizer(self._counted_lines())
+    """Reads fields. `_token` is the next word, string or sign, or empty at the end of the file."""
 
-    def _counted_lines(self) -> Iterator[str]:
-        """Counts the lines as the tokenizer takes them. Its token is always on the last one."""
-        for line in self._lines:
-            self._line += 1
-            yield line
+    def __init__(self, path: File) -> None:
+        self._path, self._text = path, read_text(path, MAX_CONFIG_BYTES)
+        self._matches = (each for each in _TOKEN.finditer(self._text) if each[0][0] != "#")
+        self._line, self._start, self._values = 1, 0, 0
+        self._token, self._is_closed = "", False
+        self._advance()
 
     def fields(self, opener: Node | None, closer: str, depth: int) -> Iterator[Node]:
-        tokens = self._tokens
         if depth > MAX_CONFIG_DEPTH:
             raise self._error(f"blocks are nested more than {MAX_CONFIG_DEPTH} deep")
-        while not (tokens.TryConsume(closer) if opener else tokens.AtEnd()):
-            if opener and tokens.AtEnd():
+        while not self._skip(closer):
+            if opener and not self._token:
                 raise opener.error(
                     f"the brace after {opener.name} is never closed. A {closer!r} is missing here "
                     "or in a block inside."
                 )
-            if not _NAME.fullmatch(tokens.token):
-                extra = tokens.token == "}"
+            if not _NAME.fullmatch(self._token):
+                extra = self._token == "}"
                 raise self._error("a '}' too many" if extra else self._expected("a field name"))
-            field = Node(tokens.token, self._where())
-            tokens.NextToken()
-            if not tokens.TryConsume(":") and tokens.token not in (*_CLOSERS, "["):
+            where = self._where()
+            field = Node(self._advance(), where)
+            if not self._skip(":") and self._token not in (*_CLOSERS, "["):
                 raise self._error(self._expected(f"':' or '{{' after {field.name}"))
-            if tokens.TryConsume("["):
-                while not tokens.TryConsume("]"):
+            if self._skip("["):
+                while not self._skip("]"):
                     yield self._content(field, depth)
-                    if not tokens.TryConsume(",") and not tokens.LookingAt("]"):
+                    if not self._skip(",") and self._token != "]":
                         raise self._error(self._expected("',' or ']'"))
             else:
                 yield self._content(field, depth)
-            if not tokens.TryConsume(","):
-                tokens.TryConsume(";")
+            if not self._skip(","):
+                self._skip(";")
 
     def _content(self, field: Node, depth: int) -> Node:
-        tokens = self._tokens
         self._values += 1
         if self._values > MAX_CONFIG_VALUES:
             raise self._error(f"there are over {MAX_CONFIG_VALUES:,} values")
-        if closer := _CLOSERS.get(tokens.token):
-            tokens.NextToken()
+        if closer := _CLOSERS.get(self._token):
+            self._advance()
             return dataclasses.replace(field, children=tuple(self.fields(field, closer, depth + 1)))
-        found = []
-        while tokens.token.startswith(_QUOTES):  # Adjacent strings are one string.
-            if not re.fullmatch(r"""(['"])(\\.|[^\\])*\1""", tokens.token):
-                raise self._error(f"the quote in {tokens.token} is never closed")
-            found.append(tokens.token)
-            tokens.NextToken()
+        found, length = [], 0
+        while self._token.startswith(_QUOTES):  # Adjacent strings are one string.
+            if not self._is_closed:
+                raise self._error(f"the quote in {self._token:.120} is never closed")
+            self._check_length(length := length + len(self._token))
+            found.append(self._advance())
         if not found:
-            if not _BARE_VALUE.fullmatch(tokens.token):
+            if not _BARE_VALUE.fullmatch(self._token):
                 raise self._error(self._expected(f"a value for {field.name}"))
-            found.append(tokens.token)
-            tokens.NextToken()
+            found.append(self._advance())
         return dataclasses.replace(field, tokens=tuple(found))
 
+    def _advance(self) -> str:
+        """Returns the token, and moves on to the next."""
+        token, match = self._token, next(self._matches, None)
+        start = match.start() if match else len(self._text)
+        self._line += self._text.count("\n", self._start, start)
+        self._token, self._start = match[0] if match else "", start
+        self._is_closed = bool(match and match.lastindex)
+        self._check_length(len(self._token))
+        return token
+
+    def _skip(self, token: str) -> bool:
+        if found := self._token == token:
+            self._advance()
+        return found
+
+    def _check_length(self, length: int) -> None:
+        if length > MAX_CONFIG_CHARACTERS:
+            raise self._error(f"a name or value is over {MAX_CONFIG_CHARACTERS:,} characters long")
+
     def _expected(self, what: str) -> str:
-        token = self._tokens.token
-        return f"expected {what}, but found {repr(token) if token else 'the end of the file'}"
+        found = f"{self._token!r:.120}" if self._token else "the end of the file"
+        return f"expected {what}, but found {found}"
 
     def _where(self) -> str:
         return f"{self._path}, line {self._line}"
 
     def _error(self, text: str) -> ConfigError:
-        line = self._lines[self._line - 1]
+        line = self._text[self._text.rfind("\n", 0, self._start) + 1 :].partition("\n")[0]
         if _CURLY_QUOTES.search(line):
             text = 'curly quotes, as word processors write them. Use straight ones (")'
         return ConfigError(f"{self._where()}: {text}. The line is: {line.strip():.120}")

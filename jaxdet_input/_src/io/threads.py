@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import itertools
-import logging
 import os
 import queue
 import threading
@@ -14,11 +13,11 @@ from concurrent.futures import CancelledError, Executor, Future, InvalidStateErr
 from typing import Any, TypeVar
 
 from jaxdet_input._src.core import limits
+from jaxdet_input._src.core.messages import LOG
 
 S = TypeVar("S")
 T = TypeVar("T")
 
-_LOG = logging.getLogger("jaxdet_input")
 _HELD_BYTES = 128 * 2**20
 
 
@@ -95,7 +94,7 @@ def end_pools(pools: Iterable[ThreadPool]) -> bool:
     for thread in threads:
         thread.join(max(deadline - time.monotonic(), 0))
     if hung := sum(thread.is_alive() for thread in threads):
-        _LOG.warning(
+        LOG.warning(
             "Left %d threads behind, which were still reading or decoding after %g s.",
             hung,
             limits.CLOSE_SECONDS,

@@ -4,7 +4,6 @@ import abc
 import inspect
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxdet_input._src.core.arguments import Arguments
 from jaxdet_input._src.core.errors import listing
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.ops.host_inputs import HostInput
 from jaxdet_input._src.scene.scene import Scene
 
@@ -125,7 +125,7 @@ def op_class(name: str) -> Any:
     chosen, *others = _classes_named(name)
     if others:
         why = "TFOD's name is reserved" if name in _RESERVED else "it was defined last"
-        warnings.warn(
+        warn(
             f"The op {name!r} is defined in {chosen.__module__} and also in "
             f"{listing(cls.__module__ for cls in others)}. The config gets the first, because "
             f"{why}. Rename one of the classes.",

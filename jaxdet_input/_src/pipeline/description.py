@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from jaxdet_input._src.core.arguments import to_python
+from jaxdet_input._src.core.messages import printable
 
 # The length that Grain gives a dataset without an end.
 ENDLESS = sys.maxsize
@@ -96,7 +97,8 @@ class Description:
         }
         lines = [f"{name.replace('_', ' ')}: {_format(value)}" for name, value in facts.items()]
         lines += ["stages:", *_stage_lines(self.stages, "  ")]
-        return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
+        lines += [f"warning: {warning}" for warning in self.warnings]
+        return "\n".join(map(printable, lines))
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the description as values that `json.dumps` accepts."""

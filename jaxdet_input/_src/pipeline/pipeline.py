@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -22,6 +21,7 @@ from jaxdet_input._src.core.buckets import Buckets, as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
 from jaxdet_input._src.core.forms import Keypoints, Masks, mirror_permutation
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.host.half import HostHalf, row_shapes
@@ -468,7 +468,7 @@ class Pipeline:
     ) -> BatchIterator[Any]:
         """Opens an iterator that stops after the `"host"`, the `"transfer"` or the `"program"`."""
         if not span.steps and span.start < span.stop:
-            warnings.warn(
+            warn(
                 f"There is no batch: remainder='drop' leaves out all {span.stop - span.start} "
                 f"examples, which do not fill a batch of {span.batch_size}.",
                 stacklevel=3,

@@ -9,12 +9,12 @@ been delivered.
 import dataclasses
 import numbers
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from jaxdet_input._src.core.arguments import to_python
 from jaxdet_input._src.core.errors import StateError
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.pipeline.recipe import Recipe
 from jaxdet_input._src.sampling.buckets import Windows
 
@@ -92,7 +92,7 @@ class States:
             )
         origin = self._origin(state["window"], position, windows, first) if has_window else position
         if changes := self.recipe.changes_since(str(state["recipe"])):
-            warnings.warn(
+            warn(
                 f"The recipe has changed since the state was saved: {'; '.join(changes)}. The same "
                 "records follow, but the batches will differ.",
                 stacklevel=3,

@@ -1,15 +1,14 @@
 """Reports the objects that `max_boxes` cuts after ops have joined images."""
 
 import collections
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxdet_input._src.core.batch import Batch
+from jaxdet_input._src.core.messages import LOG
 
-_LOG = logging.getLogger("jaxdet_input")
 _SEE = "`batch.num_truncated` counts those that are cut."
 
 
@@ -50,7 +49,7 @@ class TruncationReporter:
 
     def _log_loss(self, count: int, record: int) -> None:
         self._is_done = True
-        _LOG.warning(
+        LOG.warning(
             "Cut %d objects from a row that ops joined of several images, since max_boxes is %d. "
             "That row needs max_boxes=%d. %s It began as %s",
             *(count, self._max_boxes, self._max_boxes + count, _SEE, self._locate(record)),
@@ -58,7 +57,7 @@ class TruncationReporter:
 
     def _log_risk(self, count: int, where: str) -> None:
         self._is_done = True
-        _LOG.warning(
+        LOG.warning(
             "Ops may join up to %d objects in a row, but max_boxes is %d. %s The row begins as %s",
             *(count, self._max_boxes, _SEE, where),
         )

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import warnings
 import zlib
 from collections.abc import Callable, Collection
 from typing import Any, Self, SupportsIndex
@@ -14,6 +13,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError, FileAccessError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import Relabeling
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.images import Size, exif_orientation, oriented, same_aspect, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.io.remote import SCHEME
@@ -39,7 +39,7 @@ class AnnotatedSource(FileSource):
             where = listing(request.paths, 3)
             raise DataError(" ".join([f"There are no records in {where}.", *table.faults]))
         for fault in table.faults:
-            warnings.warn(fault, stacklevel=3)
+            warn(fault, stacklevel=3)
         self._relabeling = Relabeling.of(
             found.label_map, request.label_map, has_ids=found.has_ids, is_named=found.is_named
         )

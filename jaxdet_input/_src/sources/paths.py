@@ -2,14 +2,15 @@
 
 import collections
 import glob
+import itertools
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, listing, reading
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.files import File, as_file
 from jaxdet_input._src.io.remote import RemotePath
 from jaxdet_input._src.sources.folders import Folders, absolute, name_of
@@ -19,6 +20,7 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)\D*)")
+_SHARDS_NAMED = 5
 _AT_N = re.compile(r"(.*)@(\d+)(\.\w+)?")
 _RECORD_NAME = re.compile(
     r"(\.(tf|array_?)?rec(ords?)?([-_.]\d+)?|-\d+-of-\d+)(\.gz)?$", re.IGNORECASE
@@ -62,11 +64,11 @@ def expand(paths: Paths, split: str | None = None) -> list[File]:
     # One numbered shard, named in full, is a deliberate choice.
     is_one_by_name = len(files) == 1 and files[0].name == Path(patterns[0]).name
     if not is_one_by_name and (missing := _missing_shards(files)):
-        warnings.warn(f"Shards are missing: {listing(missing, 5)}.", stacklevel=4)
+        warn(f"Shards are missing: {missing}.", stacklevel=4)
     repeated = [file for file, count in collections.Counter(files).items() if count > 1]
     if repeated:
         message = f"Listed more than once, so repeated in each epoch: {listing(repeated)}."
-        warnings.warn(message, stacklevel=4)
+        warn(message, stacklevel=4)
     return files
 
 
@@ -93,7 +95,7 @@ def _expand_one(pattern: str) -> list[File]:
     files.sort(key=str)
     if "-?????-of-" in pattern and (missing := _missing_shards(files)):
         raise DataError(
-            f"Shards are missing from {path}: {listing(missing, 5)}. To read the rest, name them "
+            f"Shards are missing from {path}: {missing}. To read the rest, name them "
             "with a * pattern."
         )
     return files
@@ -105,7 +107,7 @@ def _records_in(folder: File) -> list[File]:
     unsure = [f.name for f in files if "record" in f.name and not is_record_name(f.name)]
     if unsure:
         message = f"Not read from {folder}, because of their names: {listing(sorted(unsure), 5)}."
-        warnings.warn(message, stacklevel=6)
+        warn(message, stacklevel=6)
     return [file for file in files if is_record_name(file.name)]
 
 
@@ -147,15 +149,18 @@ def _names_in(folder: File) -> list[str]:
     return [*below, *map(name_of, folders.files(path))]
 
 
-def _missing_shards(files: list[File]) -> list[str]:
-    """Returns the names absent from sets like `name-00000-of-00010`, which may count from 1."""
+def _missing_shards(files: list[File]) -> str:
+    """Lists the names absent from sets like `name-00000-of-00010`, which may count from 1."""
     sets = collections.defaultdict(set)
     for file in files:
         if shard := _SHARD.fullmatch(file.name):
             sets[file.parent, shard[1], len(shard[2]), shard[3], int(shard[4])].add(int(shard[2]))
-    return [
-        f"{prefix}{number:0{digits}d}{suffix}"
-        for (_, prefix, digits, suffix, total), found in sets.items()
-        for number in (range(1, total + 1) if total in found else range(total))
-        if number not in found
-    ]
+    names, count = [], 0
+    for (_, prefix, digits, suffix, total), found in sets.items():
+        # A name may promise billions, such as one that ends in a time.
+        numbers = range(1, total + 1) if total in found else range(total)
+        count += total - sum(number in numbers for number in found)
+        absent = itertools.islice((n for n in numbers if n not in found), _SHARDS_NAMED)
+        names += [f"{prefix}{number:0{digits}d}{suffix}" for number in absent]
+    rest = f" and {count - _SHARDS_NAMED} more" if count > _SHARDS_NAMED else ""
+    return ", ".join(names[:_SHARDS_NAMED]) + rest

@@ -10,6 +10,7 @@ import numpy.typing as npt
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.example import Example, as_array
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.io.images import Size, stored_size
 
 T = TypeVar("T")
@@ -121,9 +122,9 @@ class SourceAdapter:
                 raise
             raise type(error)(f"{self.locate(index)}: {error}") from error
         except StopIteration as error:  # It would pass for the end of the stream.
-            raise RuntimeError(f"{self.locate(index)} raised StopIteration.") from error
+            raise RuntimeError(f"{printable(self.locate(index))} raised StopIteration.") from error
         except Exception as error:
-            error.add_note(f"Raised by {self.locate(index)}.")
+            error.add_note(f"Raised by {printable(self.locate(index))}.")
             raise
         if not isinstance(example, Example):
             found = type(example).__name__

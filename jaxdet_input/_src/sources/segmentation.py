@@ -10,7 +10,8 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.io.images import MAX_PIXELS, Size
+from jaxdet_input._src.core.limits import MAX_PIXELS
+from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.io.masks import StoredMask
 
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")

@@ -1,10 +1,10 @@
 """Chooses among a dataset's splits."""
 
 import re
-import warnings
 from collections.abc import Collection
 
 from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.messages import warn
 
 _VALIDATION = ("val", "valid", "validation", "eval")
 _SPLIT = re.compile(r"(?<![a-z])(train|e?val|test)")
@@ -53,7 +53,7 @@ def choose(names: Collection[str], split: str | None, where: str) -> list[str]:
 def warn_if_mixed(names: Collection[str], where: str) -> None:
     """Warns if the names are of several splits."""
     if len(names) > 1 and len(splits := {s for name in names for s in _SPLIT.findall(name)}) > 1:
-        warnings.warn(
+        warn(
             f"{where} holds several splits ({listing(sorted(splits))}), and all are read as "
             "one dataset. Pass split=, or a pattern, to choose one.",
             stacklevel=5,

@@ -2,14 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import ConfigError, listing
 from jaxdet_input._src.core.example import Example, as_array
-from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.label_map import LabelMap, Relatives
 
 _IMAGE_LABELS = ("image_labels", "negative_labels", "not_exhaustive_labels")
 
@@ -25,11 +25,13 @@ def common_label_map(label_maps: Sequence[LabelMap | None]) -> LabelMap | None:
             "be matched by name. Open it with one. If its labels already follow the mix's, pass "
             "that label map to mix()."
         )
-    common = named[0]
-    for number, own in enumerate(named[1:], 1):
-        if own != common:
-            common = _joined(common, own, number)
-    return common
+    if all(own == named[0] for own in named):
+        return named[0]
+    union = _Union(named[0])
+    for number, own in enumerate(named):
+        if own != named[0]:
+            union.add(own, number)
+    return union.label_map()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,7 +45,9 @@ class Renumbering:
     @classmethod
     def between(cls, own: LabelMap, target: LabelMap, number: int) -> "Renumbering":
         """Matches the classes of source `number` by their names and aliases."""
-        return cls(own, np.array(_matches(own, target, number), np.int64), target.num_classes)
+        return cls(
+            own, np.array(_matches(own, target.label_of, number), np.int64), target.num_classes
+        )
 
     def labels(self, labels: np.ndarray) -> np.ndarray:
         """Maps labels. One that the source's own map lacks becomes -1, never another's class."""
@@ -94,10 +98,10 @@ def _texts(label_map: LabelMap) -> list[set[str]]:
     return [own or {name} - {""} for own, name in zip(texts, label_map.names, strict=True)]
 
 
-def _matches(own: LabelMap, target: LabelMap, number: int) -> list[int]:
+def _matches(own: LabelMap, label_of: Callable[[str], int | None], number: int) -> list[int]:
     matches = []
     for label, texts in enumerate(_texts(own)):
-        found = {match for match in map(target.label_of, texts) if match is not None}
+        found = {match for match in map(label_of, texts) if match is not None}
         if len(found) > 1:
             raise ConfigError(
                 f"The class {own.names[label]!r} of source {number} of the mix is known as "
@@ -108,46 +112,52 @@ def _matches(own: LabelMap, target: LabelMap, number: int) -> list[int]:
     return matches
 
 
-def _joined(common: LabelMap, own: LabelMap, number: int) -> LabelMap:
-    names, aliases = list(common.names), dict(common.aliases)
-    spellings = {_match_key(name): name for name in common.names if name}
-    table = _matches(own, common, number)
-    for label, texts in enumerate(_texts(own)):
-        if texts and table[label] < 0:
-            name = own.names[label]
-            if (alike := spellings.get(_match_key(name), name)) != name:
-                raise ConfigError(
-                    f"Source {number} of the mix has the class {name!r}, and an earlier one has "
-                    f"{alike!r}. Say whether they are one class: pass mix() a label map that has "
-                    f"both, or one as an alias, like item {{ id: 1 name: {name!r} display_name: "
-                    f"{alike!r} }}."
-                )
-            table[label] = len(names)
-            names.append(name)
-        aliases = dict.fromkeys(sorted(texts), table[label]) | aliases
-    # A name that two classes now have keeps meaning the earlier one.
-    earlier = {name: common.label_of(name) for name in common.names if name}
-    aliases |= {name: label for name, label in earlier.items() if label is not None}
-    points = (name for name in own.keypoint_names if name not in common.keypoint_names)
-    return LabelMap(
-        tuple(names),
-        aliases,
-        (*common.keypoint_names, *filter(None, points)),
-        _relatives(common.ancestors, own.ancestors, table),
-        _relatives(common.descendants, own.descendants, table),
-    )
+class _Union:
+    """A label map that takes in others, each at a cost that does not grow with what it holds."""
+
+    def __init__(self, first: LabelMap) -> None:
+        self._names, self._labels = list(first.names), dict(first._labels)
+        self._spellings = {_match_key(name): name for name in first.names if name}
+        self._keypoints, self._seen_keypoints = list(first.keypoint_names), {*first.keypoint_names}
+        self._ancestors, self._descendants = dict(first.ancestors), dict(first.descendants)
+
+    def add(self, own: LabelMap, number: int) -> None:
+        """Adds the classes of source `number` that are new."""
+        table, known = _matches(own, self._labels.get, number), len(self._names)
+        for label, texts in enumerate(_texts(own)):
+            if texts and table[label] < 0:
+                self._check_spelling(own.names[label], number)
+                table[label] = len(self._names)
+                self._names.append(own.names[label])
+            for text in sorted(texts):  # One that two classes now have keeps meaning the earlier.
+                self._labels.setdefault(text, table[label])
+        self._spellings |= {_match_key(name): name for name in self._names[known:] if name}
+        seen = self._seen_keypoints
+        self._keypoints += [name for name in own.keypoint_names if name and name not in seen]
+        seen.update(own.keypoint_names)
+        _add_relatives(self._ancestors, own.ancestors, table)
+        _add_relatives(self._descendants, own.descendants, table)
+
+    def label_map(self) -> LabelMap:
+        names, keypoints = tuple(self._names), tuple(self._keypoints)
+        return LabelMap(names, self._labels, keypoints, self._ancestors, self._descendants)
+
+    def _check_spelling(self, name: str, number: int) -> None:
+        if (alike := self._spellings.get(_match_key(name), name)) != name:
+            raise ConfigError(
+                f"Source {number} of the mix has the class {name!r}, and an earlier one has "
+                f"{alike!r}. Say whether they are one class: pass mix() a label map that has "
+                f"both, or one as an alias, like item {{ id: 1 name: {name!r} display_name: "
+                f"{alike!r} }}."
+            )
 
 
 def _match_key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
-def _relatives(
-    common: Mapping[int, tuple[int, ...]], own: Mapping[int, tuple[int, ...]], table: list[int]
-) -> dict[int, tuple[int, ...]]:
+def _add_relatives(common: dict[int, tuple[int, ...]], own: Relatives, table: list[int]) -> None:
     known = {label: new for label, new in enumerate(table) if new >= 0}
-    joined = dict(common)
     for label in sorted(own.keys() & known.keys()):
         added = (known[relative] for relative in own[label] if relative in known)
-        joined[known[label]] = tuple(dict.fromkeys([*joined.get(known[label], ()), *added]))
-    return joined
+        common[known[label]] = tuple(dict.fromkeys([*common.get(known[label], ()), *added]))

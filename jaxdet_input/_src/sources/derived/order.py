@@ -1,8 +1,7 @@
 """The order in which a pipeline draws from any source, derived or not."""
 
-import warnings
-
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, OrderOptions
 from jaxdet_input._src.sampling.sampler import EpochSampler
@@ -23,7 +22,7 @@ def order_of(source: Source, options: OrderOptions) -> Order | MixedOrder:
                 "or the other."
             )
         if not shuffle and num_epochs == 1:
-            warnings.warn(
+            warn(
                 "The source has weights or repeats, so its one epoch does not hold each record "
                 "once. For evaluation, use mix without weights, and no repeat_rare.",
                 stacklevel=2,

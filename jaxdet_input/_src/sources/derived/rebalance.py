@@ -1,7 +1,6 @@
 """Repeats some records, and leaves out others. Each function reads the annotations of all."""
 
 import dataclasses
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +9,12 @@ import numpy as np
 from jaxdet_input._src.core.arguments import Share, checked
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.messages import LOG, printable
 from jaxdet_input._src.sampling.repeats import FACTOR_ONE, lvis_factor
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.scan import read_with_progress
 from jaxdet_input._src.sources.derived.source import DerivedSource, as_derived
 from jaxdet_input._src.sources.protocol import Source, SourceAdapter
-
-_LOG = logging.getLogger("jaxdet_input")
 
 
 def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
@@ -52,7 +50,7 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
         [lvis_factor(n, len(derived), threshold) for n in counts.tolist()], np.int64
     )
     if not (by_class > FACTOR_ONE).any():
-        _LOG.warning(
+        LOG.warning(
             "repeat_rare changes nothing: no class is in less than %g of the %d records. Raise the "
             "threshold.",
             threshold,
@@ -128,7 +126,7 @@ def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource
                 found[index] = bool(predicate(example))
             except Exception as error:
                 where = SourceAdapter(part).locate(index, example.source_id)
-                error.add_note(f"Raised by the predicate on {where}.")
+                error.add_note(f"Raised by the predicate on {printable(where)}.")
                 raise
         return found
 
@@ -146,5 +144,5 @@ def _subset(
     # By name, since a lambda would keep the source from being pickled.
     names = {key: getattr(each, "__name__", type(each).__name__) for key, each in functions.items()}
     result = as_derived(source)._map_parts(kept)._with_step(name, **names)
-    _LOG.info("%s leaves out %d of %d records.", name, len(source) - len(result), len(source))
+    LOG.info("%s leaves out %d of %d records.", name, len(source) - len(result), len(source))
     return result

@@ -6,13 +6,13 @@ beside the TFRecord indexes.
 
 import functools
 import hashlib
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.messages import LOG
 from jaxdet_input._src.io.cache import cache_folder, warn_not_cached
 from jaxdet_input._src.io.files import write_atomically
 from jaxdet_input._src.io.progress import progress_bar
@@ -22,8 +22,6 @@ from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.derived.scan import read_each, read_with_progress
 from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.protocol import SourceAdapter
-
-_LOG = logging.getLogger("jaxdet_input")
 
 _CHECKED_RECORDS = 64
 _PIECE_RECORDS = 2048  # What one host scans at a time.
@@ -41,7 +39,7 @@ def image_sizes(source: SourceAdapter) -> np.ndarray:
             )
         stated = np.where((stated > 0).all(1, keepdims=True), stated, UNKNOWN).astype(np.int32)
         if (index := scan.first_contradiction(stated)) is not None:
-            _LOG.warning(
+            LOG.warning(
                 "%s: the image does not have its stated size, %d x %d. All sizes are read from "
                 "the images' headers instead.",
                 source.locate(index),

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -68,7 +67,8 @@ def label_map_text(label_map: LabelMap, keypoint_owners: Mapping[str, int]) -> s
         owner = keypoint_owners.get(name, owner)
         if name:
             line = f"keypoints {{ id: {id_} label: {_quoted(name)} }}"
-            keypoints[owner if owner in labels else labels[0]].append(line)
+            is_named = 0 <= owner < label_map.num_classes and label_map.names[owner]
+            keypoints[owner if is_named else labels[0]].append(line)
 
     def fields(label: int) -> Iterator[str]:
         yield f"id: {label + 1}"
@@ -83,5 +83,9 @@ def label_map_text(label_map: LabelMap, keypoint_owners: Mapping[str, int]) -> s
 
 
 def _quoted(text: str) -> str:
-    escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda found: f"\\{ord(found[0]):03o}", text)
-    return f'"{escaped}"'
+    def escaped(letter: str) -> str:
+        if letter.isprintable() and letter not in '"\\':
+            return letter
+        return "".join(f"\\{byte:03o}" for byte in letter.encode(errors="replace"))
+
+    return f'"{"".join(map(escaped, text))}"'

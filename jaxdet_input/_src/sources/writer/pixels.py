@@ -38,14 +38,13 @@ def reason_to_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
         return "turned upright"
     if for_tfod and not tfod_decodes(image):
         return "encoded as PNG, since TFOD cannot decode their format"
-    images.decode_bytes(image, at_least=(1, 1))
+    images.check_decodes(image)
     return None
 
 
 def encode_image(image: bytes, size: Size) -> bytes:
     """Encodes an image as upright RGB of this size. A JPEG stays one, and all else becomes PNG."""
-    picture = Image.fromarray(images.decode_bytes(image, at_least=size))
-    picture = picture.resize(size[::-1], Image.Resampling.LANCZOS)
+    picture = Image.fromarray(images.decode_resized(image, size, Image.Resampling.LANCZOS))
     if image_format(image) == "jpeg":
         return _saved(picture, "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4")
     return _saved(picture, "PNG")

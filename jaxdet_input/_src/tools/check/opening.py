@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.files import File, stamp_of
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.base import FileSource
@@ -58,7 +59,7 @@ def _open_readable_records(arguments: dict[str, Any], errors: list[str]) -> File
             elif found and open_array_records([file])[0].num_records:
                 array_records.append(file)
             else:
-                warnings.warn(f"Empty shard: {file}.", stacklevel=1)
+                warn(f"Empty shard: {file}.", stacklevel=1)
         except DataError as error:
             errors.append(str(error))
             if found == "tfrecord":

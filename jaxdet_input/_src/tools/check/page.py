@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element
 
 from PIL import Image
 
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.tools.check import text
 from jaxdet_input._src.tools.check.faults import LEVEL_OF, LEVELS, TITLES, Fault, Faults
 
@@ -132,7 +133,7 @@ def _histogram(bins: list[dict[str, int]]) -> Element:
 
 def _class_bar(entry: dict[str, Any], most: int) -> Element:
     name, length = entry["name"] or f"label {entry['label']}", 140 * entry["objects"] / most
-    shown = text.printable(name)
+    shown = printable(name)
     return _tag(
         "svg",
         _tag("title", f"{name}: {entry['objects']:,} objects in {entry['images']:,} images"),
@@ -152,7 +153,7 @@ def _tag(name: str, /, *content: Element | str, **attributes: object) -> Element
         element.set(key.rstrip("_").replace("_", "-"), shown)
     for each in content:
         if isinstance(each, str):
-            element.text = text.printable(each)
+            element.text = printable(each)
         else:
             element.append(each)
     return element

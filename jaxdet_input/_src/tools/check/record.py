@@ -12,16 +12,17 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.core.raw_batch import TILE_BYTES
 from jaxdet_input._src.host.annotations import Assessment
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
-from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
+from jaxdet_input._src.host.keypoints import keypoints_of, points_in_pixels, unchecked_keypoints
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
 from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.host.rooms import all_tiles, tiles_needed
 from jaxdet_input._src.host.rows import declared_extras
 from jaxdet_input._src.host.steps import Steps
-from jaxdet_input._src.io.images import Size, decode_bytes, fitted_size, stored_size
+from jaxdet_input._src.io.images import Size, check_decodes, fitted_size, stored_size
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check import notes
 from jaxdet_input._src.tools.check.faults import Fault
@@ -50,7 +51,7 @@ def check_record(source: SourceAdapter, index: int, rules: Rules) -> Findings:
         assessment = rules.checker.assess(example)
     except DataError as error:
         where = source.locate(index)
-        cause = str(error).removeprefix(f"{where}: ")
+        cause = str(error).removeprefix(printable(f"{where}: "))
         return Findings([Fault("unreadable_records", cause, where, index)])
     where = source.locate(index, example.source_id)
     return _RecordCheck(example, assessment, rules, where, index).run()
@@ -108,7 +109,7 @@ class _RecordCheck:
         image, row_format = self.example.image, self.rules.row_format
         height, width = size = stored_size(image)
         if isinstance(image, bytes):
-            decode_bytes(image)
+            check_decodes(image)
             self.found.image_hash = _hash(image)
             self._note(notes.of_image(image))
         self.found.size = size
@@ -189,28 +190,16 @@ class _RecordCheck:
 
     def _keypoints(self) -> None:
         example, form = self.example, self.rules.keypoints
-        try:
-            stored = stored_keypoints(example)
-        except DataError:
-            return self._keypoints_one_by_one()
+        stored = unchecked_keypoints(example)
+        if stored and (faults := list(points_in_pixels(stored[0]))):
+            for index, message in faults:
+                self._add("bad_keypoints", message, [index])
+            return
         if form and form.count:
             stored = keypoints_of(example, form.count, form.names)
         if stored:
             self.found.contents["keypoints"] = stored[1][self._kept].sum()
             self._note(notes.of_keypoints(stored[0], self._kept))
-        return None
-
-    def _keypoints_one_by_one(self) -> None:
-        """Checks each object's keypoints with the others hidden, to find every faulty object."""
-        points = np.asarray(required_field(self.example, "keypoints"))
-        hidden = np.full(points.shape, np.nan, np.float32)
-        alone = dataclasses.replace(self.example, keypoints=hidden)
-        stored_keypoints(alone)  # A wrong shape is no object's fault.
-        for index in range(len(points)):
-            hidden[index] = points[index]
-            with self._step("bad_keypoints", [index]):
-                stored_keypoints(alone)
-            hidden[index] = np.nan
 
     def _channels(self) -> None:
         stored, size = required_field(self.example, "additional_channels"), self.found.size

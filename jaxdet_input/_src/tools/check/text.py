@@ -10,15 +10,6 @@ from jaxdet_input._src.tools.check.faults import LEVEL_OF, LEVELS, TITLES, Fault
 JSON_VERSION = 1
 
 
-def printable(text: str) -> str:
-    r"""Escapes characters that would control a terminal, or be invisible on a page.
-
-    >>> print(printable("café\x1b[2J\n"))
-    café\x1b[2J\n
-    """
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def facts(figures: dict[str, Any]) -> dict[str, str]:
     """Describes the figures other than the classes in words."""
     parts = [name for name in ("objects", "crowds", "masks", "keypoints") if figures[name]]

@@ -15,6 +15,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.io.files import as_file
 from jaxdet_input._src.io.images import Size, stored_size
@@ -157,7 +158,8 @@ class Conversion:
         except FileAccessError:
             raise
         except DataError as error:
-            return str(error) if str(error).startswith(pending.place) else f"{place}: {error}"
+            is_placed = str(error).startswith(printable(pending.place))
+            return str(error) if is_placed else f"{printable(place)}: {error}"
         needs_map = self.input.label_map is None
         texts = Features(record).texts(tf_example.TEXT) if needs_map else ()
         size = self._writer.written_size(stored_size(example.image))

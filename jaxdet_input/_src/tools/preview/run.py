@@ -1,13 +1,13 @@
 """Previews a config, or data alone with all that it holds."""
 
 import dataclasses
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.forms import mirror_permutation
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.ops.flip import RandomHorizontalFlip
 from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
 from jaxdet_input._src.tools.preview.batches import save_picture
@@ -28,7 +28,7 @@ def preview(target: DataOrConfig, step: int, path: Path, rows: int, draws: int) 
             raise
         boxes_alone = dataclasses.replace(pipeline, masks=False, keypoints=False)
         drawn = save_picture(boxes_alone, step, path, rows, draws)
-        warnings.warn(f"Masks and keypoints are left out: {error}", stacklevel=1)
+        warn(f"Masks and keypoints are left out: {error}", stacklevel=1)
         return drawn
 
 

@@ -1,9 +1,11 @@
 """The structure of a COCO JSON file."""
 
+import collections
 import dataclasses
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -125,13 +127,12 @@ def classes_of(documents: Sequence[tuple[str, Document]]) -> tuple[LabelMap, dic
     label_map = numbered(names)
     ids = label_map.to_ids(range(label_map.num_classes)).tolist()
     # A name that a class uses twice gets two columns.
-    keys = {
-        label: [(name, points[id_][:k].count(name)) for k, name in enumerate(points[id_])]
-        for label, id_ in enumerate(ids)
-        if id_ in points
-    }
-    columns = [*dict.fromkeys(key for of_class in keys.values() for key in of_class)]
-    return (
-        dataclasses.replace(label_map, keypoint_names=tuple(name for name, _ in columns)),
-        {label: [*map(columns.index, of_class)] for label, of_class in keys.items()},
-    )
+    columns: dict[tuple[str, int], int] = {}
+    by_label = {}
+    for label, id_ in enumerate(ids):
+        if id_ in points:
+            uses = collections.defaultdict[str, Iterator[int]](itertools.count)
+            keys = ((name, next(uses[name])) for name in points[id_])
+            by_label[label] = [columns.setdefault(key, len(columns)) for key in keys]
+    keypoint_names = tuple(name for name, _ in columns)
+    return dataclasses.replace(label_map, keypoint_names=keypoint_names), by_label

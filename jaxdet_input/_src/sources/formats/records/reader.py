@@ -1,10 +1,10 @@
 """Opens files of records, whichever of the two containers each is."""
 
 import shlex
-import warnings
 from collections.abc import Sequence
 
 from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.files import File, as_file, for_each, read_range, stamped
 from jaxdet_input._src.sources.folders import Folders
 from jaxdet_input._src.sources.formats.records import array_record, tfrecord
@@ -51,7 +51,7 @@ def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
     if not shards:
         raise DataError(f"There are no records: {listing(files, 3)} is empty.")
     if empty := [file for file in files if file not in shards]:
-        warnings.warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=4)
+        warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=4)
     return [shards[file] for file in files if file in shards]
 
 

@@ -1,6 +1,5 @@
 """Reads YOLO label files: a row is a class and a box, a polygon, or a box with keypoints."""
 
-import logging
 import math
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +7,7 @@ import msgspec
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.messages import LOG
 from jaxdet_input._src.sources.folders import read_all, stem
 from jaxdet_input._src.sources.formats.yolo.layout import find_layout
 from jaxdet_input._src.sources.formats.yolo.names import MAX_CLASSES, Names
@@ -15,7 +15,6 @@ from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import Annotations, Table
 
 FILES = r"\.ya?ml$|^(?!.*/imagesets/).*\.txt$"  # Pascal VOC lists its images in `ImageSets`.
-_LOG = logging.getLogger("jaxdet_input")
 
 
 def read(request: Request) -> Annotations:
@@ -31,7 +30,7 @@ def read(request: Request) -> Annotations:
         if label and _add_rows(table, record, next(contents), names):
             repeated.append(label)
     if repeated:
-        _LOG.warning("A row that is there twice is read once, in %s.", listing(repeated, 5))
+        LOG.warning("A row that is there twice is read once, in %s.", listing(repeated, 5))
 
     classes = names.classes or table.classes
     if not names.classes and request.label_map is None:
