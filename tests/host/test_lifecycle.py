@@ -1,16 +1,20 @@
 """Threads start late, stay within bounds, and always end."""
 
 import gc
+import os
 import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import grain
 import pytest
-from forks import AS_USERS
-from helpers import ROOT, assert_same, examples, python, small_pipeline, take
+from forks import AS_USERS, exit_status, forked
+from helpers import ROOT, assert_same, examples, over, python, small_pipeline, take
 
 import jaxdet_input as jdi
+from jaxdet_input._src.core import limits
 
 PIPELINE = small_pipeline(num_threads=4)
 
@@ -166,3 +170,112 @@ def test_ctrl_c_ends_the_trainer():
             assert "KeyboardInterrupt" in trainer.communicate(timeout=60)[1]
         finally:
             trainer.kill()
+
+
+@pytest.fixture
+def frequent_switches():
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(before)
+
+
+def drained_by_threads(iterator):
+    with ThreadPoolExecutor(4) as pool:
+        return [each for part in pool.map(list, [iterator] * 4) for each in part]
+
+
+def test_threads_that_share_an_iterator_get_each_batch_once(frequent_switches):
+    pipeline = small_pipeline(batch_size=2, num_epochs=10, num_threads=3)
+    with pipeline.host_batches(over(1)) as batches:
+        found = drained_by_threads(batches)
+        assert batches.position == 200
+    expected = take(pipeline.host_batches(over(1)), None)
+    assert_same(*(sorted(raws, key=lambda raw: raw.key.tolist()) for raws in (found, expected)))
+
+
+def test_threads_may_share_a_shuffle_buffer(frequent_switches):
+    shuffled = iter(jdi.shuffle_buffer(grain.MapDataset.range(3000), 50, seed=0))
+    assert sorted(drained_by_threads(shuffled)) == list(range(3000))
+    assert shuffled.get_state()["position"] == 3000
+
+
+@pytest.mark.parametrize("readers", [0, 2])
+def test_closing_gives_up_on_a_read_that_hangs(readers, no_thread_is_left, monkeypatch, caplog):
+    monkeypatch.setattr(limits, "CLOSE_SECONDS", 0.05)
+    source, begun, released = Watched(examples(20)), threading.Event(), threading.Event()
+    batches = small_pipeline(source, num_readers=readers).host_batches()
+    source.hook = lambda index: begun.set() or released.wait(60)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(next, batches)
+        assert begun.wait(60)
+        batches.close()
+        with pytest.raises(ValueError, match="closed"):
+            waiting.result(60)
+    assert batches.position == 0
+    assert "threads behind" in caplog.text
+    released.set()
+    for thread in no_thread_is_left():
+        thread.join()
+
+
+_HANGING_SOURCE = """
+import signal, sys, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+from helpers import examples, small_pipeline
+from jaxdet_input._src.core import limits
+limits.CLOSE_SECONDS = 0.1
+
+class Hanging(list):
+    hangs = sys.argv[1] == "sample"
+    def __getitem__(self, index):
+        if self.hangs:
+            sys.stdout.write("hung\\n"), sys.stdout.flush()
+            threading.Event().wait()
+        return super().__getitem__(index)
+
+source = Hanging(examples(20))
+batches = small_pipeline(source, num_readers=2 * source.hangs).host_batches()
+source.hangs = True
+if sys.argv[1] == "step":
+    batches.start_prefetch()
+    threading.Event().wait()
+next(batches)
+"""
+
+
+@pytest.mark.parametrize("where", ["sample", "next", "step"])
+def test_one_ctrl_c_ends_a_run_whose_source_hangs(where):
+    command = [sys.executable, "-c", _HANGING_SOURCE, where]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT / "tests", **options) as trainer:
+        try:
+            assert trainer.stdout.readline() == "hung\n"
+            trainer.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in trainer.communicate(timeout=60)[1]
+        finally:
+            trainer.kill()
+
+
+def fork_with_an_open_iterator():
+    pipeline = small_pipeline(num_workers=1)
+    with pipeline.host_batches() as batches:
+        found = [next(batches)]
+        if not (child := os.fork()):
+            status = 1
+            try:
+                for use in (next, lambda each: each.set_state(each.get_state())):
+                    with pytest.raises(RuntimeError, match="forked child"):
+                        use(batches)
+                batches.close()
+                status = 0
+            finally:
+                os._exit(status)
+        assert os.waitpid(child, 0)[1] == 0
+        assert_same(found + take(batches, 5), take(small_pipeline().host_batches(), 6))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers need Linux")
+def test_in_a_forked_child_an_iterator_raises_and_leaves_its_parents_workers_alone():
+    with forked(fork_with_an_open_iterator) as process:
+        assert exit_status(process) == 0

@@ -121,3 +121,44 @@ def test_a_worker_needs_no_main_guard_survives_sigterm_and_ends_with_the_trainer
         # The worker holds the same pipe, which therefore ends only when the worker does.
         assert select.select([trainer.stdout], [], [], 60)[0]
         assert trainer.stdout.read() == ""
+
+
+_STUCK_TRAINER = """
+import ctypes, os, time
+from helpers import examples, small_pipeline
+
+class Stuck(list):
+    trainer = os.getpid()
+    def __getitem__(self, index):
+        if os.getpid() != self.trainer:
+            print("stuck", flush=True)
+            ctypes.PyDLL(None).sleep(600)  # It keeps the GIL.
+        return super().__getitem__(index)
+
+batches = small_pipeline(Stuck(examples(20)), num_workers=1, num_threads=1).host_batches()
+batches.start_prefetch()
+print("started", flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("last_word", ["started", "stuck"])
+def test_a_worker_ends_with_a_killed_trainer_while_it_starts_or_hangs(last_word):
+    command = [sys.executable, "-c", _STUCK_TRAINER]
+    with subprocess.Popen(
+        command, cwd=ROOT / "tests", stdout=subprocess.PIPE, bufsize=0
+    ) as trainer:
+        try:
+            assert f"{last_word}\n".encode() in iter(trainer.stdout.readline, b"")
+        finally:
+            trainer.kill()
+        assert select.select([trainer.stdout], [], [], 60)[0]
+        assert trainer.stdout.read(1) == b""
+
+
+def test_workers_need_no_memfd_create_and_outlive_the_thread_that_asked_first(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with small_pipeline(num_workers=1).host_batches() as batches:
+        (first := threading.Thread(target=next, args=(batches,))).start()
+        first.join()
+        assert_same(take(batches, 5), take(small_pipeline().host_batches(), 6)[1:])

@@ -6,14 +6,17 @@ import struct
 import tracemalloc
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from annotated import DATASETS, write
 from converting import convert, full
-from helpers import ROOT, record, small_pipeline, write_array_record, write_tfrecord
+from helpers import ROOT, encode, over, record, small_pipeline, write_array_record, write_tfrecord
+from PIL import Image
 
 import jaxdet_input as jdi
 from jaxdet_input._src.core import limits
-from jaxdet_input._src.io import textproto
+from jaxdet_input._src.io import images, pillow, textproto
 from jaxdet_input._src.sources.formats.records import tfrecord
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")
@@ -156,14 +159,96 @@ def test_a_data_file_in_place_of_a_config(name):
         jdi.Pipeline.from_config(name)
 
 
+@pytest.mark.parametrize(
+    "value",
+    ['"%s"' % ("x" * MIB), '"%s"' % (r"\n" * MIB), '"" ' * MIB, "x" * MIB],
+    ids=["string", "escapes", "pieces", "word"],
+)
+def test_a_long_value_in_the_text_format(value):
+    Path("in").write_text(f"\nname: {value}")
+    with within(40 * MIB), pytest.raises(jdi.ConfigError, match=r"line 2: .*100,000 char") as error:
+        textproto.read_textproto(Path("in"))
+    assert len(str(error.value)) < 300
+
+
+def test_blanks_and_comments_take_no_memory_of_their_own():
+    Path("in").write_text(" " * MIB + "# " * MIB + "\n" * MIB + 'a: "%s"' % ("x" * 99_000))
+    with within(40 * MIB):
+        assert len(textproto.read_textproto(Path("in")).value()["a"]) == 99_000
+
+
+def test_keypoints_that_would_need_a_column_for_each_object(folder):
+    count = 30_000
+    features = {f"object__bbox__{side}": [0.5] * count for side in ("xmin", "xmax", "ymin", "ymax")}
+    features |= {f"object__keypoint__{axis}": [0.5] * count for axis in "xy"}
+    features |= {"object__class__label": [1] * count, "object__class__text": None}
+    stored = record(**features, object__keypoint__text=[b"%d" % index for index in range(count)])
+    with within(40 * MIB):
+        faults = jdi.open_source(write_tfrecord(folder / "in", [stored]))[0].faults
+    assert "over the limit of 10,000,000 keypoints" in faults["keypoints"]
+    write(folder, DATASETS["yolo"] | {"data.yaml": "train: images\nkpt_shape: [9999999999, 3]"})
+    with pytest.raises(jdi.DataError, match="kpt_shape must be"):
+        jdi.open_source("data.yaml")
+
+
+def test_a_name_that_promises_billions_of_shards():
+    for shard in (0, 2):
+        write_tfrecord(Path(f"a.record-{shard}-of-20260101120000"), [record()])
+    with pytest.warns(UserWarning, match=r"record-1-of.*record-6-of.* and 20260101119993 more"):
+        assert len(jdi.open_source("a.record-*")) == 2
+
+
+def test_merging_boxes_takes_memory_in_proportion_to_their_number():
+    def memory(count):
+        options = {"max_boxes": count, "max_input_boxes": count, "num_classes": 3, "batch_size": 1}
+        pipeline = small_pipeline(merge_multiple_boxes=True, **options)
+        (raw,) = pipeline.specs(over(1), transform=False)
+        with jax.set_mesh(raw.key.sharding.mesh):
+            return (
+                pipeline._program.trace(raw).lower().compile().memory_analysis().temp_size_in_bytes
+            )
+
+    assert memory(8000) < 12 * memory(800)
+
+
+def test_equal_boxes_merge_into_the_first_wherever_they_stand():
+    boxes = np.array([[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.6], [0.1, 0, 0.5, 0.5]])[[2, 0, 2, 1, 0, 2]]
+    source = [jdi.Example(full().image, boxes, [0, 1, 2, 0, 1, 0])]
+    options = {"merge_multiple_boxes": True, "num_classes": 3, "max_boxes": 2, "batch_size": 1}
+    with pytest.warns(UserWarning, match="max_boxes"):
+        batch = small_pipeline(source, **options).batch_at(0, over(1))
+    np.testing.assert_allclose(batch.boxes[0], boxes[:2])
+    assert (batch.classes.tolist(), batch.num_truncated[0]) == ([[[1, 0, 1], [0, 1, 0]]], 1)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "I;16"])
+def test_a_large_image_shrinks_in_strips_to_the_same_pixels(mode, monkeypatch):
+    noise = np.random.default_rng(0).integers(0, 2**16, (1500, 1000, 3), np.uint16)
+    picture = Image.fromarray(noise[..., 0] if mode == "I;16" else noise.astype(np.uint8))
+    stored = encode(picture.convert(mode), compress_level=0)
+    whole = Image.fromarray(images.decode_bytes(stored)).resize((60, 90), Image.Resampling.BILINEAR)
+    monkeypatch.setattr(pillow, "_STRIP_PIXELS", 70_000)
+    canvas = np.zeros((90, 60, 3), np.uint8)
+    with within(MIB):  # NumPy's copies count, and Pillow's one does not.
+        images.decode_into(canvas, stored, (1500, 1000))
+    np.testing.assert_array_equal(canvas, whole)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "BMP", "GIF", "WEBP"])
+def test_pillows_own_limit_neither_warns_nor_is_changed(format, monkeypatch):
+    stored = encode(np.zeros((300, 400, 3), np.uint8), format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
+    monkeypatch.setattr(pillow, "_STRIP_PIXELS", 10_000)
+    assert images.decode_into(np.zeros((30, 40, 3), np.uint8), stored, images.stored_size(stored))
+    assert images.decode_channel(stored).shape == (300, 400)
+    assert Image.MAX_IMAGE_PIXELS == 100_000
+
+
 def test_the_manual_states_them():
     page = (ROOT / "docs/limits.md").read_text()
-    sizes = [f"{size // MIB} MiB" for size in (limits.MAX_RECORD_BYTES, limits.MAX_CONFIG_BYTES)]
-    counts = (
-        limits.MAX_PIXELS,
-        limits.MAX_OBJECTS,
-        limits.MAX_CONFIG_DEPTH,
-        limits.MAX_CONFIG_VALUES,
-    )
-    for limit in (*sizes, *(f"{count:,}" for count in counts)):
-        assert f"| {limit} |" in page
+    stated = {name: limit for name, limit in vars(limits).items() if name.isupper()}
+    assert len(stated) > 10
+    for name, limit in stated.items():
+        units = {"BYTES": f"{limit // MIB} MiB", "SECONDS": f"{limit:g} s"}
+        assert f"| {units.get(name.rpartition('_')[2], f'{limit:,}')} |" in page, name

@@ -86,7 +86,7 @@ class Example:
         object.__setattr__(self, "boxes", boxes)
 
         labels = np.asarray(self.labels)
-        if labels.dtype.kind not in "iu" and (labels.dtype.kind != "f" or (labels % 1).any()):
+        if labels.dtype.kind not in "iu" and (labels.dtype.kind != "f" or not _are_whole(labels)):
             raise DataError(f"labels must be integers, but are {self.labels!r}.")
         for field in _CHECKED:
             if (values := getattr(self, field.name)) is not None:
@@ -97,6 +97,10 @@ class Example:
                         f"rows, so {list(expected)} is expected."
                     )
                 object.__setattr__(self, field.name, values)
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return all(each.is_integer() and abs(each) < 2**63 for each in values.ravel().tolist())
 
 
 def required_field(example: Example, name: str) -> Any:
@@ -110,5 +114,5 @@ def as_array(name: str, values: Any, dtype: type) -> np.ndarray:
     """Converts a field to an array, or raises a `DataError` that names the field."""
     try:
         return np.asarray(values, dtype)
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         raise DataError(f"{name} is not an array of numbers: {error}") from None

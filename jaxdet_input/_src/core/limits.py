@@ -5,6 +5,7 @@ from jaxdet_input._src.core.errors import DataError
 MAX_PIXELS = 175_000_000
 MAX_RECORD_BYTES = 512 * 2**20
 MAX_OBJECTS = 1_000_000
+MAX_KEYPOINTS = 10_000_000  # Of one record, once each object has a place for each name.
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_CONFIG_DEPTH = 64
 MAX_CONFIG_VALUES = 1_000_000
@@ -36,4 +37,12 @@ def check_num_objects(count: int) -> None:
         raise DataError(
             f"the record has {count:,} objects, over the limit of {MAX_OBJECTS:,}. Were the "
             "objects of many images written into one?"
+        )
+
+
+def check_num_keypoints(objects: int, names: int) -> None:
+    if objects * names > MAX_KEYPOINTS:
+        raise DataError(
+            f"{objects:,} objects with {names:,} names of keypoints are over the limit of "
+            f"{MAX_KEYPOINTS:,} keypoints. Does each object have names of its own?"
         )

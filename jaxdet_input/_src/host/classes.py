@@ -44,7 +44,8 @@ def image_labels_of(
     checked = required_field(example, "image_labels")
     columns = checked, example.negative_labels, example.not_exhaustive_labels
     found = [as_array("image labels", column, np.int64).ravel().tolist() for column in columns]
-    confidences = list(example.image_confidences) or [1] * len(found[0])
+    stored = as_array("image confidences", example.image_confidences, np.float64)
+    confidences = stored.ravel().tolist() or [1] * len(found[0])
     present = [label for label, each in zip(found[0], confidences, strict=False) if each > 0]
     if hierarchy:
         if len(confidences) != len(found[0]):

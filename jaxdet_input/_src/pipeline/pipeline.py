@@ -101,7 +101,8 @@ class Pipeline:
         dtype: The type of `Batch.image`.
         box_format: The format of `Batch.boxes`.
         box_units: Fractions of the padded output, fractions of its unpadded part, or pixels.
-        on_error: With `"skip"`, a bad record becomes a masked row.
+        on_error: With `"skip"`, a bad record becomes a masked row. A file that changes or vanishes
+            under a run is an error all the same.
         max_skipped_share: With `"skip"`, a larger share of bad records is still an error. One
             record is always allowed, and 1 turns the limit off. A fixed sample decides, before the
             first batch and again if a run skips more than this.

@@ -13,6 +13,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError, FileAccessError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import Relabeling
+from jaxdet_input._src.core.limits import check_num_keypoints
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.images import Size, exif_orientation, oriented, same_aspect, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
@@ -216,7 +217,9 @@ class AnnotatedSource(FileSource):
         if not names and not table.keypoints.has_content:
             return {}
         stored = [_triples(table.keypoints[row]) for row in rows.tolist()]
-        values = np.zeros((len(rows), len(names) or max(map(len, stored), default=0), 3))
+        count = len(names) or max(map(len, stored), default=0)
+        check_num_keypoints(len(rows), count)
+        values = np.zeros((len(rows), count, 3))
         for number, (row, triples) in enumerate(zip(rows.tolist(), stored, strict=True)):
             columns = self._keypoint_columns.get(table.classes[row], range(values.shape[1]))
             if len(triples) == len(columns):

@@ -1,6 +1,7 @@
 """TFRecord files under gzip or zlib, which can only be read from start to end."""
 
 import io
+import itertools
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,7 +31,14 @@ def compression_of(start: bytes) -> str | None:
 
 def stream(path: File, advance: Callable[[int], object]) -> Iterator[tfrecord.Streamed]:
     """Yields the records in order, and tells `advance` of the compressed bytes read."""
-    return tfrecord.stream(path, io.BufferedReader(_Decompressor(path, advance)).read)
+    unpacked = io.BufferedReader(_Decompressor(path, advance))
+
+    def read(length: int) -> bytes:
+        """Reads in blocks, so that a length field takes no memory that the data does not fill."""
+        blocks = (unpacked.read(min(left, _BLOCK)) for left in range(length, 0, -_BLOCK))
+        return b"".join(itertools.takewhile(bool, blocks))
+
+    return tfrecord.stream(path, read)
 
 
 class _Decompressor(io.RawIOBase):

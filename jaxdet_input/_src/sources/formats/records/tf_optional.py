@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.core.limits import check_num_keypoints
 from jaxdet_input._src.io.images import stored_size
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.sources.formats.records.tf_features import Features
@@ -112,6 +113,7 @@ def _keypoints(record: _Record) -> _Fields:
 def _by_name(points: np.ndarray, seen: np.ndarray, texts: Sequence[bytes]) -> _Fields:
     """Gives each keypoint name a column, for objects that name different keypoints."""
     columns = {text: column for column, text in enumerate(dict.fromkeys(texts))}
+    check_num_keypoints(len(points), len(columns))
     places = np.arange(len(points))[:, None], np.reshape([columns[t] for t in texts], seen.shape)
     all_points = np.full((len(points), len(columns), 2), np.nan, np.float32)
     all_seen = np.zeros(all_points.shape[:2], np.uint8)

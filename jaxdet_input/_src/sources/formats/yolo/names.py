@@ -56,6 +56,7 @@ def names_in(file: str, content: dict[str, Any]) -> Names:
     except (AttributeError, TypeError, ValueError):
         found = Names({-1: ""})
     has_shape = not shape or found.keypoint_shape[1:] in ((2,), (3,))
+    has_shape &= all(0 <= count < MAX_CLASSES for count in found.keypoint_shape)
     if not has_shape or not all(0 <= number < MAX_CLASSES for number in found.classes):
         raise DataError(
             f"{file}: names must be a list, or map numbers from 0 to names, and kpt_shape must be "
