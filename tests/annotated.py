@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-from helpers import encode
+from helpers import encode, small_pipeline
 from PIL import Image
 
 HEIGHT, WIDTH = 40, 80
@@ -82,3 +82,16 @@ def assert_is_the_dog(source, index=0):
     assert [source.label_map.names[label] for label in example.labels] == ["dog"]
     np.testing.assert_allclose(example.boxes, [BOX], atol=1e-6)
     return example
+
+
+def names_of(source):
+    """The class names of each record."""
+    return [[source.label_map.names[label] for label in example.labels] for example in source]
+
+
+def loaded_counts(source, **arguments):
+    """Loads every record once on the host, and returns what the iterator counted."""
+    pipeline = small_pipeline(source, shuffle=False, num_epochs=1, **arguments)
+    with pipeline.host_batches() as batches:
+        list(batches)
+        return {kind: count for kind, count in batches.counts.items() if count}

@@ -93,7 +93,7 @@ def test_other_spellings_of_the_text_format():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"train.record"', "“train.record”", "line 16: curly quotes"),
+        ('"train.record"', "“train.record”", "line 16, column 40: curly quotes"),
         ("  max_number_of_boxes: 7\n}", "", "line 15: the brace after train_input_reader is never"),
         ("batch_size: 3 }", "batch_size: 3 }}", "line 20: a '}' too many"),
         ('"train.record"', '"train.record', "line 16: the quote .* is never closed"),
@@ -152,7 +152,7 @@ def test_an_override_gets_past_what_the_file_says():
         ("  batch_size: 16", "", "no batch_size for the train split"),
         ("  source: train.record", "", "names no data"),
         ("train.record", '"C:\\new\\train.record"', "line 13: .*forward slashes"),
-        ("train.record", "“train.record”", "line 13: .*curly quotes"),
+        ("train.record", "“train.record”", "line 13, column 11.*curly quotes"),
         ("bfloat16", "!!python/name:os.system", "line 17: could not determine a constructor"),
         ("one_hot: true", "version: 2", "reads version 1, not 2"),
     ],

@@ -53,8 +53,9 @@ BAD = {
     "corners reversed": with_box([0.6, 0.2, 0.3, 0.4]),
     "class id 4.*ids from 1 to 3": dataclasses.replace(with_box([0, 0, 1, 1]), labels=[0, 3]),
     "label -1": dataclasses.replace(with_box([0, 0, 1, 1]), labels=[0, -1]),
-    "not a valid JPEG.*<html>": with_image(b"<html>Not found</html>"),
-    "Its 0 bytes": with_image(b""),
+    "not a valid JPEG.*Not found": with_image(b"Not found"),
+    "is a web page": with_image(b"<html>Not found</html>"),
+    "the image is empty": with_image(b""),
     "truncated": with_image(JPEG[: len(JPEG) // 2]),
     "over the limit": with_image(claiming_size(60_000)),
     "uint8.*float64": with_image(np.zeros((4, 4, 3))),
@@ -281,7 +282,7 @@ def test_class_text_wins_by_name_or_display_name(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("item {\n id: 1\n name: “cat”\n}", "line 3: curly quotes"),
+        ("item {\n id: 1\n name: “cat”\n}", "line 3, column 8: curly quotes"),
         ("item { id: 1 name: 'a' }\nitem { id: 2 name: 'b'\n", "line 2: the brace .* never closed"),
     ],
 )

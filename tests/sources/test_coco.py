@@ -183,7 +183,7 @@ def test_keypoints_of_several_classes_share_columns_by_name(opened):
     assert example.keypoint_names == source.label_map.keypoint_names == ("nose", "tail", "paw")
     assert example.keypoint_visibility.tolist() == [[2, 0, 0], [2, 0, 1], [0, 0, 0]]
     np.testing.assert_allclose(example.keypoints[1], [[0.75, 0.2], [np.nan] * 2, [0.5, 0.5]])
-    assert "has 1 keypoints, not 2" in source[1].faults["keypoints"]
+    assert "has 1 keypoints, not 2" in source[1].left_out[0]
 
 
 def test_a_coco_folder_joins_instances_and_keypoints(tmp_path):
@@ -238,9 +238,6 @@ def test_an_annotation_for_an_absent_image_is_named(opened):
         ({"file_name": 5}, {}, "unreadable.*file_name"),
         ({"file_name": "data.json"}, {}, "data.json: the image is not a valid"),
         ({"height": 80, "width": 40}, {}, "for 40 x 80 pixels, but .*a.jpg has 80 x 40"),
-        ({}, {"category_id": 9}, "annotation 1 has the category_id 9"),
-        ({}, {"bbox": [1, 2, 3]}, r"annotation 1 .*\[1, 2, 3\]"),
-        ({}, {"bbox": ...}, "annotation 1 .*bbox"),
         ({}, {"bbox": [0.1, 0.2, 0.3, 0.4]}, "fractions"),
     ],
     ids=lambda _: "",

@@ -75,7 +75,7 @@ def test_one_entry_in_the_list_makes_a_format(tmp_path, monkeypatch):
     def read(request):
         table, classes = Table(), NamedClasses()
         record = table.add_image("a", str(tmp_path / "a.png"), request.paths[0])
-        table.add_object(record, classes.number("cat"), (0, 0, 3, 9))
+        table.add_object(record, classes.number("cat"), (0, 0, 3, 9), "xyxy")
         return classes.finish(table)
 
     def search(folders, root):

@@ -48,11 +48,10 @@ def test_voc_as_tools_write_it(xml, image, tmp_path):
     ("xml", "message"),
     [
         (voc()[:-9], "not valid XML.*line 1"),
-        (voc(xmin="eight"), "<xmin> of object 0 must be a number, but is 'eight'"),
-        (voc(name=""), "object 0 has no <name>"),
-        ("<annotations/>", "begins with <annotations>"),
+        ("<annotations/>", "CVAT's own XML"),
+        ("<html/>", "begins with <html>"),
         (voc("gone.jpg"), "gone.jpg: there is no such image"),
-        ('<!DOCTYPE a [<!ENTITY e SYSTEM "a.xml">]>' + voc(name="&e;"), "undefined entity"),
+        ('<!DOCTYPE a [<!ENTITY e SYSTEM "a.xml">]>' + voc(name="&e;"), "'e' not defined"),
     ],
     ids=lambda _: "",
 )
@@ -131,8 +130,8 @@ def test_csv_as_spreadsheets_save_it(text, tmp_path):
             CSV.replace(",", ";").replace("80;40;dog;8", ";;dog;1.008"),
             "line 2.*thousands or decimals",
         ),
-        (CSV + "a.jpg,80,40,dog,8,10\n", "line 3, ymax is missing"),
-        (CSV + "a.jpg,80,40,,8,10,40,30\n", "line 3, class is missing"),
+        (HEADER + "a.jpg,80,40,dog,8,10\n", "line 2: xmax is missing"),
+        (HEADER + "a.jpg,80,40,,8,10,40,30\n", "line 2: class is missing"),
     ],
     ids=lambda _: "",
 )

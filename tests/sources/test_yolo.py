@@ -78,16 +78,15 @@ def test_pose_rows_give_keypoints(depth, points, tmp_path):
     [
         ("1,0,3,0,5,0,4,0,5", "spaces between"),
         ("dog 0.3 0.5 0.4 0.5", "not numbers"),
-        ("1 0.3 0.5 0.4 0.5 0.99", "6 values.*confidence"),
-        ("2 0.3 0.5 0.4 0.5", "class 2.*0 to 1"),
+        ("1 0.3 0.5 0.4 0.5 0.99", "6 values.*confidence.*yolo_rows='boxes'"),
+        ("5 0.3 0.5 0.4 0.5", "class 5.*0 to 1"),
         ("0.5 0.3 0.5 0.4 0.5", "class 0.5"),
+        ("8 10 40 10 40 30 8 30 dog 0", "DOTA"),
     ],
 )
 def test_a_bad_row_is_named(row, message, tmp_path):
-    source = opened(tmp_path, {"images/b.jpg": JPEG, "labels/b.txt": f"{YOLO_ROW}\n{row}"})
-    with pytest.raises(jdi.DataError, match=f"b.txt: line 3.*{message}"):
-        source[1]
-    assert_is_the_dog(source)
+    with pytest.raises(jdi.DataError, match=f"a.txt: line 2.*{message}"):
+        opened(tmp_path, {"labels/a.txt": f"\n{row}"})[0]
 
 
 @pytest.mark.parametrize(

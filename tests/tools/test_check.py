@@ -6,6 +6,7 @@ import json
 import re
 from pathlib import Path
 
+import annotated
 import numpy as np
 import pytest
 from helpers import (
@@ -25,6 +26,7 @@ from PIL import Image
 import jaxdet_input as jdi
 from jaxdet_input._src.host import buckets
 from jaxdet_input._src.host.repairs import KINDS
+from jaxdet_input._src.sources.formats.records.tfrecord import frame
 from jaxdet_input._src.tools.check import faults as fault_kinds
 
 CONFIG = """
@@ -440,3 +442,49 @@ def test_real_data_has_no_errors_and_the_same_figures_in_two_formats(check):
         assert stored[name] == converted[name]
     assert (stored["objects"], stored["totals"]["error"]) == (470, 0)
     assert check(data / "voc")["counts"]["degenerate_boxes"] == 2
+
+
+@pytest.mark.parametrize(
+    ("files", "box"),
+    [
+        (
+            {"a.json": annotated.coco([annotated.annotation(bbox=[8.5, 10, 73, 20])])},
+            "(x, y, width, height) = (8.5, 10, 73, 20) in pixels",
+        ),
+        (
+            {"a.xml": annotated.voc(xmin=-2)},
+            "(xmin, ymin, xmax, ymax) = (-2, 10, 40, 30) in pixels",
+        ),
+        (
+            {"a.txt": "0 0.2 0.5 0.45 0.5"},
+            "(centre x, centre y, width, height) = (0.2, 0.5, 0.45, 0.5), or "
+            "(xmin, ymin, xmax, ymax) = (-2, 10, 34, 30) in pixels",
+        ),
+        (
+            {
+                "a.record": frame(
+                    boxed(GOOD, OTHER, (0.25, -0.025, 0.75, 0.5), encoded=[annotated.JPEG])
+                )
+            },
+            "(0.25, -0.025, 0.75, 0.5), or (xmin, ymin, xmax, ymax) = (-2, 10, 40, 30) in pixels",
+        ),
+    ],
+    ids=["coco", "voc", "yolo", "records"],
+)
+def test_a_box_is_given_as_its_file_has_it_and_in_pixels(files, box, check):
+    report = check(annotated.write(Path("set"), files | {"a.jpg": annotated.JPEG}))
+    (fault,) = (each for each in report["faults"] if each["kind"] == "clipped_boxes")
+    assert box in fault["message"]
+
+
+def test_all_that_was_decided_or_repaired_is_listed(check):
+    files = {
+        "images/a.jpg": annotated.JPEG[:-2],
+        "images/b.png": encode(np.uint16([[4095] * 9] * 9)),
+    }
+    files |= {"labels/a.txt": "0 0.3 0.5 0.4 0.5 0.9 7\ncat", "labels/b.txt": ""}
+    report = check(annotated.write(Path("set"), files))
+    messages = {fault["kind"]: fault["message"] for fault in report["faults"]}
+    assert messages.keys() == {"decisions", "unreadable_objects", "repaired_images", "dark_images"}
+    assert "without the confidence and the track id" in messages["decisions"]
+    assert "line 2, 'cat'" in messages["unreadable_objects"]

@@ -28,6 +28,8 @@ LABELS = "".join(
 )
 NOISE = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
 
+ABOUT_READING = ("unknown_names", "left_out", "faults")
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -70,7 +72,7 @@ def assert_is_the_label_map(found):
 def test_every_field_and_the_label_map_survive(kind):
     example = full()
     for field in dataclasses.fields(example):  # So that a new field cannot be forgotten.
-        assert len(getattr(example, field.name)) or field.name in ("unknown_names", "faults")
+        assert len(getattr(example, field.name)) or field.name in ABOUT_READING
     assert convert(f"once --to {kind}", [example, jdi.Example(example.image)]) == 0
     assert convert("once twice") == 0
     for source in (
@@ -298,8 +300,8 @@ def test_the_manifest_guards_the_dataset(folder):
     os.truncate(shard, jdi.open_source(shard)._shards[0].offsets[3])
     with pytest.raises(jdi.DataError, match=r"was written with.*truncated"):
         jdi.open_source("out.record")
-    Path("other/jaxdet_input.manifest").write_text('{"version": 2}')
-    with pytest.raises(jdi.DataError, match="reads version 1, not 2"):
+    Path("other/jaxdet_input.manifest").write_text('{"version": 3}')
+    with pytest.raises(jdi.DataError, match="reads versions 1 and 2, not 3"):
         jdi.open_source("other")
 
 

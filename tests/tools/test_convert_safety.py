@@ -1,5 +1,6 @@
 """`convert` leaves a whole dataset or none, and removes nothing but an earlier conversion."""
 
+import gzip
 import os
 import resource
 import signal
@@ -133,3 +134,15 @@ def test_a_kill_leaves_nothing_that_looks_complete_and_the_next_run_tidies_up(fo
     assert convert("in.record old --overwrite") == 0
     assert len(jdi.open_source("old")) == 40
     assert not list(Path().glob(".*"))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_skipping_keeps_the_records_before_a_cut_and_the_files_after_it(pack, capsys):
+    whole = Path("in.record").read_bytes()
+    Path("cut.record").write_bytes(pack(whole[:-50]))
+    assert convert("cut.record in.record out") == 1
+    assert "--on-error skip" in capsys.readouterr().err
+    assert convert("cut.record in.record out --on-error skip") == 0
+    assert len(jdi.open_source("out")) == 39 + 40
+    (line,) = Path("out/skipped.txt").read_text().splitlines()
+    assert "cut.record, record 39" in line and "truncated" in line

@@ -5,7 +5,9 @@ from typing import Any, get_args
 
 from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.pipeline.pipeline import Pipeline
+from jaxdet_input._src.sources.box_formats import BOX_FORMATS
 from jaxdet_input._src.sources.registry import FORMAT_NAMES
+from jaxdet_input._src.sources.request import YoloRows
 from jaxdet_input._src.tools.target import DataOrConfig
 
 
@@ -26,11 +28,17 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_argument(
         "--exif", choices=get_args(Exif), help="whether EXIF rotation applies (default: auto)"
     )
+    data.add_argument(
+        "--box-format", choices=BOX_FORMATS, help="if the boxes do not follow their format's own"
+    )
+    data.add_argument(
+        "--yolo-rows", choices=get_args(YoloRows), help="what rows of over five numbers are"
+    )
 
 
 def source_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """Returns the keyword arguments of `open_source` that were given."""
-    return given(args, "format", "label_map", "images", "split", "exif")
+    return given(args, "format", "label_map", "images", "split", "exif", "box_format", "yolo_rows")
 
 
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:

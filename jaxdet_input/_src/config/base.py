@@ -48,7 +48,7 @@ class Config:
         given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
         replaced = {*given, *MIXING_KEYS, *(("split", "format") if path is not None else ())}
         if path is not None and "path" in self.source:
-            replaced.add("images")  # They are those of the data that is replaced.
+            replaced |= {"images", "box_format", "yolo_rows"}  # They describe the replaced data.
         found = {name: read() for name, read in self.source.items() if name not in replaced}
         found["split"] = found.get("split") or SplitIfAny(self.split)
         if path and _PLACEHOLDER in str(found.get("label_map")) and not is_records(path):

@@ -19,14 +19,14 @@ from jaxdet_input._src.core.errors import ConfigError, located, unknown
 from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.io.bounded_yaml import BoundedLoader, explained
 from jaxdet_input._src.io.files import File, as_file
-from jaxdet_input._src.io.text import read_text
+from jaxdet_input._src.io.text import CURLY_QUOTE, read_text
 from jaxdet_input._src.ops.base import Op, op_class, registered
 from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.resize import Resizer
 
 VERSION = 1
 
-_SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif")
+_SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif", "box_format", "yolo_rows")
 # Only training takes these keys from the top level. Eval has these values instead.
 _EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
 _MIXING_TYPES = {"weight": NonNegative, "drop_empty": bool, "repeat_rare": Share | None}
@@ -63,11 +63,18 @@ class _Loader(BoundedLoader):
                 )
             seen.add(str(key.value))
         mapping = _Mapping(self.construct_mapping(node, deep=True))
-        mapping.where = {
-            self.construct_object(key): f"{self.name}, line {key.start_mark.line + 1}"
-            for key, _ in node.value
-        }
+        mapping.where = {self.construct_object(k): self._place(k, value) for k, value in node.value}
         return mapping
+
+    def _place(self, key: yaml.Node, value: yaml.Node) -> str:
+        """Names a key's line, or the very place of a curly quote, which is hard to see."""
+        for node in (key, *(value.value if isinstance(value, yaml.SequenceNode) else [value])):
+            if isinstance(node.value, str) and CURLY_QUOTE.match(node.value):
+                mark = node.start_mark
+                return (
+                    f"{self.name}, line {mark.line + 1}, column {mark.column + 1} (a curly quote)"
+                )
+        return f"{self.name}, line {key.start_mark.line + 1}"
 
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_located_mapping)
@@ -128,7 +135,7 @@ def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = 
             return value
         if re.search(r"[\\\x00-\x1f]", value):
             raise ConfigError(f"the path {value!r} has backslashes. Use forward slashes.")
-        if re.search("^[\u2018\u201c]", value):
+        if CURLY_QUOTE.match(value):
             raise ConfigError(f"the path {value} has curly quotes. Use straight ones.")
         path = Path(str(as_file(value)))
         if not isinstance(folder, Path):

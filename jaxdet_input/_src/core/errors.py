@@ -33,6 +33,10 @@ class FileAccessError(DataError):
     """
 
 
+class ImageError(DataError):
+    """Encoded bytes are no image that can be read. Whoever knows their file adds its name."""
+
+
 def changed(path: object, how: str = "was changed or replaced") -> FileAccessError:
     """Returns the error for a file that is not as it was when its source was opened."""
     return FileAccessError(

@@ -43,6 +43,8 @@ class Example:
         object_extras: Your own arrays, with one row per object.
         image_extras: Your own arrays for the whole image.
         unknown_names: The class text of objects that the label map lacks. Their label is -1.
+        left_out: For each object that the source could not read, or whose mask or keypoints it
+            could not, the cause. A pipeline counts them.
         faults: By field name, why a source could not read an optional field. It is an error only
             in a pipeline that asks for that field.
 
@@ -75,6 +77,7 @@ class Example:
     object_extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     image_extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     unknown_names: Sequence[str] = ()
+    left_out: Sequence[str] = ()
     faults: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """The forms in which a pipeline can deliver masks and keypoints."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from jaxdet_input._src.core.arguments import Arguments, Count, NonNegative
@@ -73,15 +73,24 @@ def as_shape(name: str, size: object) -> tuple[int, int] | None:
     return size[0], size[-1]
 
 
-def mirror_permutation(names: Sequence[str]) -> tuple[int, ...]:
-    """Returns the index of each keypoint's mirror image, or `()` if the names do not tell.
+def mirror_permutation(
+    names: Sequence[str], declared: Mapping[str, str] | None = None
+) -> tuple[int, ...]:
+    """Returns the index of each keypoint's mirror image, or `()` if that is not known.
+
+    The pairs that a dataset has `declared` go before left and right in the names.
 
     >>> mirror_permutation(["nose", "left_eye", "RIGHT_EYE", "r_hip", "l_hip"])
     (0, 2, 1, 4, 3)
     """
-    names = [name.lower() for name in names]
-    opposites = [_SIDE.sub(lambda side: _OPPOSITE[side[0]], name) for name in names]
-    if opposites == names or len(set(names)) < len(names) or set(opposites) != set(names):
+    if declared and all(name in declared for name in names):
+        opposites = [declared[name] for name in names]
+    else:
+        names = [name.lower() for name in names]
+        opposites = [_SIDE.sub(lambda side: _OPPOSITE[side[0]], name) for name in names]
+        if opposites == names:
+            return ()
+    if len(set(names)) < len(names) or set(opposites) != set(names):
         return ()
     places = {name: place for place, name in enumerate(names)}
     return tuple(places[name] for name in opposites)

@@ -32,6 +32,7 @@ class LabelMap:
         ancestors: For a label, those of the classes that it is a kind of.
         descendants: For a label, those of its kinds.
         ids: The id of each label, for a dataset whose ids do not count from 1.
+        keypoint_flips: For a keypoint's name, that of its mirror image, if the dataset declares it.
     """
 
     names: tuple[str, ...]
@@ -40,6 +41,11 @@ class LabelMap:
     ancestors: Relatives = dataclasses.field(default_factory=dict, repr=False, hash=False)
     descendants: Relatives = dataclasses.field(default_factory=dict, repr=False, hash=False)
     ids: tuple[ClassId, ...] = dataclasses.field(default=(), repr=False)
+    keypoint_flips: Mapping[str, str] = dataclasses.field(
+        default_factory=dict, repr=False, hash=False
+    )
+    # What a file calls its id 0, unless that is plainly the background. No object may have it.
+    _zero_names: tuple[str, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
     @property
     def num_classes(self) -> int:
@@ -136,6 +142,8 @@ class Relabeling:
             given = dataclasses.replace(given, ids=all_ids)
         if own.keypoint_names and not given.keypoint_names:
             given = dataclasses.replace(given, keypoint_names=own.keypoint_names)
+        if own.keypoint_flips and not given.keypoint_flips:
+            given = dataclasses.replace(given, keypoint_flips=own.keypoint_flips)
         return cls(own.names, given, np.array([-1 if i is None else i for i in found], np.int64))
 
     def objects(self, stored: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,11 +67,15 @@ class ObjectChecker:
             boxes, is_kept = _repair_boxes(boxes, is_kept, cases)
         return Assessment(is_kept, boxes, cases)
 
-    def explain(self, example: Example, kind: str, indices: list[int]) -> str:
-        """Returns a fault's message, naming all unknown classes, or else the first object."""
+    def explain(self, example: Example, kind: str, indices: list[int], box: str = "") -> str:
+        """Returns a fault's message, naming all unknown classes, or else the first object.
+
+        `box` stands in for that object's coordinates.
+        """
         if kind in _BOX_CAUSES:
             values = ", ".join(f"{value:g}" for value in example.boxes[indices[0]])
-            return f"box {indices[0]}, (ymin, xmin, ymax, xmax) = ({values}), {_BOX_CAUSES[kind]}"
+            box = box or f"(ymin, xmin, ymax, xmax) = ({values})"
+            return f"box {indices[0]}, {box}, {_BOX_CAUSES[kind]}"
         if kind == "labels_out_of_range":
             label = example.labels[indices[0]]
             return (
@@ -80,16 +85,25 @@ class ObjectChecker:
             )
         names = dict(zip(_unknown_indices(example), example.unknown_names, strict=True))
         error = self.unknown_class_error([names[index] for index in indices])
-        if self.drop_unknown_classes:
+        if self.drop_unknown_classes or self._zero_name(example.unknown_names):
             return str(error)
         return f"{error} To leave such objects out, set unknown_classes to 'drop'."
 
     def unknown_class_error(self, names: list[str]) -> DataError:
         """Returns the error for class names that the label map lacks."""
+        if name := self._zero_name(names):
+            return DataError(
+                f"the label map gives {name!r} the id 0, which is kept for the background. Number "
+                "the classes from 1."
+            )
         return DataError(
             f"the label map has no class {listing(map(repr, dict.fromkeys(names)), 5)}. "
             f"It knows: {self._known_names}."
         )
+
+    def _zero_name(self, names: Sequence[str]) -> str:
+        reserved = self.label_map._zero_names if self.label_map else ()
+        return next((name for name in names if name in reserved), "")
 
     @functools.cached_property
     def _known_names(self) -> str:
@@ -110,7 +124,8 @@ class ObjectChecker:
         labels, limit = example.labels, self._max_id
         known = np.ones(len(labels), bool)
         if example.unknown_names:
-            kind = "unknown_class_objects" if self.drop_unknown_classes else "unknown_classes"
+            drops = self.drop_unknown_classes and not self._zero_name(example.unknown_names)
+            kind = "unknown_class_objects" if drops else "unknown_classes"
             cases[kind] = _unknown_indices(example)
             known = labels != -1
         if wrong := [

@@ -37,7 +37,11 @@ class RowCache:
                 others.append(job)
             else:
                 rows[job.row] = parts
-                job.source_id, job.counts = cached.source_id, cached.counts
+                job.source_id, job.counts, job.causes = (
+                    cached.source_id,
+                    cached.counts,
+                    cached.causes,
+                )
         return others
 
     def store(self, rows: RowArrays, jobs: Sequence[Job]) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints, mirror_permutation
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.buckets import BucketPlanner
@@ -21,7 +22,7 @@ from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions, ShapeOptions
 from jaxdet_input._src.host.partners import Partners
-from jaxdet_input._src.host.repairs import RepairReporter
+from jaxdet_input._src.host.repairs import KINDS, RepairReporter
 from jaxdet_input._src.host.rooms import choose_rooms
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.sample import DataSample
@@ -101,8 +102,8 @@ class HostHalf:
         """Traces the ops' size arithmetic."""
         blank = self.row_format.blank(len(self.partners.blocks))
         row = row_shapes(self.partners.attach_inputs(blank, np.zeros(1, np.int64)))
-        augment, mirrored = self.shape_options.augment, mirror_permutation(self.keypoint_names())
-        return OutputSizes(augment, self.shape_options.resize, row, mirrored)
+        options = self.shape_options
+        return OutputSizes(options.augment, options.resize, row, self.mirrored_keypoints())
 
     @property
     def shapes(self) -> list[Size]:
@@ -124,6 +125,12 @@ class HostHalf:
         known = form.names, self.sample.keypoint_names, listed
         return next((names for names in known if len(names) == form.count), ())
 
+    def mirrored_keypoints(self) -> tuple[int, ...]:
+        """Returns the index of each keypoint's mirror image, or `()` if that is not known."""
+        label_map = self.source.label_map
+        declared = label_map.keypoint_flips if label_map else None
+        return mirror_permutation(self.keypoint_names(), declared)
+
     def reporter(self) -> RepairReporter:
         """Returns a new reporter for an iterator, after checking the share of bad records."""
         monitor = SkipMonitor(self._skip_limit) if self._skip_limit else None
@@ -144,7 +151,8 @@ class HostHalf:
             try:
                 example = Example(image, additional_channels=channels[row])
                 kept = rows.write_objects(example, raw, row, collections.Counter())
-                rows.write_image(example, raw, row, kept)
+                if "dark_images" in rows.write_image(example, raw, row, kept):
+                    warn(f"{KINDS['dark_images']}.", stacklevel=4)
             except DataError as error:
                 raise DataError(f"Image {row}: {error}") from None
         return raw

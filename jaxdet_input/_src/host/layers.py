@@ -5,7 +5,7 @@ from PIL import Image
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, required_field
-from jaxdet_input._src.io.images import Size, decode_channel
+from jaxdet_input._src.io.images import Size, decode_channel, is_darkened
 from jaxdet_input._src.io.masks import StoredMasks
 
 
@@ -30,8 +30,11 @@ def write_masks(planes: np.ndarray, example: Example, kept: np.ndarray, size: Si
             planes[slot // 8, : size[0], : size[1]] |= mask * np.uint8(1 << slot % 8)
 
 
-def write_channels(canvas: np.ndarray, example: Example, size: Size) -> None:
-    """Fills the top left `size` of a canvas with the additional channels."""
+def write_channels(canvas: np.ndarray, example: Example, size: Size) -> bool:
+    """Fills the top left `size` of a canvas with the additional channels.
+
+    Returns whether one of more than 8 bits came out nearly black.
+    """
     stored = required_field(example, "additional_channels")
     if getattr(stored, "ndim", 0) in (2, 3):
         stored = np.moveaxis(np.atleast_3d(stored), -1, 0)
@@ -42,6 +45,7 @@ def write_channels(canvas: np.ndarray, example: Example, size: Size) -> None:
             f"there are {len(stored)} additional channels, but num_additional_channels is "
             f"{canvas.shape[-1]}."
         )
+    has_dark = False
     for index, channel in enumerate(stored):
         name = f"additional channel {index}"
         try:
@@ -50,9 +54,11 @@ def write_channels(canvas: np.ndarray, example: Example, size: Size) -> None:
             raise DataError(f"{name}: {error}") from None
         if isinstance(channel, bytes) and values.dtype == np.uint16:  # As for the image itself.
             values = (values >> 8).astype(np.uint8)
+            has_dark |= is_darkened(channel, values)
         if values.dtype != np.uint8:
             raise DataError(f"{name} must be uint8, but is {values.dtype}.")
         canvas[: size[0], : size[1], index] = _resized(name, values, size, smooth=True)
+    return has_dark
 
 
 def _resized(name: str, values: np.ndarray, size: Size, *, smooth: bool) -> np.ndarray:

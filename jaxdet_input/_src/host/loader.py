@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError, FileAccessError
+from jaxdet_input._src.core.errors import DataError, FileAccessError, ImageError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.options import LoadOptions
@@ -31,6 +31,7 @@ class Job:
     has_objects: bool = False  # Of a known class.
     # The number of repairs of each of the `repairs.KINDS`.
     counts: dict[str, int] = dataclasses.field(default_factory=lambda: collections.defaultdict(int))
+    causes: dict[str, str] = dataclasses.field(default_factory=dict)  # For some of those kinds.
     error: DataError | None = None
 
     @property
@@ -71,8 +72,7 @@ class Loader:
             kept[job.row] = rows.write_objects(examples[job.row], raw, job.row, job.counts)
 
         def decode(job: Job) -> None:
-            if rows.write_image(examples[job.row], raw, job.row, kept[job.row]):
-                job.counts["shrunk_images"] = 1
+            job.counts.update(rows.write_image(examples[job.row], raw, job.row, kept[job.row]))
 
         # Stage by stage, so that a decode does not flush the CPU's cache between the Python parts.
         for stage in (read, annotate, decode):
@@ -82,6 +82,8 @@ class Loader:
                         stage(job)
                     except DataError as error:
                         where = f"{self._where(job)}: " if job.row in examples else ""
+                        if where and isinstance(error, ImageError):
+                            where += self.source.image_prefix(job.index, job.source_id)
                         job.error = type(error)(f"{where}{error}")
 
     def resolve_errors(self, raw: RawBatch, jobs: Sequence[Job]) -> None:
@@ -106,7 +108,7 @@ class Loader:
                 continue
             for kind, count in job.counts.items():
                 if count:
-                    repairs.add(kind, count, repairs.first.get(kind) or self._where(job))
+                    repairs.add(kind, count, repairs.first.get(kind) or self._case(job, kind))
         rows = [job.row for job in own]
         objects = raw.objects["valid"].sum(1) + raw.num_truncated
         if objects[rows].any():
@@ -130,7 +132,15 @@ class Loader:
                 if has_known_class(example):
                     break
         job.source_id, job.has_objects = example.source_id, has_known_class(example)
+        if example.unknown_names:
+            names = map(repr, dict.fromkeys(example.unknown_names))
+            job.causes["unknown_class_objects"] = f"it has {listing(names, 5)}."
+        if example.left_out:
+            job.causes["unreadable_objects"] = example.left_out[0]
         return example
+
+    def _case(self, job: Job, kind: str) -> str:
+        return self._where(job) + (f": {job.causes[kind]}" if kind in job.causes else "")
 
     def _where(self, job: Job) -> str:
         return self.source.locate(job.index, job.source_id)

@@ -9,11 +9,16 @@ from jaxdet_input._src.core.messages import LOG, warn
 KINDS = {
     "skipped_records": "Skipped a bad record",
     "unknown_class_objects": "Dropped an object whose class is not in the label map",
+    "unreadable_objects": "Left out an object, or its mask or keypoints, that cannot be read",
     "degenerate_boxes": "Dropped a box that has no area or is NaN",
     "clipped_boxes": "Clipped a box that reaches a little outside its image",
     "missing_masks": "Gave an empty mask, of weight 0, to an object that has none",
     "unknown_image_labels": "Dropped a class of a whole image that is out of range",
     "shrunk_images": "Shrank an image that is larger than the canvas, which `canvas=` sets",
+    "dark_images": (
+        "Read an image of more than 8 bits as nearly black, since it uses under a sixteenth of its "
+        "range, as 12 bits in 16 do. Scale such images to their full range"
+    ),
     "coarsened_masks": "Lowered the resolution of an image's masks to fit `mask_buffer_kb=`",
     "wrong_sizes": "Fitted an image to its bucket, which was picked for another stored size",
     "shrunk_to_bucket": "Shrank an image that no shape of `buckets=` holds",

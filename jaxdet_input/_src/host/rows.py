@@ -19,7 +19,7 @@ from jaxdet_input._src.host.keypoints import keypoints_of
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
 from jaxdet_input._src.host.memory import lazy_zeros
 from jaxdet_input._src.host.options import Extras, RowOptions
-from jaxdet_input._src.io.images import Size, decode_into, stored_size
+from jaxdet_input._src.io.images import Size, decode_into, is_darkened, stored_size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +93,8 @@ class RowFormat:
     ) -> np.ndarray:
         """Writes a row's annotations, counts repairs, and returns the kept objects' indices."""
         kept, boxes = self.checker(example, counts)
+        if example.left_out:
+            counts["unreadable_objects"] += len(example.left_out)
         if self.options.drop_crowd and example.is_crowd is not None:
             single = ~example.is_crowd[kept]
             kept, boxes = kept[single], boxes[single]
@@ -117,16 +119,22 @@ class RowFormat:
         self._write_optional(example, raw, row, kept, counts)
         return kept
 
-    def write_image(self, example: Example, raw: RawBatch, row: int, kept: np.ndarray) -> bool:
-        """Writes a row's pixels, after its annotations. Returns whether the image was shrunk."""
+    def write_image(
+        self, example: Example, raw: RawBatch, row: int, kept: np.ndarray
+    ) -> dict[str, int]:
+        """Writes a row's pixels, after its annotations, and returns the counts of its repairs."""
         size = tuple(raw.original_shape[row].tolist())
         fitted = decode_into(raw.image[row], example.image, size, self._min_size)
+        counts = {"shrunk_images": 1} if fitted != size else {}
+        if is_darkened(example.image, raw.image[row]):
+            counts["dark_images"] = 1
         if "masks" in raw.planes:
             write_masks(raw.planes["masks"][row], example, kept, fitted)
-        if "additional_channels" in raw.planes:
-            write_channels(raw.planes["additional_channels"][row], example, fitted)
+        channels = raw.planes.get("additional_channels")
+        if channels is not None and write_channels(channels[row], example, fitted):
+            counts["dark_images"] = 1
         raw.true_shape[row], raw.example_mask[row] = fitted, True
-        return fitted != size
+        return counts
 
     def _write_optional(
         self, example: Example, raw: RawBatch, row: int, kept: np.ndarray, counts: dict[str, int]

@@ -171,7 +171,10 @@ def _size_of(source: SourceAdapter, index: int, example: Example) -> Size:
     try:
         return stored_size(example.image)
     except DataError as error:
-        raise DataError(f"{source.locate(index, example.source_id)}: {error}") from None
+        where = source.locate(index, example.source_id)
+        raise DataError(
+            f"{where}: {source.image_prefix(index, example.source_id)}{error}"
+        ) from None
 
 
 def has_known_class(example: Example) -> bool:

@@ -66,7 +66,8 @@ class _Worker:
             if job.error is None:  # The image is in its place already, and NumPy sees that.
                 self._parts[first_row + job.row] = loaded[job.row]
         return [
-            (job.index, job.source_id, job.has_objects, dict(job.counts), job.error) for job in jobs
+            (job.index, job.source_id, job.has_objects, dict(job.counts), job.causes, job.error)
+            for job in jobs
         ]
 
 

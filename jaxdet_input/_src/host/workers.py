@@ -71,7 +71,8 @@ class Workers:
         try:
             results = lane.run(jobs, [raw.key[job.row].tolist() for job in jobs])
             for place, (job, result) in enumerate(zip(jobs, results, strict=True), lane.first_row):
-                job.index, job.source_id, job.has_objects, job.counts, job.error = result
+                job.index, job.source_id, job.has_objects = result[:3]
+                job.counts, job.causes, job.error = result[3:]
                 raw.record_index[job.row] = job.index
                 if job.error is None:
                     rows[job.row] = self._shared[place]

@@ -11,13 +11,14 @@ from PIL import ExifTags, Image
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.limits import check_pixels
+from jaxdet_input._src.io.depth import DARK_LEVELS, in_8_bits, is_deep
 from jaxdet_input._src.io.pillow import in_rgb, loaded, open_image, resized_rgb
 
 Size = tuple[int, int]
 Stored = bytes | np.ndarray
 Exif = Literal["auto", "apply", "ignore"]
 
-_JPEG_START = b"\xff\xd8"
+_JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 # By EXIF orientation, what turns the stored pixels upright. From 5 on, the sides change places.
 _TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -159,7 +160,7 @@ def decode_resized(data: bytes, size: Size, method: Image.Resampling) -> np.ndar
     if data.startswith(_JPEG_START):
         return resized_rgb(Image.fromarray(decode_bytes(data, size)), size, method)
     with open_image(data) as opened:
-        return resized_rgb(_upright(loaded(opened), data), size, method)
+        return resized_rgb(_upright(in_8_bits(loaded(opened)), data), size, method)
 
 
 def check_decodes(data: bytes) -> None:
@@ -167,14 +168,48 @@ def check_decodes(data: bytes) -> None:
     decode_resized(data, (1, 1), Image.Resampling.NEAREST)
 
 
+def is_darkened(image: Stored, pixels: np.ndarray | None = None) -> bool:
+    """Tells whether an image has more than 8 bits, and is nearly black once it has 8.
+
+    `pixels` is the decoded image, if the caller has it.
+    """
+    if not isinstance(image, bytes) or image.startswith(_JPEG_START):
+        return False
+    if pixels is not None and pixels[::16, ::16].max() >= DARK_LEVELS:
+        return False
+    with open_image(image) as opened:
+        if not is_deep(opened):
+            return False
+    return bool((decode_bytes(image) if pixels is None else pixels).max() < DARK_LEVELS)
+
+
+def lacks_end_marker(data: bytes) -> bool:
+    """Tells whether a JPEG has all its pixels, but not the two bytes that should follow them."""
+    if not data.startswith(_JPEG_START) or data.endswith(JPEG_END):
+        return False
+    return _decode_jpeg(data, (1, 1)) is None and _decode_jpeg(data + JPEG_END, (1, 1)) is not None
+
+
+def _decode_jpeg(
+    data: bytes, at_least: Size, buffer: np.ndarray | None = None
+) -> np.ndarray | None:
+    """Returns TensorFlow's pixels bit for bit, or None if libjpeg-turbo finds any fault."""
+    try:
+        return simplejpeg.decode_jpeg(
+            data, fastdct=True, min_height=at_least[0], min_width=at_least[1], buffer=buffer
+        )
+    except (ValueError, KeyError):
+        return None
+
+
 def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) -> np.ndarray:
     if data.startswith(_JPEG_START):
-        # The fast DCT with smooth upsampling gives TensorFlow's pixels, bit for bit. What
-        # libjpeg-turbo refuses, such as stray bytes between segments, Pillow reads or diagnoses.
-        with contextlib.suppress(ValueError, KeyError):
-            return simplejpeg.decode_jpeg(
-                data, fastdct=True, min_height=at_least[0], min_width=at_least[1], buffer=buffer
-            )
+        pixels = _decode_jpeg(data, at_least, buffer)
+        if pixels is None:  # The marker does not help a JPEG that lacks pixels too.
+            pixels = _decode_jpeg(data + JPEG_END, at_least, buffer)
+        if pixels is not None:
+            return pixels
+    # Pillow reads or diagnoses any other JPEG, such as one with stray bytes between segments.
     with open_image(data) as opened:
         return np.asarray(in_rgb(loaded(opened)))
 

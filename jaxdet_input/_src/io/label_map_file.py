@@ -37,6 +37,7 @@ def read_label_map(path: File) -> LabelMap:
     items: dict[int, Node] = {}
     names: dict[int, str] = {}
     aliases: dict[str, int] = {}
+    zero_names: tuple[str, ...] = ()
     for item in root.all("item"):
         id_, name, display_name = _read_item(item)
         if id_ in items:
@@ -44,15 +45,17 @@ def read_label_map(path: File) -> LabelMap:
         items[id_] = item
         if id_ == 0:
             if "background" not in f"{name} {display_name}".lower():
-                raise item.error(
-                    f"the id 0 is kept for the background, but is given to "
-                    f"{display_name or name!r}. Number the classes from 1."
-                )
+                zero_names = tuple(filter(None, (name, display_name)))
             continue
         names[id_] = display_name or name or str(id_)
         for text in filter(None, (name, display_name)):
             # Open Images uses some display names twice. TFOD then takes the highest id.
             aliases[text] = max(aliases.get(text, 0), id_ - 1)
+    if zero_names and not names:
+        raise items[0].error(
+            f"the id 0 is kept for the background, but is given to {zero_names[-1]!r}. Number the "
+            "classes from 1."
+        )
     if not names:
         raise ConfigError(f"{path} has no classes. Expected: item {{ id: 1 name: 'cat' }}")
     return LabelMap(
@@ -61,6 +64,7 @@ def read_label_map(path: File) -> LabelMap:
         _keypoint_names(root),
         _relatives(items, "ancestor_ids"),
         _relatives(items, "descendant_ids"),
+        _zero_names=zero_names,
     )
 
 

@@ -6,6 +6,14 @@ import re
 from jaxdet_input._src.core.errors import DataError
 
 _THOUSANDS = re.compile(r"([1-9])([,.' \xa0\u202f])(\d{3})")
+# Thousands that leave no doubt: they have another mark than the decimals, or none that those have.
+_GROUPED = re.compile(
+    r"(-?[1-9]\d{0,2})(?:([,.])(\d{3})(?!\2)[,.](\d+)|[' \xa0\u202f](\d{3})(?:[,.](\d+))?)"
+)
+
+
+class AmbiguousError(DataError):
+    """A file can be read in two ways. No one object is at fault, so none is left out."""
 
 
 def parse_coordinate(
@@ -15,6 +23,8 @@ def parse_coordinate(
 
     >>> parse_coordinate("xmin", " 12,5"), parse_coordinate("xmin", "1,250", extent=640)
     (12.5, 1.25)
+    >>> parse_coordinate("xmin", "1,080.5"), parse_coordinate("xmin", "1.080,5")
+    (1080.5, 1080.5)
 
     Args:
         extent: The image's longer side, which may rule out that a mark is one of thousands.
@@ -23,12 +33,12 @@ def parse_coordinate(
     text = (text or "").strip()
     parts = _THOUSANDS.fullmatch(text)
     if parts and parts[2] in marks and not 0 < extent < int(parts[1] + parts[3]):
-        raise DataError(
+        raise AmbiguousError(
             f"{name} is {text!r}, where the mark may be one of thousands or decimals. Write "
             f"{parts[1]}{parts[3]} or {parts[1]}.{parts[3]}0."
         )
     try:
-        return float(text.replace(",", "."))
+        return _number(text)
     except ValueError:
         found = f"must be a number, but is {text!r:.40}" if text else "is missing"
         raise DataError(f"{name} {found}.") from None
@@ -43,6 +53,25 @@ def parse_side(text: str | None) -> float:
     text = (text or "").strip()
     try:
         parts = _THOUSANDS.fullmatch(text)
-        return float(parts[1] + parts[3] if parts else text.replace(",", "."))
+        return float(parts[1] + parts[3]) if parts else _number(text)
     except ValueError:
         return math.nan
+
+
+def parse_degrees(value: object) -> float:
+    """Parses a rotation into 0 to 360. What is no number is a user's own attribute, and gives 0.
+
+    >>> parse_degrees("-22,5"), parse_degrees(360), parse_degrees("left"), parse_degrees(True)
+    (337.5, 0.0, 0.0, 0.0)
+    """
+    try:
+        degrees = _number(str(value).strip())
+    except ValueError:
+        return 0.0
+    return degrees % 360 if math.isfinite(degrees) else 0.0
+
+
+def _number(text: str) -> float:
+    if parts := _GROUPED.fullmatch(text):
+        return float(f"{parts[1]}{parts[3] or parts[5]}.{parts[4] or parts[6] or 0}")
+    return float(text.replace(",", "."))

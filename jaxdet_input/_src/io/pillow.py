@@ -2,16 +2,27 @@
 
 import contextlib
 import io
+import re
 import struct
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
-from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.errors import DataError, ImageError
 from jaxdet_input._src.core.limits import check_pixels
+from jaxdet_input._src.io.depth import in_8_bits
 
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
+# What else is found under an image's name, by how it begins.
+_OTHER_CONTENT = {
+    rb"....ftyp(hei|hev|mif1)": "a HEIC photo, which is not read. Convert it to JPEG",
+    rb"\xff\x0a|....JXL ": "JPEG XL, which is not read. Convert it to JPEG",
+    rb".{128}DICM": "DICOM, which is not read. Convert it to PNG",
+    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
+    rb"(?i)\s*<(!doctype )?html": "a web page. Download the image again",
+    rb"\Z": "empty",
+}
 _STRIP_PIXELS = 2**22
 
 
@@ -24,8 +35,8 @@ def open_image(data: bytes) -> Iterator[Image.Image]:
             yield opened
     except DataError:
         raise
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise DataError(f"the image cannot be decoded: {error}") from None
+    except (OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise ImageError(f"the image cannot be decoded: {error}") from None
 
 
 def loaded(opened: Image.Image) -> Image.Image:
@@ -43,9 +54,7 @@ def loaded(opened: Image.Image) -> Image.Image:
 
 
 def in_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+    return picture if picture.mode == "RGB" else in_8_bits(picture).convert("RGB")
 
 
 def resized_rgb(
@@ -68,11 +77,29 @@ def resized_rgb(
 def _identified(data: bytes) -> Image.Image:
     """Does what `Image.open` does, but for its limit on pixels, which only a global could lift."""
     Image.init()
-    for factory, accepts in (Image.OPEN[name] for name in _FORMATS if name in Image.OPEN):
-        with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
+    cause = (
+        f"is not a valid {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file. "
+        f"Its {len(data)} bytes begin with {data[:12]!r}"
+    )
+    for name in filter(Image.OPEN.__contains__, _FORMATS):
+        factory, accepts = Image.OPEN[name]
+        try:
             if accepts and accepts(data[:16]) is True:
                 return factory(io.BytesIO(data), "")
-    raise DataError(
-        f"the image is not a valid {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file. "
-        f"Its {len(data)} bytes begin with {data[:12]!r}."
+        except (SyntaxError, IndexError, TypeError, struct.error) as error:
+            is_unusual = name == "TIFF" and str(error) == "unknown pixel mode"
+            cause = _tiff_samples(data) if is_unusual else f"is not a valid {name} file: {error}"
+    others = (f"is {text}" for start, text in _OTHER_CONTENT.items() if re.match(start, data, re.S))
+    raise ImageError(f"the image {next(others, cause)}.")
+
+
+def _tiff_samples(data: bytes) -> str:
+    tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2] == ord("+") else 8])
+    (file := io.BytesIO(data)).seek(tags.next)
+    tags.load(file)
+    kind = {2: "signed", 3: "float"}.get(tags.get(ExifTags.Base.SampleFormat, (1,))[0], "unsigned")
+    return (
+        f"is a TIFF with {tags.get(ExifTags.Base.SamplesPerPixel, 1)} bands of "
+        f"{tags.get(ExifTags.Base.BitsPerSample, (1,))[0]}-bit {kind} values, which is not read. "
+        "Save it as grey or RGB, with 8 or 16 bits"
     )

@@ -1,10 +1,14 @@
 """Reads the text of a config or a label map."""
 
 import io
+import re
 from pathlib import Path
 
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.io.files import File
+
+CURLY_QUOTE = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
+CURLY_CAUSE = 'curly quotes, as word processors write them. Use straight ones (")'
 
 
 def read_text(path: File, limit: int | None = None) -> str:

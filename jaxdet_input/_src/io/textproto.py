@@ -21,11 +21,10 @@ from jaxdet_input._src.core.limits import (
     MAX_CONFIG_VALUES,
 )
 from jaxdet_input._src.io.files import File
-from jaxdet_input._src.io.text import read_text
+from jaxdet_input._src.io.text import CURLY_CAUSE, CURLY_QUOTE, read_text
 
 _CLOSERS = {"{": "}", "<": ">"}
 _QUOTES = ("'", '"')
-_CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _BARE_VALUE = re.compile(r"[\w.+-]+", re.ASCII)
 # A comment, a word, a string with its closing quote as a group, or any other one character.
@@ -212,6 +211,7 @@ class _Parser:
 
     def _error(self, text: str) -> ConfigError:
         line = self._text[self._text.rfind("\n", 0, self._start) + 1 :].partition("\n")[0]
-        if _CURLY_QUOTES.search(line):
-            text = 'curly quotes, as word processors write them. Use straight ones (")'
-        return ConfigError(f"{self._where()}: {text}. The line is: {line.strip():.120}")
+        where = self._where()
+        if curly := CURLY_QUOTE.search(line):
+            where, text = f"{where}, column {curly.start() + 1}", CURLY_CAUSE
+        return ConfigError(f"{where}: {text}. The line is: {line.strip():.120}")

@@ -27,8 +27,8 @@ class RandomHorizontalFlip(_RandomFlip):
 
     Attributes:
         probability: How often it flips.
-        keypoint_flip_permutation: Each keypoint's mirror image. By default it follows from left
-            and right in their names.
+        keypoint_flip_permutation: Each keypoint's mirror image. By default the dataset's own, or
+            else it follows from left and right in their names.
 
     Unlike TFOD:
         A `probability` of 0 works, and so do keypoints with names but no permutation.

@@ -19,7 +19,7 @@ from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.core.buckets import Buckets, as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
-from jaxdet_input._src.core.forms import Keypoints, Masks, mirror_permutation
+from jaxdet_input._src.core.forms import Keypoints, Masks
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.core.raw_batch import RawBatch
@@ -431,8 +431,8 @@ class Pipeline:
 
     @functools.cached_property
     def _program(self) -> Program:
-        names = self._host.keypoint_names() if self.keypoints else ()
-        return Program(self._options.output, mirror_permutation(names))
+        mirrored = self._host.mirrored_keypoints() if self.keypoints else ()
+        return Program(self._options.output, mirrored)
 
     @functools.cached_property
     def _inference(self) -> Inference:

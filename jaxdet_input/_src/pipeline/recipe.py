@@ -30,6 +30,7 @@ _CHANGES = {
     "canvas": "the canvas was {} and is now {} (canvas= sets it)",
     "slots": "max_input_boxes was {} and is now {}",
     "keypoints": "the keypoints' number, names or order differ",
+    "flips": "the keypoints' mirror images differ",
 }
 
 
@@ -58,6 +59,8 @@ class Recipe:
             self._known["ops"] = hash_values(*numbers)
         if rows.keypoints:
             self._known["keypoints"] = hash_values(rows.keypoints.count, host.keypoint_names())
+            if label_map and label_map.keypoint_flips:
+                self._known["flips"] = hash_values(host.mirrored_keypoints())
 
     @functools.cached_property
     def parts(self) -> dict[str, str]:

@@ -19,14 +19,17 @@ from jaxdet_input._src.io.images import Size, exif_orientation, oriented, same_a
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sampling.hashing import spread
+from jaxdet_input._src.sources.bad_objects import are_few, settle_bad_objects
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.box_formats import BOX_FORMATS, BoxFormat, box_text, from_corners
 from jaxdet_input._src.sources.image_files import ImageFiles
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.segmentation import parse_mask
-from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations
+from jaxdet_input._src.sources.segmentation import mask_box, parse_mask
+from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations, BytesList
 
 _NUMBERS = msgspec.json.Decoder(list[float | None], strict=False)
 _HEADER_BYTES = 2**14
+_JUDGED_OBJECTS = 1024
 _IMAGES_IN_STATE = 16  # Saved states depend on it.
 
 
@@ -36,11 +39,12 @@ class AnnotatedSource(FileSource):
     def __init__(self, read: Callable[[Request], Annotations], request: Request) -> None:
         found = read(request)
         self._table = table = found.table
+        self._left_out = settle_bad_objects(found)
         if not len(table):
             where = listing(request.paths, 3)
             raise DataError(" ".join([f"There are no records in {where}.", *table.faults]))
         for fault in table.faults:
-            warn(fault, stacklevel=3)
+            warn(fault, stacklevel=4)
         self._relabeling = Relabeling.of(
             found.label_map, request.label_map, has_ids=found.has_ids, is_named=found.is_named
         )
@@ -125,6 +129,16 @@ class AnnotatedSource(FileSource):
         except DataError:  # The header may be longer, or at the end, as in a TIFF.
             return self._image(record)[1]
 
+    def _image_file(self, record: int) -> str:
+        return self._table.files[record]
+
+    def _written_box(self, record: int, number: int) -> tuple[str, bool]:
+        table, row = self._table, self._rows(record)[number]
+        corners, code = table.boxes[4 * row : 4 * row + 4], table.formats[row]
+        format: BoxFormat = BOX_FORMATS[code] if code >= 0 else "xyxy"
+        text = box_text(from_corners(corners, format), format)
+        return text if code >= 0 else f"around its shape {text}", table.in_pixels
+
     def _stated_sizes(self) -> np.ndarray:
         return np.asarray(self._table.sizes).reshape(-1, 2)
 
@@ -153,12 +167,13 @@ class AnnotatedSource(FileSource):
         flags = np.asarray(table.flags)[rows]
 
         optional: dict[str, Any] = {"faults": {}}
+        left_out = [*self._left_out.get(record, ())]
         readers: dict[str, Callable[[], dict[str, Any]]] = {
-            "masks": lambda: self._masks(rows, image, size, frame),
-            "keypoints": lambda: self._keypoints(rows, frame),
+            "masks": lambda: self._masks(rows, image, size, frame, left_out),
+            "keypoints": lambda: self._keypoints(rows, frame, left_out),
             "image_labels": lambda: self._image_labels(record),
         }
-        for name in readers.keys() & self._fields:
+        for name in filter(self._fields.__contains__, readers):
             try:
                 optional |= readers[name]()
             except DataError as error:
@@ -172,6 +187,7 @@ class AnnotatedSource(FileSource):
             difficult=flags & DIFFICULT,
             area=None if len(rows) and unstated.all() else areas,
             unknown_names=unknown,
+            left_out=tuple(left_out),
             **optional,
         )
 
@@ -201,7 +217,9 @@ class AnnotatedSource(FileSource):
             "If the boxes fit it, correct the declared size or set it to 0."
         )
 
-    def _masks(self, rows: np.ndarray, image: bytes, size: Size, frame: Size) -> dict[str, Any]:
+    def _masks(
+        self, rows: np.ndarray, image: bytes, size: Size, frame: Size, left_out: list[str]
+    ) -> dict[str, Any]:
         if not self._table.masks.has_content:
             return {}
         items = []
@@ -209,25 +227,50 @@ class AnnotatedSource(FileSource):
             try:
                 items.append(parse_mask(self._table.masks[row], size, frame))
             except DataError as error:
-                raise DataError(f"mask {number}: {error}") from None
+                if not self._has_few_bad_masks:
+                    raise DataError(f"mask {number}: {error}") from None
+                left_out.append(f"mask {number}: {error}")
+                items.append(None)
         return {"masks": StoredMasks(items, image)}
 
-    def _keypoints(self, rows: np.ndarray, frame: Size) -> dict[str, Any]:
+    @functools.cached_property
+    def _has_few_bad_masks(self) -> bool:
+        def parse(row: int) -> None:
+            table, text = self._table, self._table.masks[row]
+            frame = table.declared_size(table.records[row]) if table.in_pixels else (1, 1)
+            mask_box(text, None) if frame is None else parse_mask(text, frame, frame)
+
+        return _has_few_bad(self._table.masks, parse)
+
+    @functools.cached_property
+    def _has_few_bad_keypoints(self) -> bool:
+        return _has_few_bad(self._table.keypoints, self._points_of)
+
+    def _points_of(self, row: int, count: int = 0) -> np.ndarray:
+        """Returns an object's keypoints `[k, 3]`: none, or as many as its class has, or `count`."""
+        triples = _triples(self._table.keypoints[row])
+        columns = self._keypoint_columns.get(self._table.classes[row], self._keypoint_names)
+        if len(triples) not in (0, expected := len(columns) or count or len(triples)):
+            raise DataError(f"has {len(triples)} keypoints, not {expected}.")
+        return triples
+
+    def _keypoints(self, rows: np.ndarray, frame: Size, left_out: list[str]) -> dict[str, Any]:
         table, names = self._table, self._keypoint_names
         if not names and not table.keypoints.has_content:
             return {}
-        stored = [_triples(table.keypoints[row]) for row in rows.tolist()]
-        count = len(names) or max(map(len, stored), default=0)
+        lengths = (table.keypoints[row].count(b",") + 1 for row in rows.tolist())
+        count = len(names) or max(lengths, default=0) // 3
         check_num_keypoints(len(rows), count)
         values = np.zeros((len(rows), count, 3))
-        for number, (row, triples) in enumerate(zip(rows.tolist(), stored, strict=True)):
-            columns = self._keypoint_columns.get(table.classes[row], range(values.shape[1]))
-            if len(triples) == len(columns):
-                values[number, columns] = triples
-            elif len(triples):
-                raise DataError(
-                    f"object {number} has {len(triples)} keypoints, not {len(columns)}."
-                )
+        for number, row in enumerate(rows.tolist()):
+            try:
+                if len(triples := self._points_of(row, count)):
+                    columns = self._keypoint_columns.get(table.classes[row], range(count))
+                    values[number, columns] = triples
+            except DataError as error:
+                if not self._has_few_bad_keypoints:
+                    raise DataError(f"object {number} {error}") from None
+                left_out.append(f"object {number} {error}")
         if not values.shape[1]:
             return {}
         is_labelled = np.isin(values[..., 2], (1, 2)) & ~np.isnan(values).any(-1)
@@ -248,10 +291,22 @@ class AnnotatedSource(FileSource):
         }
 
 
+def _has_few_bad(texts: BytesList, parse: Callable[[int], object]) -> bool:
+    """Tells from a fixed sample whether few of the objects' masks, or keypoints, are bad."""
+    rows, bad = [row for row in spread(len(texts), _JUDGED_OBJECTS) if texts[row]], 0
+    for row in rows:
+        try:
+            parse(row)
+        except DataError:
+            bad += 1
+    return are_few(bad, len(rows) - bad)
+
+
 def _triples(text: bytes) -> np.ndarray:
     try:
         return np.array(_NUMBERS.decode(text) if text else (), float).reshape(-1, 3)
     except ValueError:
+        found = text.decode(errors="replace")
         raise DataError(
-            f"keypoints must be numbers [x, y, visibility, ...], but are {text.decode():.80}."
+            f"has keypoints that must be numbers [x, y, visibility, ...], but are {found:.80}."
         ) from None

@@ -20,6 +20,7 @@ class FileSource(FullSource):
     def __init__(self, label_map: LabelMap | None, faults: Sequence[str] = ()) -> None:
         self.label_map = label_map
         self.faults = list(faults)
+        self.decisions: list[str] = []
         self._fields: Collection[str] = OPTIONAL_FIELDS
 
     def __repr__(self) -> str:

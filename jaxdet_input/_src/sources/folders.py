@@ -7,20 +7,19 @@ import bisect
 import contextlib
 import os
 import posixpath
-import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, reading
 from jaxdet_input._src.io.files import File, as_file, for_each
 from jaxdet_input._src.io.remote import SCHEME, RemotePath
 from jaxdet_input._src.io.text import read_text
-from jaxdet_input._src.sampling.hashing import spread
 
-_IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-_IMAGE_FOLDERS = ("images", "Images", "JPEGImages", "imgs", "img", "data")
-_SAMPLE_SIZE = 32
+_IMAGE_SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+}
 _MAX_DEPTH = 8  # Links may form a loop.
 
 
@@ -99,6 +98,7 @@ class Folders:
     def __init__(self) -> None:
         self._listings: dict[str, _Listing] = {}
         self._names: dict[str, dict[str, str]] = {}
+        self._images: dict[str, dict[str, list[str]]] = {}
         self._broken_links: set[str] = set()
         self._remote: dict[str, dict[str, tuple[int, int] | None]] = {}
 
@@ -148,48 +148,20 @@ class Folders:
     def find_first(self, paths: Iterable[str]) -> str | None:
         return next(filter(None, map(self.find, paths)), None)
 
-    def image_finder(
-        self, annotated_in: str, names: Sequence[str], images: str | None
-    ) -> Callable[[str], str]:
-        """Chooses the folder, and how much of a name's own path to keep, by a sample of names.
-
-        Args:
-            annotated_in: The file or folder of annotations, near which the images are sought.
-            images: The folder that the user named.
-
-        Returns:
-            A function from a name to its file, or to where that should be.
-        """
-        sample = [names[index] for index in spread(len(names), _SAMPLE_SIZE)]
-        folders = [images] if images else self._image_folders(annotated_in)
-        # Names that are absolute paths come last, so that a copy of a dataset uses its own images.
-        choices = [(folder, parts) for parts in (0, 2, 1) for folder in folders] + [("", 0)]
-        best, most = choices[0], 0
-        for choice in choices:
-            found = sum(bool(self.find(_path_in(name, *choice))) for name in sample)
-            if found > most:
-                best, most = choice, found
-            if most == len(sample):
-                break
-        if not most and not images:
-            best = parent(annotated_in), 0
-        return lambda name: self.find(path := _path_in(name, *best)) or path
-
-    def _image_folders(self, annotated_in: str) -> list[str]:
-        """Lists the folders that may hold the images.
-
-        Those named after the annotations come first, since splits may share file names.
-        """
-        here = parent(annotated_in)
-        title = stem(annotated_in)
-        words = [title, *re.split(r"[-_. ]", title)[::-1], title.partition("_")[2], name_of(here)]
-        found = []
-        for base in (here, parent(here), parent(parent(here))):
-            general = [*(f"{base}/{name}" for name in _IMAGE_FOLDERS), base]
-            for word in filter(None, words):
-                found += [f"{base}/{word}/images", *(f"{folder}/{word}" for folder in general)]
-            found += [base, *general]
-        return [folder for folder in dict.fromkeys(found) if self.is_readable(folder)]
+    def matches(self, path: str) -> list[str]:
+        """Lists the images that fit a name equally well. `find` gives one of them."""
+        if self._is_listed(path):
+            return [path]
+        folder, name = parent(path), name_of(path)
+        if (by_stem := self._images.get(folder)) is None:
+            self._images[folder] = by_stem = {}
+            for file in filter(is_image, self._listing(folder).files):
+                by_stem.setdefault(_casefold(stem(file)), []).append(file)
+        key = _casefold(name)
+        alike = [file for file in by_stem.get(stem(key), ()) if _casefold(file) == key]
+        found = by_stem.get(key, [])
+        exact = [file for file in found if stem(file) == name]
+        return [f"{folder}/{file}" for file in exact or alike or found]
 
     def is_readable(self, folder: str) -> bool:
         """Tells whether a guessed folder exists and may be listed."""
@@ -220,14 +192,6 @@ class Folders:
             entries = list(scan)
         self._broken_links.update(e.path for e in entries if e.is_symlink() and not e.is_file())
         return [(entry.name, entry.is_dir()) for entry in entries]
-
-
-def _path_in(name: str, folder: str, parts: int) -> str:
-    """Joins `folder` and the last `parts` parts of `name`, or all of them if `parts` is 0."""
-    name = name.replace("\\", "/")
-    if not folder:
-        return join("/", name)
-    return join(folder, "/".join(name.removeprefix(SCHEME).split("/")[-parts:]).lstrip("/"))
 
 
 def _casefold(name: str) -> str:

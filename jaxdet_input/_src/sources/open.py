@@ -12,10 +12,11 @@ from jaxdet_input._src.io.files import as_file
 from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.box_formats import BoxFormat
 from jaxdet_input._src.sources.folders import absolute
 from jaxdet_input._src.sources.paths import PathLike, Paths
-from jaxdet_input._src.sources.registry import FORMAT_NAMES, format_of
-from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.registry import FORMAT_NAMES, open_request
+from jaxdet_input._src.sources.request import Request, YoloRows
 
 
 def open_source(
@@ -26,6 +27,8 @@ def open_source(
     images: PathLike | None = None,
     split: str | None = None,
     exif: Exif = "auto",
+    box_format: BoxFormat | None = None,
+    yolo_rows: YoloRows | None = None,
 ) -> FileSource:
     """Opens TFRecords or ArrayRecords with TFOD's keys, COCO JSON, VOC XML, YOLO, CSV or TFDS.
 
@@ -43,22 +46,35 @@ def open_source(
         split: One of the dataset's splits, or a word in the names of its files.
         exif: Whether to `"apply"` or `"ignore"` an image's EXIF rotation. With `"auto"`, the
             size that the annotation declares decides, and otherwise only YOLO applies it.
+        box_format: What a box's four numbers are, in annotations that do not follow their own
+            format: `"xywh"`, `"xyxy"` or `"cxcywh"`. By default the format's own is tested against
+            the polygons, areas and image sizes, and evidence against it is an error.
+        yolo_rows: Whether YOLO rows of over five numbers are `"polygons"`, or `"boxes"` followed by
+            numbers that are not to be read. By default all the rows together tell.
 
     Returns:
-        A Grain random-access source of `Example`s, with `label_map`, `source_ids(indices)`, and
-        `faults`, which lists what is wrong but belongs to no record.
+        A Grain random-access source of `Example`s, with `label_map`, `source_ids(indices)`,
+        `faults`, which lists what is wrong but belongs to no record, and `decisions`, which lists
+        how the files were read where they allow several readings.
 
     Raises:
         ConfigError: If an argument or the label map is invalid.
-        DataError: If the files or the split are missing, damaged, empty or of no known format. A
-            single bad record raises only when it is read.
+        DataError: If the files or the split are missing, damaged, empty, ambiguous or of no known
+            format. A single bad record raises only when it is read.
     """
     checked("format", format, Literal[FORMAT_NAMES] | None)
     checked("split", split, str | None)
     checked("exif", exif, Exif)
+    checked("box_format", box_format, BoxFormat | None)
+    checked("yolo_rows", yolo_rows, YoloRows | None)
     names = None if label_map is None else as_label_map(label_map)
-    request = Request(path, format, names, _image_folder(images), split, exif)
-    return format_of(request).open(request)
+    request = Request(
+        path, format, names, _image_folder(images), split, exif, box_format, yolo_rows
+    )
+    source = open_request(request)
+    source.decisions = [*dict.fromkeys(request.report.decisions)]
+    request.report.issue_warnings()
+    return source
 
 
 def _image_folder(images: PathLike | None) -> str | None:

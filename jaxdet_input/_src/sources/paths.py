@@ -13,8 +13,9 @@ from jaxdet_input._src.core.errors import ConfigError, DataError, listing, readi
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.files import File, as_file
 from jaxdet_input._src.io.remote import RemotePath
-from jaxdet_input._src.sources.folders import Folders, absolute, name_of
-from jaxdet_input._src.sources.splits import SplitIfAny, has_word, warn_if_mixed
+from jaxdet_input._src.sources.folders import Folders, absolute, name_of, parent
+from jaxdet_input._src.sources.splits import Report, SplitIfAny, choose, matching, splits_in
+from jaxdet_input._src.sources.unread_formats import unread_format_in
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -49,27 +50,43 @@ def locations(pattern: str) -> list[str]:
     return [absolute(str(each)) for each in found]
 
 
-def expand(paths: Paths, split: str | None = None) -> list[File]:
+def expand(paths: Paths, split: str | None = None, report: Report | None = None) -> list[File]:
     """Returns the record files that `paths` names: lists in order, patterns and folders sorted."""
-    patterns = patterns_of(paths)
-    files = [file for pattern in patterns for file in _expand_one(pattern)]
-    if split is not None and not isinstance(split, SplitIfAny):
-        chosen = [file for file in files if has_word(file.name, split)]
-        if not chosen:
-            names = listing(file.name for file in files)
-            raise DataError(f"No file has the split {split!r} in its name. Found: {names}.")
-        files = chosen
-    elif len(files) > 1 and any(_kind(_absolute(p)) == "directory" for p in patterns):
-        warn_if_mixed([file.name for file in files], "The folder")
+    patterns, report = patterns_of(paths), report or Report()
+    is_required = split is not None and not isinstance(split, SplitIfAny)
+    expanded = [_expand_one(pattern) for pattern in patterns]
+    roots = {absolute(pattern) for pattern in patterns if _kind(_absolute(pattern)) == "directory"}
+    files = []
+    for pattern, found in zip(patterns, expanded, strict=True):
+        # A config takes the files that it names, whatever they are called.
+        if not is_required and (root := absolute(pattern)) in roots:
+            found = _of_split(found, split, root, roots, report)
+        files += found
+    if is_required:
+        files = _of_split(files, split, "The input", roots, report)
     # One numbered shard, named in full, is a deliberate choice.
     is_one_by_name = len(files) == 1 and files[0].name == Path(patterns[0]).name
     if not is_one_by_name and (missing := _missing_shards(files)):
-        warn(f"Shards are missing: {missing}.", stacklevel=4)
+        warn(f"Shards are missing: {missing}.", stacklevel=5)
     repeated = [file for file, count in collections.Counter(files).items() if count > 1]
     if repeated:
         message = f"Listed more than once, so repeated in each epoch: {listing(repeated)}."
-        warn(message, stacklevel=4)
+        warn(message, stacklevel=5)
     return files
+
+
+def _of_split(
+    files: list[File], split: str | None, where: str, roots: set[str], report: Report
+) -> list[File]:
+    """Chooses by the files' names, or by their folders' if those were searched for the split."""
+    names = [file.name for file in files]
+    folders = {absolute(str(file.parent)) for file in files}
+    if all(parent(folder) in roots and folder not in roots for folder in folders):
+        names = [file.parent.name for file in files]
+    elif not matching(names, split) and not folders & roots:
+        names = [f"{file.parent.name}/{file.name}" for file in files]
+    chosen = {*choose([*dict.fromkeys(names)], split, where, report)}
+    return [file for file, name in zip(files, names, strict=True) if name in chosen]
 
 
 def _expand_one(pattern: str) -> list[File]:
@@ -79,10 +96,11 @@ def _expand_one(pattern: str) -> list[File]:
         if kind == "file":
             return [path.stamped() if isinstance(path, RemotePath) else path]
         if kind == "directory":
-            files = _records_in(path)
+            files = _records_in(path) or _records_of_splits(path)
             if not files:
+                cause = unread_format_in(Folders(), absolute(str(path)))
                 raise DataError(
-                    f"The folder {path} has no file named like *.tfrecord, *.record, "
+                    f"{cause}The folder {path} has no file named like *.tfrecord, *.record, "
                     "*.array_record or *-00000-of-00010, and no COCO, VOC, YOLO, CSV or TFDS "
                     f"dataset. It holds: {listing(_names_in(path), 6) or 'nothing'}. Name a "
                     "subfolder or the files themselves, or pass format=."
@@ -107,8 +125,16 @@ def _records_in(folder: File) -> list[File]:
     unsure = [f.name for f in files if "record" in f.name and not is_record_name(f.name)]
     if unsure:
         message = f"Not read from {folder}, because of their names: {listing(sorted(unsure), 5)}."
-        warn(message, stacklevel=6)
+        warn(message, stacklevel=7)
     return [file for file in files if is_record_name(file.name)]
+
+
+def _records_of_splits(folder: File) -> list[File]:
+    """Finds the records in subfolders such as `train/` and `valid/`."""
+    below = Folders().subfolders(absolute(str(folder)))
+    return [
+        file for each in below if splits_in(name_of(each)) for file in _records_in(as_file(each))
+    ]
 
 
 def _absolute(pattern: str) -> File:

@@ -83,6 +83,14 @@ class FullSource(Source, Protocol):
         """Returns the stored height and width of a record's image, without decoding it."""
         return stored_size(self[index].image)
 
+    def _image_file(self, index: int) -> str:
+        """Returns the path or the name of a record's image, or nothing if it has none."""
+        return ""
+
+    def _written_box(self, index: int, number: int) -> tuple[str, bool]:
+        """Returns an object's box as its file has it, if known, and whether that is in pixels."""
+        return "", False
+
     def _stated_sizes(self) -> np.ndarray | None:
         """Returns the sizes `[n, 2]` that are known without reading a record, 0 where one is not.
 
@@ -165,6 +173,17 @@ class SourceAdapter:
 
     def image_size(self, index: int) -> Size:
         return self._own_or_default(FullSource._image_size, index)
+
+    def image_file(self, index: int) -> str:
+        return self._own_or_default(FullSource._image_file, index)
+
+    def image_prefix(self, index: int, source_id: str) -> str:
+        """Returns what goes before an `ImageError`: the image's file, unless its id has told."""
+        file = self.image_file(index)
+        return "" if file in ("", source_id) else f"{file}: "
+
+    def written_box(self, index: int, number: int) -> tuple[str, bool]:
+        return self._own_or_default(FullSource._written_box, index, number)
 
     def stated_sizes(self) -> np.ndarray | None:
         if (sizes := getattr(self.source, "image_sizes", None)) is not None:

@@ -1,23 +1,27 @@
 """The one list of formats: how to recognise each, and how to open it."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.sources.annotated import AnnotatedSource
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.folders import Folders
-from jaxdet_input._src.sources.formats import csv_labels, voc
 from jaxdet_input._src.sources.formats.coco import reader as coco
+from jaxdet_input._src.sources.formats.csv_labels import reader as csv
 from jaxdet_input._src.sources.formats.records import reader as records
 from jaxdet_input._src.sources.formats.tfds import reader as tfds
+from jaxdet_input._src.sources.formats.voc import layout as voc_layout
+from jaxdet_input._src.sources.formats.voc import reader as voc
 from jaxdet_input._src.sources.formats.yolo import reader as yolo
 from jaxdet_input._src.sources.formats.yolo.layout import has_labels
-from jaxdet_input._src.sources.formats.yolo.names import data_yaml
+from jaxdet_input._src.sources.formats.yolo.names import data_yamls
 from jaxdet_input._src.sources.paths import Paths, is_record_name, locations, patterns_of
 from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.table import Annotations
 
 
 class Format(NamedTuple):
@@ -29,6 +33,7 @@ class Format(NamedTuple):
         search: Returns something true for a folder that surely holds this format.
         guess: Likewise for one that may. It is asked only if no `search` finds anything.
         prefix: Begins a name that is not a path.
+        count_images: Returns how many it annotates, for a format that may lie beside another.
     """
 
     name: str
@@ -37,6 +42,18 @@ class Format(NamedTuple):
     search: Callable[[Folders, str], object] | None = None
     guess: Callable[[Request, str], object] | None = None
     prefix: str | None = None
+    count_images: Callable[[Request], int] | None = None
+
+
+def _annotated(
+    name: str,
+    read: Callable[[Request], Annotations],
+    files: str,
+    search: Callable[[Folders, str], object],
+    count: Callable[[Request], int] | None = None,
+) -> Format:
+    count = count or (lambda request: len(read(request).table))
+    return Format(name, partial(AnnotatedSource, read), files, search, count_images=count)
 
 
 _RECORDS = Format("tfrecord", records.open_records, search=records.has_records)
@@ -46,12 +63,13 @@ FORMATS = (
     ),
     _RECORDS,
     _RECORDS._replace(name="array_record"),
-    Format("yolo", partial(AnnotatedSource, yolo.read), yolo.FILES, data_yaml, has_labels),
-    Format("coco", partial(AnnotatedSource, coco.read), r"\.json$", coco.search),
-    Format("voc", partial(AnnotatedSource, voc.read), r"\.xml$|/imagesets/.*\.txt$", voc.search),
-    Format("csv", partial(AnnotatedSource, csv_labels.read), r"\.[ct]sv$", csv_labels.search),
+    _annotated("yolo", yolo.read, yolo.FILES, data_yamls, yolo.count)._replace(guess=has_labels),
+    _annotated("coco", coco.read, r"\.json$", coco.search),
+    _annotated("voc", voc.read, r"\.xml$|/imagesets/.*\.txt$", voc_layout.search, voc.count),
+    _annotated("csv", csv.read, r"\.[ct]sv$", csv.search),
 )
 FORMAT_NAMES = tuple(each.name for each in FORMATS)
+_FAR_MORE = 1.5
 
 
 def format_of(request: Request) -> Format:
@@ -62,6 +80,49 @@ def format_of(request: Request) -> Format:
     if request.format:
         return FORMATS[FORMAT_NAMES.index(request.format)]
     return next(_matches(request), _RECORDS)
+
+
+def open_request(request: Request) -> FileSource:
+    """Opens a dataset in its format, and makes sure that stray files did not decide that."""
+    format = format_of(request)
+    if request.box_format and not format.count_images:
+        raise ConfigError("Records name each box's corners: leave out `box_format`.")
+    if request.yolo_rows and format.name != "yolo":
+        raise ConfigError(f"yolo_rows is for YOLO labels, but the format is {format.name!r}.")
+    others: list[Format] = []
+    if format.count_images and format.name != "yolo" and not request.format:
+        with contextlib.suppress(DataError):  # From a folder that this format has no need of.
+            others += (each for each in _matches(request) if each.count_images and each != format)
+    try:
+        source = format.open(request)
+    except DataError as error:
+        if not others:
+            raise
+        hint = f"It was read as {format.name}, but also looks like format={others[0].name!r}."
+        raise type(error)(f"{error} {hint}") from None
+    for other in others:
+        _compare(request, format, len(source), other)
+    return source
+
+
+def _compare(request: Request, first: Format, own: int, other: Format) -> None:
+    """Raises if another format annotates far more of the folder's images than the first does."""
+
+    def count(format: Format, split: str | None) -> int:
+        with contextlib.suppress(DataError):
+            return format.count_images(request.on_trial(split=split)) if format.count_images else 0
+        return 0
+
+    if not (theirs := count(other, request.split)):
+        return
+    said = (
+        f"{request.paths[0]} has {own:,} images annotated as {first.name}, and {theirs:,} as "
+        f"{other.name}."
+    )
+    # One of them may have no splits, so the whole must show it too.
+    if theirs > _FAR_MORE * own and count(other, None) > _FAR_MORE * count(first, None):
+        raise DataError(f"{said} Pass format={other.name!r} or format={first.name!r}.")
+    request.decide(f"{said} It is read as {first.name}, unless format= says otherwise.")
 
 
 def is_records(path: Paths, format: str | None = None) -> bool:

@@ -2,20 +2,24 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal
 
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
 from jaxdet_input._src.io.images import Exif
+from jaxdet_input._src.sources.box_formats import BoxFormat
 from jaxdet_input._src.sources.folders import Folders, name_of, parent, suffix
 from jaxdet_input._src.sources.paths import Paths, locations, patterns_of
-from jaxdet_input._src.sources.splits import SplitIfAny, choose, other_splits
+from jaxdet_input._src.sources.splits import Report, SplitIfAny, choose, matching, other_splits
+
+YoloRows = Literal["boxes", "polygons"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The arguments of `open_source`, and the listings of the folders that were searched."""
+    """The arguments of `open_source`, the listings of the folders searched, and the report."""
 
     path: Paths
     format: str | None = None
@@ -23,7 +27,10 @@ class Request:
     images: str | None = None
     split: str | None = None
     exif: Exif = "auto"
+    box_format: BoxFormat | None = None
+    yolo_rows: YoloRows | None = None
     folders: Folders = dataclasses.field(default_factory=Folders)
+    report: Report = dataclasses.field(default_factory=Report)
 
     @functools.cached_property
     def paths(self) -> list[str]:
@@ -37,6 +44,18 @@ class Request:
                 "TFRecord and ArrayRecord files hold their images: leave out `images`."
             )
 
+    def on_trial(self, **changes: Any) -> "Request":
+        """Returns a request with other arguments, whose report nobody hears."""
+        return dataclasses.replace(self, report=Report(), **changes)
+
+    def decide(self, decision: str) -> None:
+        """Notes the reading that was taken where the files allow several, with the evidence."""
+        self.report.decisions.append(decision)
+
+    def choose(self, names: Collection[str], where: str) -> list[str]:
+        """Returns the names of files, folders or splits that belong to the split."""
+        return choose(names, self.split, where, self.report)
+
     def selected(self) -> list[str]:
         """Returns `paths`, less the files whose own and folder's names both lack the split."""
         if self.split is None or isinstance(self.split, SplitIfAny):
@@ -44,15 +63,24 @@ class Request:
         files = {
             path: f"{name_of(parent(path))}/{name_of(path)}"
             for path in self.paths
-            if suffix(path) not in YAML_SUFFIXES and not self.folders.has_content(path)
+            if suffix(path) not in (*YAML_SUFFIXES, ".data") and not self.folders.has_content(path)
         }
-        chosen = {*choose([*files.values()], self.split, "The input")} if files else ()
+        chosen = {*self.choose([*files.values()], "The input")} if files else ()
         return [path for path in self.paths if path not in files or files[path] in chosen]
 
     def chosen(self, paths: Sequence[str], root: str) -> list[str]:
         """Returns the paths below `root` that belong to the split."""
-        by_name = {path.removeprefix(root).lstrip("/") or name_of(root): path for path in paths}
-        return [by_name[name] for name in choose(by_name, self.split, root)]
+        by_name = self._names_below(root, paths)
+        return [by_name[name] for name in self.choose(by_name, root)]
+
+    def has_split(self, paths: Sequence[str], root: str) -> bool:
+        """Tells whether the names of some paths below `root` are those of the split."""
+        return bool(matching(self._names_below(root, paths), self.split))
+
+    def _names_below(self, root: str, paths: Sequence[str]) -> dict[str, str]:
+        """Returns each path by its name within `root`. A config takes a root of any name."""
+        own = "." if isinstance(self.split, SplitIfAny) else name_of(root)
+        return {path.removeprefix(root).lstrip("/") or own: path for path in paths}
 
     def siblings(self, path: str) -> list[str]:
         """Finds the other splits of a file or folder, such as `test.csv` for `train.csv`.

@@ -13,6 +13,7 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.limits import MAX_PIXELS
 from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.io.masks import StoredMask
+from jaxdet_input._src.sources.box_formats import hull, to_corners
 
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
 # pycocotools allocates by the length of an outline, so this is checked first. In image sizes.
@@ -24,20 +25,49 @@ def parse_mask(text: bytes, size: Size, frame: Size) -> StoredMask:
 
     `size` is the image's size, and `frame` the size that the coordinates refer to.
     """
-    stored = msgspec.json.decode(text) if text else None
-    if isinstance(stored, list) and len(stored) == 1 and isinstance(stored[0], dict):
-        stored = stored[0]
-    if not stored:
+    if not (shape := _shape(text)):
         return None
-    if isinstance(stored, dict):
-        return functools.partial(_from_runs, stored, size, frame) if stored.get("counts") else None
+    if isinstance(shape, dict):
+        _check_runs(shape, frame)
+        return functools.partial(_from_runs, shape, size, frame)
+    if not all((np.abs(polygon) <= _MAX_DISTANCE * max(frame)).all() for polygon in shape):
+        raise DataError("a point of the polygon is not a number, or lies far outside the image.")
+    return functools.partial(_from_polygons, shape, size, frame)
+
+
+def polygon_box(text: bytes) -> tuple[float, ...] | None:
+    """Returns the box around a `segmentation`'s polygons, or None if it has none."""
+    if not (shape := _shape(text)) or isinstance(shape, dict):
+        return None
+    return hull(*np.concatenate(shape).T.tolist())
+
+
+def mask_box(text: bytes, frame: Size | None) -> tuple[float, ...] | None:
+    """Returns the box around polygons or an RLE, or None if the `segmentation` holds no shape."""
+    if not isinstance(shape := _shape(text), dict):
+        return polygon_box(text)
+    size = shape.get("size", frame)
+    if not isinstance(size, list | tuple) or [*map(type, size)] != [int, int] or min(size) < 1:
+        raise DataError(f"the RLE has the size {size!r:.40}.")
+    frame = frame or (size[0], size[1])
+    _check_runs(shape, frame)
+    return to_corners(coco_mask.toBbox(_encoded(shape, frame)).tolist(), "xywh")
+
+
+def _shape(text: bytes) -> list[np.ndarray] | dict[str, Any]:
+    """Parses a `segmentation` into an RLE, or into polygons, of which there may be none."""
     try:
-        polygons = _polygons(stored)
-    except (TypeError, ValueError, KeyError):
+        stored = msgspec.json.decode(text) if text else None
+        if isinstance(stored, list) and len(stored) == 1 and isinstance(stored[0], dict):
+            stored = stored[0]
+        if isinstance(stored, dict):
+            return stored if stored.get("counts") else []
+        return _polygons(stored) if stored else []
+    except (TypeError, ValueError, KeyError, OverflowError):
+        found = text.decode(errors="replace")
         raise DataError(
-            f"expected polygons [[x, y, x, y, ...], ...] or RLE, but found {text.decode():.80}."
+            f"expected polygons [[x, y, x, y, ...], ...] or RLE, but found {found:.80}."
         ) from None
-    return functools.partial(_from_polygons, polygons, size, frame) if polygons else None
 
 
 def _polygons(stored: Any) -> list[np.ndarray]:
@@ -48,14 +78,12 @@ def _polygons(stored: Any) -> list[np.ndarray]:
 
 
 def _from_polygons(polygons: list[np.ndarray], size: Size, frame: Size) -> np.ndarray:
-    if not all((np.abs(polygon) <= _MAX_DISTANCE * max(frame)).all() for polygon in polygons):
-        raise DataError("a point of the polygon is not a number, or lies far outside the image.")
     scale = size[1] / frame[1], size[0] / frame[0]
     parts = coco_mask.frPyObjects([(p * scale).ravel().tolist() for p in polygons], *size)
     return coco_mask.decode(coco_mask.merge(parts)).view(bool)
 
 
-def _from_runs(stored: dict[str, Any], size: Size, frame: Size) -> np.ndarray:
+def _check_runs(stored: dict[str, Any], frame: Size) -> None:
     height, width = frame
     if stored.get("size", [height, width]) != [height, width] or height * width > MAX_PIXELS:
         raise DataError(
@@ -68,10 +96,15 @@ def _from_runs(stored: dict[str, Any], size: Size, frame: Size) -> np.ndarray:
         raise DataError(
             f"the RLE's counts, {counts!r:.60}, do not cover {width} x {height} pixels."
         )
-    encoded = {"size": frame, "counts": counts}
-    if isinstance(counts, list):
-        encoded = coco_mask.frPyObjects(encoded, height, width)
-    mask = coco_mask.decode(encoded)
+
+
+def _encoded(stored: dict[str, Any], frame: Size) -> Any:
+    encoded: Any = {"size": frame, "counts": stored["counts"]}
+    return coco_mask.frPyObjects(encoded, *frame) if isinstance(stored["counts"], list) else encoded
+
+
+def _from_runs(stored: dict[str, Any], size: Size, frame: Size) -> np.ndarray:
+    mask = coco_mask.decode(_encoded(stored, frame))
     if size != frame:
         mask = np.asarray(Image.fromarray(mask).resize(size[::-1], Image.Resampling.NEAREST))
     return mask.view(bool)

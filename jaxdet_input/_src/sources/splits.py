@@ -1,5 +1,6 @@
 """Chooses among a dataset's splits."""
 
+import dataclasses
 import re
 from collections.abc import Collection
 
@@ -7,11 +8,38 @@ from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.messages import warn
 
 _VALIDATION = ("val", "valid", "validation", "eval")
-_SPLIT = re.compile(r"(?<![a-z])(train|e?val|test)")
+# What else a config's split may be called, in the order of preference.
+_STAND_INS = {"train": ("training", "trainval"), "eval": ("evaluation", "test", "testing")}
+_WORDS = ("train", "training", "trainval", *_VALIDATION, "minival", *_STAND_INS["eval"])
+_WORD = re.compile(rf"(?<![a-z])({'|'.join(_WORDS)})(?![a-z])")
+_WORD_START = re.compile(r"(?<![a-z])(train|e?val|test)")
 
 
 class SplitIfAny(str):
     """A config's `train` or `eval`: a split that is chosen only if the annotations have it."""
+
+
+@dataclasses.dataclass
+class Report:
+    """What opening a dataset has to say, besides its faults.
+
+    Attributes:
+        warnings: What the user must hear at once.
+        decisions: Where the files allowed several readings, the one taken, and the evidence.
+    """
+
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    decisions: list[str] = dataclasses.field(default_factory=list)
+
+    def issue_warnings(self) -> None:
+        """Warns the caller of whoever calls this."""
+        for message in dict.fromkeys(self.warnings):
+            warn(message, stacklevel=3)
+
+
+def is_split_name(name: str) -> bool:
+    """Tells whether a name is nothing but the usual word for a split."""
+    return name.lower() in _WORDS
 
 
 def has_word(name: str, word: str) -> bool:
@@ -21,6 +49,15 @@ def has_word(name: str, word: str) -> bool:
     (True, False)
     """
     return bool(re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", name))
+
+
+def splits_in(name: str) -> list[str]:
+    """Returns the words for splits in the last part of a path that has any.
+
+    >>> splits_in("train_test_split/val/a.json"), splits_in("valves/a.json")
+    (['val'], [])
+    """
+    return next(filter(None, map(_WORD.findall, name.lower().split("/")[::-1])), [])
 
 
 def other_splits(name: str) -> list[str]:
@@ -34,27 +71,56 @@ def other_splits(name: str) -> list[str]:
     return [other for word in words if (other := any_word.sub(word, name)) != name]
 
 
-def choose(names: Collection[str], split: str | None, where: str) -> list[str]:
-    """Returns the names of files, folders or splits that belong to `split`."""
+def matching(names: Collection[str], split: str | None) -> list[str]:
+    """Returns the names of files, folders or splits that belong to `split`, which may be none."""
     words = [] if split is None else [split, *(_VALIDATION if split in _VALIDATION else ())]
     if isinstance(split, SplitIfAny):
-        words += ["test"] if split == "eval" else ["training", "trainval"]
+        words += _STAND_INS.get(split, ())
     for word in words:
         if word in names:
             return [word]
-        if chosen := [name for name in names if has_word(name.lower(), word.lower())]:
+        if chosen := [name for name in names if _belongs(name, word.lower())]:
             return chosen
-    if split is not None and not isinstance(split, SplitIfAny):
-        raise DataError(f"{where} has no split {split!r}. Found: {listing(names)}.")
-    warn_if_mixed([name.lower() for name in names], where)
-    return list(names)
+    return []
 
 
-def warn_if_mixed(names: Collection[str], where: str) -> None:
-    """Warns if the names are of several splits."""
-    if len(names) > 1 and len(splits := {s for name in names for s in _SPLIT.findall(name)}) > 1:
-        warn(
-            f"{where} holds several splits ({listing(sorted(splits))}), and all are read as "
-            "one dataset. Pass split=, or a pattern, to choose one.",
-            stacklevel=5,
-        )
+def choose(names: Collection[str], split: str | None, where: str, report: Report) -> list[str]:
+    """Returns the names that belong to `split`, or all if none is asked for or may be.
+
+    Raises:
+        DataError: If the user named a split that is not there.
+    """
+    if not (chosen := matching(names, split)):
+        if split is not None and not isinstance(split, SplitIfAny):
+            raise DataError(f"{where} has no split {split!r}. Found: {listing(names)}.")
+        report.warnings += _about_reading_all(names, split, where)
+        return list(names)
+    taken = {word for name in chosen for word in splits_in(name)}
+    if isinstance(split, SplitIfAny) and not taken & {split, *_VALIDATION}:
+        said = f"{where} has no split {split!r}, so {listing(chosen, 3)} stands in for it."
+        overlaps = "trainval" in taken and matching(names, "val")
+        if overlaps:
+            report.warnings.append(f"{said} That includes the validation data, {overlaps[0]}.")
+        else:
+            report.decisions.append(said)
+    return chosen
+
+
+def _belongs(name: str, word: str) -> bool:
+    return word in splits_in(name) if word in _WORDS else has_word(name.lower(), word)
+
+
+def _about_reading_all(names: Collection[str], split: str | None, where: str) -> list[str]:
+    """Returns a warning if all the names together are another split than `split`, or several."""
+    if split is not None and (others := [name for name in names if splits_in(name)]):
+        return [
+            f"{where} has no split {split!r}, so all of it is read in its place, with "
+            f"{listing(others, 3)}. Name other data for {split}, or choose with split=."
+        ]
+    splits = {word for name in names for word in _WORD_START.findall(name.lower())}
+    if len(names) < 2 or len(splits) < 2:
+        return []
+    return [
+        f"{where} holds several splits ({listing(sorted(splits))}), and all are read as one "
+        "dataset. Pass split=, or a pattern, to choose one."
+    ]

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdet_input._src.core.label_map import LabelMap, normalize_name
+from jaxdet_input._src.core.label_map import ClassId, LabelMap, normalize_name
 from jaxdet_input._src.io.images import Size
+from jaxdet_input._src.sources.box_formats import BOX_FORMATS, BoxFormat
 
 CROWD, DIFFICULT = 1, 2
 
@@ -67,6 +68,14 @@ class StringList:
         self._encoded.append(text.encode(errors="surrogatepass"))
 
 
+class BadObject(NamedTuple):
+    """An object that a reader could not add."""
+
+    record: int
+    cause: str
+    class_id: ClassId | None
+
+
 class Table:
     """Images and their objects, which a reader adds in any order.
 
@@ -74,6 +83,9 @@ class Table:
         in_pixels: Whether coordinates are pixels, or else fractions of the image.
         errors: By record, why it cannot be read.
         faults: What is wrong but belongs to no record.
+        bad_objects: The objects that cannot be read, and so are not in the table.
+        formats: For each object, the place in `BOX_FORMATS` of the format that its file has, or -1
+            if its box was worked out from a shape or a rotation.
         masks: For each object, its `segmentation` as COCO's JSON spells it, or nothing. Parsing
             it would take most of the time of opening, and its numbers no less room.
         keypoints: Likewise `[x, y, visibility, ...]`.
@@ -83,12 +95,13 @@ class Table:
         self.in_pixels = in_pixels
         self.errors: dict[int, str] = {}
         self.faults: list[str] = []
+        self.bad_objects: list[BadObject] = []
         self.source_ids, self.files, self.places = StringList(), StringList(), StringList()
         self.sizes = array.array("q")
         self.negative, self.not_exhaustive = BytesList(), BytesList()
         self.records, self.classes = array.array("i"), array.array("i")
         self.boxes, self.areas = array.array("d"), array.array("f")
-        self.flags = array.array("B")
+        self.flags, self.formats = array.array("B"), array.array("b")
         self.masks, self.keypoints = BytesList(), BytesList()
 
     def __len__(self) -> int:
@@ -121,6 +134,7 @@ class Table:
         record: int,
         class_: int,
         yxyx: Sequence[float],
+        format: BoxFormat | None,
         flags: int = 0,
         area: float = math.nan,
         mask: bytes = b"",
@@ -130,10 +144,15 @@ class Table:
         self.records.append(record)
         self.classes.append(class_)
         self.boxes.extend(yxyx)
+        self.formats.append(BOX_FORMATS.index(format) if format else -1)
         self.flags.append(flags)
         self.areas.append(area)
         self.masks.append(mask)
         self.keypoints.append(keypoints)
+
+    def add_bad_object(self, record: int, cause: str, class_id: ClassId | None = None) -> None:
+        """Notes an object that cannot be read, with its class if that is what the dataset lacks."""
+        self.bad_objects.append(BadObject(record, cause, class_id))
 
     def add_error(self, record: int, cause: str) -> None:
         """Makes reading a record an error. The first cause is kept."""

@@ -91,7 +91,7 @@ class DataOrConfig:
 
     def _read(self) -> Config:
         config = read_config(self._paths[0], self._split, ARGUMENTS, self._reader)
-        own = {k: v for k, v in self._options.items() if k in ("format", "images", "exif")}
+        own = {k: v for k, v in self._options.items() if k not in ("label_map", "split")}
         return _Overridden(**vars(config), overrides=own)
 
 

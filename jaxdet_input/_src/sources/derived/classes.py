@@ -120,6 +120,7 @@ class _Union:
         self._spellings = {_match_key(name): name for name in first.names if name}
         self._keypoints, self._seen_keypoints = list(first.keypoint_names), {*first.keypoint_names}
         self._ancestors, self._descendants = dict(first.ancestors), dict(first.descendants)
+        self._flips = dict(first.keypoint_flips)
 
     def add(self, own: LabelMap, number: int) -> None:
         """Adds the classes of source `number` that are new."""
@@ -135,12 +136,22 @@ class _Union:
         seen = self._seen_keypoints
         self._keypoints += [name for name in own.keypoint_names if name and name not in seen]
         seen.update(own.keypoint_names)
+        for name, mirrored in own.keypoint_flips.items():
+            if self._flips.setdefault(name, mirrored) != mirrored:
+                self._flips[name] = ""  # The sources disagree, so a flip must be told.
         _add_relatives(self._ancestors, own.ancestors, table)
         _add_relatives(self._descendants, own.descendants, table)
 
     def label_map(self) -> LabelMap:
         names, keypoints = tuple(self._names), tuple(self._keypoints)
-        return LabelMap(names, self._labels, keypoints, self._ancestors, self._descendants)
+        return LabelMap(
+            names,
+            self._labels,
+            keypoints,
+            self._ancestors,
+            self._descendants,
+            keypoint_flips=self._flips,
+        )
 
     def _check_spelling(self, name: str, number: int) -> None:
         if (alike := self._spellings.get(_match_key(name), name)) != name:

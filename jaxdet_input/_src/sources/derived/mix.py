@@ -62,6 +62,9 @@ def mix(
         classes = common_label_map([member.label_map for member in members])
     else:
         classes = as_label_map(label_map)
+        flips = [own.keypoint_flips for each in members if (own := each.label_map)]
+        if any(flips) and not classes.keypoint_flips and all(each == flips[0] for each in flips):
+            classes = dataclasses.replace(classes, keypoint_flips=flips[0])
     mixture = Mixture(
         tuple(_member(members[number], number, classes) for number in drawn),
         drawn,

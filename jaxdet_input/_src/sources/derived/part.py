@@ -97,5 +97,8 @@ class Part:
     def _with_fields(self, fields: Collection[str]) -> Self:
         return dataclasses.replace(self, source=self.source.with_fields(fields))
 
+    def _image_file(self, index: int) -> str:
+        return self.source.image_file(self._stored(index))
+
     def _stored(self, index: int) -> int:
         return index if self.kept is None else int(self.kept[index])

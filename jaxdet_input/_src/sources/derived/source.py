@@ -98,6 +98,13 @@ class DerivedSource:
         for part in self._parts:
             part.source.watch(is_on)
 
+    def _image_file(self, index: int) -> str:
+        return Part._image_file(*self._find(index))
+
+    def _written_box(self, index: int, number: int) -> tuple[str, bool]:
+        part, within = self._find(index)
+        return part.source.written_box(part._stored(within), number)
+
     def _map_parts(self, change: Callable[[Part], Part]) -> "DerivedSource":
         content = self._content
         if isinstance(content, Part):

@@ -10,21 +10,24 @@ from PIL import Image, PngImagePlugin
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io import images
 from jaxdet_input._src.io.images import Size, Stored
+from jaxdet_input._src.io.pillow import open_image
 
 _JPEG_QUALITY = 95
-_SIGNATURES = {"jpeg": b"\xff\xd8", "png": b"\x89PNG", "bmp": b"BM", "gif": b"GIF", "webp": b"RIFF"}
 _PLAIN_24_BITS = b"\x18\0\0\0\0\0"
 
 
 def image_format(image: bytes) -> str:
     """Returns the format's name for an image that is known to decode."""
-    return next((name for name, start in _SIGNATURES.items() if image.startswith(start)), "tiff")
+    if image.startswith(b"\xff\xd8"):
+        return "jpeg"
+    with open_image(image) as opened:
+        return str(opened.format).lower()
 
 
 def tfod_decodes(image: bytes) -> bool:
     """Tells whether TFOD decodes an image correctly.
 
-    It fails on GIF, WebP and TIFF, and takes a BMP's palette indices for grey levels.
+    It fails on other formats than these three, and takes a BMP's palette indices for grey levels.
     """
     kind = image_format(image)
     return kind in ("jpeg", "png") or (kind == "bmp" and image[28:34] == _PLAIN_24_BITS)

@@ -11,6 +11,7 @@ from jaxdet_input._src.core.example import Example, required_field
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import check_record_size
+from jaxdet_input._src.io import images
 from jaxdet_input._src.io.images import Size, fitted_size, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.sources.formats.records import tf_example as keys
@@ -55,6 +56,7 @@ class RecordWriter:
         if file_name:
             features.put("image/filename", [os.fsencode(file_name)])
         self._put_image(features, example, size, notes)
+        notes["unreadable objects, masks or keypoints were left out"] += len(example.left_out)
 
         if is_new and len(channels := required_field(example, "additional_channels")):
             features.put(CHANNELS, pixels.encode_channels(channels, stored, size))
@@ -81,6 +83,12 @@ class RecordWriter:
         if change := pixels.reason_to_encode(image, size, self.for_tfod):
             notes[f"images were {change}"] += 1
             image = pixels.encode_image(image, size)
+        elif self.for_tfod and images.lacks_end_marker(image):
+            change = "given the JPEG end marker that they lacked"
+            notes[f"images were {change}"] += 1
+            image += images.JPEG_END
+        if images.is_darkened(example.image):
+            notes["images of over 8 bits use so little of their range that they read as black"] += 1
         features.put(keys.IMAGE, [image])
         if change and features.kind(_HASH):
             features.put(_HASH, [hashlib.sha256(image).hexdigest().encode()])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.io.images import Oriented, Size, exif_orientation
+from jaxdet_input._src.io.images import Oriented, Size, exif_orientation, lacks_end_marker
 from jaxdet_input._src.tools.check.rules import Rules
 
 # A kind, a message, and the objects concerned.
@@ -16,7 +16,9 @@ _TURNS = {3: "half a turn", 6: "a quarter turn right", 8: "a quarter turn left"}
 
 
 def of_image(image: bytes) -> Iterator[Note]:
-    """Notes an EXIF orientation, which some annotation tools follow and others do not."""
+    """Notes a missing end marker, and an EXIF orientation, which only some tools follow."""
+    if lacks_end_marker(image):
+        yield "repaired_images", "it lacks the end marker, but has all its pixels.", []
     if (orientation := exif_orientation(image)) != 1:
         done, other = ("applied", "ignore") if isinstance(image, Oriented) else ("ignored", "apply")
         message = (

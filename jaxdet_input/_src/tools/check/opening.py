@@ -4,11 +4,9 @@ import contextlib
 import warnings
 from typing import Any
 
-import numpy as np
-
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.messages import warn
-from jaxdet_input._src.io.files import File, stamp_of
+from jaxdet_input._src.io.files import File
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.formats.records import tfrecord
@@ -21,6 +19,7 @@ from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.paths import expand
 from jaxdet_input._src.sources.protocol import Source
 from jaxdet_input._src.sources.registry import is_records
+from jaxdet_input._src.sources.splits import Report
 from jaxdet_input._src.tools.check.faults import Fault, Faults
 
 
@@ -41,6 +40,8 @@ def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
     warned = [str(each.message) for each in caught if each.category is UserWarning]
     for message in dict.fromkeys([*(source.faults if source else ()), *warned]):
         faults.add(Fault("dataset_warnings", message))
+    for message in source.decisions if source else ():
+        faults.add(Fault("decisions", message))
     return source
 
 
@@ -48,7 +49,7 @@ def _open_readable_records(arguments: dict[str, Any], errors: list[str]) -> File
     """Opens the intact record files, and the records before the damage in the others."""
     if not is_records(arguments["path"], arguments.get("format")):
         return None
-    files = expand(arguments["path"], arguments.get("split"))
+    files = expand(arguments["path"], arguments.get("split"), Report())
     shards: dict[File, Shard] = {}
     array_records = []
     for file in files:
@@ -63,7 +64,7 @@ def _open_readable_records(arguments: dict[str, Any], errors: list[str]) -> File
         except DataError as error:
             errors.append(str(error))
             if found == "tfrecord":
-                shards[file] = _undamaged_prefix(file)
+                shards[file] = tfrecord.undamaged_prefix(file)
     shards |= {shard.path: shard for shard in open_array_records(array_records)}
     if not (readable := [shards[file] for file in files if len(shards.get(file, ()))]):
         return None
@@ -73,10 +74,3 @@ def _open_readable_records(arguments: dict[str, Any], errors: list[str]) -> File
         intact = max(readable, key=lambda shard: bool(shard.digest))
         label_map = open_source(str(intact.path), label_map=label_map).label_map
     return RecordSource(readable, label_map, TfodParser(label_map, arguments.get("exif", "auto")))
-
-
-def _undamaged_prefix(file: File) -> Shard:
-    sizes = [0]
-    with contextlib.suppress(DataError):
-        tfrecord.scan(file, sizes.append)
-    return tfrecord.TFRecordShard(file, np.cumsum(sizes), b"", stamp_of(file))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.errors import DataError, ImageError
 from jaxdet_input._src.core.example import Example, required_field
 from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.core.raw_batch import TILE_BYTES
@@ -22,11 +22,14 @@ from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.host.rooms import all_tiles, tiles_needed
 from jaxdet_input._src.host.rows import declared_extras
 from jaxdet_input._src.host.steps import Steps
-from jaxdet_input._src.io.images import Size, check_decodes, fitted_size, stored_size
+from jaxdet_input._src.io.images import Size, check_decodes, fitted_size, is_darkened, stored_size
+from jaxdet_input._src.sources.box_formats import box_text, from_corners
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check import notes
 from jaxdet_input._src.tools.check.faults import Fault
 from jaxdet_input._src.tools.check.rules import Rules
+
+_DARK = "uses under a sixteenth of its range, as 12 bits in 16 do. Scale it to the full range."
 
 
 @dataclasses.dataclass
@@ -54,11 +57,12 @@ def check_record(source: SourceAdapter, index: int, rules: Rules) -> Findings:
         cause = str(error).removeprefix(printable(f"{where}: "))
         return Findings([Fault("unreadable_records", cause, where, index)])
     where = source.locate(index, example.source_id)
-    return _RecordCheck(example, assessment, rules, where, index).run()
+    return _RecordCheck(source, example, assessment, rules, where, index).run()
 
 
 @dataclasses.dataclass
 class _RecordCheck:
+    source: SourceAdapter
     example: Example
     assessment: Assessment
     rules: Rules
@@ -103,7 +107,9 @@ class _RecordCheck:
         try:
             yield
         except DataError as error:
-            self._add(kind, str(error), objects)
+            is_own = kind == "bad_images" and isinstance(error, ImageError)
+            file = self.source.image_prefix(self.index, self.example.source_id) if is_own else ""
+            self._add(kind, f"{file}{error}", objects)
 
     def _image(self) -> None:
         image, row_format = self.example.image, self.rules.row_format
@@ -112,6 +118,8 @@ class _RecordCheck:
             check_decodes(image)
             self.found.image_hash = _hash(image)
             self._note(notes.of_image(image))
+            if is_darkened(image):
+                self._add("dark_images", f"it {_DARK}")
         self.found.size = size
         if row_format and fitted_size(size, canvas := row_format.canvas) != size:
             self._add(
@@ -129,12 +137,16 @@ class _RecordCheck:
 
     def _objects(self) -> None:
         example, rules, found, kept = self.example, self.rules, self.found, self._kept
+        for cause in example.left_out:
+            self._add("unreadable_objects", cause)
         for kind, indices in self.assessment.cases.items():
             if kind.startswith("unknown_class"):
                 self._add_unknown_classes(kind, indices)
                 continue
             for index in indices:
-                self._add(kind, rules.checker.explain(example, kind, [index]), [index])
+                self._add(
+                    kind, rules.checker.explain(example, kind, [index], self._box(index)), [index]
+                )
         labels, boxes = example.labels[kept], self.assessment.boxes[kept]
         found.labels = labels[labels >= 0].tolist()
         found.contents["crowds"] = 0 if example.is_crowd is None else example.is_crowd[kept].sum()
@@ -150,6 +162,16 @@ class _RecordCheck:
             areas = ((boxes[:, 2:] - boxes[:, :2]) * found.size).clip(0).prod(1)
             found.box_sides = np.sqrt(areas[areas > 0]).tolist()
         self._note(notes.of_objects(example, kept, found.size, rules))
+
+    def _box(self, number: int) -> str:
+        """Spells a box as its file has it, and in pixels if the file has fractions."""
+        size, box = self.found.size, self.example.boxes[number].astype(float)
+        written, in_pixels = self.source.written_box(self.index, number)
+        if in_pixels or not all(size) or not (np.abs(box) <= 2).all():
+            return written + " in pixels" * in_pixels
+        fractions = ", ".join(f"{value:g}" for value in box)
+        pixels = box_text(from_corners((box * np.tile(size, 2)).round(1), "xyxy"), "xyxy")
+        return f"{written or f'(ymin, xmin, ymax, xmax) = ({fractions})'}, or {pixels} in pixels"
 
     def _add_unknown_classes(self, kind: str, indices: list[int]) -> None:
         by_name = collections.defaultdict(list)
@@ -205,7 +227,8 @@ class _RecordCheck:
         stored, size = required_field(self.example, "additional_channels"), self.found.size
         if all(size):
             count = self.rules.options.num_additional_channels or len(stored)
-            write_channels(np.empty((*size, count), np.uint8), self.example, size)
+            if write_channels(np.empty((*size, count), np.uint8), self.example, size):
+                self._add("dark_images", f"an additional channel {_DARK}")
 
     def _scores(self) -> None:
         stored, width = required_field(self.example, "scores"), self.rules.checker.num_classes

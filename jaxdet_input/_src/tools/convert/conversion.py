@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError, listing
+from jaxdet_input._src.core.errors import (
+    ConfigError,
+    DataError,
+    FileAccessError,
+    ImageError,
+    listing,
+)
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.messages import printable
@@ -24,6 +30,7 @@ from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.table_file import encode_table
 from jaxdet_input._src.io.text import read_text
 from jaxdet_input._src.io.threads import map_ahead, usable_cores
+from jaxdet_input._src.sources.folders import name_of
 from jaxdet_input._src.sources.formats.records import converted, tf_example
 from jaxdet_input._src.sources.formats.records.tf_features import Features
 from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
@@ -79,7 +86,7 @@ class Conversion:
                 f"DST ends in {ending[0]}, but convert writes a folder of uncompressed ArrayRecord "
                 "or TFRecord shards. Name a folder, and choose with --to and --shards."
             )
-        self.input = input = open_input(paths, source)
+        self.input = input = open_input(paths, source, options.skip)
         named = [as_file(source["label_map"])] if source.get("label_map") else []
         self.destination.check_apart_from([*input.files, *named])
         self._label_map_file = named[0] if named else converted.label_map_beside(input.files)
@@ -120,6 +127,7 @@ class Conversion:
             sorted([*texts, converted.SIZES]),
             label_map.num_classes if label_map else 0,
             list(label_map.ids) if label_map else [],
+            dict(label_map.keypoint_flips) if label_map else {},
         )
         (folder / converted.SIZES).write_bytes(encode_table(np.reshape(self._sizes, (-1, 2))))
         for name, text in (texts | {converted.MANIFEST: manifest.text()}).items():
@@ -150,14 +158,19 @@ class Conversion:
     def _convert(self, pending: PendingRecord) -> _Converted | str:
         """Converts one record, or returns its error message if it is bad."""
         place, notes = pending.place, collections.Counter[str]()
+        source_id, original = "", None
         try:
             example, original = pending.read()
-            place += f", image {example.source_id!r}" if example.source_id else ""
+            place += f", image {source_id!r}" if (source_id := example.source_id) else ""
             self._checker(example, collections.Counter())
-            record = self._writer(example, original, pending.file_name, notes)
+            record = self._writer(example, original, name_of(pending.image_file), notes)
         except FileAccessError:
             raise
         except DataError as error:
+            if isinstance(error, ImageError):
+                stored = tf_example.first_id(Features(original or b""), tf_example.FILENAME)
+                file = pending.image_file or stored
+                place += "" if file in ("", source_id) else f": {file}"
             is_placed = str(error).startswith(printable(pending.place))
             return str(error) if is_placed else f"{printable(place)}: {error}"
         needs_map = self.input.label_map is None
@@ -190,6 +203,8 @@ class Conversion:
     def _label_map_text(self, label_map: LabelMap) -> str:
         """Prefers the user's own file if it holds the same map, since it may hold more too."""
         file = self._label_map_file
-        if file and read_label_map(file) == dataclasses.replace(label_map, ids=()):
+        if file and read_label_map(file) == dataclasses.replace(
+            label_map, ids=(), keypoint_flips={}
+        ):
             return read_text(file)
         return label_map_text(label_map, self._classes.keypoint_owners)

@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
-import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
@@ -14,11 +14,13 @@ from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.annotated import AnnotatedSource
 from jaxdet_input._src.sources.base import FileSource
-from jaxdet_input._src.sources.formats.records import compressed
+from jaxdet_input._src.sources.formats.records import compressed, tfrecord
+from jaxdet_input._src.sources.formats.records.reader import label_map_for
 from jaxdet_input._src.sources.formats.records.source import Parser, RecordSource
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.paths import expand
+from jaxdet_input._src.sources.request import Request
 
 Advance = Callable[[int], object]
 
@@ -30,7 +32,7 @@ class PendingRecord:
     place: str
     read: Callable[[], tuple[Example, bytes | None]]  # Gives the example, and its `tf.Example`.
     held_bytes: int = 0  # How many bytes of it are in memory already.
-    file_name: str = ""  # Its image's name, if the image is a file of its own.
+    image_file: str = ""  # Its image's path, if the image is a file of its own.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,15 +47,25 @@ class Input:
     is_streamed: bool = False
 
 
-def open_input(paths: list[str], options: dict[str, Any]) -> Input:
-    """Opens the data. `options` are keyword arguments of `open_source`."""
+def open_input(paths: list[str], options: dict[str, Any], skips: bool) -> Input:
+    """Opens the data. `options` are keyword arguments of `open_source`.
+
+    If bad records are skipped, a damaged TFRecord file gives those before the damage.
+    """
     label_map = options.get("label_map")
     names = None if label_map is None else as_label_map(label_map)
     options = {**options, "label_map": names}
     try:
         source = open_source(paths, **options)
-    except compressed.CompressedError:
-        return _streamed(expand(paths, options.get("split")), names, options.get("exif", "auto"))
+    except (compressed.CompressedError, tfrecord.FramingError) as error:
+        if isinstance(error, tfrecord.FramingError) and not skips:
+            raise DataError(
+                f"{error} To keep the records before it, pass --on-error skip."
+            ) from None
+        request = Request(paths, label_map=names, split=options.get("split"))
+        files = expand(paths, request.split, request.report)
+        request.report.issue_warnings()
+        return _streamed(files, label_map_for(files, request), options.get("exif", "auto"))
     found = Input(source.label_map, functools.partial(_records_of, source), len(source))
     if not isinstance(source, RecordSource):
         return found
@@ -66,7 +78,7 @@ def _records_of(source: FileSource, advance: Advance) -> Iterator[PendingRecord]
     for index in range(len(source)):
         file = source._table.files[index] if isinstance(source, AnnotatedSource) else ""
         read = functools.partial(_read, source, index)
-        yield PendingRecord(source.locate(index), read, file_name=posixpath.basename(file))
+        yield PendingRecord(source.locate(index), read, image_file=file)
         advance(1)
 
 
@@ -85,14 +97,32 @@ def _parsed(read: Callable[[], bytes], parser: Parser) -> tuple[Example, bytes]:
 def _streamed(files: Sequence[File], names: LabelMap | None, exif: Exif) -> Input:
     sizes, parser = [stamp_of(file)[0] for file in files], TfodParser(names, exif)
 
+    def records_in(file: File, size: int, advance: Advance) -> Iterator[PendingRecord]:
+        if compressed.compression_of(read_range(file, 0, 16)):
+            for place, length, read in compressed.stream(file, advance):
+                yield PendingRecord(place, functools.partial(_parsed, read, parser), length)
+        elif size:
+            try:
+                source = open_source(str(file), label_map=names, exif=exif)
+            except tfrecord.FramingError:
+                source = RecordSource([tfrecord.undamaged_prefix(file)], names, parser)
+                yield from _records_of(source, lambda _: None)
+                raise
+            yield from _records_of(source, lambda _: None)
+            advance(size)
+
     def records(advance: Advance) -> Iterator[PendingRecord]:
         for file, size in zip(files, sizes, strict=True):
-            if compressed.compression_of(read_range(file, 0, 16)):
-                for place, length, read in compressed.stream(file, advance):
-                    yield PendingRecord(place, functools.partial(_parsed, read, parser), length)
-            elif size:
-                source = open_source(str(file), label_map=names, exif=exif)
-                yield from _records_of(source, lambda _: None)
-                advance(size)
+            try:
+                yield from records_in(file, size, advance)
+            except FileAccessError:
+                raise
+            except DataError as error:
+                rest = f"{error} Nothing from there on in this file of {size:,} bytes can be read."
+                yield PendingRecord(str(file), functools.partial(_fail, rest))
 
     return Input(names, records, sum(sizes), files, has_tfod_keys=True, is_streamed=True)
+
+
+def _fail(message: str) -> NoReturn:
+    raise DataError(message)

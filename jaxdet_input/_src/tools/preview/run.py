@@ -43,7 +43,9 @@ def _with_all_fields(pipeline: Pipeline, step: int, rows: int) -> Pipeline:
     )
     most = max(1, *(len(example.boxes) for example in examples))
     augment = pipeline.augment
-    if keypoints and not any(mirror_permutation(each.keypoint_names) for each in examples):
+    label_map = host_of(pipeline).source.label_map
+    flips = label_map.keypoint_flips if label_map else None
+    if keypoints and not any(mirror_permutation(each.keypoint_names, flips) for each in examples):
         augment = [op for op in augment if not isinstance(op, RandomHorizontalFlip)]
     return dataclasses.replace(
         pipeline, augment=augment, masks=masks, keypoints=keypoints, max_boxes=most

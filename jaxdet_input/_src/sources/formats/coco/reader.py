@@ -9,17 +9,27 @@ from typing import Any
 
 import msgspec
 
-from jaxdet_input._src.core.errors import listing
+from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.label_map import ClassId
 from jaxdet_input._src.io.files import as_file, read_range
-from jaxdet_input._src.sources.folders import Folders, name_of
+from jaxdet_input._src.sources.box_evidence import check_box_format
+from jaxdet_input._src.sources.box_formats import NO_BOX, BoxFormat, to_corners, turned
+from jaxdet_input._src.sources.folders import Folders, name_of, parent
 from jaxdet_input._src.sources.formats.coco import schema
-from jaxdet_input._src.sources.formats.coco.schema import Document, id_key
+from jaxdet_input._src.sources.formats.coco.schema import Document, as_dict, id_key
+from jaxdet_input._src.sources.image_search import ImageSearch
 from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.segmentation import mask_box
+from jaxdet_input._src.sources.splits import splits_in
 from jaxdet_input._src.sources.table import CROWD, Annotations, Table
 
 _SIGNATURE = re.compile(rb'"(images|annotations)"\s*:\s*\[')
 _OTHER_TASKS = ("captions_", "panoptic_", "stuff_")
+_DERIVED = {
+    "shape": "annotations have no bbox, and get the box around their segmentation",
+    "turned": "annotations have a rotation, and get the upright box around the turned one",
+    "outlined": "annotations have a rotation but keep their bbox, since they have a segmentation",
+}
 
 
 def search(folders: Folders, root: str) -> list[str]:
@@ -32,18 +42,46 @@ def search(folders: Folders, root: str) -> list[str]:
 def read(request: Request) -> Annotations:
     """Reads the annotations, with records in the order of each file's `images`."""
     files, _ = request.files(search, "COCO JSON file")
-    documents = [(file, schema.load(file)) for file in files]
+    documents = _without_companions([(file, schema.load(file)) for file in files], request)
     label_map, columns = schema.classes_of(documents)
     ids = label_map.to_ids(range(label_map.num_classes)).tolist()
     labels = {id_: label for label, id_ in enumerate(ids) if label_map.names[label]}
     table, ends = Table(), []
     for file, document, keypoints in _with_keypoints(documents):
-        reader = _Reader(file, table, labels)
-        reader.add_images(document.images, request)
+        reader = _Reader(file, table, labels, request)
+        reader.add_images(document.images)
         reader.add_objects(document.annotations, keypoints)
         ends.append(len(table))
     table.note_duplicate_images(ends)
     return Annotations(table, label_map, columns, has_ids=True)
+
+
+def _without_companions(
+    documents: list[tuple[str, Document]], request: Request
+) -> list[tuple[str, Document]]:
+    """Takes from files without boxes, such as `image_info`, the images that other files have."""
+
+    def key(file: str, entry: msgspec.Raw) -> tuple[str, str]:
+        return parent(file), str(as_dict(entry).get("file_name"))
+
+    bare = {file for file, document in documents if not schema.has_shapes(document)}
+    if not 0 < len(bare) < len(documents):
+        return documents
+    known = {key(f, entry) for f, each in documents if f not in bare for entry in each.images}
+    kept = []
+    for file, document in documents:
+        new = [e for e in document.images if key(file, e) not in known] if file in bare else None
+        # Splits may share names, so a file counts as a companion only within its own split.
+        own = splits_in(name_of(file))
+        is_beside = any(splits_in(name_of(f)) == own for f, _ in documents if f not in bare)
+        if new is not None and is_beside and len(new) < len(document.images):
+            request.decide(
+                f"{file} has no boxes, so {len(document.images) - len(new):,} of its images, "
+                "which a file beside it annotates, are not read a second time."
+            )
+            document = Document(new, [] if document.annotations else document.categories)
+        kept.append((file, document))
+    return kept
 
 
 def _with_keypoints(
@@ -55,7 +93,7 @@ def _with_keypoints(
         return
     groups = collections.defaultdict(list)
     for file, document in documents:
-        entries = map(_as_dict, document.images)
+        entries = map(as_dict, document.images)
         images = frozenset((str(e.get("id")), str(e.get("file_name"))) for e in entries)
         groups[images].append((file, document))
     for group in groups.values():
@@ -71,52 +109,67 @@ class _Reader:
     file: str
     table: Table
     labels: Mapping[ClassId, int]
+    request: Request
     records: dict[ClassId, int] = dataclasses.field(default_factory=dict)
     orphans: list[ClassId] = dataclasses.field(default_factory=list)
+    derived: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
-    def add_images(self, entries: Sequence[msgspec.Raw], request: Request) -> None:
+    def add_images(self, entries: Sequence[msgspec.Raw]) -> None:
         images, causes = [], {}
         for number, entry in enumerate(entries):
             try:
                 images.append(schema.IMAGE.decode(entry))
             except ValueError as error:
-                id_ = id_key(_as_dict(entry).get("id", f"none (entry {number})"))
+                id_ = id_key(as_dict(entry).get("id", f"none (entry {number})"))
                 images.append(schema.Image(id_))
                 causes[number] = f"its entry in `images` is unreadable: {error}."
         names = [image.name for image in images]
-        find = request.folders.image_finder(self.file, names, request.images)
+        search = ImageSearch(self.request, self.file, names)
         for number, (image, name) in enumerate(zip(images, names, strict=True)):
             id_ = id_key(image.id)
             lists = image.neg_category_ids or (), image.not_exhaustive_category_ids or ()
             record = self.table.add_image(
                 str(id_),
-                find(name),
+                search.path(name),
                 f"{self.file}, image id {id_}",
                 (_side(image.height), _side(image.width)),
                 *([self.labels[k] for k in map(id_key, ids) if k in self.labels] for ids in lists),
             )
             if not name:
                 self.table.add_error(record, causes.get(number, "it has no file_name."))
+            search.refuse_if_ambiguous(name, self.table, record)
             if self.records.setdefault(id_, record) != record:
                 for each in (record, self.records[id_]):
                     self.table.add_error(each, "several images have this id. Give each its own.")
 
     def add_objects(self, entries: Sequence[msgspec.Raw], second: Sequence[msgspec.Raw]) -> None:
         """Adds the objects, each with the keypoints of the entry in `second` that has its id."""
-        table = self.table
+        table, first = self.table, len(self.table.classes)
         joined = {(r, id_key(found.id)): found.keypoints for r, _, found in self._objects(second)}
         for record, label, found in self._objects(entries):
-            x, y, width, height = (math.nan,) * 4 if None in found.bbox else found.bbox
             points = joined.pop((record, id_key(found.id)), b"") if joined else b""
+            try:
+                box, format = self._box(record, found)
+            except DataError as error:
+                self._add_bad(found.image_id, found.id, f"has no usable box: {error}")
+                continue
             table.add_object(
                 record,
                 label,
-                (y, x, y + height, x + width),
+                box,
+                format,
                 CROWD if found.iscrowd else 0,
                 math.nan if found.area is None else found.area,
                 _unless_empty(found.segmentation),
                 _unless_empty(points or found.keypoints),
             )
+        if self.request.box_format is None:
+            check_box_format(table, first, "xywh", self.file)
+        if self.derived["none"] == len(table.classes) - first > 0:
+            raise DataError(f"{self.file}: no annotation has a bbox or a segmentation.")
+        for kind, decision in _DERIVED.items():
+            if count := self.derived[kind]:
+                self.request.decide(f"{self.file}: {count:,} {decision}.")
         if self.orphans:
             ids = listing(map(repr, dict.fromkeys(self.orphans)), 20)
             table.faults.append(
@@ -129,37 +182,52 @@ class _Reader:
                 f"because this file lacks their id: {listing((id_ for _, id_ in joined), 20)}."
             )
 
+    def _box(self, record: int, found: Any) -> tuple[Sequence[float], BoxFormat | None]:
+        """Returns an annotation's box, and its format unless it had to be worked out."""
+        format = self.request.box_format or "xywh"
+        if not found.bbox:
+            box = mask_box(bytes(found.segmentation), self.table.declared_size(record))
+            self.derived["shape" if box else "none"] += 1
+            return box or NO_BOX, None
+        if len(found.bbox) != 4:
+            hint = " A fifth may be an angle, which is not read." if len(found.bbox) == 5 else ""
+            raise DataError(f"its bbox must be four numbers, but is {found.bbox!r:.80}.{hint}")
+        box = NO_BOX if None in found.bbox else to_corners(found.bbox, format)
+        if not (found.attributes or found.rotation) or not found.degrees:
+            return box, format
+        if _unless_empty(found.segmentation):
+            self.derived["outlined"] += 1
+            return box, format
+        self.derived["turned"] += 1
+        size = self.table.declared_size(record) or (0, 0)
+        return turned(box, math.radians(found.degrees), size), None
+
     def _objects(self, entries: Sequence[msgspec.Raw]) -> Iterator[tuple[int, int, Any]]:
         """Yields the record, the label and the content of each usable annotation."""
         for entry in entries:
             try:
                 found = schema.OBJECT.decode(entry)
             except ValueError as error:
-                fields = _as_dict(entry)
+                fields = as_dict(entry)
                 cause = f"is unreadable: {error}. Its bbox is {fields.get('bbox')!r:.80}."
-                self._add_error(fields.get("image_id"), fields.get("id"), cause)
+                self._add_bad(fields.get("image_id"), fields.get("id"), cause)
                 continue
             record = self.records.get(id_key(found.image_id))
             label = self.labels.get(id_key(found.category_id))
             if record is None or label is None:
                 cause = f"has the category_id {found.category_id!r}, which `categories` lacks."
-                self._add_error(found.image_id, found.id, cause)
+                self._add_bad(found.image_id, found.id, cause, id_key(found.category_id))
             else:
                 yield record, label, found
 
-    def _add_error(self, image_id: Any, id_: Any, cause: str) -> None:
+    def _add_bad(
+        self, image_id: Any, id_: Any, cause: str, class_id: ClassId | None = None
+    ) -> None:
         if (record := self.records.get(id_key(image_id))) is None:
             self.orphans.append(id_key(image_id))
         else:
             name = "an annotation" if id_ is None else f"annotation {id_!r}"
-            self.table.add_error(record, f"{name} {cause}")
-
-
-def _as_dict(entry: msgspec.Raw) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(entry, type=dict)
-    except ValueError:
-        return {}
+            self.table.add_bad_object(record, f"{name} {cause}", class_id)
 
 
 def _side(value: Any) -> float:

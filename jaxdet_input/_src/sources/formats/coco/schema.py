@@ -12,7 +12,10 @@ import msgspec
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.label_map import ClassId, LabelMap, numbered
+from jaxdet_input._src.io.numbers import parse_degrees
+from jaxdet_input._src.io.text import CURLY_CAUSE, CURLY_QUOTE
 from jaxdet_input._src.sources.folders import read_all
+from jaxdet_input._src.sources.unread_formats import PANOPTIC, refuse_unread_format
 
 _Id = int | float | str
 _NOTHING = msgspec.Raw(b"")
@@ -49,12 +52,20 @@ class Object(msgspec.Struct, gc=False):
 
     image_id: _Id
     category_id: _Id
-    bbox: tuple[float | None, float | None, float | None, float | None]
+    bbox: list[float | None] | None = None
     id: Any = None
     iscrowd: bool | int | None = None
     area: float | None = None
     segmentation: msgspec.Raw = _NOTHING
     keypoints: msgspec.Raw = _NOTHING
+    attributes: Any = None
+    rotation: Any = None
+
+    @property
+    def degrees(self) -> float:
+        """Returns the box's rotation about its centre, which CVAT writes among the attributes."""
+        attributes = self.attributes if isinstance(self.attributes, dict) else {}
+        return parse_degrees(attributes.get("rotation", self.rotation))
 
 
 class Document(msgspec.Struct):
@@ -72,6 +83,29 @@ OBJECT = msgspec.json.Decoder(Object, strict=False)
 
 
 def load(file: str) -> Document:
+    """Reads a file, or raises an error that says what it is."""
+    document = _decoded(file)
+    first = as_dict(document.annotations[0]) if document.annotations else {}
+    if "segments_info" in first:
+        raise DataError(f"{file} is {PANOPTIC}.")
+    return document
+
+
+def as_dict(entry: msgspec.Raw) -> dict[str, Any]:
+    """Parses an entry without a schema. One that is no JSON object gives no fields."""
+    try:
+        return msgspec.json.decode(entry, type=dict)
+    except ValueError:
+        return {}
+
+
+def has_shapes(document: Document) -> bool:
+    """Tells a file of objects from one of images alone, or of their captions or tags."""
+    fields = map(as_dict, document.annotations)
+    return any(each.get("bbox") or each.get("segmentation") for each in fields)
+
+
+def _decoded(file: str) -> Document:
     (data,) = read_all([file])
     try:
         try:
@@ -82,14 +116,16 @@ def load(file: str) -> Document:
             # Python's own parser takes the NaN that Python writes, and names the line of a fault.
             return _DOCUMENT.decode(msgspec.json.encode(json.loads(data)))
     except msgspec.ValidationError as error:
+        refuse_unread_format(file)
         raise DataError(
             f"{file} is not COCO JSON, with images, annotations and categories: {error}."
         ) from None
     except json.JSONDecodeError as error:
-        raise DataError(
-            f"{file}, line {error.lineno}, column {error.colno}: this is not valid JSON, or it is "
-            f"cut short: {error.msg}."
-        ) from None
+        refuse_unread_format(file)
+        cause = f"this is not valid JSON, or it is cut short: {error.msg}"
+        if CURLY_QUOTE.match(error.doc, error.pos):
+            cause = CURLY_CAUSE
+        raise DataError(f"{file}, line {error.lineno}, column {error.colno}: {cause}.") from None
     except UnicodeError:
         raise DataError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
     except (RecursionError, ValueError) as error:

@@ -3,6 +3,7 @@
 Version 1 is JSON: `version`, `num_records`, `shards` (the size in bytes by file name),
 `other_files`, `num_classes`, `class_ids` (the original dataset's id of each label, if that is not
 the label plus one), and `crc32`, of all those as `json.dumps` writes them with sorted keys.
+Version 2 adds `keypoint_flips`, and is written only for a dataset that has them.
 Among the other files may be the images' sizes, in the format of `io/table_file.py`.
 """
 
@@ -23,7 +24,7 @@ from jaxdet_input._src.io.table_file import read_table
 
 MANIFEST, LABEL_MAP, SKIPPED = "jaxdet_input.manifest", "label_map.pbtxt", "skipped.txt"
 SIZES = "jaxdet_input.sizes"
-_VERSION = 1
+_VERSION = 2
 _SHARD_NAMES = ("data.tfrecord-", "data.array_record-")
 
 
@@ -36,9 +37,13 @@ class Manifest:
     other_files: list[str]
     num_classes: int
     class_ids: list[ClassId]
+    keypoint_flips: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def text(self) -> str:
         fields = {"version": _VERSION, **dataclasses.asdict(self)}
+        if not self.keypoint_flips:
+            del fields["keypoint_flips"]
+            fields["version"] = 1
         return json.dumps(fields | {"crc32": _checksum(fields)}, indent=1) + "\n"
 
 
@@ -48,7 +53,7 @@ def read_manifest(folder: File) -> Manifest | None:
     with reading(path):
         try:
             fields = json.loads(path.read_bytes())
-            if (version := fields["version"]) == _VERSION:
+            if (version := fields["version"]) in (1, _VERSION):
                 if fields.pop("crc32") != _checksum(fields):
                     raise ValueError
                 del fields["version"]
@@ -58,7 +63,8 @@ def read_manifest(folder: File) -> Manifest | None:
         except (ValueError, TypeError, KeyError, RecursionError):
             raise DataError(f"{path} is damaged or was edited. Copy it again.") from None
     raise DataError(
-        f"{path}: this release reads version {_VERSION}, not {version!r}. Upgrade jaxdet_input."
+        f"{path}: this release reads versions 1 and {_VERSION}, not {version!r}. Upgrade "
+        "jaxdet_input."
     )
 
 
@@ -108,7 +114,9 @@ def _label_map(folder: File, manifest: Manifest, given: LabelMap | None) -> Labe
     own = read_label_map(folder / LABEL_MAP)
     # The text format has no way to end on a gap.
     names = own.names + ("",) * (manifest.num_classes - own.num_classes)
-    whole = dataclasses.replace(own, names=names, ids=tuple(manifest.class_ids))
+    whole = dataclasses.replace(
+        own, names=names, ids=tuple(manifest.class_ids), keypoint_flips=manifest.keypoint_flips
+    )
     return whole if given in (None, own) else Relabeling.of(whole, given).label_map
 
 

@@ -4,25 +4,47 @@ import shlex
 from collections.abc import Sequence
 
 from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.files import File, as_file, for_each, read_range, stamped
-from jaxdet_input._src.sources.folders import Folders
+from jaxdet_input._src.io.label_map_file import read_label_map
+from jaxdet_input._src.sources.folders import Folders, absolute, parent
 from jaxdet_input._src.sources.formats.records import array_record, tfrecord
 from jaxdet_input._src.sources.formats.records.compressed import CompressedError, compression_of
 from jaxdet_input._src.sources.formats.records.converted import converted_label_map
 from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
-from jaxdet_input._src.sources.paths import expand, is_record_name
+from jaxdet_input._src.sources.paths import expand, is_record_name, patterns_of
 from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 
 
 def open_records(request: Request) -> RecordSource:
     """Opens records that have TFOD's keys."""
     request.refuse_images()
-    files = expand(request.path, request.split)
-    names = converted_label_map(files, request.label_map)
+    files = expand(request.path, request.split, request.report)
+    names = label_map_for(files, request)
     return RecordSource(open_shards(files, request.format), names, TfodParser(names, request.exif))
+
+
+def label_map_for(files: Sequence[File], request: Request) -> LabelMap | None:
+    """Returns the user's label map, a conversion's, or the one that a split's folder brings."""
+    if names := converted_label_map(files, request.label_map):
+        return names
+    folders, own = request.folders, sorted({absolute(str(file.parent)) for file in files})
+    # Elsewhere a `.pbtxt` file may be any dataset's, and class ids need none.
+    roots = {absolute(pattern) for pattern in patterns_of(request.path)}
+    if not all(parent(folder) in roots and folder not in roots for folder in own):
+        return None
+    beside = [file for folder in own for file in folders.files(folder, ".pbtxt")]
+    if not (found := beside or folders.files(parent(own[0]), ".pbtxt")):
+        return None
+    first, *others = (read_label_map(as_file(file)) for file in found)
+    if any(other != first for other in others):
+        raise DataError(f"The label maps {listing(found, 4)} differ. Pass one as label_map=.")
+    request.decide(f"The label map is {found[0]}, which lies with the records.")
+    return first
 
 
 def has_records(folders: Folders, folder: str) -> bool:
@@ -51,7 +73,7 @@ def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
     if not shards:
         raise DataError(f"There are no records: {listing(files, 3)} is empty.")
     if empty := [file for file in files if file not in shards]:
-        warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=4)
+        warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=5)
     return [shards[file] for file in files if file in shards]
 
 
@@ -64,13 +86,12 @@ def container_of(path: File) -> str | None:
         return "array_record"
     if tfrecord.parse_length(start) is not None:
         return "tfrecord"
+    refuse_unread_format(str(path))
     if kind := compression_of(start):
         raise CompressedError(
             f"{path} is compressed with {kind}, which rules out random access. Convert it first: "
             f"jaxdet-input convert {shlex.quote(str(path))} unpacked"
         )
-    if start.startswith(b"PK\3\4"):
-        raise DataError(f"{path} is a zip archive or a workbook. Unpack it, or save it as CSV.")
     raise DataError(
         f"{path}, record 0 (byte offset 0): this is neither a TFRecord nor an ArrayRecord file, "
         f"or its start is corrupt. It begins with {start!r}. If it holds annotations, pass "

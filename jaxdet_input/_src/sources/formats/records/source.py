@@ -99,6 +99,11 @@ class RecordSource(FileSource):
         """Returns the class names that a record stores beside its class ids."""
         return self._parse(index, lambda record: Features(record).texts(tf_example.TEXT))
 
+    def _image_file(self, index: int) -> str:
+        return self._parse(
+            index, lambda record: tf_example.first_id(Features(record), tf_example.FILENAME)
+        )
+
     def _source_id(self, index: int) -> str:
         return self._parse(index, self._parser.source_id)
 

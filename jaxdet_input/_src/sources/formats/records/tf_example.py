@@ -15,14 +15,14 @@ from jaxdet_input._src.io.images import Exif, Size, oriented
 from jaxdet_input._src.sources.formats.records.tf_features import Features, Record, extra_name
 from jaxdet_input._src.sources.formats.records.tf_optional import parse_optional
 
-IMAGE, SOURCE_ID, _FILENAME = "image/encoded", "image/source_id", "image/filename"
+IMAGE, SOURCE_ID, FILENAME = "image/encoded", "image/source_id", "image/filename"
 OBJECT = "image/object/"
 CORNERS = [f"{OBJECT}bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
 TEXT, ID = f"{OBJECT}class/text", f"{OBJECT}class/label"
 NOT_EXTRAS = (
     *CORNERS,
     *(field.key for field in STORED_FIELDS),
-    *(IMAGE, SOURCE_ID, _FILENAME, TEXT, "image/format", "image/key/"),
+    *(IMAGE, SOURCE_ID, FILENAME, TEXT, "image/format", "image/key/"),
     *(ID, "image/height", "image/width", f"{OBJECT}mask", f"{OBJECT}keypoint/"),
 )
 
@@ -132,7 +132,7 @@ def _declared_size(features: Features) -> Size | None:
 
 
 def _source_id(features: Features) -> str:
-    return first_id(features, SOURCE_ID, _FILENAME)
+    return first_id(features, SOURCE_ID, FILENAME)
 
 
 def first_id(features: Features, *keys: str) -> str:

@@ -4,6 +4,7 @@ A record is its length (8 bytes), the length's checksum (4), the data, and the d
 """
 
 import array
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -35,6 +36,10 @@ _RESCANNING = threading.Lock()  # All threads meet a changed file at once, and o
 _Data = TypeVar("_Data", bytes, np.ndarray)
 # A record's place, its length, and a function that checks and returns its data.
 Streamed = tuple[str, int, Callable[[], bytes]]
+
+
+class FramingError(DataError):
+    """A file is cut short or has a corrupt length, so that no later record can be found."""
 
 
 def _checksum(data: bytes | np.ndarray) -> int:
@@ -120,7 +125,7 @@ def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
                 if start + length + _FRAMING > size:
                     raise _truncated(size - start)
             except DataError as error:
-                raise DataError(f"{_locate(path, len(offsets) - 1, start)}: {error}") from None
+                raise FramingError(f"{_locate(path, len(offsets) - 1, start)}: {error}") from None
             offsets.append(start + length + _FRAMING)
             between = read(offsets[-1] - _FOOTER.size, _FRAMING)
             digest.update(between[: _FOOTER.size])
@@ -129,6 +134,14 @@ def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
     return TFRecordShard(
         path, np.array(offsets, np.int64), digest.digest(), stamp, was_scanned=True
     )
+
+
+def undamaged_prefix(path: File) -> TFRecordShard:
+    """Returns the records before a `FramingError`."""
+    sizes = [0]
+    with contextlib.suppress(FramingError):
+        scan(path, sizes.append)
+    return TFRecordShard(path, np.cumsum(sizes), b"", stamp_of(path))
 
 
 def stream(path: File, read: Callable[[int], bytes]) -> Iterator[Streamed]:

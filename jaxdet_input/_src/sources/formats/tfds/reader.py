@@ -18,7 +18,6 @@ from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.tfds.parser import Schema, TfdsParser
 from jaxdet_input._src.sources.paths import patterns_of
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.splits import choose
 
 PREFIX = "tfds:"
 INFO = "dataset_info.json"
@@ -44,12 +43,12 @@ def open_tfds(request: Request) -> RecordSource:
     request.refuse_images()
     if len(patterns := patterns_of(request.path)) > 1:
         raise ConfigError(f"Name one TFDS dataset, not {listing(patterns)}.")
-    folders, split = request.folders, request.split
+    folders = request.folders
     folder = _version_folder(patterns[0], folders)
     info = _load(f"{folder}/{INFO}")
     try:
         splits = {entry["name"]: entry for entry in info.get("splits", ())}
-        names = [n for name in choose(splits, split, folder) for n in _shards(info, splits[name])]
+        names = [n for name in request.choose(splits, folder) for n in _shards(info, splits[name])]
         schema = Schema.of(_load(f"{folder}/features.json"), info["name"], folder)
     except (AttributeError, KeyError, IndexError, TypeError) as error:
         raise DataError(f"The TFDS metadata in {folder} is damaged: {error!r}.") from None

@@ -18,8 +18,10 @@ from jaxdet_input._src.sources.folders import (
     suffix,
 )
 from jaxdet_input._src.sources.formats.yolo import names
+from jaxdet_input._src.sources.image_search import several_images
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.splits import choose
+from jaxdet_input._src.sources.splits import is_split_name, matching
+from jaxdet_input._src.sources.unread_formats import DOTA, refuse_unread_format
 
 _SPLITS = ("train", "val", "valid", "validation", "test", "minival")
 _UNSET: tuple[Any, ...] = (None, "", "null", "~", [])
@@ -35,13 +37,19 @@ class Layout:
     others: list[str] = dataclasses.field(default_factory=list)
     declared: names.Names | None = None
     faults: list[str] = dataclasses.field(default_factory=list)
+    errors: dict[str, str] = dataclasses.field(default_factory=dict)  # By image.
 
 
 def has_labels(request: Request, root: str) -> bool:
     """Tells whether some image in or beside a folder has a label file."""
     folders = request.folders
     images, labels = _roots(folders, root, request.images)
-    files = (file for folder in folders.walk(images, 3) for file in folders.files(folder))
+    labelled = (
+        folder
+        for folder in folders.walk(images, 3)
+        if any(folders.files(place, ".txt") for place in _label_folders(folder, images, labels))
+    )
+    files = (file for folder in labelled for file in folders.files(folder))
     return any(_label_file(folders, file, images, labels) for file in files if is_image(file))
 
 
@@ -55,6 +63,8 @@ def find_layout(request: Request) -> Layout:
         )
         if file and (file == path or names.load_yaml(file).keys() & {*_SPLITS}):
             _add_data_yaml(layout, request, file)
+        elif suffix(path) == ".data" and not is_folder:
+            _add_darknet(layout, request, parent(path), path)
         elif is_folder:
             _add_folder(layout, request, path, choose_split=True)
         else:
@@ -64,13 +74,26 @@ def find_layout(request: Request) -> Layout:
             labels = next((parent(label) for _, label in layout.pairs if label), here)
             places = [here, labels, parent(labels), parent(parent(labels)), parent(here)]
             layout.declared = names.names_near(folders, [*places, parent(parent(here))])
+    _note_shared_labels(layout)
     return layout
+
+
+def _note_shared_labels(layout: Layout) -> None:
+    """Adds a fault if a label file would serve two images, such as `a.jpg` and `a.png`."""
+    firsts: dict[str, str] = {}
+    shared = [(i, f) for i, f in layout.pairs if f and firsts.setdefault(f, i) != i]
+    if shared:
+        image, label = shared[0]
+        layout.faults.append(
+            f"{len(shared):,} images share their label file with another, as {image} and "
+            f"{firsts[label]} do {label}. Remove or rename those that it does not describe."
+        )
 
 
 def _add_data_yaml(layout: Layout, request: Request, file: str) -> None:
     content, here = names.load_yaml(file), parent(file)
     declared = names.names_in(file, content)
-    if layout.declared not in (None, declared):
+    if layout.declared and layout.declared[:2] != declared[:2]:
         raise DataError(f"{file} has other class names than the dataset listed before it.")
     layout.declared = declared
     splits = {name: content[name] for name in _SPLITS if content.get(name) not in _UNSET}
@@ -84,20 +107,53 @@ def _add_data_yaml(layout: Layout, request: Request, file: str) -> None:
         )
     # `path` is often that of the machine on which the dataset was made.
     bases = [join(here, root), here, join(parent(here), root), join(f"{here}/datasets", root)]
+    relative = [text for text in texts[1:] if not text.startswith("/")]
+    is_whole = root == "." and any(request.folders.exists(_within(here, t)) for t in relative)
+    if is_whole:  # What this export lacks is not to come from an older one beside it.
+        bases.remove(parent(here))
     bases = [request.images, *bases] if request.images else bases
-    chosen = choose(entries, request.split, file)
-    request = dataclasses.replace(request, images=None)
+    chosen = request.choose(entries, file)
     for entry in dict.fromkeys(entry for name in chosen for entry in entries[name]):
-        found = next(filter(request.folders.exists, _candidates(entry, bases)), None)
-        if found is None:
+        paths = [*_candidates(entry, bases)]
+        if is_whole and entry.startswith("../") and not request.images:
+            paths = _own_or_above(request, file, content, entry) or paths
+        if found := next(filter(request.folders.exists, paths), None):
+            _add_entry(layout, dataclasses.replace(request, images=None), found, bases)
+        else:
             message = f"{file} names {entry!r}, which is neither in {bases[0]} nor near the file."
             if len(chosen) == 1:
                 raise DataError(message)
             layout.faults.append(message)
-        elif request.folders.has_content(found):
-            _add_folder(layout, request, found, choose_split=False)
-        else:
-            _add_list(layout, request, found, [parent(found), *bases])
+
+
+def _add_entry(layout: Layout, request: Request, path: str, bases: list[str]) -> None:
+    if request.folders.has_content(path):
+        _add_folder(layout, request, path, choose_split=False)
+    elif is_image(path):
+        layout.pairs.append((path, _label_file(request.folders, path, "", None)))
+    else:
+        _add_list(layout, request, path, [parent(path), *bases])
+
+
+def _within(folder: str, entry: str) -> str:
+    return join(folder, re.sub(r"^(\.\./)+", "", entry))
+
+
+def _own_or_above(request: Request, file: str, content: dict[str, Any], entry: str) -> list[str]:
+    """Decides on `../train/images`, which Roboflow writes for a folder beside the file."""
+    folders, here = request.folders, parent(file)
+    own, above = _within(here, entry), join(here, entry)
+    if not folders.exists(above):
+        return []
+    if "roboflow" in content or folders.is_file(f"{here}/README.roboflow.txt"):
+        request.decide(f"{file} is Roboflow's, so {entry!r} is {own} and not {above}.")
+        return [own]
+    if folders.exists(own):
+        raise DataError(
+            f"{file} names {entry!r}, which may be two folders, and both exist: {own} and {above}. "
+            "Remove the ../ for the first, or write `path: ..` too for the second."
+        )
+    return []
 
 
 def _candidates(entry: str, bases: list[str]) -> Iterator[str]:
@@ -105,7 +161,11 @@ def _candidates(entry: str, bases: list[str]) -> Iterator[str]:
     parts = entry.replace("\\", "/").split("/")
     yield from (join(base, "/".join(parts)) for base in bases)
     is_foreign = parts[0] in ("", "..") or ":" in parts[0] or is_image(entry)
-    for start in range(1, len(parts) if is_foreign else len(parts) - 1):
+    stop = len(parts) if is_foreign else len(parts) - 1
+    if not is_image(entry):  # What is left of `valid/images` must not be another split's folder.
+        splits = [number for number, part in enumerate(parts) if is_split_name(part)]
+        stop = min(stop, splits[-1] + 1) if splits else stop
+    for start in range(1, stop):
         yield from (join(base, "/".join(parts[start:])) for base in bases)
 
 
@@ -133,9 +193,14 @@ def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bo
     inside = {folder for folder in groups if "/images/" in f"{folder.removeprefix(root)}/".lower()}
     if inside:  # Other pictures without labels, such as a trainer's plots, are not the dataset's.
         groups = {f: p for f, p in groups.items() if f in inside or any(label for _, label in p)}
+    if choose_split and request.split and not request.has_split([*groups], root):
+        files = folders.files(path, ".data")
+        if _add_darknet(layout, request, path, files[0] if len(files) == 1 else None):
+            layout.others += [label for pairs in groups.values() for _, label in pairs if label]
+            return
     chosen = request.chosen([*groups], root) if choose_split else [*groups]
     pairs = [pair for folder in chosen for pair in groups[folder]]
-    _add_pairs(layout, pairs, root)
+    _add_pairs(layout, folders, pairs, root)
     layout.others += [label for f in groups if f not in chosen for _, label in groups[f] if label]
     used = {label for _, label in pairs if label}
     places = {*map(parent, used)}
@@ -150,10 +215,45 @@ def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bo
         )
 
 
-def _add_pairs(layout: Layout, pairs: list[tuple[str, str | None]], where: str) -> None:
+def _add_darknet(layout: Layout, request: Request, folder: str, data: str | None) -> bool:
+    """Adds a split that is a list of images, as `obj.data` names it or else as it is called.
+
+    Returns whether there are such lists.
+    """
+    folders, bases = request.folders, [folder, parent(folder)]
+    lists = {stem(f): f for f in folders.files(folder, ".txt") if is_split_name(stem(f))}
+    lists = {name: file for name, file in lists.items() if any(map(is_image, read_lines(file)))}
+    if data:
+        found = {
+            key: folders.find_first([*_candidates(entry, bases), join(folder, name_of(entry))])
+            for key, entry in names.darknet_data(data).items()
+        }
+        if file := found.get("names"):
+            layout.declared = layout.declared or names.list_of_names(file)
+        named = {key: file for key, file in found.items() if key in _SPLITS and file}
+        lists = {name: file for name, file in lists.items() if not matching(named, name)} | named
+        if not lists and data in request.paths:
+            raise DataError(f"{data} names no list of images that exists, as `train = train.txt`.")
+    chosen = request.choose(lists, folder) if lists else []
+    for file in dict.fromkeys(lists[name] for name in chosen):
+        request.decide(f"{folder}: the images are those that {name_of(file)} lists.")
+        start = len(layout.pairs)
+        _add_list(layout, request, file, bases)
+        # In the folder's order, which a list of all its images must not change.
+        added = layout.pairs[start:]
+        layout.pairs[start:] = sorted(added, key=lambda pair: (parent(pair[0]).split("/"), pair[0]))
+    return bool(lists)
+
+
+def _add_pairs(
+    layout: Layout, folders: Folders, pairs: list[tuple[str, str | None]], where: str
+) -> None:
     layout.pairs += pairs
     if not any(label for _, label in pairs):
         image = pairs[0][0]
+        dota = _swap_part(parent(image), "images", "labelTxt")
+        if "/labelTxt" in dota and folders.has_content(dota):
+            raise DataError(f"{dota} is {DOTA}.")
         layout.faults.append(
             f"No image of {where} has a label file, so none has objects. That of {name_of(image)} "
             f"would be {_swap_part(parent(image), 'images', 'labels')}/{stem(image)}.txt."
@@ -175,23 +275,31 @@ def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> 
     if not lines or re.fullmatch(r"[\d\s.,eE+-]+|#.*", lines[0]):  # It is a label file itself.
         beside = [request.images or _swap_part(parent(file), "labels", "images"), parent(file)]
         paths = [f"{folder}/{stem(file)}" for folder in beside]
-        layout.pairs.append((folders.find_first(paths) or paths[0], file))
+        layout.pairs.append((image := folders.find_first(paths) or paths[0], file))
+        if len(found := folders.matches(f"{parent(image)}/{stem(file)}")) > 1:
+            layout.errors[image] = several_images(stem(file), found)
         return
     if not any(map(is_image, lines)):
+        refuse_unread_format(file)
         raise DataError(f"{file} lists neither images nor boxes. It begins with {lines[0]!r:.80}.")
     bases = [request.images] if request.images else bases
     images = [
         folders.find_first(_candidates(line, bases)) or join(bases[0], line) for line in lines
     ]
-    _add_pairs(layout, [(image, _label_file(folders, image, "", None)) for image in images], file)
+    _add_pairs(
+        layout, folders, [(image, _label_file(folders, image, "", None)) for image in images], file
+    )
 
 
 def _label_file(folders: Folders, image: str, root: str, labels: str | None) -> str | None:
-    folder = parent(image)
-    places = [_swap_part(folder, "images", "labels"), folder, f"{parent(folder)}/labels"]
+    places, titles = _label_folders(parent(image), root, labels), (name_of(image), stem(image))
+    return folders.find_first(f"{place}/{title}.txt" for place in places for title in titles)
+
+
+def _label_folders(folder: str, root: str, labels: str | None) -> list[str]:
     if labels:
-        places = [labels + folder.removeprefix(root), labels]
-    return folders.find_first(f"{place}/{stem(image)}.txt" for place in places)
+        return [labels + folder.removeprefix(root), labels]
+    return [_swap_part(folder, "images", "labels"), folder, f"{parent(folder)}/labels"]
 
 
 def _swap_part(folder: str, old: str, new: str) -> str:

@@ -1,0 +1,1 @@
+"""Pascal VOC XML, which has one file for each image."""

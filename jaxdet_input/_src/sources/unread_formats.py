@@ -1,0 +1,65 @@
+"""Recognises formats that are not read, so that an error can say what the files are."""
+
+import contextlib
+import re
+import zlib
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.io.files import as_file, read_range
+from jaxdet_input._src.sources.folders import Folders, is_image, suffix
+
+_TO_COCO = "which is not read. Export or convert it to COCO JSON"
+PANOPTIC = "COCO panoptic JSON, which is not read. For boxes and masks, open instances_*.json"
+DOTA = "DOTA's labelTxt, of rotated boxes, which is not read. Convert it to YOLO's oriented rows"
+DOTA_ROW = r"(-?[\d.]+ +){8}[A-Za-z][\w-]*( +\d)? *$"
+CVAT = "CVAT's own XML, which is not read. Export the task as COCO, Pascal VOC or YOLO"
+OPEN_IMAGES = f"Open Images CSV, {_TO_COCO}"
+
+# By a regular expression for how a file begins. The first that matches is taken.
+_FORMATS = {
+    r"PAR1": f"a Parquet file, as on the Hugging Face Hub, {_TO_COCO}",
+    r"ARROW1|\xff{4}.{4}\x10\0{5}": f"an Arrow file, as `datasets` saves them, {_TO_COCO}",
+    r".{257}ustar": "a tar archive, such as a WebDataset shard, which is not read. Unpack it",
+    r"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
+    r"\{[^\n]*\}\s*\n\s*\{": f"JSON Lines, {_TO_COCO}",
+    r'\s*\{.*"segments_info"|\s*\{.*"isthing"': PANOPTIC,
+    r'\s*\{.*"shapes"\s*:': f"LabelMe's JSON, {_TO_COCO}",
+    r'\s*\[\s*\{[^}]*"score"': "a list of detections in COCO's results format, and no dataset",
+    r'\s*\[\s*\{.*"(result|rectanglelabels)"': f"Label Studio's JSON, {_TO_COCO}",
+    r"\s*(<\?xml[^>]*>\s*)?<annotations>": CVAT,
+    r"ImageID,Source,LabelName": OPEN_IMAGES,
+    rf"imagesource:|{DOTA_ROW[:-1]}[\r\n]": DOTA,
+    r"[A-Za-z_]+( +-?[\d.]+){14,15} *[\r\n]": f"a KITTI label file, {_TO_COCO}",
+}
+_START_BYTES = 2**14
+_FILES_OF_A_KIND, _MAX_FILES = 2, 32
+
+
+def refuse_unread_format(file: str) -> None:
+    """Raises an error that names a file's format, if it is a known one that is not read."""
+    start = read_range(as_file(file), 0, _START_BYTES)
+    with contextlib.suppress(zlib.error):
+        start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, _START_BYTES)
+    text = start.removeprefix(b"\xef\xbb\xbf").decode("latin-1") + "\n"
+    if suffix(file) in (".jsonl", ".ndjson"):  # It may have one line, or a very long first one.
+        text = "{}\n{"
+    for pattern, format in _FORMATS.items():
+        if re.match(pattern, text, re.DOTALL):
+            raise DataError(f"{file} is {format}.")
+
+
+def unread_format_in(folders: Folders, root: str) -> str:
+    """Returns a sentence and a space on the first such file among a few of each kind, if any."""
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for folder in folders.walk(root, 2):
+        for file in folders.files(folder):
+            if not is_image(file):
+                kinds.setdefault((folder, suffix(file)), []).append(file)
+    files = [file for files in kinds.values() for file in files[:_FILES_OF_A_KIND]]
+    # An archive is often the download that the rest came from.
+    for file in sorted(files, key=lambda f: suffix(f) in (".zip", ".tar", ".gz"))[:_MAX_FILES]:
+        try:
+            refuse_unread_format(file)
+        except DataError as error:
+            return f"{error} "
+    return ""
