@@ -30,7 +30,7 @@ TFOD ?= $(TFOD_PYTHON) $(SHARED)/tfod/run.py bench
 GPU_ARGS ?=
 # For a GPU machine that has JAX, Flax and Orbax but no network: what else the package needs.
 WHEELS := .wheels
-WHEEL_PACKAGES ?= array-record google-crc32c grain lxml msgspec portpicker pycocotools simplejpeg
+WHEEL_PACKAGES ?= array-record google-crc32c grain msgspec portpicker pycocotools simplejpeg
 WHEEL_PYTHON_VERSION ?= 3.12
 GPU_PYTHON ?= $(if $(wildcard $(WHEELS)),$(PYTHON),$(BENCH_PYTHON))
 

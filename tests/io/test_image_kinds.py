@@ -105,6 +105,12 @@ def test_a_deep_image_that_comes_out_dark_is_reported(stored, tmp_path, caplog, 
     assert "read as black" in capsys.readouterr().out
 
 
+def test_a_hot_pixel_does_not_hide_a_dark_image():
+    values = np.tile(TWELVE_BITS, (50, 1))
+    values[0, 0] = 65535
+    assert loaded_counts([jdi.Example(encode(values))]) == {"dark_images": 1}
+
+
 def test_dark_channels_and_dark_images_for_inference_are_reported():
     example = jdi.Example(np.dstack([RAMP] * 3), additional_channels=[DARK[0]])
     assert loaded_counts([example], num_additional_channels=1) == {"dark_images": 1}

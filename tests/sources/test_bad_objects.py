@@ -107,6 +107,12 @@ def test_classes_that_count_from_elsewhere_are_not_dropped(files, tmp_path):
         source[0]
 
 
+def test_an_unused_parent_class_is_no_sign_of_that(tmp_path):
+    categories = [{"id": 1, "name": "pets"}, {"id": 2, "name": "dog", "supercategory": "pets"}]
+    text = coco([annotation(), annotation(category_id=3)], None, categories)
+    assert_is_the_dog(jdi.open_source(write(tmp_path, {"a.jpg": JPEG, "a.json": text})))
+
+
 def test_a_label_file_that_is_no_text_is_an_error(tmp_path):
     files = in_yolo(YOLO_ROW) | {"images/b.jpg": JPEG, "labels/b.txt": "1 .3".encode("utf-16")}
     with pytest.raises(jdi.DataError, match=r"b\.txt: line 1.*UTF-8"):

@@ -35,6 +35,9 @@ UNREAD = [
     ("a.csv", "ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax\n", "Open Images"),
     ("labelTxt/a.txt", "imagesource:GoogleEarth\n" + DOTA_ROWS, "DOTA"),
     ("labelTxt/a.txt", DOTA_ROWS, "DOTA"),
+    ("a.csv", "image,xmin,ymin,width,height,original_width,label\n", "Label Studio"),
+    ("images/b.heic", b"\0\0\0\x18ftypheic", "HEIC"),
+    ("labels/a.txt", "Car" + " 1.5" * 14, "KITTI"),
     ("label_2/a.txt", "Car 0.0 0 -1.5 8 10 40 30 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5\n", "KITTI"),
 ]
 
@@ -65,13 +68,22 @@ def test_a_class_in_a_gap_of_the_names(tmp_path):
     ("name", "text", "place"),
     [
         ("a.json", coco().replace('"images"', "“images”"), "line 1, column 2"),
-        ("a.csv", CSV.replace("dog", "“dog”"), r"line 2, column 4 \(class\)"),
         ("data.yaml", "train: images\nnames: [cat, “dog”]", "line 2, column 14"),
     ],
 )
 def test_a_curly_quote_has_its_line_and_column(name, text, place, tmp_path):
     with pytest.raises(jdi.DataError, match=f"{name}, {place}: .*curly quotes"):
         jdi.open_source(write(tmp_path, {name: text}) / name)
+
+
+def test_a_csv_cell_in_curly_quotes_is_named_but_a_name_may_have_one(tmp_path):
+    with pytest.raises(jdi.DataError, match=r"line 2: column 4 \(class\) has curly quotes"):
+        jdi.open_source(write(tmp_path, {"a.csv": CSV.replace("dog", "“dog”")}))[0]
+    name = "\u2018Ōhi\u2018a"
+    source = jdi.open_source(write(tmp_path, {"a.csv": CSV.replace("dog", name)}))
+    assert source.label_map.names == (name,)
+    files = DATASETS["yolo"] | {"data.yaml": f"train: images\nnames: [{name}, '“dog”']"}
+    assert jdi.open_source(write(tmp_path, files)).label_map.names == (name, "“dog”")
 
 
 def test_a_dropped_class_is_named(tmp_path, caplog):

@@ -119,6 +119,28 @@ def test_a_folder_without_a_list_takes_the_common_one_or_is_refused(tmp_path):
     assert names_of(source) == [["dog"], ["cat"], ["cow"]]
 
 
+@pytest.mark.parametrize("paths", [[""], ["a/images", "b/images"], ["*/labels/*.txt"]])
+@pytest.mark.parametrize("file", ["classes.txt", "data.yaml"])
+def test_lists_above_the_folders_of_labels(file, paths, tmp_path):
+    for name, classes in (("a", ["cat", "dog"]), ("b", ["dog", "cat"])):
+        text = "\n".join(classes) if file == "classes.txt" else f"names: {classes}"
+        write(tmp_path / name, {"images/a.jpg": JPEG, "labels/a.txt": YOLO_ROW, file: text})
+    assert names_of(jdi.open_source([tmp_path / path for path in paths])) == [["dog"], ["cat"]]
+
+
+def test_lists_that_share_no_name_are_not_joined_unasked(tmp_path):
+    write(tmp_path, folder("train", "cat\ndog") | folder("test", "car\nbus\nvan"))
+    assert jdi.open_source(tmp_path / "train").label_map.names == ("cat", "dog")
+    with pytest.warns(UserWarning, match="obj.names, which is followed, has none of them"):
+        source = jdi.open_source(write(tmp_path, {"obj.names": "Cat\nDog"}), split="train")
+    assert names_of(source) == [["Dog"]]
+
+
+def test_detectron2s_bbox_mode(tmp_path):
+    text = coco([annotation(bbox=[8, 10, 40, 30], bbox_mode=0)])
+    assert_is_the_dog(jdi.open_source(write(tmp_path, {"a.jpg": JPEG, "a.json": text})))
+
+
 def test_a_list_that_contradicts_data_yaml_is_a_warning(tmp_path):
     with pytest.warns(UserWarning, match=r"classes\.txt gives 'dog' the number 0"):
         source = jdi.open_source(write(tmp_path, DATASETS["yolo"] | {"labels/classes.txt": "dog"}))
@@ -140,6 +162,7 @@ SHAPES = [
     ("a.json", coco([annotation(bbox=..., segmentation=[POLYGON])])),
     ("a.json", coco([annotation(bbox=[], segmentation={"counts": [330, 20, *[20] * 62, 1610]})])),
     ("a.xml", with_shape(SIDEWAYS + ATTRIBUTE.format(270))),
+    ("a.xml", with_shape(SIDEWAYS.replace("</bndbox>", "<rotation>90</rotation></bndbox>"))),
     ("a.xml", with_shape(f"<robndbox>{CENTRE}</robndbox>")),
     ("a.xml", with_shape("<polygon><x1>8</x1><y1>30</y1><x2>40</x2><y2>10</y2></polygon>")),
     ("a.csv", "filename,class,xmin,ymin,xmax,ymax,rotation\na.jpg,dog,14,4,34,36,90"),
@@ -172,6 +195,7 @@ def test_a_turned_box_is_cut_at_the_edge_and_other_attributes_change_nothing(tmp
         ("EUC-KR", "고양이"),
         ("windows-1251", "кот"),
         ("UTF-16", "猫"),
+        ("latin-1", "é"),
     ],
 )
 def test_xml_in_the_encoding_that_it_declares(encoding, name, tmp_path):

@@ -152,6 +152,22 @@ def test_rows_that_may_be_two_things_need_the_argument(tail, message, tmp_path):
     assert yolo(tmp_path, rows, yolo_rows="polygons")[0].masks is not None
 
 
+@pytest.mark.parametrize(
+    ("tail", "cause"),
+    [
+        (lambda x0, y0, x1, y1: [x0, y0, x1, y0, x1, y1], "the box around the other points"),
+        (lambda *_: [7, 0.9], "values far beyond 1"),
+        (lambda *_: [0.95, 0.99], "begins with a box that fits the image"),
+    ],
+    ids=["polygon", "id and confidence", "two scores"],
+)
+def test_boxes_with_something_more_are_no_polygons(tail, cause, tmp_path):
+    corners = random_corners(30, largest=0.3)
+    rows = [spelled(1, in_format(box[None], "cxcywh"), tail(*box)) for box in corners]
+    with pytest.raises(jdi.DataError, match=f"({cause}|kpt_shape).*yolo_rows='boxes'"):
+        yolo(tmp_path, rows)
+
+
 def test_tracked_polygons_are_refused(tmp_path):
     rows = [f"1 0.1 0.2 0.5 0.2 0.5 0.7{' 0.3 0.7' * count} 0.9 1" for count in range(3)]
     with pytest.raises(jdi.DataError, match="end in a confidence and a track id"):
@@ -226,6 +242,30 @@ def test_a_dataset_in_two_formats_opens_in_the_first(tmp_path):
     assert (len(source), source.label_map.names) == (2, ("dog",))
     with pytest.warns(UserWarning, match="several splits"):
         assert "9 as yolo. It is read as voc" in jdi.open_source(tmp_path).decisions[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "length"),
+    [
+        (NINE_YOLO | {"out.csv": "image,label,x1,y1,x2,y2\n0.jpg,cat,1,1,5,5"}, 9),
+        (NINE_YOLO | {"pets.yaml": "train: images\nnames: [a, b]", "model.yaml": "nc: 2"}, 9),
+        (
+            {k: v.replace(ROW, "a cat") if "txt" in k else v for k, v in NINE_YOLO.items()}
+            | {"0.xml": voc()},
+            1,
+        ),
+        (
+            {
+                name: f"image,label,x1,y1,x2,y2\n{name},cat,1,1,5,5"
+                for name in ("a.csv", "submission.csv")
+            },
+            1,
+        ),
+    ],
+    ids=["table", "model", "captions", "submission"],
+)
+def test_other_files_of_a_project_are_no_datasets(files, length, tmp_path):
+    assert len(jdi.open_source(write(tmp_path, files))) == length
 
 
 def test_several_data_yamls_or_lists_of_names_must_agree(tmp_path):
@@ -343,7 +383,7 @@ def test_two_names_never_lead_to_one_image(tmp_path):
     ids=lambda _: "",
 )
 def test_other_usual_names_of_columns(text, tmp_path):
-    source = jdi.open_source(write(tmp_path, {"a.jpg": JPEG, "a.csv": text}))
+    source = jdi.open_source(write(tmp_path, {"a.jpg": JPEG, "a.csv": text}) / "a.csv")
     assert_is_the_dog(source)
     assert "by the header" in source.decisions[0]
 
@@ -352,6 +392,8 @@ def test_other_usual_names_of_columns(text, tmp_path):
     ("header", "message"),
     [
         ("image,x1,y1,x2,y2,colour,breed", "no column called class. It may be colour, breed"),
+        ("image,x1,y1,x2,y2,fold", "no column called class. It may be fold"),
+        ("image,label,cx,cy,w,h,angle", "angle is 6, in an unknown unit"),
         ("image,x1,y1,x2,y2,score", "no column called class.$"),
         ("filename,width,height,class,xmin,ymin,xmax,ymxa", "no header with ymax"),
         ("filename,class,x1,y1,x2,y2,x3,y3,x4,y4", "no header with xmin"),
@@ -359,7 +401,10 @@ def test_other_usual_names_of_columns(text, tmp_path):
 )
 def test_a_header_that_leaves_doubt_is_refused(header, message, tmp_path):
     with pytest.raises(jdi.DataError, match=message):
-        jdi.open_source(write(tmp_path, {"a.csv": f"{header}\na.jpg,1,2,3,4,5,6"}) / "a.csv")
+        jdi.open_source(write(tmp_path, {"a.csv": f"{header}\na.jpg,1,2,3,4,5,6"}) / "a.csv")[0]
+    if "no header" not in message:
+        with pytest.raises(jdi.DataError, match=message):
+            jdi.open_source(tmp_path)[0]
 
 
 @pytest.mark.parametrize("xmax", ['"1,080.00"', '"1.080,0"', "1 080", "1'080.0", "1\xa0080"])

@@ -82,16 +82,38 @@ def test_training_on_trainval_beside_val_is_a_warning(configured):
         configured(files, "train")
 
 
-def test_the_last_word_for_a_split_in_a_path_decides(tmp_path):
+@pytest.mark.parametrize("inner", ["test_track", "train", "val"])
+def test_the_outermost_folder_of_a_split_decides(inner, tmp_path):
+    for split, count in (("train", 3), ("test", 2)):
+        write(tmp_path / "train_test" / split, split_files("voc", inner, count))
+    root = tmp_path / "train_test"
+    assert [len(jdi.open_source(root, split=split)) for split in ("train", "test")] == [3, 2]
+
+
+@pytest.mark.parametrize("line", ["{}.jpg", "{}", "/content/gdrive/img/{}.jpg"])
+def test_a_list_may_have_any_path_for_the_images_in_the_folder(line, configured):
+    files = {k: v for k, v in split_files("darknet", "a", 3).items() if k != "a.txt"}
+    lists = {f"autosplit_{s}.txt": line.format(n) for s, n in (("train", "a0"), ("val", "a2"))}
+    example = configured(files | lists, "eval")[0]
+    assert (example.source_id, len(example.boxes)) == ("a2", 1)
+
+
+def test_a_folder_without_image_sets_beside_one_with_them(configured):
+    files = {f"VOC2007/{k}": v for k, v in split_files("image sets", "val", 2).items()}
+    with pytest.warns(UserWarning, match="extra is left out of the split 'eval'"):
+        assert len(configured(files | split_files("voc", "extra", 3), "eval")) == 2
+
+
+def test_words_in_a_longer_name_count_less(tmp_path):
     write(tmp_path / "train_test", split_files("voc", "train", 3) | split_files("voc", "test", 2))
     assert [len(jdi.open_source(tmp_path, split=split)) for split in ("train", "test")] == [3, 2]
 
 
 def test_a_missing_folder_is_not_replaced_by_what_ends_like_it(tmp_path):
-    text = "train: /elsewhere/images\nval: /elsewhere/valid/images\nnames: [cat, dog]"
+    text = "train: /elsewhere/images\nval: /elsewhere/val2017/images\nnames: [cat, dog]"
     write(tmp_path, {"data.yaml": text, "images/a.jpg": JPEG, "labels/a.txt": YOLO_ROW})
     assert len(jdi.open_source(tmp_path, split="train")) == 1
-    with pytest.raises(jdi.DataError, match="valid/images', which is neither"):
+    with pytest.raises(jdi.DataError, match="val2017/images', which is neither"):
         jdi.open_source(tmp_path, split="val")
 
 

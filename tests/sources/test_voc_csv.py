@@ -51,7 +51,7 @@ def test_voc_as_tools_write_it(xml, image, tmp_path):
         ("<annotations/>", "CVAT's own XML"),
         ("<html/>", "begins with <html>"),
         (voc("gone.jpg"), "gone.jpg: there is no such image"),
-        ('<!DOCTYPE a [<!ENTITY e SYSTEM "a.xml">]>' + voc(name="&e;"), "'e' not defined"),
+        ('<!DOCTYPE a [<!ENTITY e SYSTEM "a.xml">]>' + voc(name="&e;"), "undefined entity"),
     ],
     ids=lambda _: "",
 )

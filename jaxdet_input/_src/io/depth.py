@@ -5,8 +5,7 @@ from PIL import ExifTags, Image
 
 from jaxdet_input._src.core.errors import ImageError
 
-DARK_LEVELS = 16  # What 12 bits keep of 256 levels, when they are stored in 16.
-
+_DARK_LEVELS = 16  # What 12 bits keep of 256 levels, when they are stored in 16.
 _OVERSHOOT = 0.05  # Resampling leaves floats a little outside their range.
 _STRIP_PIXELS = 2**15
 
@@ -15,6 +14,14 @@ def is_deep(opened: Image.Image) -> bool:
     """Tells whether an image that is not yet loaded stores more than 8 bits a value."""
     tiles = getattr(opened, "tile", ())
     return opened.mode[0] in "IF" or any(";16" in str(tile.args) for tile in tiles[:1])
+
+
+def is_dark(pixels: np.ndarray) -> bool:
+    """Tells whether 8-bit pixels are all nearly black, but for a sensor's few hot ones."""
+    return bool(
+        np.count_nonzero(pixels >= _DARK_LEVELS)
+        <= min(pixels.size // 100, 6 + pixels.size // 10_000)
+    )
 
 
 def in_8_bits(picture: Image.Image) -> Image.Image:
@@ -42,8 +49,8 @@ def _extremes(values: np.ndarray) -> tuple[float, float]:
 def _scale(picture: Image.Image, low: float, high: float) -> float:
     """Returns the factor that brings the values to 8 bits, or raises if their range is unknown."""
     if picture.mode == "F":
-        for top in (1, 255):
-            if low >= -_OVERSHOOT * high and high <= (1 + _OVERSHOOT) * top:
+        for top, most in ((1, 1.5), (255, 255 * (1 + _OVERSHOOT))):
+            if low >= -_OVERSHOOT * high and high <= most:
                 return 255 / top
         kind, ranges = "float", "0 to 1, or 0 to 255"
     elif low >= 0 and high < 2**16:

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.limits import check_pixels
-from jaxdet_input._src.io.depth import DARK_LEVELS, in_8_bits, is_deep
+from jaxdet_input._src.io.depth import in_8_bits, is_dark, is_deep
 from jaxdet_input._src.io.pillow import in_rgb, loaded, open_image, resized_rgb
 
 Size = tuple[int, int]
@@ -175,12 +175,12 @@ def is_darkened(image: Stored, pixels: np.ndarray | None = None) -> bool:
     """
     if not isinstance(image, bytes) or image.startswith(_JPEG_START):
         return False
-    if pixels is not None and pixels[::16, ::16].max() >= DARK_LEVELS:
+    if pixels is not None and not is_dark(pixels[::8, ::8]):
         return False
     with open_image(image) as opened:
         if not is_deep(opened):
             return False
-    return bool((decode_bytes(image) if pixels is None else pixels).max() < DARK_LEVELS)
+    return is_dark(decode_bytes(image) if pixels is None else pixels)
 
 
 def lacks_end_marker(data: bytes) -> bool:

@@ -72,6 +72,6 @@ def parse_degrees(value: object) -> float:
 
 
 def _number(text: str) -> float:
-    if parts := _GROUPED.fullmatch(text):
+    if len(text) > 4 and (parts := _GROUPED.fullmatch(text)):
         return float(f"{parts[1]}{parts[3] or parts[5]}.{parts[4] or parts[6] or 0}")
     return float(text.replace(",", "."))

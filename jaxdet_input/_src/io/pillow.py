@@ -14,9 +14,10 @@ from jaxdet_input._src.core.limits import check_pixels
 from jaxdet_input._src.io.depth import in_8_bits
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
+HEIC = "a HEIC photo, which is not read. Convert it to JPEG"
 # What else is found under an image's name, by how it begins.
 _OTHER_CONTENT = {
-    rb"....ftyp(hei|hev|mif1)": "a HEIC photo, which is not read. Convert it to JPEG",
+    rb"....ftyp(hei|hev|mif1)": HEIC,
     rb"\xff\x0a|....JXL ": "JPEG XL, which is not read. Convert it to JPEG",
     rb".{128}DICM": "DICOM, which is not read. Convert it to PNG",
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",

@@ -11,6 +11,11 @@ CURLY_QUOTE = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 CURLY_CAUSE = 'curly quotes, as word processors write them. Use straight ones (")'
 
 
+def in_curly_quotes(text: str) -> bool:
+    """Tells whether a text begins and ends with a curly quote. A name may well have just one."""
+    return len(text) > 1 and bool(CURLY_QUOTE.match(text) and CURLY_QUOTE.match(text[-1]))
+
+
 def read_text(path: File, limit: int | None = None) -> str:
     """Reads UTF-8 of at most `limit` bytes, with any line endings and an optional BOM."""
     try:

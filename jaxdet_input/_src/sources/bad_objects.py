@@ -40,7 +40,11 @@ def _shift(found: Annotations) -> str:
     """Says so if the classes seem to be numbered from one more or one less than they are listed."""
     table, label_map = found.table, found.label_map
     strays = {each.class_id for each in table.bad_objects} - {None}
-    labels = [label for label, name in enumerate(label_map.names) if name]
+    labels = [
+        label
+        for label, name in enumerate(label_map.names)
+        if name and name not in found.parents and "background" not in name.lower()
+    ]
     ids = label_map.to_ids(labels).tolist()
     if not strays or not ids or not all(isinstance(id_, int) for id_ in ids):
         return ""

@@ -66,7 +66,7 @@ FORMATS = (
     _annotated("yolo", yolo.read, yolo.FILES, data_yamls, yolo.count)._replace(guess=has_labels),
     _annotated("coco", coco.read, r"\.json$", coco.search),
     _annotated("voc", voc.read, r"\.xml$|/imagesets/.*\.txt$", voc_layout.search, voc.count),
-    _annotated("csv", csv.read, r"\.[ct]sv$", csv.search),
+    _annotated("csv", csv.read, r"\.[ct]sv$", csv.search)._replace(guess=csv.guess),
 )
 FORMAT_NAMES = tuple(each.name for each in FORMATS)
 _FAR_MORE = 1.5
@@ -92,7 +92,8 @@ def open_request(request: Request) -> FileSource:
     others: list[Format] = []
     if format.count_images and format.name != "yolo" and not request.format:
         with contextlib.suppress(DataError):  # From a folder that this format has no need of.
-            others += (each for each in _matches(request) if each.count_images and each != format)
+            found = dict.fromkeys(_matches(request))
+            others += (each for each in found if each.count_images and each != format)
     try:
         source = format.open(request)
     except DataError as error:

@@ -1,6 +1,8 @@
 """Chooses among a dataset's splits."""
 
 import dataclasses
+import itertools
+import posixpath
 import re
 from collections.abc import Collection
 
@@ -11,7 +13,7 @@ _VALIDATION = ("val", "valid", "validation", "eval")
 # What else a config's split may be called, in the order of preference.
 _STAND_INS = {"train": ("training", "trainval"), "eval": ("evaluation", "test", "testing")}
 _WORDS = ("train", "training", "trainval", *_VALIDATION, "minival", *_STAND_INS["eval"])
-_WORD = re.compile(rf"(?<![a-z])({'|'.join(_WORDS)})(?![a-z])")
+_WORD = re.compile(rf"(?<![a-z])({'|'.join(_WORDS)})(?:set)?(?![a-z])")
 _WORD_START = re.compile(r"(?<![a-z])(train|e?val|test)")
 
 
@@ -52,12 +54,17 @@ def has_word(name: str, word: str) -> bool:
 
 
 def splits_in(name: str) -> list[str]:
-    """Returns the words for splits in the last part of a path that has any.
+    """Returns the splits that a path names.
 
-    >>> splits_in("train_test_split/val/a.json"), splits_in("valves/a.json")
-    (['val'], [])
+    A folder that is called just that decides, the outermost first. Otherwise the last part with
+    such a word in it does.
+
+    >>> splits_in("train_test/val/train/test_track"), splits_in("a_train/b_val")
+    (['val'], ['val'])
     """
-    return next(filter(None, map(_WORD.findall, name.lower().split("/")[::-1])), [])
+    parts = name.lower().split("/")
+    exact = [part for part in parts if is_split_name(part)]
+    return exact[:1] or next(filter(None, map(_WORD.findall, parts[::-1])), [])
 
 
 def other_splits(name: str) -> list[str]:
@@ -76,10 +83,13 @@ def matching(names: Collection[str], split: str | None) -> list[str]:
     words = [] if split is None else [split, *(_VALIDATION if split in _VALIDATION else ())]
     if isinstance(split, SplitIfAny):
         words += _STAND_INS.get(split, ())
-    for word in words:
+    # A folder that all the names are in tells them apart least.
+    shared = posixpath.commonprefix([posixpath.dirname(name).split("/") for name in names])
+    for word, skipped in itertools.product(words, (len(shared), 0)):
         if word in names:
             return [word]
-        if chosen := [name for name in names if _belongs(name, word.lower())]:
+        own = {name: name.split("/", skipped)[-1] for name in names}
+        if chosen := [name for name in names if _belongs(own[name], word.lower())]:
             return chosen
     return []
 
@@ -95,7 +105,7 @@ def choose(names: Collection[str], split: str | None, where: str, report: Report
             raise DataError(f"{where} has no split {split!r}. Found: {listing(names)}.")
         report.warnings += _about_reading_all(names, split, where)
         return list(names)
-    taken = {word for name in chosen for word in splits_in(name)}
+    taken = {word for name in chosen for word in _WORD.findall(name.lower())}
     if isinstance(split, SplitIfAny) and not taken & {split, *_VALIDATION}:
         said = f"{where} has no split {split!r}, so {listing(chosen, 3)} stands in for it."
         overlaps = "trainval" in taken and matching(names, "val")

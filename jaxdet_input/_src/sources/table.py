@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -194,6 +194,7 @@ class Annotations(NamedTuple):
     is_named: bool = True  # Whether the dataset names its classes, and does not only number them.
     has_ids: bool = False  # Whether it has class ids, to which `to_ids` must keep leading.
     applies_exif: bool = False  # Whether the format's own tool applies an image's EXIF rotation.
+    parents: Collection[str] = ()  # Names of classes that only group others.
 
 
 @dataclasses.dataclass

@@ -6,13 +6,17 @@ import zlib
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.files import as_file, read_range
+from jaxdet_input._src.io.pillow import HEIC
 from jaxdet_input._src.sources.folders import Folders, is_image, suffix
 
 _TO_COCO = "which is not read. Export or convert it to COCO JSON"
 PANOPTIC = "COCO panoptic JSON, which is not read. For boxes and masks, open instances_*.json"
 DOTA = "DOTA's labelTxt, of rotated boxes, which is not read. Convert it to YOLO's oriented rows"
-DOTA_ROW = r"(-?[\d.]+ +){8}[A-Za-z][\w-]*( +\d)? *$"
+DOTA_ROW = r"(-?[\d.]+ +){8}[A-Za-z][\w-]*( +\d)? *"
 CVAT = "CVAT's own XML, which is not read. Export the task as COCO, Pascal VOC or YOLO"
+LABEL_STUDIO = f"Label Studio's own export, {_TO_COCO}"
+KITTI = f"a KITTI label file, {_TO_COCO}"
+KITTI_ROW = r"[A-Za-z_]+( +-?[\d.]+){14,15} *"
 OPEN_IMAGES = f"Open Images CSV, {_TO_COCO}"
 
 # By a regular expression for how a file begins. The first that matches is taken.
@@ -25,11 +29,12 @@ _FORMATS = {
     r'\s*\{.*"segments_info"|\s*\{.*"isthing"': PANOPTIC,
     r'\s*\{.*"shapes"\s*:': f"LabelMe's JSON, {_TO_COCO}",
     r'\s*\[\s*\{[^}]*"score"': "a list of detections in COCO's results format, and no dataset",
-    r'\s*\[\s*\{.*"(result|rectanglelabels)"': f"Label Studio's JSON, {_TO_COCO}",
+    r'\s*\[\s*\{.*"(result|rectanglelabels)"': LABEL_STUDIO,
     r"\s*(<\?xml[^>]*>\s*)?<annotations>": CVAT,
     r"ImageID,Source,LabelName": OPEN_IMAGES,
-    rf"imagesource:|{DOTA_ROW[:-1]}[\r\n]": DOTA,
-    r"[A-Za-z_]+( +-?[\d.]+){14,15} *[\r\n]": f"a KITTI label file, {_TO_COCO}",
+    rf"imagesource:|{DOTA_ROW}[\r\n]": DOTA,
+    rf"{KITTI_ROW}[\r\n]": KITTI,
+    r"....ftyp(hei|hev|mif1)": HEIC,
 }
 _START_BYTES = 2**14
 _FILES_OF_A_KIND, _MAX_FILES = 2, 32

@@ -53,7 +53,13 @@ def read(request: Request) -> Annotations:
         reader.add_objects(document.annotations, keypoints)
         ends.append(len(table))
     table.note_duplicate_images(ends)
-    return Annotations(table, label_map, columns, has_ids=True)
+    parents = {
+        str(c.supercategory)
+        for _, document in documents
+        for c in document.categories
+        if c.supercategory != c.name
+    }
+    return Annotations(table, label_map, columns, has_ids=True, parents=parents)
 
 
 def _without_companions(
@@ -184,7 +190,7 @@ class _Reader:
 
     def _box(self, record: int, found: Any) -> tuple[Sequence[float], BoxFormat | None]:
         """Returns an annotation's box, and its format unless it had to be worked out."""
-        format = self.request.box_format or "xywh"
+        format = self.request.box_format or ("xyxy" if found.bbox_mode == 0 else "xywh")
         if not found.bbox:
             box = mask_box(bytes(found.segmentation), self.table.declared_size(record))
             self.derived["shape" if box else "none"] += 1

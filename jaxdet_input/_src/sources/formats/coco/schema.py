@@ -28,6 +28,7 @@ class Category(msgspec.Struct):
     id: _Id
     name: str | int | None = None
     keypoints: list[str | int] | None = None
+    supercategory: Any = None
 
 
 class Image(msgspec.Struct, gc=False):
@@ -60,6 +61,7 @@ class Object(msgspec.Struct, gc=False):
     keypoints: msgspec.Raw = _NOTHING
     attributes: Any = None
     rotation: Any = None
+    bbox_mode: Any = None  # Detectron2's: 0 is corners.
 
     @property
     def degrees(self) -> float:

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxdet_input._src.core.errors import DataError, listing
-from jaxdet_input._src.io.text import CURLY_CAUSE, CURLY_QUOTE
 from jaxdet_input._src.sources.box_formats import BoxFormat
-from jaxdet_input._src.sources.unread_formats import OPEN_IMAGES
+from jaxdet_input._src.sources.unread_formats import LABEL_STUDIO, OPEN_IMAGES
 
 LINES_ABOVE_THE_HEADER = 50
 BOX = ("box 0", "box 1", "box 2", "box 3")  # Keys of the box's columns, in its format's order.
@@ -21,8 +20,9 @@ _NAMES = {
     "classid labelid categoryid",
     "width": "width imagewidth imgwidth",
     "height": "height imageheight imgheight",
-    "split": "split subset set",
+    "split": "split subset set partition",
     "rotation": "rotation",
+    "angle": "angle theta",
 }
 _STARTS = "xmin ymin, x1 y1, x0 y0, left top, minx miny, xtl ytl, x y"
 _ENDS = "xmax ymax, x2 y2, x1 y1, right bottom, maxx maxy, xbr ybr"
@@ -34,7 +34,14 @@ _BOXES: tuple[tuple[BoxFormat, str, str], ...] = (
     ("xywh", _STARTS, _SIZES),
 )
 _OF_CLASSES = re.compile("class|label|categor|type|species|kind|name|tag|object")
-_NOT_CLASSES = re.compile(r"^$|id$|unnamed|index|conf|score|source|annotat|author|user|date|time")
+_NOT_CLASSES = re.compile(
+    r"^(|id|objectid)$|unnamed|index|conf|score|source|annotat|author|user|date|time"
+)
+_NO_WORD = re.compile(r"(?i)[\W\d]*|true|false|yes|no")
+
+
+class NoHeaderError(DataError):
+    """No line names an image and a box, so the file may hold anything."""
 
 
 class Header(NamedTuple):
@@ -61,10 +68,13 @@ def find_header(file: str, lines: Sequence[str]) -> Header:
             format, columns = _columns(names)
             if names[:3] == ["imageid", "source", "labelname"]:
                 raise DataError(f"{file} is {OPEN_IMAGES}.")
+            if format == "xywh" and "originalwidth" in names:
+                raise DataError(f"{file} is {LABEL_STUDIO}.")
             if format and "filename" in columns:
                 where = f"{file}, line {index + 1}"
                 if "class" not in columns:
-                    columns["class"] = _class_column(where, cells, names, columns)
+                    rows = [*csv.reader(lines[index + 1 : index + 9], delimiter=delimiter)]
+                    columns["class"] = _class_column(where, cells, names, columns, rows)
                 for key in ("filename", "class", *BOX):
                     if names.count(name := names[columns[key]]) > 1:
                         raise DataError(f"{where}: {name} is there twice.")
@@ -74,20 +84,11 @@ def find_header(file: str, lines: Sequence[str]) -> Header:
                 key for key in ("filename", "class", *corners) if key not in (*columns, *names)
             ]
             nearest = max(nearest, (6 - len(missing), listing(missing)), key=lambda each: each[0])
-    raise DataError(
+    raise NoHeaderError(
         f"{file} has no header with {nearest[1]}. It begins with "
         f"{''.join(lines[:1]).strip()!r:.100}. "
         "Expected: filename,width,height,class,xmin,ymin,xmax,ymax"
     )
-
-
-def refuse_curly_quotes(file: str, line: int, header: Header, cells: Sequence[str]) -> None:
-    """Raises if a name is in curly quotes, which would become part of it."""
-    for key in ("filename", "class"):
-        cell = "".join(cells[(column := header.columns[key]) : column + 1])
-        if CURLY_QUOTE.match(cell):
-            where = f"{file}, line {line}, column {column + 1} ({header.name(key)})"
-            raise DataError(f"{where}: {cell} has {CURLY_CAUSE}.")
 
 
 def _columns(names: list[str]) -> tuple[BoxFormat | None, dict[str, int]]:
@@ -119,12 +120,17 @@ def _box(names: list[str]) -> tuple[BoxFormat | None, list[str]]:
     return None, []
 
 
-def _class_column(where: str, cells: list[str], names: list[str], taken: dict[str, int]) -> int:
-    """Returns the only column that is left, or the only one left that is named like classes."""
+def _class_column(
+    where: str, cells: list[str], names: list[str], taken: dict[str, int], rows: list[list[str]]
+) -> int:
+    """Returns the only other column that is named like classes, or else the only one, of words."""
     left = [i for i in range(len(names)) if i not in taken.values()]
     left = [i for i in left if not _NOT_CLASSES.search(names[i])]
-    found = [i for i in left if _OF_CLASSES.search(names[i])] or left
+    found = [i for i in left if _OF_CLASSES.search(names[i])]
+    if not found and len(left) == 1:
+        values = [row[left[0]].strip() for row in rows if len(row) > left[0]]
+        found = [] if all(map(_NO_WORD.fullmatch, values)) else left
     if len(found) != 1:
-        others = f" It may be {listing(cells[i] for i in found)}: rename the right one."
-        raise DataError(f"{where}: the header has no column called class.{others * bool(found)}")
+        others = f" It may be {listing(cells[i] for i in found or left)}: rename the right one."
+        raise DataError(f"{where}: the header has no column called class.{others * bool(left)}")
     return found[0]

@@ -12,14 +12,15 @@ from typing import NamedTuple
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.io.files import as_file, read_range
 from jaxdet_input._src.io.numbers import AmbiguousError, parse_coordinate, parse_degrees, parse_side
+from jaxdet_input._src.io.text import CURLY_CAUSE, in_curly_quotes
 from jaxdet_input._src.sources.box_evidence import check_box_format
 from jaxdet_input._src.sources.box_formats import MEANINGS, to_corners, turned
 from jaxdet_input._src.sources.folders import Folders, is_image, name_of, parent, text_of
 from jaxdet_input._src.sources.formats.csv_labels.columns import (
     BOX,
     Header,
+    NoHeaderError,
     find_header,
-    refuse_curly_quotes,
 )
 from jaxdet_input._src.sources.image_search import ImageSearch
 from jaxdet_input._src.sources.request import Request
@@ -29,6 +30,8 @@ from jaxdet_input._src.sources.table import Annotations, NamedClasses, Table
 SUFFIXES = (".csv", ".tsv")
 
 _START_BYTES = 4096
+_PREDICTIONS = re.compile(r"(?i)predict|submission|\b(conf|confidence|score)\b")
+_NO_CLASS = ("", "background", "none", "negative", "no finding", "no object", "no objects")
 _USUAL = ["filename", "class", "xmin", "ymin", "xmax", "ymax"]
 
 
@@ -45,20 +48,42 @@ class _Image(NamedTuple):
 
 
 def search(folders: Folders, root: str) -> list[str]:
-    """Finds the CSV files of boxes in a dataset's folder, or one level down."""
-    files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, *SUFFIXES)]
-    with_corners = [file for file in files if re.search(r"(?i)x.?min", _start(file))]
-    return with_corners or [file for file in files if _header_if_any(file)]
+    """Finds the CSV files with an `xmin` in a dataset's folder, or one level down."""
+    return [file for file in _files(folders, root) if re.search(r"(?i)x.?min", _start(file))]
+
+
+def guess(request: Request, root: str) -> list[str]:
+    """Finds those with other names for the columns too, unless they hold a model's predictions."""
+    files = _files(request.folders, root)
+    return search(request.folders, root) or [file for file in files if _has_true_boxes(file)]
+
+
+def _has_true_boxes(file: str) -> bool:
+    try:
+        cells = find_header(file, _start(file).splitlines()).cells
+    except (NoHeaderError, csv.Error):
+        return False
+    except DataError:  # Reading it tells what is wrong.
+        cells = []
+    return not _PREDICTIONS.search(" ".join([name_of(file), *cells]))
+
+
+def _files(folders: Folders, root: str) -> list[str]:
+    return [file for folder in folders.walk(root, 1) for file in folders.files(folder, *SUFFIXES)]
 
 
 def read(request: Request) -> Annotations:
     """Reads the annotations, with records in the order in which their images first appear."""
     table, classes, ends = Table(), NamedClasses(), []
     whole = request.on_trial(split=None)
-    files, others = whole.files(search, "CSV file of boxes")
+
+    def find(_: Folders, root: str) -> list[str]:
+        return guess(request, root)
+
+    files, others = whole.files(find, "CSV file of boxes")
     by_column = request.split is not None and all(map(_has_split_column, files))
     if not by_column:
-        files, others = request.files(search, "CSV file of boxes")
+        files, others = request.files(find, "CSV file of boxes")
     for file in files:
         header, rows = _rows(file)
         rows = _of_split(file, request) if by_column else rows
@@ -163,15 +188,24 @@ class _File:
 
     def _add_object(self, record: int, row: _Row, size: list[float]) -> None:
         header, cells = self.header, row.cells
+        for key, kind in (("filename", AmbiguousError), ("class", DataError)):
+            if in_curly_quotes(cells[key]):
+                column = f"column {header.columns[key] + 1} ({header.name(key)})"
+                raise kind(f"{column} has {CURLY_CAUSE}.")
         if row.surplus:
             raise DataError("it has more values than the header. Is a comma not in quotes?")
         if not _has_box(row):  # An image without objects.
-            if cells["class"].lower() not in ("", "background", "none", "negative"):
+            if cells["class"].lower() not in _NO_CLASS:
                 raise DataError(f"the class {cells['class']!r} has no box.")
             return
         marks = ",." if header.delimiter == ";" else ","  # Where a comma is the decimal mark.
         values = [parse_coordinate(header.name(key), cells[key], max(size), marks) for key in BOX]
         degrees = parse_degrees(cells.get("rotation"))
+        if parse_degrees(cells.get("angle")) and header.box_format != "xyxy":
+            raise AmbiguousError(
+                f"{header.name('angle')} is {cells['angle']}, in an unknown unit. If the box is "
+                "turned by so many degrees about its centre, call that column rotation."
+            )
         if not cells["class"]:
             raise DataError("class is missing.")
         format = self.request.box_format or header.box_format
@@ -219,7 +253,6 @@ def _rows(file: str) -> tuple[Header, Iterator[_Row]]:
                     named = {key: cells[column] for key, column in header.columns.items()}
                     if any("\n" in named[key] for key in ("filename", "class", *BOX)):
                         raise DataError(f"{file}, line {line}: a quote is not closed.")
-                    refuse_curly_quotes(file, line, header, cells)
                     yield _Row(line, named, any(cells[len(header.cells) :]))
                 line = header.start + reader.line_num + 1
 

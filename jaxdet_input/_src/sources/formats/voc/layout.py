@@ -77,7 +77,15 @@ def _sets_by_root(request: Request, found: Sequence[str], path: str) -> dict[str
         # Some tools write `train.txt` beside the folder of annotations.
         lists = folders.files(parent(found[0]), ".txt") if found[0] != path else []
         sets = {found[0]: {stem(file): file for file in lists if is_split_name(stem(file))}}
-    return sets if all(sets.values()) else {}
+    lacking = [root for root in sets if not sets[root]]
+    has_split = any(matching(own, request.split) for own in sets.values())
+    if lacking and has_split and not request.has_split(found, path):
+        request.report.warnings.append(
+            f"{listing(lacking)} is left out of the split {request.split!r}, since it has no "
+            "ImageSets, as other folders do. Name it too if it belongs there."
+        )
+        return {root: own for root, own in sets.items() if own}
+    return {} if lacking else sets
 
 
 def _of_split(

@@ -4,8 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-from lxml import etree
+from xml.etree import ElementTree
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.numbers import parse_coordinate, parse_degrees
@@ -27,16 +26,20 @@ class Object(NamedTuple):
 
 def parse(content: bytes) -> Element:
     """Returns the root, with tags in lower case. The file declares its own encoding."""
-    parser = etree.XMLParser(remove_comments=True, remove_pis=True, resolve_entities="internal")
     try:
-        root = etree.fromstring(content.lstrip(), parser)
-    except etree.XMLSyntaxError as error:
+        try:
+            root = ElementTree.fromstring(content.lstrip())
+        except ValueError:  # Python's parser knows more names of encodings, but no multi-byte one.
+            from lxml import etree
+
+            parser = etree.XMLParser(remove_comments=True, remove_pis=True)
+            root = etree.fromstring(content.lstrip(), parser)
+    except (SyntaxError, LookupError, ValueError) as error:
         raise DataError(
-            f"this is not valid XML in UTF-8, or in the encoding that it declares: {error.msg}."
+            f"this is not valid XML in UTF-8, or in the encoding that it declares: {error}."
         ) from None
-    for element in root.iter(etree.Element):
-        if not (tag := element.tag).islower() or "}" in tag:
-            element.tag = tag.rpartition("}")[2].lower()
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag == "annotations":
         raise DataError(f"this is {CVAT}.")
     if root.tag != "annotation":
@@ -46,7 +49,7 @@ def parse(content: bytes) -> Element:
 
 def elements(root: Element) -> list[Element]:
     """Returns the objects, but not an object's `part`s."""
-    return [*root.iterchildren("object"), *root.iterfind("objects/object")]
+    return [*root.iterfind("object"), *root.iterfind("objects/object")]
 
 
 def read_object(
@@ -90,9 +93,7 @@ def _text(element: Element) -> str:
 
 def _points(shape: Element, axis: str) -> list[Element]:
     """Finds the coordinates on one axis, which tools call `x`, `x1` or `x_left_top`."""
-    return [
-        each for each in shape.iter(etree.Element) if re.fullmatch(rf"{axis}(\d*|_.*)", each.tag)
-    ]
+    return [each for each in shape.iter() if re.fullmatch(rf"{axis}(\d*|_.*)", each.tag)]
 
 
 def _rotation(fields: dict[str, Element]) -> float:
@@ -100,4 +101,5 @@ def _rotation(fields: dict[str, Element]) -> float:
     for attribute in fields.get("attributes", ()):
         if _text(attribute.find("name")) == "rotation":
             return parse_degrees(_text(attribute.find("value")))
-    return parse_degrees(_text(fields["rotation"])) if "rotation" in fields else 0.0
+    found = fields["rotation"] if "rotation" in fields else fields["bndbox"].find("rotation")
+    return 0.0 if found is None else parse_degrees(_text(found))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jaxdet_input._src.core.errors import DataError, listing
@@ -20,7 +20,7 @@ from jaxdet_input._src.sources.folders import (
 from jaxdet_input._src.sources.formats.yolo import names
 from jaxdet_input._src.sources.image_search import several_images
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.splits import is_split_name, matching
+from jaxdet_input._src.sources.splits import is_split_name, matching, splits_in
 from jaxdet_input._src.sources.unread_formats import DOTA, refuse_unread_format
 
 _SPLITS = ("train", "val", "valid", "validation", "test", "minival")
@@ -114,7 +114,8 @@ def _add_data_yaml(layout: Layout, request: Request, file: str) -> None:
     bases = [request.images, *bases] if request.images else bases
     chosen = request.choose(entries, file)
     for entry in dict.fromkeys(entry for name in chosen for entry in entries[name]):
-        paths = [*_candidates(entry, bases)]
+        is_held_out = entry not in entries.get("train", ())
+        paths = [*_candidates(entry, bases, splits_in if is_held_out else is_split_name)]
         if is_whole and entry.startswith("../") and not request.images:
             paths = _own_or_above(request, file, content, entry) or paths
         if found := next(filter(request.folders.exists, paths), None):
@@ -156,14 +157,16 @@ def _own_or_above(request: Request, file: str, content: dict[str, Any], entry: s
     return []
 
 
-def _candidates(entry: str, bases: list[str]) -> Iterator[str]:
+def _candidates(
+    entry: str, bases: list[str], names_split: Callable[[str], object] = is_split_name
+) -> Iterator[str]:
     """Yields where a path may lead, even if it is from another machine or working folder."""
     parts = entry.replace("\\", "/").split("/")
     yield from (join(base, "/".join(parts)) for base in bases)
     is_foreign = parts[0] in ("", "..") or ":" in parts[0] or is_image(entry)
     stop = len(parts) if is_foreign else len(parts) - 1
     if not is_image(entry):  # What is left of `valid/images` must not be another split's folder.
-        splits = [number for number, part in enumerate(parts) if is_split_name(part)]
+        splits = [number for number, part in enumerate(parts) if names_split(part)]
         stop = min(stop, splits[-1] + 1) if splits else stop
     for start in range(1, stop):
         yield from (join(base, "/".join(parts[start:])) for base in bases)
@@ -195,7 +198,8 @@ def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bo
         groups = {f: p for f, p in groups.items() if f in inside or any(label for _, label in p)}
     if choose_split and request.split and not request.has_split([*groups], root):
         files = folders.files(path, ".data")
-        if _add_darknet(layout, request, path, files[0] if len(files) == 1 else None):
+        found = [image for pairs in groups.values() for image, _ in pairs]
+        if _add_darknet(layout, request, path, files[0] if len(files) == 1 else None, found):
             layout.others += [label for pairs in groups.values() for _, label in pairs if label]
             return
     chosen = request.chosen([*groups], root) if choose_split else [*groups]
@@ -215,14 +219,28 @@ def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bo
         )
 
 
-def _add_darknet(layout: Layout, request: Request, folder: str, data: str | None) -> bool:
+def _add_darknet(
+    layout: Layout, request: Request, folder: str, data: str | None, images: Sequence[str] = ()
+) -> bool:
     """Adds a split that is a list of images, as `obj.data` names it or else as it is called.
 
-    Returns whether there are such lists.
+    Args:
+        images: Those found in the folder. A list may give just their names or their stems.
+
+    Returns:
+        Whether there are such lists.
     """
     folders, bases = request.folders, [folder, parent(folder)]
-    lists = {stem(f): f for f in folders.files(folder, ".txt") if is_split_name(stem(f))}
-    lists = {name: file for name, file in lists.items() if any(map(is_image, read_lines(file)))}
+    known: dict[str, str | None] = {}
+    for image in images:
+        for key in (name_of(image), stem(image)):
+            known[key] = None if key in known else image
+
+    def is_list(file: str) -> bool:
+        is_label = stem(file) in known or not splits_in(stem(file))
+        return not is_label and any(is_image(line) or line in known for line in read_lines(file))
+
+    lists = {stem(file): file for file in folders.files(folder, ".txt") if is_list(file)}
     if data:
         found = {
             key: folders.find_first([*_candidates(entry, bases), join(folder, name_of(entry))])
@@ -235,13 +253,20 @@ def _add_darknet(layout: Layout, request: Request, folder: str, data: str | None
         if not lists and data in request.paths:
             raise DataError(f"{data} names no list of images that exists, as `train = train.txt`.")
     chosen = request.choose(lists, folder) if lists else []
+    bases = [request.images] if request.images else bases
     for file in dict.fromkeys(lists[name] for name in chosen):
         request.decide(f"{folder}: the images are those that {name_of(file)} lists.")
-        start = len(layout.pairs)
-        _add_list(layout, request, file, bases)
+        listed = [
+            folders.find_first(_candidates(line, bases))
+            or known.get(name_of(path := join(bases[0], line)))
+            or path
+            for line in read_lines(file)
+        ]
         # In the folder's order, which a list of all its images must not change.
-        added = layout.pairs[start:]
-        layout.pairs[start:] = sorted(added, key=lambda pair: (parent(pair[0]).split("/"), pair[0]))
+        listed.sort(key=lambda image: (parent(image).split("/"), image))
+        labels = _roots(folders, folder, request.images)
+        if pairs := [(image, _label_file(folders, image, *labels)) for image in listed]:
+            _add_pairs(layout, folders, pairs, file)
     return bool(lists)
 
 

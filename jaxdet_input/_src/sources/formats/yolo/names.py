@@ -9,7 +9,7 @@ import yaml
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES, BoundedTextLoader, explained
-from jaxdet_input._src.io.text import CURLY_CAUSE, CURLY_QUOTE
+from jaxdet_input._src.io.text import CURLY_CAUSE, in_curly_quotes
 from jaxdet_input._src.sources.folders import Folders, name_of, read_lines, stem, text_of
 from jaxdet_input._src.sources.request import Request
 
@@ -50,7 +50,9 @@ def data_yaml(folders: Folders, folder: str) -> str | None:
     """Finds the `data.yaml` of a folder, whatever it is called. Raises if several may be it."""
     files = data_yamls(folders, folder)
     files = [file for file in files if stem(file) in ("data", "dataset")][:1] or files
-    keys = ("names", "path", "train", "val", "test", "kpt_shape")
+    if len(files) > 1:  # A model's own file has `nc` too.
+        files = [file for file in files if load_yaml(file).keys() & {"names", "train"}] or files
+    keys = ("names", "train", "val", "test", "kpt_shape")
     if len(files) > 1 and len({repr([*map(load_yaml(f).get, keys)]) for f in files}) > 1:
         raise DataError(
             f"{folder} has several YOLO datasets, which differ: {listing(map(name_of, files))}. "
@@ -80,9 +82,11 @@ def names_in(file: str, content: dict[str, Any]) -> Names:
             f"{file}: names must be a list, or map numbers from 0 to names, and kpt_shape must be "
             f"like [17, 3]. Found {names!r:.80} and {shape or None!r:.40}."
         )
-    for name in filter(CURLY_QUOTE.match, found.classes.values()):
+    for name in filter(in_curly_quotes, found.classes.values()):
         before = text_of(file).partition(name.split()[0])[0].split("\n")
-        raise DataError(f"{file}, line {len(before)}, column {len(before[-1]) + 1}: {CURLY_CAUSE}.")
+        if not before[-1].endswith(("'", '"')):
+            place = f"line {len(before)}, column {len(before[-1]) + 1}"
+            raise DataError(f"{file}, {place}: {CURLY_CAUSE}.")
     return Names(*found[:2], content.get("kpt_names"), content.get("flip_idx"), file)
 
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.messages import LOG
+from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.box_evidence import check_box_format
 from jaxdet_input._src.sources.box_formats import BoxFormat, hull, to_corners
 from jaxdet_input._src.sources.folders import parent, read_all, stem
@@ -21,6 +23,7 @@ from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import Annotations, Table
 
 FILES = r"\.ya?ml$|\.data$|^(?!.*/imagesets/).*\.txt$"  # VOC lists its images in `ImageSets`.
+_ROW = re.compile(rb"\W*\d+(\.0)?(,?[ \t]+[-\d.][\d.,e-]{0,24}|,[\d.]+){4}")
 
 
 def read(request: Request) -> Annotations:
@@ -65,8 +68,11 @@ def read(request: Request) -> Annotations:
 
 
 def count(request: Request) -> int:
-    """Counts the images that have a label file, without reading those."""
-    return sum(bool(label) for _, label in find_layout(request).pairs)
+    """Estimates how many images have rows. A `.txt` file may also be empty, or a caption."""
+    files = [label for _, label in find_layout(request).pairs if label]
+    sample = [*read_all([files[index] for index in spread(len(files), 32)])]
+    with_rows = sum(bool(_ROW.match(content)) for content in sample)
+    return round(len(files) * with_rows / max(len(sample), 1))
 
 
 @dataclasses.dataclass(frozen=True)

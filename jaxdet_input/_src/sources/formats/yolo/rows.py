@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.sources.box_formats import from_corners, hull
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.unread_formats import DOTA_ROW
+from jaxdet_input._src.sources.unread_formats import DOTA, DOTA_ROW, KITTI, KITTI_ROW
 
 _ROWS_OF_A_LENGTH = 512
 _MOST = 0.9
@@ -38,9 +39,10 @@ def numbers(text: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, _words(text)))
     except ValueError:
-        cause = "is not numbers with spaces between them, like `0 0.5 0.5 0.2 0.1`, in UTF-8."
-        is_dota = re.match(f"imagesource:|gsd:|{DOTA_ROW}", text)
-        raise DataError("is of DOTA's labelTxt, which is not read." if is_dota else cause) from None
+        cause = "is not numbers with spaces between them, like `0 0.5 0.5 0.2 0.1`, in UTF-8"
+        for row, format in {f"imagesource:.*|gsd:.*|{DOTA_ROW}": DOTA, KITTI_ROW: KITTI}.items():
+            cause = f"is a row of {format}" if re.fullmatch(row, text) else cause
+        raise DataError(f"{cause}.") from None
 
 
 def _words(text: str) -> list[str]:
@@ -90,7 +92,9 @@ def kind_of_rows(
                 f"it. Put kpt_shape: {list(shape)} in data.yaml. {ask}"
             )
     polygons = [row for length in samples if length % 2 for row in samples[length]]
-    if len(polygons) >= 3 and _track_ids(polygons):
+    if cause := _against_polygons(polygons):
+        raise DataError(f"{where}: the long rows do not look like polygons, since {cause}. {ask}")
+    if len(polygons) >= 3 and _track_ids(polygons) - {0}:
         raise DataError(
             f"{where}: the polygons seem to end in a confidence and a track id. Remove those, or "
             "pass yolo_rows='polygons' if they are points."
@@ -138,7 +142,28 @@ def _track_ids(rows: Sequence[Sequence[float]]) -> set[float]:
         return id_ % 1 == 0 <= id_ and 0 < confidence <= 1 and max(rest) < 1.1 and not is_point
 
     ids = {row[-1] for row in rows}
-    return ids if ids != {0} and all(map(is_tracked, rows)) else set()
+    return ids if all(map(is_tracked, rows)) else set()
+
+
+def _against_polygons(rows: Sequence[Sequence[float]]) -> str:
+    """Returns the evidence, if any, that rows of an odd length are boxes with something more."""
+    if not rows:
+        return ""
+    first = np.array([row[1:5] for row in rows]).clip(-9, 9)
+    outside = sum(max(row[1:5]) < 1.1 and (max(row[5:]) >= 2 or min(row[5:]) <= -1) for row in rows)
+    if outside >= 0.1 * len(rows) and outside > (len(rows) > 1):
+        return f"{outside} of {len(rows)} have fractions at first, and then values far beyond 1"
+    hulls = np.array([from_corners(hull(row[5::2], row[6::2]), "cxcywh") for row in rows])
+    if (np.abs(hulls - first).max(1) < 0.01).mean() >= _MOST:
+        return "the first four values are the box around the other points"
+    if len(rows) >= 20 and _begin_with_boxes(first) and _is_size_apart(first).mean() >= 2 / 3:
+        return "each begins with a box that fits the image, as few polygons do by chance"
+    return ""
+
+
+def _is_size_apart(rows: np.ndarray) -> np.ndarray:
+    """Tells for each row whether its box's size, taken as a point, lies outside that box."""
+    return (np.abs(rows[:, 2:4] - rows[:, :2]) > rows[:, 2:4] / 2).any(1)
 
 
 def _flagged_keypoints(rows: np.ndarray) -> tuple[int, ...]:
@@ -154,7 +179,7 @@ def _flagged_keypoints(rows: np.ndarray) -> tuple[int, ...]:
 def _points_in_boxes(rows: np.ndarray) -> tuple[int, ...]:
     """Returns a shape if the points lie in the box, while its size, taken as a point, does not."""
     points = rows.clip(-9, 9).reshape(len(rows), -1, 2)
-    is_apart = (np.abs(points[:, 1] - points[:, 0]) > points[:, 1] / 2).any(1)
+    is_apart = _is_size_apart(rows.clip(-9, 9))
     if points.shape[1] == 4:  # An oriented box is a parallelogram.
         is_apart &= np.abs(points[:, ::2].sum(1) - points[:, 1::2].sum(1)).max(1) > 0.01
     for depth in (3, 2) if is_apart.mean() >= 1 / 3 else ():
