@@ -7,29 +7,24 @@ import zlib
 from collections.abc import Callable, Collection
 from typing import Any, Self, SupportsIndex
 
-import msgspec
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import Relabeling
-from jaxdet_input._src.core.limits import check_num_keypoints
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.images import Size, exif_orientation, oriented, same_aspect, stored_size
-from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sampling.hashing import spread
-from jaxdet_input._src.sources.bad_objects import are_few, settle_bad_objects
+from jaxdet_input._src.sources.bad_objects import settle_bad_objects
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.box_formats import BOX_FORMATS, BoxFormat, box_text, from_corners
 from jaxdet_input._src.sources.image_files import ImageFiles
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.segmentation import mask_box, parse_mask
-from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations, BytesList
+from jaxdet_input._src.sources.table import CROWD, DIFFICULT, Annotations
+from jaxdet_input._src.sources.table_shapes import TableShapes
 
-_NUMBERS = msgspec.json.Decoder(list[float | None], strict=False)
 _HEADER_BYTES = 2**14
-_JUDGED_OBJECTS = 1024
 _IMAGES_IN_STATE = 16  # Saved states depend on it.
 
 
@@ -50,8 +45,7 @@ class AnnotatedSource(FileSource):
         )
         super().__init__(self._relabeling.label_map, table.faults)
         self._images = ImageFiles.of(table.files, request.folders)
-        self._keypoint_names = found.label_map.keypoint_names
-        self._keypoint_columns = found.keypoint_columns
+        self._shapes = TableShapes(found)
         self._exif, self._applies_exif = request.exif, found.applies_exif
         self._order = np.argsort(table.records, kind="stable").astype(np.int32)
         self._starts = np.searchsorted(np.asarray(table.records)[self._order], range(len(self) + 1))
@@ -169,8 +163,8 @@ class AnnotatedSource(FileSource):
         optional: dict[str, Any] = {"faults": {}}
         left_out = [*self._left_out.get(record, ())]
         readers: dict[str, Callable[[], dict[str, Any]]] = {
-            "masks": lambda: self._masks(rows, image, size, frame, left_out),
-            "keypoints": lambda: self._keypoints(rows, frame, left_out),
+            "masks": lambda: self._shapes.masks(rows, image, size, frame, left_out),
+            "keypoints": lambda: self._shapes.keypoints(rows, frame, left_out),
             "image_labels": lambda: self._image_labels(record),
         }
         for name in filter(self._fields.__contains__, readers):
@@ -217,70 +211,6 @@ class AnnotatedSource(FileSource):
             "If the boxes fit it, correct the declared size or set it to 0."
         )
 
-    def _masks(
-        self, rows: np.ndarray, image: bytes, size: Size, frame: Size, left_out: list[str]
-    ) -> dict[str, Any]:
-        if not self._table.masks.has_content:
-            return {}
-        items = []
-        for number, row in enumerate(rows.tolist()):
-            try:
-                items.append(parse_mask(self._table.masks[row], size, frame))
-            except DataError as error:
-                if not self._has_few_bad_masks:
-                    raise DataError(f"mask {number}: {error}") from None
-                left_out.append(f"mask {number}: {error}")
-                items.append(None)
-        return {"masks": StoredMasks(items, image)}
-
-    @functools.cached_property
-    def _has_few_bad_masks(self) -> bool:
-        def parse(row: int) -> None:
-            table, text = self._table, self._table.masks[row]
-            frame = table.declared_size(table.records[row]) if table.in_pixels else (1, 1)
-            mask_box(text, None) if frame is None else parse_mask(text, frame, frame)
-
-        return _has_few_bad(self._table.masks, parse)
-
-    @functools.cached_property
-    def _has_few_bad_keypoints(self) -> bool:
-        return _has_few_bad(self._table.keypoints, self._points_of)
-
-    def _points_of(self, row: int, count: int = 0) -> np.ndarray:
-        """Returns an object's keypoints `[k, 3]`: none, or as many as its class has, or `count`."""
-        triples = _triples(self._table.keypoints[row])
-        columns = self._keypoint_columns.get(self._table.classes[row], self._keypoint_names)
-        if len(triples) not in (0, expected := len(columns) or count or len(triples)):
-            raise DataError(f"has {len(triples)} keypoints, not {expected}.")
-        return triples
-
-    def _keypoints(self, rows: np.ndarray, frame: Size, left_out: list[str]) -> dict[str, Any]:
-        table, names = self._table, self._keypoint_names
-        if not names and not table.keypoints.has_content:
-            return {}
-        lengths = (table.keypoints[row].count(b",") + 1 for row in rows.tolist())
-        count = len(names) or max(lengths, default=0) // 3
-        check_num_keypoints(len(rows), count)
-        values = np.zeros((len(rows), count, 3))
-        for number, row in enumerate(rows.tolist()):
-            try:
-                if len(triples := self._points_of(row, count)):
-                    columns = self._keypoint_columns.get(table.classes[row], range(count))
-                    values[number, columns] = triples
-            except DataError as error:
-                if not self._has_few_bad_keypoints:
-                    raise DataError(f"object {number} {error}") from None
-                left_out.append(f"object {number} {error}")
-        if not values.shape[1]:
-            return {}
-        is_labelled = np.isin(values[..., 2], (1, 2)) & ~np.isnan(values).any(-1)
-        points = np.where(is_labelled[..., None], values[..., 1::-1] / frame, np.nan)
-        return {
-            "keypoints": points.astype(np.float32),
-            "keypoint_visibility": np.where(is_labelled, values[..., 2], 0).astype(np.uint8),
-            "keypoint_names": names,
-        }
-
     def _image_labels(self, record: int) -> dict[str, Any]:
         table = self._table
         columns = {"negative_labels": table.negative, "not_exhaustive_labels": table.not_exhaustive}
@@ -289,24 +219,3 @@ class AnnotatedSource(FileSource):
             for name, column in columns.items()
             if (stored := column[record])
         }
-
-
-def _has_few_bad(texts: BytesList, parse: Callable[[int], object]) -> bool:
-    """Tells from a fixed sample whether few of the objects' masks, or keypoints, are bad."""
-    rows, bad = [row for row in spread(len(texts), _JUDGED_OBJECTS) if texts[row]], 0
-    for row in rows:
-        try:
-            parse(row)
-        except DataError:
-            bad += 1
-    return are_few(bad, len(rows) - bad)
-
-
-def _triples(text: bytes) -> np.ndarray:
-    try:
-        return np.array(_NUMBERS.decode(text) if text else (), float).reshape(-1, 3)
-    except ValueError:
-        found = text.decode(errors="replace")
-        raise DataError(
-            f"has keypoints that must be numbers [x, y, visibility, ...], but are {found:.80}."
-        ) from None

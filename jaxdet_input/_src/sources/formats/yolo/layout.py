@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from jaxdet_input._src.core.errors import DataError, listing
@@ -18,6 +18,15 @@ from jaxdet_input._src.sources.folders import (
     suffix,
 )
 from jaxdet_input._src.sources.formats.yolo import names
+from jaxdet_input._src.sources.formats.yolo.paths import (
+    candidates,
+    label_file,
+    label_folders,
+    own_or_above,
+    roots,
+    swap_part,
+    within,
+)
 from jaxdet_input._src.sources.image_search import several_images
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.splits import is_split_name, matching, splits_in
@@ -43,14 +52,14 @@ class Layout:
 def has_labels(request: Request, root: str) -> bool:
     """Tells whether some image in or beside a folder has a label file."""
     folders = request.folders
-    images, labels = _roots(folders, root, request.images)
+    images, labels = roots(folders, root, request.images)
     labelled = (
         folder
         for folder in folders.walk(images, 3)
-        if any(folders.files(place, ".txt") for place in _label_folders(folder, images, labels))
+        if any(folders.files(place, ".txt") for place in label_folders(folder, images, labels))
     )
     files = (file for folder in labelled for file in folders.files(folder))
-    return any(_label_file(folders, file, images, labels) for file in files if is_image(file))
+    return any(label_file(folders, file, images, labels) for file in files if is_image(file))
 
 
 def find_layout(request: Request) -> Layout:
@@ -108,16 +117,16 @@ def _add_data_yaml(layout: Layout, request: Request, file: str) -> None:
     # `path` is often that of the machine on which the dataset was made.
     bases = [join(here, root), here, join(parent(here), root), join(f"{here}/datasets", root)]
     relative = [text for text in texts[1:] if not text.startswith("/")]
-    is_whole = root == "." and any(request.folders.exists(_within(here, t)) for t in relative)
+    is_whole = root == "." and any(request.folders.exists(within(here, t)) for t in relative)
     if is_whole:  # What this export lacks is not to come from an older one beside it.
         bases.remove(parent(here))
     bases = [request.images, *bases] if request.images else bases
     chosen = request.choose(entries, file)
     for entry in dict.fromkeys(entry for name in chosen for entry in entries[name]):
         is_held_out = entry not in entries.get("train", ())
-        paths = [*_candidates(entry, bases, splits_in if is_held_out else is_split_name)]
+        paths = [*candidates(entry, bases, splits_in if is_held_out else is_split_name)]
         if is_whole and entry.startswith("../") and not request.images:
-            paths = _own_or_above(request, file, content, entry) or paths
+            paths = own_or_above(request, file, content, entry) or paths
         if found := next(filter(request.folders.exists, paths), None):
             _add_entry(layout, dataclasses.replace(request, images=None), found, bases)
         else:
@@ -131,61 +140,16 @@ def _add_entry(layout: Layout, request: Request, path: str, bases: list[str]) ->
     if request.folders.has_content(path):
         _add_folder(layout, request, path, choose_split=False)
     elif is_image(path):
-        layout.pairs.append((path, _label_file(request.folders, path, "", None)))
+        layout.pairs.append((path, label_file(request.folders, path, "", None)))
     else:
         _add_list(layout, request, path, [parent(path), *bases])
 
 
-def _within(folder: str, entry: str) -> str:
-    return join(folder, re.sub(r"^(\.\./)+", "", entry))
-
-
-def _own_or_above(request: Request, file: str, content: dict[str, Any], entry: str) -> list[str]:
-    """Decides on `../train/images`, which Roboflow writes for a folder beside the file."""
-    folders, here = request.folders, parent(file)
-    own, above = _within(here, entry), join(here, entry)
-    if not folders.exists(above):
-        return []
-    if "roboflow" in content or folders.is_file(f"{here}/README.roboflow.txt"):
-        request.decide(f"{file} is Roboflow's, so {entry!r} is {own} and not {above}.")
-        return [own]
-    if folders.exists(own):
-        raise DataError(
-            f"{file} names {entry!r}, which may be two folders, and both exist: {own} and {above}. "
-            "Remove the ../ for the first, or write `path: ..` too for the second."
-        )
-    return []
-
-
-def _candidates(
-    entry: str, bases: list[str], names_split: Callable[[str], object] = is_split_name
-) -> Iterator[str]:
-    """Yields where a path may lead, even if it is from another machine or working folder."""
-    parts = entry.replace("\\", "/").split("/")
-    yield from (join(base, "/".join(parts)) for base in bases)
-    is_foreign = parts[0] in ("", "..") or ":" in parts[0] or is_image(entry)
-    stop = len(parts) if is_foreign else len(parts) - 1
-    if not is_image(entry):  # What is left of `valid/images` must not be another split's folder.
-        splits = [number for number, part in enumerate(parts) if names_split(part)]
-        stop = min(stop, splits[-1] + 1) if splits else stop
-    for start in range(1, stop):
-        yield from (join(base, "/".join(parts[start:])) for base in bases)
-
-
-def _roots(folders: Folders, path: str, images: str | None) -> tuple[str, str | None]:
-    """Returns the folder of images, and that of labels if the user named the images'."""
-    if images:
-        return images, f"{path}/labels" if folders.has_content(f"{path}/labels") else path
-    beside = _swap_part(path, "labels", "images")
-    has_images = any(map(is_image, folders.files(path))) or folders.has_content(f"{path}/images")
-    return beside if folders.has_content(beside) and not has_images else path, None
-
-
 def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bool) -> None:
     folders = request.folders
-    root, labels = _roots(folders, path, request.images)
+    root, labels = roots(folders, path, request.images)
     groups = {
-        folder: [(image, _label_file(folders, image, root, labels)) for image in images]
+        folder: [(image, label_file(folders, image, root, labels)) for image in images]
         for folder in folders.walk(root)
         if (images := [file for file in folders.files(folder) if is_image(file)])
     }
@@ -208,7 +172,7 @@ def _add_folder(layout: Layout, request: Request, path: str, *, choose_split: bo
     layout.others += [label for f in groups if f not in chosen for _, label in groups[f] if label]
     used = {label for _, label in pairs if label}
     places = {*map(parent, used)}
-    if len(chosen) == len(groups) and (twin := _swap_part(root, "images", "labels")) != root:
+    if len(chosen) == len(groups) and (twin := swap_part(root, "images", "labels")) != root:
         places.update(folders.walk(twin))
     files = [file for folder in sorted(places) for file in folders.files(folder, ".txt")]
     known = used | {*layout.others}
@@ -243,7 +207,7 @@ def _add_darknet(
     lists = {stem(file): file for file in folders.files(folder, ".txt") if is_list(file)}
     if data:
         found = {
-            key: folders.find_first([*_candidates(entry, bases), join(folder, name_of(entry))])
+            key: folders.find_first([*candidates(entry, bases), join(folder, name_of(entry))])
             for key, entry in names.darknet_data(data).items()
         }
         if file := found.get("names"):
@@ -257,15 +221,15 @@ def _add_darknet(
     for file in dict.fromkeys(lists[name] for name in chosen):
         request.decide(f"{folder}: the images are those that {name_of(file)} lists.")
         listed = [
-            folders.find_first(_candidates(line, bases))
+            folders.find_first(candidates(line, bases))
             or known.get(name_of(path := join(bases[0], line)))
             or path
             for line in read_lines(file)
         ]
         # In the folder's order, which a list of all its images must not change.
         listed.sort(key=lambda image: (parent(image).split("/"), image))
-        labels = _roots(folders, folder, request.images)
-        if pairs := [(image, _label_file(folders, image, *labels)) for image in listed]:
+        labels = roots(folders, folder, request.images)
+        if pairs := [(image, label_file(folders, image, *labels)) for image in listed]:
             _add_pairs(layout, folders, pairs, file)
     return bool(lists)
 
@@ -276,12 +240,12 @@ def _add_pairs(
     layout.pairs += pairs
     if not any(label for _, label in pairs):
         image = pairs[0][0]
-        dota = _swap_part(parent(image), "images", "labelTxt")
+        dota = swap_part(parent(image), "images", "labelTxt")
         if "/labelTxt" in dota and folders.has_content(dota):
             raise DataError(f"{dota} is {DOTA}.")
         layout.faults.append(
             f"No image of {where} has a label file, so none has objects. That of {name_of(image)} "
-            f"would be {_swap_part(parent(image), 'images', 'labels')}/{stem(image)}.txt."
+            f"would be {swap_part(parent(image), 'images', 'labels')}/{stem(image)}.txt."
         )
 
 
@@ -298,7 +262,7 @@ def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> 
     if _is_metadata(file) and not any(map(is_image, lines)) and stem(file) not in _SPLITS:
         return  # A pattern such as `labels/*.txt` matches it too.
     if not lines or re.fullmatch(r"[\d\s.,eE+-]+|#.*", lines[0]):  # It is a label file itself.
-        beside = [request.images or _swap_part(parent(file), "labels", "images"), parent(file)]
+        beside = [request.images or swap_part(parent(file), "labels", "images"), parent(file)]
         paths = [f"{folder}/{stem(file)}" for folder in beside]
         layout.pairs.append((image := folders.find_first(paths) or paths[0], file))
         if len(found := folders.matches(f"{parent(image)}/{stem(file)}")) > 1:
@@ -308,29 +272,7 @@ def _add_list(layout: Layout, request: Request, file: str, bases: list[str]) -> 
         refuse_unread_format(file)
         raise DataError(f"{file} lists neither images nor boxes. It begins with {lines[0]!r:.80}.")
     bases = [request.images] if request.images else bases
-    images = [
-        folders.find_first(_candidates(line, bases)) or join(bases[0], line) for line in lines
-    ]
+    images = [folders.find_first(candidates(line, bases)) or join(bases[0], line) for line in lines]
     _add_pairs(
-        layout, folders, [(image, _label_file(folders, image, "", None)) for image in images], file
+        layout, folders, [(image, label_file(folders, image, "", None)) for image in images], file
     )
-
-
-def _label_file(folders: Folders, image: str, root: str, labels: str | None) -> str | None:
-    places, titles = _label_folders(parent(image), root, labels), (name_of(image), stem(image))
-    return folders.find_first(f"{place}/{title}.txt" for place in places for title in titles)
-
-
-def _label_folders(folder: str, root: str, labels: str | None) -> list[str]:
-    if labels:
-        return [labels + folder.removeprefix(root), labels]
-    return [_swap_part(folder, "images", "labels"), folder, f"{parent(folder)}/labels"]
-
-
-def _swap_part(folder: str, old: str, new: str) -> str:
-    """Replaces the last part of a path that is `old`, or else the last that is `Old`."""
-    for old_, new_ in ((old, new), (old.title(), new.title())):
-        before, found, after = f"{folder}/".rpartition(f"/{old_}/")
-        if found:
-            return f"{before}/{new_}/{after}".rstrip("/")
-    return folder
