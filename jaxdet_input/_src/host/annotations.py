@@ -73,8 +73,7 @@ class ObjectChecker:
         `box` stands in for that object's coordinates.
         """
         if kind in _BOX_CAUSES:
-            values = ", ".join(f"{value:g}" for value in example.boxes[indices[0]])
-            box = box or f"(ymin, xmin, ymax, xmax) = ({values})"
+            box = box or fractions_text(example.boxes[indices[0]])
             return f"box {indices[0]}, {box}, {_BOX_CAUSES[kind]}"
         if kind == "labels_out_of_range":
             label = example.labels[indices[0]]
@@ -135,6 +134,11 @@ class ObjectChecker:
         ]:
             cases["labels_out_of_range"] = wrong
         return known if self.drop_unknown_classes else np.ones_like(known)
+
+
+def fractions_text(box: np.ndarray) -> str:
+    """Spells a box as an `Example` holds it, for a message."""
+    return f"(ymin, xmin, ymax, xmax) = ({', '.join(f'{value:g}' for value in box)})"
 
 
 def _are_inside(boxes: np.ndarray) -> bool:

@@ -1,5 +1,8 @@
 """Brings images of more than 8 bits down to 8, and tells when that leaves them nearly black."""
 
+import functools
+from collections.abc import Callable, Iterable
+
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -31,34 +34,46 @@ def in_8_bits(picture: Image.Image) -> Image.Image:
     width, height = picture.size
     rows = max(_STRIP_PIXELS // width, 1)
     strips = [(0, top, width, min(top + rows, height)) for top in range(0, height, rows)]
-    extremes = [_extremes(np.asarray(picture.crop(strip))) for strip in strips]
-    scale = _scale(picture, float(np.min(extremes)), float(np.max(extremes)))
+    to_levels = _converter(picture, (np.asarray(picture.crop(strip)) for strip in strips))
     grey = Image.new("L", picture.size)
     for strip in strips:
-        values = np.nan_to_num(np.asarray(picture.crop(strip), np.float32), posinf=0, neginf=0)
-        levels = values * scale + 1e-3  # A level that was divided by 255 comes back whole.
-        grey.paste(Image.fromarray(levels.clip(0, 255).astype(np.uint8)), strip)
+        levels = to_levels(np.asarray(picture.crop(strip)))
+        grey.paste(Image.fromarray(levels.astype(np.uint8)), strip)
     return grey
 
 
-def _extremes(values: np.ndarray) -> tuple[float, float]:
-    finite = np.isfinite(values)
-    return values.min(initial=0, where=finite), values.max(initial=0, where=finite)
-
-
-def _scale(picture: Image.Image, low: float, high: float) -> float:
-    """Returns the factor that brings the values to 8 bits, or raises if their range is unknown."""
+def _converter(
+    picture: Image.Image, strips: Iterable[np.ndarray]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns a function from values to levels, or raises if the values' range is unknown."""
+    # Every unsigned 16-bit value is in range, which spares a pass over the pixels.
+    low, high = (0, 0) if picture.mode.startswith("I;16") else _extremes(strips)
     if picture.mode == "F":
         for top, most in ((1, 1.5), (255, 255 * (1 + _OVERSHOOT))):
             if low >= -_OVERSHOOT * high and high <= most:
-                return 255 / top
+                return functools.partial(_scaled, 255 / top)
         kind, ranges = "float", "0 to 1, or 0 to 255"
     elif low >= 0 and high < 2**16:
         declared = getattr(picture, "tag_v2", {}).get(ExifTags.Base.BitsPerSample)
-        return 1 / 16 if declared == (12,) else 1 / 256
+        shift = 4 if declared == (12,) else 8
+        return lambda values: values >> shift
     else:
         kind, ranges = "signed or 32-bit", "0 to 65,535"
     raise ImageError(
         f"the image holds {kind} values from {low:g} to {high:g}, and only the range {ranges} can "
         "be brought to 8 bits. Scale the images to that range."
     )
+
+
+def _extremes(strips: Iterable[np.ndarray]) -> tuple[float, float]:
+    low = high = 0.0
+    for values in strips:
+        finite = np.isfinite(values)
+        low = min(low, float(values.min(initial=0, where=finite)))
+        high = max(high, float(values.max(initial=0, where=finite)))
+    return low, high
+
+
+def _scaled(scale: float, values: np.ndarray) -> np.ndarray:
+    finite = np.nan_to_num(values, posinf=0, neginf=0)
+    return (finite * scale + 1e-3).clip(0, 255)  # A level divided by 255 comes back whole.

@@ -64,6 +64,8 @@ def parse_degrees(value: object) -> float:
     >>> parse_degrees("-22,5"), parse_degrees(360), parse_degrees("left"), parse_degrees(True)
     (337.5, 0.0, 0.0, 0.0)
     """
+    if not value:  # Most objects have none, and raising for each would slow the opening.
+        return 0.0
     try:
         degrees = _number(str(value).strip())
     except ValueError:

@@ -15,9 +15,10 @@ from jaxdet_input._src.io.depth import in_8_bits
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
 HEIC = "a HEIC photo, which is not read. Convert it to JPEG"
+HEIC_START = rb"....ftyp(hei|hev|mif1)"
 # What else is found under an image's name, by how it begins.
 _OTHER_CONTENT = {
-    rb"....ftyp(hei|hev|mif1)": HEIC,
+    HEIC_START: HEIC,
     rb"\xff\x0a|....JXL ": "JPEG XL, which is not read. Convert it to JPEG",
     rb".{128}DICM": "DICOM, which is not read. Convert it to PNG",
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
@@ -78,10 +79,7 @@ def resized_rgb(
 def _identified(data: bytes) -> Image.Image:
     """Does what `Image.open` does, but for its limit on pixels, which only a global could lift."""
     Image.init()
-    cause = (
-        f"is not a valid {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file. "
-        f"Its {len(data)} bytes begin with {data[:12]!r}"
-    )
+    cause = ""
     for name in filter(Image.OPEN.__contains__, _FORMATS):
         factory, accepts = Image.OPEN[name]
         try:
@@ -90,6 +88,10 @@ def _identified(data: bytes) -> Image.Image:
         except (SyntaxError, IndexError, TypeError, struct.error) as error:
             is_unusual = name == "TIFF" and str(error) == "unknown pixel mode"
             cause = _tiff_samples(data) if is_unusual else f"is not a valid {name} file: {error}"
+    cause = cause or (
+        f"is not a valid {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file. "
+        f"Its {len(data)} bytes begin with {data[:12]!r}"
+    )
     others = (f"is {text}" for start, text in _OTHER_CONTENT.items() if re.match(start, data, re.S))
     raise ImageError(f"the image {next(others, cause)}.")
 

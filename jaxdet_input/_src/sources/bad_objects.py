@@ -39,14 +39,15 @@ def settle_bad_objects(found: Annotations) -> dict[int, tuple[str, ...]]:
 def _shift(found: Annotations) -> str:
     """Says so if the classes seem to be numbered from one more or one less than they are listed."""
     table, label_map = found.table, found.label_map
-    strays = {each.class_id for each in table.bad_objects} - {None}
+    if not (strays := {each.class_id for each in table.bad_objects} - {None}):
+        return ""
     labels = [
         label
         for label, name in enumerate(label_map.names)
         if name and name not in found.parents and "background" not in name.lower()
     ]
     ids = label_map.to_ids(labels).tolist()
-    if not strays or not ids or not all(isinstance(id_, int) for id_ in ids):
+    if not ids or not all(isinstance(id_, int) for id_ in ids):
         return ""
     used = set(np.asarray(table.classes).tolist())
     for stray, end in ((ids[-1] + 1, 0), (ids[0] - 1, -1)):

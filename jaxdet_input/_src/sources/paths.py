@@ -5,7 +5,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,11 @@ def expand(paths: Paths, split: str | None = None, report: Report | None = None)
     patterns, report = patterns_of(paths), report or Report()
     is_required = split is not None and not isinstance(split, SplitIfAny)
     expanded = [_expand_one(pattern) for pattern in patterns]
-    roots = {absolute(pattern) for pattern in patterns if _kind(_absolute(pattern)) == "directory"}
+    roots = {
+        root
+        for root, found in zip(map(absolute, patterns), expanded, strict=True)
+        if absolute(str(found[0])).startswith(f"{root.rstrip('/')}/")
+    }
     files = []
     for pattern, found in zip(patterns, expanded, strict=True):
         # A config takes the files that it names, whatever they are called.
@@ -75,13 +79,18 @@ def expand(paths: Paths, split: str | None = None, report: Report | None = None)
     return files
 
 
+def are_subfolders(folders: Collection[str], roots: Collection[str]) -> bool:
+    """Tells whether folders of records were found within those that the user named."""
+    return all(parent(folder) in roots and folder not in roots for folder in folders)
+
+
 def _of_split(
     files: list[File], split: str | None, where: str, roots: set[str], report: Report
 ) -> list[File]:
     """Chooses by the files' names, or by their folders' if those were searched for the split."""
     names = [file.name for file in files]
     folders = {absolute(str(file.parent)) for file in files}
-    if all(parent(folder) in roots and folder not in roots for folder in folders):
+    if are_subfolders(folders, roots):
         names = [file.parent.name for file in files]
     elif not matching(names, split) and not folders & roots:
         names = [f"{file.parent.name}/{file.name}" for file in files]

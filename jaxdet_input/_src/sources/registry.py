@@ -77,22 +77,21 @@ def format_of(request: Request) -> Format:
 
     What is not recognised, or not there, counts as records, whose reader says what is wrong.
     """
-    if request.format:
-        return FORMATS[FORMAT_NAMES.index(request.format)]
     return next(_matches(request), _RECORDS)
 
 
 def open_request(request: Request) -> FileSource:
     """Opens a dataset in its format, and makes sure that stray files did not decide that."""
-    format = format_of(request)
+    matches = _matches(request)
+    format = next(matches, _RECORDS)
     if request.box_format and not format.count_images:
         raise ConfigError("Records name each box's corners: leave out `box_format`.")
     if request.yolo_rows and format.name != "yolo":
         raise ConfigError(f"yolo_rows is for YOLO labels, but the format is {format.name!r}.")
     others: list[Format] = []
-    if format.count_images and format.name != "yolo" and not request.format:
+    if format.count_images and format.name != "yolo":
         with contextlib.suppress(DataError):  # From a folder that this format has no need of.
-            found = dict.fromkeys(_matches(request))
+            found = dict.fromkeys(matches)
             others += (each for each in found if each.count_images and each != format)
     try:
         source = format.open(request)
@@ -132,6 +131,9 @@ def is_records(path: Paths, format: str | None = None) -> bool:
 
 
 def _matches(request: Request) -> Iterator[Format]:
+    if request.format:
+        yield FORMATS[FORMAT_NAMES.index(request.format)]
+        return
     first = patterns_of(request.path)[0]
     yield from (each for each in FORMATS if each.prefix and first.startswith(each.prefix))
     try:

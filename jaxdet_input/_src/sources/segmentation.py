@@ -37,21 +37,23 @@ def parse_mask(text: bytes, size: Size, frame: Size) -> StoredMask:
 
 def polygon_box(text: bytes) -> tuple[float, ...] | None:
     """Returns the box around a `segmentation`'s polygons, or None if it has none."""
-    if not (shape := _shape(text)) or isinstance(shape, dict):
-        return None
-    return hull(*np.concatenate(shape).T.tolist())
+    return None if isinstance(shape := _shape(text), dict) else _around(shape)
 
 
 def mask_box(text: bytes, frame: Size | None) -> tuple[float, ...] | None:
     """Returns the box around polygons or an RLE, or None if the `segmentation` holds no shape."""
     if not isinstance(shape := _shape(text), dict):
-        return polygon_box(text)
+        return _around(shape)
     size = shape.get("size", frame)
     if not isinstance(size, list | tuple) or [*map(type, size)] != [int, int] or min(size) < 1:
         raise DataError(f"the RLE has the size {size!r:.40}.")
     frame = frame or (size[0], size[1])
     _check_runs(shape, frame)
     return to_corners(coco_mask.toBbox(_encoded(shape, frame)).tolist(), "xywh")
+
+
+def _around(polygons: list[np.ndarray]) -> tuple[float, ...] | None:
+    return hull(*np.concatenate(polygons).T.tolist()) if polygons else None
 
 
 def _shape(text: bytes) -> list[np.ndarray] | dict[str, Any]:

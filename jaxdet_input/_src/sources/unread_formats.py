@@ -6,7 +6,7 @@ import zlib
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.files import as_file, read_range
-from jaxdet_input._src.io.pillow import HEIC
+from jaxdet_input._src.io.pillow import HEIC, HEIC_START
 from jaxdet_input._src.sources.folders import Folders, is_image, suffix
 
 _TO_COCO = "which is not read. Export or convert it to COCO JSON"
@@ -17,6 +17,7 @@ CVAT = "CVAT's own XML, which is not read. Export the task as COCO, Pascal VOC o
 LABEL_STUDIO = f"Label Studio's own export, {_TO_COCO}"
 KITTI = f"a KITTI label file, {_TO_COCO}"
 KITTI_ROW = r"[A-Za-z_]+( +-?[\d.]+){14,15} *"
+_JSON_LINES = f"JSON Lines, {_TO_COCO}"
 OPEN_IMAGES = f"Open Images CSV, {_TO_COCO}"
 
 # By a regular expression for how a file begins. The first that matches is taken.
@@ -25,7 +26,7 @@ _FORMATS = {
     r"ARROW1|\xff{4}.{4}\x10\0{5}": f"an Arrow file, as `datasets` saves them, {_TO_COCO}",
     r".{257}ustar": "a tar archive, such as a WebDataset shard, which is not read. Unpack it",
     r"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
-    r"\{[^\n]*\}\s*\n\s*\{": f"JSON Lines, {_TO_COCO}",
+    r"\{[^\n]*\}\s*\n\s*\{": _JSON_LINES,
     r'\s*\{.*"segments_info"|\s*\{.*"isthing"': PANOPTIC,
     r'\s*\{.*"shapes"\s*:': f"LabelMe's JSON, {_TO_COCO}",
     r'\s*\[\s*\{[^}]*"score"': "a list of detections in COCO's results format, and no dataset",
@@ -34,7 +35,7 @@ _FORMATS = {
     r"ImageID,Source,LabelName": OPEN_IMAGES,
     rf"imagesource:|{DOTA_ROW}[\r\n]": DOTA,
     rf"{KITTI_ROW}[\r\n]": KITTI,
-    r"....ftyp(hei|hev|mif1)": HEIC,
+    HEIC_START.decode(): HEIC,
 }
 _START_BYTES = 2**14
 _FILES_OF_A_KIND, _MAX_FILES = 2, 32
@@ -42,12 +43,12 @@ _FILES_OF_A_KIND, _MAX_FILES = 2, 32
 
 def refuse_unread_format(file: str) -> None:
     """Raises an error that names a file's format, if it is a known one that is not read."""
+    if suffix(file) in (".jsonl", ".ndjson"):  # It may have one line, or a very long first one.
+        raise DataError(f"{file} is {_JSON_LINES}.")
     start = read_range(as_file(file), 0, _START_BYTES)
     with contextlib.suppress(zlib.error):
         start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, _START_BYTES)
     text = start.removeprefix(b"\xef\xbb\xbf").decode("latin-1") + "\n"
-    if suffix(file) in (".jsonl", ".ndjson"):  # It may have one line, or a very long first one.
-        text = "{}\n{"
     for pattern, format in _FORMATS.items():
         if re.match(pattern, text, re.DOTALL):
             raise DataError(f"{file} is {format}.")

@@ -54,7 +54,7 @@ class RecordWriter:
             features, is_new = annotations.features_of(example, self.label_map, notes), True
             annotations.add_texts(features, Features(original or b""), example.image)
         if file_name:
-            features.put("image/filename", [os.fsencode(file_name)])
+            features.put(keys.FILENAME, [os.fsencode(file_name)])
         self._put_image(features, example, size, notes)
         notes["unreadable objects, masks or keypoints were left out"] += len(example.left_out)
 

@@ -19,7 +19,6 @@ from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.paths import expand
 from jaxdet_input._src.sources.protocol import Source
 from jaxdet_input._src.sources.registry import is_records
-from jaxdet_input._src.sources.splits import Report
 from jaxdet_input._src.tools.check.faults import Fault, Faults
 
 
@@ -49,7 +48,7 @@ def _open_readable_records(arguments: dict[str, Any], errors: list[str]) -> File
     """Opens the intact record files, and the records before the damage in the others."""
     if not is_records(arguments["path"], arguments.get("format")):
         return None
-    files = expand(arguments["path"], arguments.get("split"), Report())
+    files = expand(arguments["path"], arguments.get("split"))
     shards: dict[File, Shard] = {}
     array_records = []
     for file in files:

@@ -14,7 +14,7 @@ from jaxdet_input._src.core.errors import DataError, ImageError
 from jaxdet_input._src.core.example import Example, required_field
 from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.core.raw_batch import TILE_BYTES
-from jaxdet_input._src.host.annotations import Assessment
+from jaxdet_input._src.host.annotations import Assessment, fractions_text
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
 from jaxdet_input._src.host.keypoints import keypoints_of, points_in_pixels, unchecked_keypoints
 from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
@@ -169,9 +169,8 @@ class _RecordCheck:
         written, in_pixels = self.source.written_box(self.index, number)
         if in_pixels or not all(size) or not (np.abs(box) <= 2).all():
             return written + " in pixels" * in_pixels
-        fractions = ", ".join(f"{value:g}" for value in box)
         pixels = box_text(from_corners((box * np.tile(size, 2)).round(1), "xyxy"), "xyxy")
-        return f"{written or f'(ymin, xmin, ymax, xmax) = ({fractions})'}, or {pixels} in pixels"
+        return f"{written or fractions_text(box)}, or {pixels} in pixels"
 
     def _add_unknown_classes(self, kind: str, indices: list[int]) -> None:
         by_name = collections.defaultdict(list)

@@ -76,7 +76,7 @@ def open_input(paths: list[str], options: dict[str, Any], skips: bool) -> Input:
 
 def _records_of(source: FileSource, advance: Advance) -> Iterator[PendingRecord]:
     for index in range(len(source)):
-        file = source._table.files[index] if isinstance(source, AnnotatedSource) else ""
+        file = source._image_file(index) if isinstance(source, AnnotatedSource) else ""
         read = functools.partial(_read, source, index)
         yield PendingRecord(source.locate(index), read, image_file=file)
         advance(1)

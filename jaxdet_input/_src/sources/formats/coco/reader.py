@@ -70,22 +70,24 @@ def _without_companions(
     def key(file: str, entry: msgspec.Raw) -> tuple[str, str]:
         return parent(file), str(as_dict(entry).get("file_name"))
 
-    bare = {file for file, document in documents if not schema.has_shapes(document)}
-    if not 0 < len(bare) < len(documents):
+    if len(documents) == 1:
         return documents
-    known = {key(f, entry) for f, each in documents if f not in bare for entry in each.images}
+    boxed = {file: document for file, document in documents if schema.has_shapes(document)}
+    if len(boxed) == len(dict(documents)):
+        return documents
+    known = {key(file, entry) for file, document in boxed.items() for entry in document.images}
+    # Splits may share names, so a file counts as a companion only within its own split.
+    splits = {tuple(splits_in(name_of(file))) for file in boxed}
     kept = []
     for file, document in documents:
-        new = [e for e in document.images if key(file, e) not in known] if file in bare else None
-        # Splits may share names, so a file counts as a companion only within its own split.
-        own = splits_in(name_of(file))
-        is_beside = any(splits_in(name_of(f)) == own for f, _ in documents if f not in bare)
-        if new is not None and is_beside and len(new) < len(document.images):
-            request.decide(
-                f"{file} has no boxes, so {len(document.images) - len(new):,} of its images, "
-                "which a file beside it annotates, are not read a second time."
-            )
-            document = Document(new, [] if document.annotations else document.categories)
+        if file not in boxed and tuple(splits_in(name_of(file))) in splits:
+            new = [entry for entry in document.images if key(file, entry) not in known]
+            if repeats := len(document.images) - len(new):
+                request.decide(
+                    f"{file} has no boxes, so {repeats:,} of its images, which a file beside it "
+                    "annotates, are not read a second time."
+                )
+                document = Document(new, [] if document.annotations else document.categories)
         kept.append((file, document))
     return kept
 
@@ -199,14 +201,14 @@ class _Reader:
             hint = " A fifth may be an angle, which is not read." if len(found.bbox) == 5 else ""
             raise DataError(f"its bbox must be four numbers, but is {found.bbox!r:.80}.{hint}")
         box = NO_BOX if None in found.bbox else to_corners(found.bbox, format)
-        if not (found.attributes or found.rotation) or not found.degrees:
+        if not (degrees := found.degrees):
             return box, format
         if _unless_empty(found.segmentation):
             self.derived["outlined"] += 1
             return box, format
         self.derived["turned"] += 1
         size = self.table.declared_size(record) or (0, 0)
-        return turned(box, math.radians(found.degrees), size), None
+        return turned(box, math.radians(degrees), size), None
 
     def _objects(self, entries: Sequence[msgspec.Raw]) -> Iterator[tuple[int, int, Any]]:
         """Yields the record, the label and the content of each usable annotation."""

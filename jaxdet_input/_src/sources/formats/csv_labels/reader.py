@@ -29,6 +29,7 @@ from jaxdet_input._src.sources.table import Annotations, NamedClasses, Table
 
 SUFFIXES = (".csv", ".tsv")
 
+_KIND = "CSV file of boxes"
 _START_BYTES = 4096
 _PREDICTIONS = re.compile(r"(?i)predict|submission|\b(conf|confidence|score)\b")
 _NO_CLASS = ("", "background", "none", "negative", "no finding", "no object", "no objects")
@@ -54,8 +55,11 @@ def search(folders: Folders, root: str) -> list[str]:
 
 def guess(request: Request, root: str) -> list[str]:
     """Finds those with other names for the columns too, unless they hold a model's predictions."""
-    files = _files(request.folders, root)
-    return search(request.folders, root) or [file for file in files if _has_true_boxes(file)]
+    return _find(request.folders, root)
+
+
+def _find(folders: Folders, root: str) -> list[str]:
+    return search(folders, root) or [*filter(_has_true_boxes, _files(folders, root))]
 
 
 def _has_true_boxes(file: str) -> bool:
@@ -75,18 +79,14 @@ def _files(folders: Folders, root: str) -> list[str]:
 def read(request: Request) -> Annotations:
     """Reads the annotations, with records in the order in which their images first appear."""
     table, classes, ends = Table(), NamedClasses(), []
-    whole = request.on_trial(split=None)
-
-    def find(_: Folders, root: str) -> list[str]:
-        return guess(request, root)
-
-    files, others = whole.files(find, "CSV file of boxes")
-    by_column = request.split is not None and all(map(_has_split_column, files))
+    by_column = False
+    if request.split is not None:
+        files, others = request.on_trial(split=None).files(_find, _KIND)
+        by_column = all(map(_has_split_column, files))
     if not by_column:
-        files, others = request.files(find, "CSV file of boxes")
+        files, others = request.files(_find, _KIND)
     for file in files:
-        header, rows = _rows(file)
-        rows = _of_split(file, request) if by_column else rows
+        header, rows = _of_split(file, request) if by_column else _rows(file)
         _File(file, header, table, classes, request).add(rows)
         ends.append(len(table))
     table.note_duplicate_images(ends)
@@ -115,13 +115,13 @@ def _has_split_column(file: str) -> bool:
     return any(is_split_name(row.cells["split"]) for row in _rows(file)[1])
 
 
-def _of_split(file: str, request: Request) -> Iterator[_Row]:
+def _of_split(file: str, request: Request) -> tuple[Header, Iterator[_Row]]:
     header, rows = _rows(file)
     chosen = request.choose(sorted({row.cells["split"] for row in rows}), file)
     request.decide(
         f"{file}: the split is the rows whose {header.name('split')} is {listing(chosen)}."
     )
-    return (row for row in _rows(file)[1] if row.cells["split"] in chosen)
+    return header, (row for row in _rows(file)[1] if row.cells["split"] in chosen)
 
 
 def _has_box(row: _Row) -> bool:

@@ -15,7 +15,7 @@ from jaxdet_input._src.sources.formats.records.converted import converted_label_
 from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
-from jaxdet_input._src.sources.paths import expand, is_record_name, patterns_of
+from jaxdet_input._src.sources.paths import are_subfolders, expand, is_record_name, patterns_of
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 
@@ -35,7 +35,7 @@ def label_map_for(files: Sequence[File], request: Request) -> LabelMap | None:
     folders, own = request.folders, sorted({absolute(str(file.parent)) for file in files})
     # Elsewhere a `.pbtxt` file may be any dataset's, and class ids need none.
     roots = {absolute(pattern) for pattern in patterns_of(request.path)}
-    if not all(parent(folder) in roots and folder not in roots for folder in own):
+    if not are_subfolders(own, roots):
         return None
     beside = [file for folder in own for file in folders.files(folder, ".pbtxt")]
     if not (found := beside or folders.files(parent(own[0]), ".pbtxt")):

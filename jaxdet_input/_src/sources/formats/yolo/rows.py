@@ -66,7 +66,7 @@ def kind_of_rows(
         return RowKind()
     where, total = request.paths[0], counts.total()
     length = max(samples, key=counts.__getitem__)
-    rows = np.array(samples[length])[:, 1:]
+    rows = _as_array([row[1:] for row in samples[length]])
     said = f"{where}: {counts[length]:,} rows have {length} values"
     ask = "Pass yolo_rows='boxes' to read only the box, or 'polygons' if they are polygons."
     # A tracker leaves out the id of an object that it does not follow yet.
@@ -126,9 +126,14 @@ def _long_rows(
     return counts, samples
 
 
+def _as_array(rows: Sequence[Sequence[float]]) -> np.ndarray:
+    """Stacks rows of fractions, with huge values cut so that no sum of them overflows."""
+    return np.clip(rows, -9, 9)
+
+
 def _begin_with_boxes(rows: np.ndarray) -> bool:
     """Tells whether most rows begin with a centre and a size that stay within the image."""
-    centres, sizes = rows[:, :2].clip(-9, 9), rows[:, 2:4].clip(-9, 9)
+    centres, sizes = rows[:, :2], rows[:, 2:4]
     fits = (sizes > 0) & (np.abs(centres - 0.5) + sizes / 2 <= 0.52)
     return bool(fits.all(1).mean() >= _MOST)
 
@@ -149,7 +154,7 @@ def _against_polygons(rows: Sequence[Sequence[float]]) -> str:
     """Returns the evidence, if any, that rows of an odd length are boxes with something more."""
     if not rows:
         return ""
-    first = np.array([row[1:5] for row in rows]).clip(-9, 9)
+    first = _as_array([row[1:5] for row in rows])
     outside = sum(max(row[1:5]) < 1.1 and (max(row[5:]) >= 2 or min(row[5:]) <= -1) for row in rows)
     if outside >= 0.1 * len(rows) and outside > (len(rows) > 1):
         return f"{outside} of {len(rows)} have fractions at first, and then values far beyond 1"
@@ -178,8 +183,8 @@ def _flagged_keypoints(rows: np.ndarray) -> tuple[int, ...]:
 
 def _points_in_boxes(rows: np.ndarray) -> tuple[int, ...]:
     """Returns a shape if the points lie in the box, while its size, taken as a point, does not."""
-    points = rows.clip(-9, 9).reshape(len(rows), -1, 2)
-    is_apart = _is_size_apart(rows.clip(-9, 9))
+    points = rows.reshape(len(rows), -1, 2)
+    is_apart = _is_size_apart(rows)
     if points.shape[1] == 4:  # An oriented box is a parallelogram.
         is_apart &= np.abs(points[:, ::2].sum(1) - points[:, 1::2].sum(1)).max(1) > 0.01
     for depth in (3, 2) if is_apart.mean() >= 1 / 3 else ():
@@ -190,7 +195,6 @@ def _points_in_boxes(rows: np.ndarray) -> tuple[int, ...]:
 
 def _lie_in_boxes(rows: np.ndarray, depth: int) -> bool:
     """Tells whether most rows' labelled keypoints lie in or near their box."""
-    rows = rows.clip(-9, 9)
     points = rows[:, 4:].reshape(len(rows), -1, depth)[..., :2]
     is_inside = (np.abs(points - rows[:, None, :2]) <= 0.6 * rows[:, None, 2:4]).all(2)
     return bool((is_inside | (points <= 0).all(2)).all(1).mean() >= _MOST)
