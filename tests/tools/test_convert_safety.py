@@ -146,3 +146,11 @@ def test_skipping_keeps_the_records_before_a_cut_and_the_files_after_it(pack, ca
     assert len(jdi.open_source("out")) == 39 + 40
     (line,) = Path("out/skipped.txt").read_text().splitlines()
     assert "cut.record, record 39" in line and "truncated" in line
+
+
+def test_skipping_never_leaves_out_a_file_that_cannot_be_opened(capsys):
+    Path("packed.record").write_bytes(gzip.compress(Path("in.record").read_bytes()))
+    Path("other.record").write_bytes(b"neither of the two containers")
+    assert convert("packed.record other.record out --on-error skip") == 1
+    assert "other.record, record 0" in capsys.readouterr().err
+    assert not Path("out").exists()

@@ -97,32 +97,41 @@ def _parsed(read: Callable[[], bytes], parser: Parser) -> tuple[Example, bytes]:
 def _streamed(files: Sequence[File], names: LabelMap | None, exif: Exif) -> Input:
     sizes, parser = [stamp_of(file)[0] for file in files], TfodParser(names, exif)
 
-    def records_in(file: File, size: int, advance: Advance) -> Iterator[PendingRecord]:
-        if compressed.compression_of(read_range(file, 0, 16)):
+    def compressed_records(file: File, size: int, advance: Advance) -> Iterator[PendingRecord]:
+        try:
             for place, length, read in compressed.stream(file, advance):
                 yield PendingRecord(place, functools.partial(_parsed, read, parser), length)
-        elif size:
-            try:
-                source = open_source(str(file), label_map=names, exif=exif)
-            except tfrecord.FramingError:
-                source = RecordSource([tfrecord.undamaged_prefix(file)], names, parser)
-                yield from _records_of(source, lambda _: None)
-                raise
-            yield from _records_of(source, lambda _: None)
-            advance(size)
+        except FileAccessError:
+            raise
+        except DataError as error:
+            yield _lost_rest(file, size, error)
+
+    def plain_records(file: File, size: int) -> Iterator[PendingRecord]:
+        try:
+            source, rest = open_source(str(file), label_map=names, exif=exif), []
+        except tfrecord.FramingError as error:
+            source = RecordSource([tfrecord.undamaged_prefix(file)], names, parser)
+            rest = [_lost_rest(file, size, error)]
+        yield from _records_of(source, lambda _: None)
+        yield from rest
 
     def records(advance: Advance) -> Iterator[PendingRecord]:
         for file, size in zip(files, sizes, strict=True):
-            try:
-                yield from records_in(file, size, advance)
-            except FileAccessError:
-                raise
-            except DataError as error:
-                rest = f"{error} Nothing from there on in this file of {size:,} bytes can be read."
-                yield PendingRecord(str(file), functools.partial(_fail, rest))
+            if compressed.compression_of(read_range(file, 0, 16)):
+                yield from compressed_records(file, size, advance)
+            elif size:
+                yield from plain_records(file, size)
+                advance(size)
 
     return Input(names, records, sum(sizes), files, has_tfod_keys=True, is_streamed=True)
 
 
-def _fail(message: str) -> NoReturn:
-    raise DataError(message)
+def _lost_rest(file: File, size: int, error: DataError) -> PendingRecord:
+    """Returns one bad record that stands for all of a file from its damage on."""
+
+    def read() -> NoReturn:
+        raise DataError(
+            f"{error} Nothing from there on in this file of {size:,} bytes can be read."
+        )
+
+    return PendingRecord(str(file), read)
