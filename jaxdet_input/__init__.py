@@ -16,7 +16,7 @@ from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints, Masks
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.pipeline.description import Description, Stage
+from jaxdet_input._src.describe.description import Description, Stage
 from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare, select

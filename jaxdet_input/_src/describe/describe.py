@@ -5,11 +5,11 @@ from typing import Any
 import grain
 
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.describe.description import Description
 from jaxdet_input._src.describe.grain_datasets import grain_stages
 from jaxdet_input._src.describe.grain_loader import loader_stages
 from jaxdet_input._src.describe.summary import summarize
 from jaxdet_input._src.describe.tf_data import is_tf_dataset, tf_stages
-from jaxdet_input._src.pipeline.description import Description
 
 
 def describe(dataset: Any) -> Description:

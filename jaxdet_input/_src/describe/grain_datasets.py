@@ -5,8 +5,8 @@ from typing import Any
 import grain
 
 from jaxdet_input._src.core.internals import dataset_call, dataset_content, dataset_kind
-from jaxdet_input._src.pipeline import description
-from jaxdet_input._src.pipeline.description import ENDLESS, Stage, joined, unknown_stage
+from jaxdet_input._src.describe import description
+from jaxdet_input._src.describe.description import ENDLESS, Stage, joined, unknown_stage
 
 _HIDDEN = ("WithOptions", "_MpContext", "_LazyWorkerSlice", "_Output")
 _KEEP_SIZE = (

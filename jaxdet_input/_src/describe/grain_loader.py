@@ -5,8 +5,8 @@ from typing import Any
 import grain
 
 from jaxdet_input._src.core.internals import loader_parts, sampler_facts
+from jaxdet_input._src.describe.description import ENDLESS, Stage, batched_size, unknown_stage
 from jaxdet_input._src.describe.grain_datasets import grain_stages
-from jaxdet_input._src.pipeline.description import ENDLESS, Stage, batched_size, unknown_stage
 from jaxdet_input._src.sampling.sampler import EpochSampler
 
 _TRANSFORMS = {

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from jaxdet_input._src.pipeline.description import ENDLESS, Description, Stage
+from jaxdet_input._src.describe.description import ENDLESS, Description, Stage
 
 _SHUFFLES = ("shuffle", "shuffle_buffer", "shuffle_batch", "window_shuffle", "shuffle_and_repeat")
 _REPEATS = ("repeat", "shuffle_and_repeat")

@@ -8,7 +8,7 @@ import re
 import sys
 from typing import Any
 
-from jaxdet_input._src.pipeline.description import ENDLESS, Stage, joined, unknown_stage
+from jaxdet_input._src.describe.description import ENDLESS, Stage, joined, unknown_stage
 
 _BATCH = "batch_size drop_remainder"
 _INTERLEAVE = "map_func cycle_length block_length num_parallel_calls"

@@ -23,6 +23,7 @@ from jaxdet_input._src.core.forms import Keypoints, Masks
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.describe.description import Description
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.host.half import HostHalf, row_shapes
 from jaxdet_input._src.host.partners import Partners
@@ -35,7 +36,6 @@ from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import host_inputs_of
 from jaxdet_input._src.pipeline import options
 from jaxdet_input._src.pipeline.agreement import check_hosts
-from jaxdet_input._src.pipeline.description import Description
 from jaxdet_input._src.pipeline.fingerprints import changed_fields
 from jaxdet_input._src.pipeline.inference import Inference
 from jaxdet_input._src.pipeline.iterator import BatchIterator

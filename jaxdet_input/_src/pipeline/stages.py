@@ -13,6 +13,7 @@ from jaxdet_input._src.core.errors import listing
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.internals import sampler_facts
 from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.describe.description import ENDLESS, Description, Stage, joined
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.device.unpack import unpack_row
 from jaxdet_input._src.host.half import HostHalf, row_shapes
@@ -20,7 +21,6 @@ from jaxdet_input._src.host.picture_share import picture_share
 from jaxdet_input._src.ops.base import Op, name_of
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.run import run_ops
-from jaxdet_input._src.pipeline.description import ENDLESS, Description, Stage, joined
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, OrderOptions, Span
 from jaxdet_input._src.scene.scene import scene_of

@@ -7,14 +7,12 @@ been delivered.
 """
 
 import dataclasses
-import numbers
-import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxdet_input._src.core.arguments import to_python
 from jaxdet_input._src.core.errors import StateError
 from jaxdet_input._src.core.messages import warn
+from jaxdet_input._src.core.states import check_format, whole_number
 from jaxdet_input._src.pipeline.recipe import Recipe
 from jaxdet_input._src.sampling.buckets import Windows
 
@@ -78,7 +76,7 @@ class States:
         has_window = isinstance(state, Mapping) and state.get("version") == VERSION_WITH_WINDOW
         keys = [*current, *["window"] * has_window]
         check_format(state, VERSION_WITH_WINDOW, keys, oldest=VERSION)
-        position = _whole_number("position", state["position"])
+        position = whole_number("position", state["position"])
         if differences := [
             f"{meaning} was {state[key]!r} and is now {current[key]!r}"
             for key, meaning in _MEANINGS.items()
@@ -103,8 +101,8 @@ class States:
         """Returns where the position's window starts, if its rest can be delivered as planned."""
         if not isinstance(saved, Mapping) or not _WINDOW_KEYS.issubset(saved):
             raise StateError(f"The state's window is malformed: {saved!r:.200}.")
-        start = _whole_number("window start", saved["start"])
-        steps, size = (_whole_number(name, saved[name], 1) for name in ("steps", "batch_size"))
+        start = whole_number("window start", saved["start"])
+        steps, size = (whole_number(name, saved[name], 1) for name in ("steps", "batch_size"))
         delivered = (position - start) % (steps * size)
         if not delivered or delivered % size:  # Only a position that was edited is between batches.
             return position
@@ -133,25 +131,3 @@ class States:
     def _rows_from(self, origin: int, windows: Windows) -> str:
         window = dataclasses.replace(windows, origin=origin).around(origin)
         return self.rows_of(window) if window else "none"
-
-
-def _whole_number(name: str, value: Any, least: int = 0) -> int:
-    value = to_python(value)
-    is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not is_integer or not least <= value <= sys.maxsize:
-        raise StateError(f"The state's {name} must be an integer from {least}, not {value!r}.")
-    return int(value)
-
-
-def check_format(state: Any, version: int, keys: Iterable[str], oldest: int = 0) -> None:
-    """Raises a `StateError` unless a state has these keys, and a version that can be read."""
-    if not isinstance(state, Mapping) or "version" not in state:
-        raise StateError(f"Expected the dict that get_state() returns, but got {state!r:.200}.")
-    if state["version"] not in range(oldest or version, version + 1):
-        raise StateError(
-            f"The state has format version {state['version']!r}, but this release reads "
-            f"{'up to ' * bool(oldest)}version {version}. Upgrade jaxdet_input if a later "
-            "release wrote it."
-        )
-    if missing := [key for key in keys if key not in state]:
-        raise StateError(f"The state lacks {', '.join(missing)}: {state!r:.200}.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdet_input._src.core.arguments import Count, Natural, checked
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.pipeline.description import Stage, batched_size
+from jaxdet_input._src.describe.description import Stage, batched_size
 from jaxdet_input._src.streams.buffer import Policy
 from jaxdet_input._src.streams.rows import Shape, Splitter, flat_shapes
 from jaxdet_input._src.streams.stream import ShuffledStream

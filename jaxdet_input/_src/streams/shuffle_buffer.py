@@ -7,7 +7,7 @@ import grain
 
 from jaxdet_input._src.core.arguments import Count, checked
 from jaxdet_input._src.core.internals import KeepsElementSpec
-from jaxdet_input._src.pipeline.description import Stage
+from jaxdet_input._src.describe.description import Stage
 from jaxdet_input._src.streams.buffer import Policy, SplitFn
 from jaxdet_input._src.streams.stream import ShuffledStream
 

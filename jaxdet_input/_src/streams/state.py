@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxdet_input._src.core.arguments import to_python
 from jaxdet_input._src.core.errors import StateError
-from jaxdet_input._src.pipeline.state import check_format
+from jaxdet_input._src.core.states import check_format
 from jaxdet_input._src.streams.buffer import Mark, Policy
 
 VERSION = 1
