@@ -38,7 +38,7 @@ GPU_PYTHON ?= $(if $(wildcard $(WHEELS)),$(PYTHON),$(BENCH_PYTHON))
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-contract test-tf lint tpu-check gpu-check gpu-wheels
-.PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-growth
+.PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-growth
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -108,6 +108,9 @@ bench-host: bench-data $(call stamps,$(TF_PYTHON) $(GRAIN_PYTHON))
 
 bench-shapes: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/shapes.py --input "$(BENCH_RECORDS)" --label-map "$(BENCH_LABEL_MAP)"
+
+bench-sources: $(VENV)/.installed
+	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/sources.py --input "$(BENCH_RECORDS)" --label-map "$(BENCH_LABEL_MAP)"
 
 bench-growth: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/growth.py

@@ -17,9 +17,11 @@ from jaxdet_input._src.core.forms import Keypoints, Masks
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.describe.description import Description, Stage
+from jaxdet_input._src.io.images import decode_image
 from jaxdet_input._src.sampling.sampler import EpochSampler
 from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare, select
+from jaxdet_input._src.sources.derived.split import split
 from jaxdet_input._src.sources.open import open_source
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ __all__ = [
     "Stage",
     "StateError",
     "checkpoint",
+    "decode_image",
     "describe",
     "drop_empty",
     "mix",
@@ -59,6 +62,7 @@ __all__ = [
     "select",
     "shuffle_batch",
     "shuffle_buffer",
+    "split",
     "testing",
 ]
 

@@ -3,8 +3,9 @@
     manager.save(step, args=ocp.args.Composite(data=IteratorSave(batches), ...))
     manager.restore(step, args=ocp.args.Composite(data=IteratorRestore(batches), ...))
 
-One process writes the state, so a checkpoint restores on any number of them. Orbax's v1 interface
-needs nothing from here: it takes the iterator itself as a checkpointable.
+One process writes the state, so a checkpoint restores on any number of them. The iterator may be
+Grain's, after `to_iter_dataset`. Orbax's v1 interface needs nothing from here: it takes a
+pipeline's iterator itself as a checkpointable.
 """
 
 # Checkpoints record the handler's qualified name, so it is defined in this public module.
@@ -12,9 +13,10 @@ needs nothing from here: it takes the iterator itself as a checkpointable.
 import dataclasses
 from typing import Any
 
+import grain
 import orbax.checkpoint as ocp
 
-from jaxdet_input._src.pipeline.iterator import STATE_FILE, BatchIterator
+from jaxdet_input._src.pipeline.iterator import STATE_FILE
 
 __all__ = ["IteratorHandler", "IteratorRestore", "IteratorSave"]
 
@@ -47,7 +49,7 @@ class IteratorHandler(ocp.JsonCheckpointHandler):
 class IteratorSave(ocp.args.CheckpointArgs):
     """Saves the iterator `item`, as an entry of the `ocp.args.Composite` for `manager.save`."""
 
-    item: BatchIterator[Any]
+    item: grain.DatasetIterator[Any]
 
 
 @ocp.args.register_with_handler(IteratorHandler, for_restore=True)
@@ -59,4 +61,4 @@ class IteratorRestore(ocp.args.CheckpointArgs):
         item: The iterator, which is restored in place. With None, the result is the saved state.
     """
 
-    item: BatchIterator[Any] | None = None
+    item: grain.DatasetIterator[Any] | None = None

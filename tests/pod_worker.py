@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 
+import grain
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
@@ -34,6 +35,13 @@ def flipping(source, **arguments):
 def with_buckets():
     """Its window of six steps holds `SAVED_STEP`, and ends before `LAST_STEP`."""
     return bucketed(masks=True, augment=[jdi.ops.RandomShortestSize((16, 24), 48)])
+
+
+def streamed(sharding=None):
+    """Grain prefetches on a thread of its own, and the source has no random access."""
+    stream = jdi.shuffle_buffer(examples(36), 7, seed=0)
+    dataset = flipping(stream, num_epochs=2).to_iter_dataset(sharding, transform=False)
+    return iter(grain.experimental.ThreadPrefetchIterDataset(dataset, prefetch_buffer_size=2))
 
 
 def local_parts(batch):
@@ -153,6 +161,7 @@ def disagreements(host):
             "the last position": {"num_epochs": 1 + host},
             "buckets": {"buckets": [(16, 16 + 8 * host)]},
             "position": {"position": 8 * host},
+            "stream": {"source": jdi.shuffle_buffer(examples(20)[host::2], 4, seed=0)},
             "threads": {"num_threads": 1 + host},
         }.items()
     }
@@ -167,10 +176,12 @@ def train(folder, source, test):
     """Checkpoints, runs on, and waits to be killed."""
     manager = ocp.CheckpointManager(folder / "manager")  # Saves in the background.
     batches, shaped = pipeline_on(source).iterate(), with_buckets().iterate()
+    stream = streamed()
     for step in range(1, SAVED_STEP + 1):
-        next(batches), next(shaped)
+        next(batches), next(shaped), next(stream)
         model, data = ocp.args.StandardSave(model_at(step)), jdi.checkpoint.IteratorSave(batches)
         items = {"model": model, "data": data, "shaped": jdi.checkpoint.IteratorSave(shaped)}
+        items["stream"] = jdi.checkpoint.IteratorSave(stream)
         manager.save(step, args=ocp.args.Composite(**items))
     saving = ocp.v1.save_checkpointables_async(folder / "v1", {"data": batches})
     next(batches)  # Neither checkpoint may count this.
@@ -195,6 +206,10 @@ def resume(folder, source):
         found["resumed buckets"] = [
             local_parts(next(batches)) for _ in range(SAVED_STEP, LAST_STEP)
         ]
+    with ocp.CheckpointManager(folder / "manager") as manager:
+        restore = jdi.checkpoint.IteratorRestore(stream := streamed())
+        manager.restore(None, args=ocp.args.Composite(stream=restore))
+        found["stream"] = list(map(local_parts, stream))
     with pipeline.iterate() as batches:
         ocp.v1.load_checkpointables(folder / "v1", {"data": batches})
         found["v1"] = local_parts(next(batches))

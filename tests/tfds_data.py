@@ -1,5 +1,7 @@
 """Small datasets that TensorFlow Datasets itself prepares."""
 
+from unittest import mock
+
 import numpy as np
 import tensorflow_datasets as tfds
 from annotated import BOX, JPEG
@@ -10,8 +12,9 @@ F = tfds.features
 LABEL = F.ClassLabel(names=["cat", "dog"])
 
 
-def prepare(root, name, features, example, file_format="array_record", version="1.0.0"):
-    """Has TFDS itself write a dataset, with two records to train on and one to validate."""
+@mock.patch("tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled", True)
+def prepare(root, name, features, example, file_format="array_record", version="1.0.0", train=2):
+    """Has TFDS itself write a dataset, with `train` records to train on and a few to validate."""
 
     class Pets(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         VERSION = tfds.core.Version(version)
@@ -25,8 +28,8 @@ def prepare(root, name, features, example, file_format="array_record", version="
 
         def _split_generators(self, _):
             return {
-                "train": self._generate_examples(1, 2),
-                "validation": self._generate_examples(3),
+                "train": self._generate_examples(*range(1, train + 1)),
+                "validation": self._generate_examples(*range(train + 1, train + 2 + train // 4)),
             }
 
         def _generate_examples(self, *ids):
@@ -35,7 +38,9 @@ def prepare(root, name, features, example, file_format="array_record", version="
     Pets.name = name
     builder = Pets(data_dir=root, file_format="array_record")
     builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        download_config=tfds.download.DownloadConfig(
+            try_download_gcs=False, num_shards=None if train < 9 else 3
+        )
     )
     folder = root / name / "2017" / version
     if file_format == "tfrecord":  # TFDS needs TensorFlow to write this container.

@@ -112,3 +112,18 @@ def test_a_new_pass_of_grains_repeat_is_told_from_a_restore():
     assert sorted(twice[:8]) == sorted(twice[8:])
     assert twice[:8] != twice[8:]
     assert internals.repeat_step() is None
+
+
+def test_a_dataset_shows_what_it_reads_and_what_it_calls():
+    assert internals.dataset_input(NUMBERS[2:], 1) == (NUMBERS, 3)
+    assert internals.dataset_input(NUMBERS, 1) is None
+    shuffled = NUMBERS.shuffle(seed=1)
+    assert NUMBERS[internals.dataset_input(shuffled, 11)[1]] == shuffled[11]
+    for dataset in (
+        NUMBERS.map(str),
+        NUMBERS.map_with_index(pow),
+        NUMBERS.filter(lambda number: number > 5),
+        NUMBERS.random_map(lambda number, rng: number + rng.random(), seed=2),
+    ):
+        assert internals.dataset_kind(dataset) in internals.FUNCTION_KINDS
+        assert [internals.dataset_result(dataset, n, n) for n in (3, 7)] == [dataset[3], dataset[7]]

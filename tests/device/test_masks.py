@@ -113,7 +113,7 @@ def test_host_memory_follows_the_objects_present():
     loader = host_of(pipeline).loader
     raw = loader.row_format.blank(8)
     raw.record_index[:] = 0
-    loader.fill(raw, loader.jobs(raw), {}, threading.Event())
+    loader.fill(raw, loader.jobs(raw.record_index, raw.record_index), {}, threading.Event())
     planes = raw.planes["masks"]
     with Path("/proc/self/pagemap").open("rb") as pages:
         pages.seek(planes.ctypes.data // mmap.PAGESIZE * 8)

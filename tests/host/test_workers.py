@@ -69,7 +69,7 @@ def test_errors_cross_over_with_their_cause():
     loader = small_pipeline(Failing(examples(8)))._host.loader
     raw = loader.row_format.blank(4)
     raw.record_index[:] = range(4)
-    rows, jobs = RowArrays(raw), loader.jobs(raw)
+    rows, jobs = RowArrays(raw), loader.jobs(raw.record_index, raw.record_index)
     with contextlib.closing(Workers(loader, 1, 1, 1)) as workers:
         workers.fill(rows, jobs[:1])
         assert str(jobs[0].error) == "record 0 of the source: worn"

@@ -135,6 +135,12 @@ def test_a_run_killed_inside_a_window_resumes_on_another_pod_shape(resumed, host
     assert_same(global_batches(resumed, "resumed buckets"), expected)
 
 
+def test_a_prefetched_stream_resumes_on_another_pod_shape(resumed):
+    expected = take(pod_worker.streamed(over(4)), None)[SAVED_STEP:]
+    assert_same(global_batches(resumed, "stream"), list(map(jax.tree.leaves, expected)))
+    assert len(expected) == 6
+
+
 def test_hosts_share_the_reading_of_sizes(hosts):
     (first, read_first), (second, read_second) = (host["sizing"] for host in hosts)
     assert first == second == [list(size) for size in SIZES] * 4
@@ -193,6 +199,7 @@ def test_hosts_that_disagree_all_get_the_same_error(hosts):
     assert outcomes == hosts[1]["disagreements"]
     assert outcomes.pop("threads") == "no error"
     assert outcomes.pop("position").startswith("StateError: The hosts disagree: position is 0 on")
+    assert "data is " in outcomes.pop("stream")
     assert "seed is 0 on host 0 but 1 on host 1" in outcomes["seed"]
     for name, message in outcomes.items():
         assert message.startswith("ConfigError: The hosts disagree")

@@ -164,6 +164,7 @@ def test_a_truncated_array_record_is_named(tmp_path):
     [
         (gzip.compress, "gzip.*jaxdet-input convert"),
         (zlib.compress, "zlib"),
+        (lambda _: gzip.compress(b"a,b\n" * 9), "record 0.*length field is corrupt"),
         (lambda _: b"a,b\n", "neither"),
     ],
 )
@@ -171,7 +172,7 @@ def test_other_files_are_called_what_they_are(change, message, tmp_path):
     path = write_tfrecord(tmp_path / "data", [record()])
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(jdi.DataError, match=message):
-        jdi.open_source(path)
+        len(jdi.open_source(path))
 
 
 def test_class_text_wins_given_a_label_map(tmp_path):

@@ -5,16 +5,12 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 from annotated import JPEG, MASK, assert_is_the_dog
-from helpers import encode
+from helpers import encode, python, small_pipeline
 from tfds_data import LABEL, F, objects, one, prepare
 
 import jaxdet_input as jdi
-
-
-@pytest.fixture(autouse=True)
-def no_cloud(monkeypatch):
-    monkeypatch.setattr("tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled", True)
 
 
 @pytest.mark.parametrize("file_format", ["array_record", "tfrecord"])
@@ -98,3 +94,108 @@ def test_what_cannot_be_read_is_called_so(tmp_path):
     file.write_text(json.dumps(info | {"fileFormat": "parquet"}))
     with pytest.raises(jdi.DataError, match="stored as parquet"):
         jdi.open_source(folder, split="train")
+
+
+@pytest.fixture(scope="module")
+def pets(tmp_path_factory):
+    return prepare(tmp_path_factory.mktemp("tfds"), "pets", objects(), one(), train=25)
+
+
+def ids(source):
+    return [int(id_) for id_ in source.source_ids(range(len(source)))]
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        *("train[:80%]+validation", "train[10%:50%]", "train[-3:]", "train[7:19] + train[:9]"),
+        *("train[1shard]", "train[:33.3%]", "all", "validation+train", tfds.Split.TRAIN),
+        tfds.even_splits("train", 3)[1],
+        tfds.core.ReadInstruction("train", from_=5, to=50, unit="%"),
+    ],
+    ids=str,
+)
+def test_a_slice_has_the_records_that_tfds_gives(split, pets):
+    theirs = tfds.builder_from_directory(pets).as_data_source(split)
+    expected = [int(record["image/id"]) for record in theirs]
+    assert ids(jdi.open_source(pets, split=split)) == expected
+    assert ids(pickle.loads(pickle.dumps(jdi.open_source(theirs)))) == expected
+
+
+def test_slices_are_told_apart_and_name_their_records(pets):
+    sources = [jdi.open_source(pets, split=s) for s in ("train[:3]", "train[1:4]", "train")]
+    assert len({source.fingerprint for source in sources}) == 3
+    assert jdi.open_source(pets, split="train[:100%]").fingerprint == sources[2].fingerprint
+    assert sources[1].locate(0) == sources[2].locate(1)
+    assert ids(jdi.open_source(pets, split="val[:2]+train[:1]")) == [26, 27, 1]
+    assert jdi.drop_empty(sources[1]).source_ids([0]) == ["2"]
+
+
+def test_a_builder_or_its_data_sources(pets):
+    builder = tfds.builder_from_directory(pets)
+    assert ids(jdi.open_source(builder, split="train[:2]")) == [1, 2]
+    assert ids(jdi.open_source(builder.as_data_source(), split="validation"))[0] == 26
+    pipeline = small_pipeline(builder.as_data_source("train[2:]"), shuffle=False)
+    assert pipeline.source.label_map.names == ("cat", "dog")
+    assert pipeline.source.source_ids([0]) == ["3"]
+    with pytest.raises(jdi.ConfigError, match=r"splits train, validation. Choose one"):
+        jdi.open_source(builder.as_data_source())
+    with pytest.raises(jdi.ConfigError, match="has the split 'train': leave out"):
+        jdi.open_source(builder.as_data_source("train"), split="validation")
+
+
+def test_a_builder_is_never_asked_to_download(tmp_path):
+    builder = tfds.builder_from_directory(prepare(tmp_path, "pets", objects(), one()))
+    shutil.rmtree(tmp_path / "pets")
+    with pytest.raises(jdi.DataError, match=r"nothing is downloaded.*download_and_prepare"):
+        jdi.open_source(builder, split="train")
+    assert not any(tmp_path.glob("pets"))
+
+
+@pytest.mark.parametrize(
+    ("split", "error", "message"),
+    [
+        ("train[:120%]", jdi.ConfigError, r"percent slice.*A slice is like"),
+        ("train[:80", jdi.ConfigError, "Unrecognized split format"),
+        ("train[:99]", jdi.ConfigError, "incompatible with 25 examples"),
+        ("train[3:3]", jdi.DataError, r"no records in the split 'train\[3:3\]'"),
+        ("test[:10%]", jdi.DataError, "no split 'test'. Found: train, validation"),
+    ],
+)
+def test_a_wrong_slice_is_named(split, error, message, pets):
+    with pytest.raises(error, match=message):
+        jdi.open_source(pets, split=split)
+
+
+def test_a_slice_of_shards_that_differ_from_the_metadata_is_refused(pets, tmp_path):
+    folder = shutil.copytree(pets, tmp_path / "1.0.0")
+    shutil.copy(
+        next(folder.glob("*-validation.*00000-of*")), next(folder.glob("*-train.*00001-of*"))
+    )
+    with pytest.raises(jdi.DataError, match=r"has \d records, but dataset_info.json says"):
+        jdi.open_source(folder, split="train[:90%]")
+
+
+def test_metadata_of_an_earlier_or_a_later_tfds(pets, tmp_path):
+    folder = shutil.copytree(pets, tmp_path / "1.0.0")
+    features, info = folder / "features.json", folder / "dataset_info.json"
+    features.write_text(features.read_text().replace("tensorflow_datasets.core", "my_project"))
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"newField": 1}))
+    assert_is_the_dog(jdi.open_source(folder, split="train"))
+    features.write_text(json.dumps(tfds.builder_from_directory(pets).info.features.to_json()))
+    assert_is_the_dog(jdi.open_source(folder, split="train"))
+    features.write_text("[]")
+    with pytest.raises(jdi.DataError, match=r"damaged|no detection dataset"):
+        jdi.open_source(folder, split="train")
+
+
+def test_opening_needs_neither_tensorflow_nor_a_network(pets):
+    script = f"""
+import sys
+import jaxdet_input as jdi
+assert "tensorflow_datasets" not in sys.modules
+calls = "socket.connect", "socket.getaddrinfo"
+sys.addaudithook(lambda event, _: event in calls and print(event))
+print(len(jdi.open_source({str(pets)!r}, split="train[:80%]")), "tensorflow" in sys.modules)
+"""
+    assert python("-c", script).stdout.strip() == "20 False"

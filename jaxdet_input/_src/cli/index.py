@@ -5,6 +5,7 @@ import argparse
 from jaxdet_input._src.cli.options import add_data_arguments
 from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.io.cache import cache_folder
+from jaxdet_input._src.sources.protocol import is_sequential
 from jaxdet_input._src.tools.index import index_status, open_each
 
 
@@ -18,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     for source in open_each(args.paths, args.input, args.split, args.reader):
+        if is_sequential(source):
+            print("Compressed files cannot be indexed. They are read in sequence.")
+            continue
         if not (files := index_status(source)):
             print(f"{len(source):,} records, in a format that needs no index.")
             continue

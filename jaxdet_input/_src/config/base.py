@@ -47,10 +47,13 @@ class Config:
         """Returns the arguments of `open_source`."""
         given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
         replaced = {*given, *MIXING_KEYS, *(("split", "format") if path is not None else ())}
+        replaced |= {"shares", "split_seed", *["split"] * ("shares" in self.source)}
         if path is not None and "path" in self.source:
             replaced |= {"images", "box_format", "yolo_rows"}  # They describe the replaced data.
         found = {name: read() for name, read in self.source.items() if name not in replaced}
-        found["split"] = found.get("split") or SplitIfAny(self.split)
+        # Both splits must divide the same data, or their parts would overlap.
+        default = "train" if "shares" in self.source else self.split
+        found["split"] = found.get("split") or SplitIfAny(default)
         if path and _PLACEHOLDER in str(found.get("label_map")) and not is_records(path):
             del found["label_map"]  # Such a dataset names its own classes.
         if left := [name for name in _FLAGS if _PLACEHOLDER in str(found.get(name))]:

@@ -46,6 +46,7 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
         "num_additional_channels": lambda: reader.get("num_additional_channels", Natural, 0),
         "expand_labels_hierarchy": lambda: reader.get("expand_labels_hierarchy", bool, False),
         "image_labels": lambda: True,
+        "shuffle_buffer_size": lambda: reader.get("shuffle_buffer_size", Natural, 0) or None,
     }
     if split == "train":
         pipeline |= {
@@ -85,7 +86,7 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
 
 def _ignored_fields(model: Node, settings: Node, reader: Node, split: Split) -> tuple[str, ...]:
     train_only = fields.TRAIN_READER_FIELDS if split == "eval" else []
-    no_effect = fields.IGNORED_READER_FIELDS + train_only
+    no_effect = [*fields.IGNORED_READER_FIELDS, "shuffle_buffer_size", *train_only]
     used = fields.SETTINGS[split]
     names = [f"{reader.name}.{f.name}" for f in reader.children if f.name in no_effect]
     names += [f"{settings.name}.{f.name}" for f in settings.children if f.name not in used]

@@ -36,14 +36,14 @@ TRANSLATED_READER_FIELDS = [
     *("tf_record_input_reader", "label_map_path", "shuffle", "num_epochs", "drop_remainder"),
     *("sample_1_of_n_examples", "max_number_of_boxes", "load_instance_masks", "num_keypoints"),
     *("keypoint_type_weight", "use_keypoint_label_map", "num_additional_channels", "name"),
-    *("expand_labels_hierarchy", "sample_from_datasets_weights"),
+    *("expand_labels_hierarchy", "sample_from_datasets_weights", "shuffle_buffer_size"),
 ]
 # Eval is one padded epoch, whatever these say.
 TRAIN_READER_FIELDS = ["num_epochs", "drop_remainder"]
 
 IGNORED_READER_FIELDS = [
     # Settings of tf.data's buffers and threads, which mean nothing here.
-    *("shuffle_buffer_size", "filenames_shuffle_buffer_size", "num_readers", "read_block_length"),
+    *("filenames_shuffle_buffer_size", "num_readers", "read_block_length"),
     *("num_parallel_batches", "num_prefetch_batches", "num_parallel_map_calls", "prefetch_size"),
     *("queue_capacity", "min_after_dequeue"),
     # The records tell the masks' type, and scores are loaded when they are used.

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import yaml
 
 from jaxdet_input._src.config.base import Config, Deferred, Split
+from jaxdet_input._src.config.host_ops import parse_host_ops, without_random
 from jaxdet_input._src.core.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.core.buckets import as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
@@ -23,6 +24,7 @@ from jaxdet_input._src.io.text import CURLY_QUOTE, read_text
 from jaxdet_input._src.ops.base import Op, op_class, registered
 from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.sources.derived.split import checked_shares
 
 VERSION = 1
 
@@ -107,9 +109,13 @@ def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
         own = _source(level, path.parent, drops_empty=level is not root or split == "train")
         if "path" in own:
             source.pop("mix", None)
+            if "path" in source:  # They divide the data that this replaces.
+                source.pop("shares", None)
         source |= own
         if level is root and split == "eval":
             pipeline |= {key: partial(_EVAL_DEFAULTS.get, key) for key in _EVAL_DEFAULTS}
+            if "host_ops" in pipeline:
+                pipeline["host_ops"] = partial(without_random, pipeline["host_ops"])
     ignored = tuple(key for key in root if key in _EVAL_DEFAULTS and split == "eval")
     return Config(path, split, pipeline, source, ignored)
 
@@ -146,13 +152,17 @@ def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = 
     as_pattern = partial(resolve, is_pattern=True)
     if not isinstance(source := level.get("source"), _Mapping):
         return {"path": partial(level.parse, "source", as_pattern)} if source else {}
-    mixing_keys = ("mix", "drop_empty", "repeat_rare", *["weight"] * in_mix)
+    mixing_keys = ("mix", "split_seed", "drop_empty", "repeat_rare", *["weight"] * in_mix)
     source.check_keys("source key", (*_SOURCE_KEYS, *mixing_keys))
     as_path = partial(resolve, is_pattern=False)
     parsers = {"path": as_pattern, "label_map": as_path, "images": as_path}
     as_text = partial(checked, "The value", annotation=str | None)
     parsers |= {k: partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
+    parsers["split_seed"] = partial(checked, "split_seed", annotation=int)
     found: Deferred = {k: partial(source.parse, k, parsers.get(k, as_text)) for k in source}
+    if isinstance(source.get("split"), dict):
+        del found["split"]
+        found["shares"] = partial(source.parse, "split", checked_shares)
     if "drop_empty" in found and not drops_empty:
         found["drop_empty"] = lambda: None
     return found | (_mix(source, folder, drops_empty=drops_empty) if "mix" in source else {})
@@ -229,6 +239,7 @@ def _parse_extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct]:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "augment": _parse_ops,
+    "host_ops": parse_host_ops,
     "resize": _parse_op,
     "normalize": lambda arguments: None if arguments is None else _construct(Normalize, arguments),
     "extras": _parse_extras,

@@ -18,6 +18,7 @@ from jax.interpreters import partial_eval
 from jaxdet_input._src.core.messages import warn
 
 _ABSENT = object()
+FUNCTION_KINDS = ("Map", "MapWithIndex", "RandomMap", "Filter")
 _PACK = "length_struct num_packing_bins seed shuffle_bins"
 
 # A class's name less "MapDataset" or "IterDataset": its stage, and its arguments, each either a
@@ -92,6 +93,14 @@ class KeepsElementSpec:
         return importlib.import_module("grain").experimental.get_element_spec(self.parents[0])
 
 
+class HasElementSpec:
+    """A base for Grain datasets that tell the shapes of their elements in a method `_spec`."""
+
+    @property
+    def _element_spec(self: Any) -> Any:
+        return self._spec()
+
+
 def key_value_store() -> tuple[Any, int, int]:
     """Returns the store of `jax.distributed` or None, this host's number, and that of hosts."""
     state = jax._src.distributed.global_state
@@ -151,6 +160,56 @@ def dataset_call(dataset: Any) -> tuple[str, dict[str, Any]]:
 def dataset_content(dataset: Any) -> Any:
     """Returns what a source or an interleave wraps, which is not among its `parents`."""
     return _attribute(dataset, "source" if dataset_kind(dataset) == "Source" else "datasets")
+
+
+def dataset_input(dataset: Any, index: int) -> tuple[Any, int] | None:
+    """Returns the dataset or source that a `MapDataset` reads for an index, and the index there.
+
+    Returns None for a class that does more than pick an element and call a function on it.
+    """
+    match dataset_kind(dataset):
+        case "Source":
+            return dataset._source, index % len(dataset)
+        case "Mixed" | "Concatenate":
+            number, within = dataset._selection_map[index]
+            return dataset.parents[number], within
+        case "Slice":
+            index = dataset._sliced_index(index)
+        case "Reindex":
+            index = int(dataset._reindexed_index(index))
+        case "Shuffle" | "WindowShuffle":
+            index = dataset._shuffled_index(index)
+        case "Repeat":
+            index = index if dataset._reseed_each_epoch else index % len(dataset.parents[0])
+        case kind if kind not in (*FUNCTION_KINDS, "_WithSeed"):
+            return None
+    return dataset.parents[0], index
+
+
+def dataset_result(dataset: Any, element: Any, index: int) -> Any:
+    """Calls the function of a dataset of the `FUNCTION_KINDS`, as Grain does at this index.
+
+    Returns None for an element that a filter drops.
+    """
+    kind = dataset_kind(dataset)
+    if kind == "Filter":
+        return element if dataset._filter_fn(element) else None
+    if kind == "MapWithIndex":
+        return dataset._map_fn(index, element)
+    if kind == "Map":
+        return dataset._map_fn(element)
+    pool = getattr(dataset, "_rng_pool", None) or importlib.import_module(
+        "grain"
+    ).experimental.RngPool(dataset._seed)
+    rng = pool.acquire_rng(index)
+    result = dataset._map_fn(element, rng)
+    pool.release_rng(rng)
+    return result
+
+
+def is_called_by_grain() -> bool:
+    """Tells whether the caller's caller is the constructor of a Grain dataset."""
+    return sys._getframe(2).f_code.co_qualname in ("IterDataset.__init__", "MapDataset.__init__")
 
 
 def rewind(iterator: Any, state: Any) -> None:

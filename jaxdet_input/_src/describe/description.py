@@ -183,3 +183,10 @@ class DescribesItself(Protocol):
     """A Grain dataset of this library, which can report its own stage."""
 
     def _stage(self, input_size: int | None) -> Stage: ...
+
+
+@runtime_checkable
+class HasStages(Protocol):
+    """A Grain dataset of this library that has no parents, and reports all its stages."""
+
+    def _stages(self) -> list[Stage]: ...

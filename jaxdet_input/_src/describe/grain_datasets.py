@@ -17,9 +17,12 @@ _KEEP_SIZE = (
 
 def grain_stages(dataset: Any) -> list[Stage]:
     kind = dataset_kind(dataset)
+    if isinstance(dataset, description.HasStages):
+        return dataset._stages()
     if kind == "Interleave":
         return _interleave_stages(dataset)
-    if kind == "Source" and isinstance(source := dataset_content(dataset), grain.MapDataset):
+    source = dataset_content(dataset) if kind == "Source" else None
+    if isinstance(source, grain.MapDataset | description.HasStages):
         return grain_stages(source)
     # A subclass need not have called Grain's constructor.
     inputs = [grain_stages(parent) for parent in getattr(dataset, "parents", ())]

@@ -37,7 +37,3 @@ class Draws:
         """Returns a step, with each row's record and key."""
         found, records, keys = self._group(step // self._count)
         return found[step % self._count], records[step % self._count], keys[step % self._count]
-
-    def records(self, step: int) -> np.ndarray:
-        """Returns each row's record, which is -1 past the end of the span."""
-        return self.at(step)[1]

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,20 +13,22 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.forms import Keypoints, mirror_permutation
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.buckets import BucketPlanner
 from jaxdet_input._src.host.cache import RowCache
+from jaxdet_input._src.host.host_ops import HostOps
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions, ShapeOptions
 from jaxdet_input._src.host.partners import Partners
-from jaxdet_input._src.host.repairs import KINDS, RepairReporter
+from jaxdet_input._src.host.repairs import KINDS, RepairCounts, RepairReporter
 from jaxdet_input._src.host.rooms import choose_rooms
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.sample import DataSample
-from jaxdet_input._src.host.skip_limit import SkipLimit, SkipMonitor
+from jaxdet_input._src.host.skip_limit import SkipLimit, SkipMonitor, StreamSkipMonitor
 from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.io.images import Size, stored_size
 from jaxdet_input._src.ops.sizes import OutputSizes
@@ -54,7 +56,8 @@ class HostHalf:
     @functools.cached_property
     def sample(self) -> DataSample:
         """Reads a fixed sample of the data, the same on every host."""
-        return DataSample(self.source.source, self.checker, self.loading.num_readers)
+        host_ops = HostOps(self.options.host_ops)
+        return DataSample(self.source, self.checker, host_ops, self.loading.num_readers)
 
     @functools.cached_property
     def row_format(self) -> RowFormat:
@@ -75,15 +78,19 @@ class HostHalf:
 
     @functools.cached_property
     def loader(self) -> Loader:
-        source = self.source.with_fields(self.options.optional_fields)
-        return Loader(source, self.partners, self.row_format, self.loading)
+        ops = self.options.host_ops  # They may use any field.
+        source = self.source.with_fields(OPTIONAL_FIELDS if ops else self.options.optional_fields)
+        host_ops = HostOps(ops, must_keep_size=bool(ops and self.planner))
+        return Loader(source, self.partners, self.row_format, self.loading, host_ops)
 
     @functools.cached_property
     def steps(self) -> Steps:
         """Decides the steps' forms. Buckets, and data with crowded records, need a table for it."""
         options, rows = self.options, self.row_format
         is_given = options.max_input_boxes and "masks" not in options.optional_fields
-        rooms = choose_rooms(self.loader.source, rows, None if is_given else self.sample)
+        may_add = options.hierarchy or options.host_ops or self.source.is_random()
+        can_count = not may_add and not self.source.is_sequential
+        rooms = choose_rooms(self.loader.source, rows, None if is_given else self.sample, can_count)
         return Steps(self.shape_options, self.partners, rows, rooms, self.planner)
 
     @functools.cached_property
@@ -133,7 +140,10 @@ class HostHalf:
 
     def reporter(self) -> RepairReporter:
         """Returns a new reporter for an iterator, after checking the share of bad records."""
-        monitor = SkipMonitor(self._skip_limit) if self._skip_limit else None
+        monitor: Callable[[RepairCounts], None] | None = None
+        if self.loading.on_error == "skip" and (share := self.loading.max_skipped_share) < 1:
+            is_stream = self.source.is_sequential
+            monitor = StreamSkipMonitor(share) if is_stream else SkipMonitor(self._skip_limit)
         return RepairReporter(self.options.max_boxes, self.sample.most_objects, monitor)
 
     def decode(self, images: Sequence[Any], channels: Sequence[Any]) -> RawBatch:
@@ -158,9 +168,7 @@ class HostHalf:
         return raw
 
     @functools.cached_property
-    def _skip_limit(self) -> SkipLimit | None:
-        if self.loading.on_error != "skip" or self.loading.max_skipped_share == 1:
-            return None
+    def _skip_limit(self) -> SkipLimit:
         limit = SkipLimit(self.loader, self.loading.max_skipped_share)
         limit.check(thoroughly=False)
         return limit

@@ -4,20 +4,24 @@ import collections
 import dataclasses
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError, ImageError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.host.host_ops import HostOps
 from jaxdet_input._src.host.options import LoadOptions
 from jaxdet_input._src.host.partners import Partners
-from jaxdet_input._src.host.read_ahead import Reads
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.rows import RowFormat, mask_row
 from jaxdet_input._src.host.sample import has_known_class
 from jaxdet_input._src.ops.host_inputs import Partner
 from jaxdet_input._src.sources.protocol import SourceAdapter
+
+Reads = dict[int, Future[Example]]  # The reads in flight, by row.
 
 
 @dataclasses.dataclass(slots=True)
@@ -27,6 +31,8 @@ class Job:
     row: int
     index: int
     partner: Partner | None = None
+    visit: int = 0  # Picks the draws of a source that has random steps.
+    record: Any = None  # What a stream gave for it.
     source_id: str = ""
     has_objects: bool = False  # Of a known class.
     # The number of repairs of each of the `repairs.KINDS`.
@@ -48,14 +54,23 @@ class Loader:
     partners: Partners
     row_format: RowFormat
     options: LoadOptions
+    host_ops: HostOps
 
-    def jobs(self, raw: RawBatch) -> list[Job]:
-        """Returns a job for each row of `raw.record_index`."""
-        blocks, indices = self.partners.blocks, raw.record_index.tolist()
-        return [
-            Job(row, index, blocks[row * len(blocks) // len(indices)])
-            for row, index in enumerate(indices)
-        ]
+    def jobs(self, records: np.ndarray, positions: np.ndarray) -> list[Job]:
+        """Returns a job for each record of the rows at these positions, and of their partners."""
+        blocks, rows = self.partners.blocks, len(positions)
+        jobs = [Job(row, index, blocks[row // rows]) for row, index in enumerate(records.tolist())]
+        if self.source.is_random():
+            visits = self.partners.visits(positions).tolist()
+            for job in jobs:
+                job.visit = visits[job.row % rows]
+        return jobs
+
+    def read(self, job: Job) -> Example:
+        """Returns a job's example as the source has it."""
+        if job.record is not None:
+            return self.source.source.parse(job.index, job.record)
+        return self.source.read(job.index, job.visit)
 
     def fill(
         self, raw: RawBatch, jobs: Sequence[Job], reads: Reads, cancelled: threading.Event
@@ -124,11 +139,11 @@ class Loader:
 
     def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:
         future = reads.pop(job.row, None)
-        example = future.result() if future else self.source[job.index]
+        example = self._after_ops(future.result() if future else self.read(job), job, raw)
         if job.requires_objects and not has_known_class(example):
             for index in self.partners.redraws(raw.key[job.row]):
                 raw.record_index[job.row] = job.index = index
-                example = self.source[index]
+                example = self._after_ops(self.read(job), job, raw)
                 if has_known_class(example):
                     break
         job.source_id, job.has_objects = example.source_id, has_known_class(example)
@@ -138,6 +153,11 @@ class Loader:
         if example.left_out:
             job.causes["unreadable_objects"] = example.left_out[0]
         return example
+
+    def _after_ops(self, example: Example, job: Job, raw: RawBatch) -> Example:
+        if not self.host_ops.ops:
+            return example
+        return self.host_ops.run(example, raw.key[job.row], self.source, job.index)
 
     def _case(self, job: Job, kind: str) -> str:
         return self._where(job) + (f": {job.causes[kind]}" if kind in job.causes else "")

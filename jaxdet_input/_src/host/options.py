@@ -8,6 +8,7 @@ import jax
 from jaxdet_input._src.core.buckets import Buckets
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.host.host_ops import HostOp
 from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
@@ -34,6 +35,7 @@ class RowOptions:
     no_image_labels_means_all: bool
     drop_crowd: bool
     unknown_classes: str
+    host_ops: tuple[HostOp, ...]
     optional_fields: tuple[str, ...]  # The `OPTIONAL_FIELDS` that are asked for.
     hierarchy: LabelMap | None  # The label map, if labels are to be expanded by it.
     passing_labels: frozenset[int]  # Labels beyond `num_classes` that an op will remap or drop.

@@ -18,7 +18,7 @@ from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner, Side, Window
 from jaxdet_input._src.sampling.hashing import derive, example_keys, key_data, root_key
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
-from jaxdet_input._src.sampling.order import Order
+from jaxdet_input._src.sampling.stream_order import AnyOrder
 
 _REDRAWS = 16
 
@@ -28,7 +28,7 @@ class Partners:
     """Draws records as a pure function of the seed and the position."""
 
     host_inputs: tuple[HostInput, ...]
-    order: Order | MixedOrder
+    order: AnyOrder
     seed: int
 
     @functools.cached_property
@@ -97,6 +97,12 @@ class Partners:
             records[block, wanted] = self._records(words)
             keys[block, wanted] = key_data(words)
         return np.concatenate(list(records), 1), np.concatenate(list(keys), 1)
+
+    def visits(self, positions: np.ndarray) -> np.ndarray:
+        """Returns a number for each position that differs each time that its record comes."""
+        if isinstance(self.order, MixedOrder) and not self.order.is_even:
+            return positions
+        return positions // self.order.epoch_length
 
     def redraws(self, key: np.ndarray) -> list[int]:
         """Returns the records to try, in order, in place of a partner without objects."""

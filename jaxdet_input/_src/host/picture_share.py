@@ -6,13 +6,13 @@ import dataclasses
 import jax
 import numpy as np
 
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.raw_batch import Objects, RawBatch
 from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.sizes import OutputSizes
 from jaxdet_input._src.sampling.hashing import example_keys, spread
 from jaxdet_input._src.sampling.order import Span
-from jaxdet_input._src.sources.derived.scan import read_each
 
 _ROWS, _ROWS_WITH_BUCKETS = 1024, 16384
 
@@ -50,7 +50,7 @@ def _sampled_sizes(host: HostHalf, sizes: OutputSizes) -> np.ndarray:
     spaced = np.fromiter(spread(min(order.epoch_length, order.length), _ROWS), np.int64)
     positions = np.resize(spaced, _ROWS)
     nearest = np.searchsorted(sample.indices, order.records(spaced)).clip(max=len(sample.sizes) - 1)
-    picks = np.resize(nearest, _ROWS)
+    picks = np.resize(np.arange(len(sample.sizes)) if host.source.is_sequential else nearest, _ROWS)
     keys = example_keys(partners.seed, np.arange(_ROWS))
     stored = np.array(sample.sizes, np.int32)[picks]
     if not sizes.needs_content:
@@ -69,13 +69,13 @@ def _sampled_sizes(host: HostHalf, sizes: OutputSizes) -> np.ndarray:
 
 def _sampled_objects(host: HostHalf) -> Objects:
     """Reads the sample again for its objects. A bad record has none."""
-    rows, source = host.row_format, host.loader.source
+    rows = host.row_format
 
-    def read(index: int) -> Objects:
+    def read(example: Example) -> Objects:
         raw = rows.blank(1)
-        rows.write_objects(source[index], raw, 0, collections.Counter())
+        rows.write_objects(example, raw, 0, collections.Counter())
         return raw.objects
 
-    found = read_each(read, host.sample.indices, host.loading.num_readers)
+    found = host.sample.map(read, host.loading.num_readers)
     each = [objects or rows.blank(1).objects for objects in found]
     return jax.tree.map(lambda *values: np.concatenate(values), *each)

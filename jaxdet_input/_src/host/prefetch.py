@@ -4,13 +4,12 @@ import atexit
 import os
 import sys
 import weakref
+from concurrent.futures import CancelledError
 
 import grain
 
 from jaxdet_input._src.core.internals import use_executor
-from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.host.repairs import RepairCounts
-from jaxdet_input._src.host.tasks import Tasks
+from jaxdet_input._src.host.tasks import Loaded, Tasks
 from jaxdet_input._src.io.threads import ThreadPool, end_pools
 
 
@@ -33,10 +32,12 @@ class Prefetcher:
         _RUNNING.add(self)
         self._results.start_prefetch()
 
-    def take(self) -> tuple[RawBatch, RepairCounts]:
-        """Returns the next batch. After an error, the prefetcher can only be closed."""
-        (batch,) = [each for _ in range(self._tasks.per_batch) for each in next(self._results)]
-        return batch
+    def take(self) -> Loaded | None:
+        """Returns the next batch, or None if a stream has ended. After an error, only close it."""
+        found = [each for _ in range(self._tasks.per_batch) for each in next(self._results)]
+        if not found and self._tasks.cancelled.is_set():
+            raise CancelledError
+        return found[0] if found else None
 
     def close(self) -> None:
         """Stops the threads and waits for them. Each first finishes its current row."""
@@ -47,7 +48,9 @@ class Prefetcher:
         self._pool.shutdown(wait=False)
         if tasks.workers:
             tasks.workers.close()
-        readers = [tasks.read_ahead.pool] if tasks.read_ahead else []
+        if tasks.stream:
+            tasks.stream.cancel()
+        readers = [each.pool for each in (tasks.read_ahead, tasks.stream) if each]
         self._has_ended = end_pools([self._pool, tasks.draws.pool, *readers])
 
 

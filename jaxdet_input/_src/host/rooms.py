@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import functools
 import math
+from collections.abc import Callable, Iterable
 
 import jax
 import numpy as np
@@ -43,14 +45,18 @@ class Rooms:
         return self.crowded if count > self.ordinary.slots else self.ordinary
 
 
-def choose_rooms(source: SourceAdapter, rows: RowFormat, sample: DataSample | None) -> Rooms:
+def choose_rooms(
+    source: SourceAdapter, rows: RowFormat, sample: DataSample | None, can_count: bool
+) -> Rooms:
     """Gives crowded records a room of their own, if that halves the bytes of the others.
 
     Args:
         sample: None if the pipeline needs none, since all its sizes are given.
+        can_count: Whether a record's number of objects can be known before it is loaded.
     """
     counts = np.array(sample.object_counts if sample else [0])
-    needs = _tiles_of(source, rows, sample.indices) if sample else np.zeros_like(counts)
+    needs = _tiles_of(source, rows, sample.map) if sample else np.zeros(1, int)
+    needs = np.broadcast_to(needs, counts.shape)
     usual = int(np.quantile(counts, 0.9, method="lower"))
     slots = min(rows.slots, max(_LEAST_SLOTS, 8 * math.ceil(2 * usual / 8)))
 
@@ -67,14 +73,18 @@ def choose_rooms(source: SourceAdapter, rows: RowFormat, sample: DataSample | No
     # Counting may read every record. For boxes alone, only a crowd in the sample is worth that.
     is_worth_it = _bytes(rows, whole) > 2 * _bytes(rows, ordinary)
     is_worth_it &= bool(whole.tiles or counts.max() > slots)
-    if not is_worth_it or rows.options.hierarchy:  # That repeats objects, so no count tells.
+    if not is_worth_it or not can_count:
         return Rooms(whole, whole)
     every = object_counts(source)
     if not len(crowded := np.flatnonzero(every > slots)):
         return Rooms(ordinary, ordinary, every)
     fullest = crowded[np.argsort(-every[crowded], kind="stable")[:_CROWDS_MEASURED]]
     most = min(rows.slots, 8 * math.ceil(every.max() / 8))
-    needed = max(needs.max(), _tiles_of(source, rows, fullest.tolist()).max())
+
+    def map_fullest(work: Callable[[Example], int], threads: int) -> Iterable[int | None]:
+        return read_each(lambda index: work(source[index]), fullest.tolist(), threads)
+
+    needed = max(needs.max(), _tiles_of(source, rows, map_fullest).max())
     return Rooms(ordinary, _room(rows, most, max(tiles, 2 * needed)), every)
 
 
@@ -98,13 +108,15 @@ def all_tiles(rows: RowFormat, slots: int) -> int:
     return slots * _places(rows) + 1
 
 
-def _tiles_of(source: SourceAdapter, rows: RowFormat, indices: list[int]) -> np.ndarray:
-    """Returns the tiles that these records need, or zeros where that would change no room."""
+def _tiles_of(
+    source: SourceAdapter, rows: RowFormat, map_records: Callable[..., Iterable[int | None]]
+) -> np.ndarray:
+    """Returns the tiles that some records need, or one zero where that would change no room."""
     is_chosen = "masks" in rows.options.optional_fields and not rows.options.mask_buffer_kb
     if not is_chosen or all_tiles(rows, rows.slots) <= _LEAST_TILES:
-        return np.zeros(len(indices), int)
+        return np.zeros(1, int)
     threads = max(source.default_readers, usable_cores())
-    found = read_each(lambda index: tiles_needed(rows, source[index]), indices, threads)
+    found = map_records(functools.partial(tiles_needed, rows), threads)
     return np.array([tiles or 0 for tiles in found])
 
 

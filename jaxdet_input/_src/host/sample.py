@@ -3,9 +3,11 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.messages import LOG
 from jaxdet_input._src.host.annotations import ObjectChecker
+from jaxdet_input._src.host.host_ops import HostOps
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.io.images import Size, fitted_size, stored_size
@@ -23,7 +26,10 @@ from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.scan import read_each
 from jaxdet_input._src.sources.derived.source import DerivedSource
-from jaxdet_input._src.sources.protocol import Source, SourceAdapter
+from jaxdet_input._src.sources.protocol import SourceAdapter
+
+T = TypeVar("T")
+Read = tuple[int, Callable[[], Example]]  # A record's index, and a function that reads it.
 
 _SAMPLE_SIZE = 64  # Saved states of users' own sources depend on it.
 _CLASS_SEARCH_SIZE = 4096
@@ -32,13 +38,16 @@ _MIN_CANVAS_SIDE = 512
 
 
 class DataSample:
-    """What a fixed sample of a source holds. It keeps none of the records.
+    """What a fixed sample of a source holds, after the host ops. It keeps none of the records.
 
     Each source of a mix is sampled and checked separately, however small it is. Bad records are
     ignored here, and fail when a batch needs them.
     """
 
-    def __init__(self, source: Source, checker: ObjectChecker, num_readers: int) -> None:
+    def __init__(
+        self, source: SourceAdapter, checker: ObjectChecker, host_ops: HostOps, num_readers: int
+    ) -> None:
+        self._source, self._host_ops = source, host_ops
         # For each record that could be read: its index, its image's size, its number of objects.
         self.indices: list[int] = []
         self.sizes: list[Size] = []
@@ -47,12 +56,12 @@ class DataSample:
         self.image_extras: set[str] = set()
         self.keypoint_counts: set[int] = set()
         self.keypoint_names: tuple[str, ...] = ()
-        derived = source if isinstance(source, DerivedSource) else None
-        parts: Sequence[Source] = derived._parts if derived else [source]
-        self.is_complete = all(len(part) <= _SAMPLE_SIZE for part in parts)
+        self.is_complete = True
+        derived = source.source if isinstance(source.source, DerivedSource) else None
+        parts = list(map(SourceAdapter, derived._parts)) if derived else [source]
         starts = derived._starts if derived else [0]
         hashes = [
-            self._add_source(SourceAdapter(part), start, checker, num_readers)
+            self._add_source(part, start, checker, num_readers)
             for part, start in zip(parts, starts, strict=False)
         ]
         self.most_objects = max(self.object_counts)
@@ -63,6 +72,19 @@ class DataSample:
                 "image/object/bbox/xmin.",
                 len(self.sizes),
             )
+
+    def map(self, work: Callable[[Example], T], threads: int) -> Iterator[T | None]:
+        """Reads the sample again, and yields a result for each of `indices`, or None if bad."""
+        source, wanted = self._source, set(self.indices)
+        if source.is_sequential:
+            reads = (each for each in _sampled(source, _SAMPLE_SIZE, 0) if each[0] in wanted)
+        else:
+            reads = ((index, functools.partial(source.read, index)) for index in self.indices)
+
+        def result(each: Read) -> T:
+            return work(self._host_ops.run_fixed(each[1](), source, each[0]))
+
+        return read_each(result, reads, threads)
 
     def canvas(self, longest_side: int, output: Size) -> Size:
         """Returns a canvas that holds each sampled image, once shrunk to `longest_side`."""
@@ -114,23 +136,29 @@ class DataSample:
         self, source: SourceAdapter, start: int, checker: ObjectChecker, num_readers: int
     ) -> str:
         """Reads the sample of the source whose indices begin at `start`, and fingerprints it."""
-        failures = []
+        failures, count = [], 0
         unknown_names: list[str] = []
         any_known = False
-        own_fingerprint, digest = source.fingerprint, hashlib.sha256()
-        indices = spread(len(source), _SAMPLE_SIZE)
-        for index, read in deferred(source.__getitem__, indices, num_readers):
+        own_fingerprint, digest = source.fingerprint, hashlib.sha256(source.kept_key())
+        for index, read in _sampled(source, _SAMPLE_SIZE, num_readers):
+            count += 1
             try:
                 example = read()
-                self.sizes.append(_size_of(source, index, example))
+                size = _size_of(source, index, example)
+                if own_fingerprint is None:
+                    for part in (example.image, example.boxes, example.labels):
+                        digest.update(
+                            part if isinstance(part, bytes) else np.asarray(part).tobytes()
+                        )
+                if self._host_ops.ops:
+                    example = self._host_ops.run_fixed(example, self._source, start + index)
+                    size = _size_of(source, index, example)
             except FileAccessError:
                 raise
             except DataError as error:
                 failures.append(error)
                 continue
-            if own_fingerprint is None:
-                for part in (example.image, example.boxes, example.labels):
-                    digest.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())
+            self.sizes.append(size)
             self.indices.append(start + index)
             self._add_annotations(example)
             unknown_names += example.unknown_names
@@ -139,10 +167,14 @@ class DataSample:
                 checker(example, collections.Counter())
             except DataError as error:
                 failures.append(DataError(f"{source.locate(index, example.source_id)}: {error}"))
-        if len(failures) == min(len(source), _SAMPLE_SIZE):
-            raise failures[0]
+        if len(failures) == count:
+            raise failures[0] if failures else DataError("The stream has no examples.")
+        self.is_complete &= count < _SAMPLE_SIZE or (
+            not source.is_sequential and count == len(source)
+        )
         if unknown_names and not any_known:
-            _require_known_class(source, checker.unknown_class_error(unknown_names), num_readers)
+            cause = checker.unknown_class_error(unknown_names)
+            _require_known_class(source, cause, num_readers)
         return str(own_fingerprint or digest.hexdigest()[:16])
 
     def _add_annotations(self, example: Example) -> None:
@@ -155,15 +187,24 @@ class DataSample:
                 self.keypoint_counts.add(stored[0].shape[1])
 
 
+def _sampled(source: SourceAdapter, count: int, num_readers: int) -> Iterator[Read]:
+    """Yields records from all over a source, or from the start of a stream."""
+    if source.is_sequential:
+        return source.source._head(count)
+    return deferred(source.__getitem__, spread(len(source), count), num_readers)
+
+
 def _require_known_class(source: SourceAdapter, cause: DataError, num_readers: int) -> None:
     """Raises if a larger sample has no known class either, since the label map is then wrong."""
-    indices = list(spread(len(source), _CLASS_SEARCH_SIZE))
-    if any(read_each(lambda index: has_known_class(source[index]), indices, num_readers)):
-        return
+    reads, count = _sampled(source, _CLASS_SEARCH_SIZE, num_readers), 0
+    for is_known in read_each(lambda each: has_known_class(each[1]()), reads, 0):
+        count += 1
+        if is_known:
+            return
     where = source.source.where if isinstance(source.source, Part) else ""
     raise DataError(
-        f"{where}No object in {min(len(source), _CLASS_SEARCH_SIZE)} records matches the label "
-        f"map: {cause} Is it the right label map?"
+        f"{where}No object in {count} records matches the label map: {cause} "
+        "Is it the right label map?"
     )
 
 

@@ -15,7 +15,8 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.messages import printable
-from jaxdet_input._src.host.loader import Loader
+from jaxdet_input._src.host.host_ops import fixed_key
+from jaxdet_input._src.host.loader import Job, Loader
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.io.threads import map_ahead
 from jaxdet_input._src.sampling.hashing import spread
@@ -61,8 +62,8 @@ class SkipLimit:
 
     def _fault(self, index: int) -> str | None:
         raw = self.loader.row_format.blank(1)
-        raw.record_index[0] = index
-        (job,) = jobs = self.loader.jobs(raw)
+        raw.record_index[0], raw.key[0] = index, fixed_key(index)
+        (job,) = jobs = [Job(0, index)]
         self.loader.fill(raw, jobs, {}, threading.Event())
         self.loader.resolve_errors(raw, jobs)
         return str(job.error) if job.error else None
@@ -102,6 +103,27 @@ class SkipMonitor:
                 self._window *= 2  # It was a bad stretch, which must not cost a sample each time.
             rows = skipped = 0
         self._rows, self._skipped = rows, skipped
+
+
+class StreamSkipMonitor:
+    """Limits the share among the rows that an iterator meets, since a stream has no sample."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._rows, self._skipped = share, 0, 0
+
+    def __call__(self, repairs: RepairCounts) -> None:
+        """Adds the counts of one batch, unless it raises an error."""
+        rows, skipped = self._rows + repairs.rows, self._skipped + repairs.counts["skipped_records"]
+        # Bad records may lie together, so it takes a few dozen however few rows there have been.
+        judged = max(rows, _FIRST_SAMPLE)
+        margin = 3 * math.sqrt(self._share * (1 - self._share) * judged)
+        if skipped > max(self._share * judged, 1) + margin:
+            raise DataError(
+                f"{skipped} of this host's last {rows} records are bad, but max_skipped_share is "
+                f"{self._share:g}. One is {repairs.first['skipped_records']} Repair the data, or "
+                "raise max_skipped_share to go on without these records."
+            )
+        self._rows, self._skipped = (rows, skipped) if rows < _FULL_SAMPLE else (0, 0)
 
 
 def _cause(fault: str) -> str:

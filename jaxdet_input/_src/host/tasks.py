@@ -1,24 +1,28 @@
 """Splits the loading of a span's batches into numbered tasks of a few rows."""
 
 import dataclasses
+import functools
 import math
 import threading
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxdet_input._src.core.raw_batch import MaskTiles, RawBatch
 from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.draws import Draws
-from jaxdet_input._src.host.loader import Job, Loader
+from jaxdet_input._src.host.loader import Job, Loader, Reads
 from jaxdet_input._src.host.memory import CanvasPool, retain_freed_memory
 from jaxdet_input._src.host.packing import blank_tiles, fit_row, write_tiles
-from jaxdet_input._src.host.read_ahead import ReadAhead, Reads
+from jaxdet_input._src.host.read_ahead import ReadAhead
 from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.steps import Step, Steps
+from jaxdet_input._src.host.stream_reader import Progress, StreamReader
 from jaxdet_input._src.host.workers import Workers
 from jaxdet_input._src.sampling.order import Span
+from jaxdet_input._src.sampling.stream_order import StreamOrder
 
 # More rows in a task save Python time; fewer spread a batch over more threads.
 _MAX_ROWS_PER_TASK = 16
@@ -34,6 +38,15 @@ class _OpenBatch:
     jobs: list[Job]
     reads: Reads
     tasks_left: int
+    progress: Progress | None
+
+
+class Loaded(NamedTuple):
+    """A batch that is on its way to the devices."""
+
+    raw: RawBatch
+    repairs: RepairCounts
+    progress: Progress | None  # Of a sequential source.
 
 
 class Tasks:
@@ -41,6 +54,7 @@ class Tasks:
 
     def __init__(
         self,
+        source: Any,
         loader: Loader,
         cache: RowCache | None,
         steps: Steps,
@@ -70,14 +84,19 @@ class Tasks:
         self.read_ahead = self.workers = None
         if workers:
             self.workers = Workers(loader, workers, self.concurrency, size)
-        elif options.num_readers:
-            self.read_ahead = ReadAhead(
-                loader.source, options.num_readers, self.draws.records, count, self._cache or ()
-            )
+        elif options.num_readers and span.point is None:
+            jobs_at = functools.partial(_jobs_at, loader, self.draws, rows)
+            self.read_ahead = ReadAhead(loader, jobs_at, count, self._cache or ())
+        order = loader.partners.order
+        self.stream = (
+            StreamReader(source, order, span, rows) if isinstance(order, StreamOrder) else None
+        )
 
-    def run(self, task: int) -> list[tuple[RawBatch, RepairCounts]]:
+    def run(self, task: int) -> list[Loaded]:
         """Returns `[batch]` if this task completes it, or else `[]`. Grain would skip a None."""
         step, part = divmod(int(task), self.per_batch)
+        if self.stream and not self.stream.wait_for(step):
+            return []
         with self._lock:
             if step not in self._open:
                 self._open[step] = self._start_batch(step)
@@ -91,7 +110,8 @@ class Tasks:
             del self._open[step]
         positions = batch.step.positions[self._rows]
         raw = self._steps.packed(batch.rows.raw, batch.tiles, positions, batch.step.form)
-        return [(self._send(raw), self._loader.repairs(batch.rows.raw, batch.jobs))]
+        repairs = self._loader.repairs(batch.rows.raw, batch.jobs)
+        return [Loaded(self._send(raw), repairs, batch.progress)]
 
     def _load(self, batch: _OpenBatch, jobs: list[Job]) -> None:
         rows = batch.rows
@@ -130,6 +150,18 @@ class Tasks:
         step, raw.record_index[:], raw.key[:] = self.draws.at(number)
         tiles = blank_tiles(len(canvases), step.form.room, row_format.canvas)
         is_sent = self._loader.partners.sent_blocks(step.form.sides)
-        jobs = [job for job in self._loader.jobs(raw) if is_sent[job.row // len(self._rows)]]
+        jobs = self._loader.jobs(raw.record_index, step.positions[self._rows])
+        jobs = [job for job in jobs if is_sent[job.row // len(self._rows)]]
         reads = self.read_ahead.take(number) if self.read_ahead else {}
-        return _OpenBatch(step, RowArrays(raw), tiles, jobs, reads, self.per_batch)
+        progress = None
+        if self.stream:
+            records, progress = self.stream.take(number)
+            for job, record in zip(jobs, records, strict=True):
+                job.index, job.record = record or (-1, None)
+                raw.record_index[job.row] = job.index
+        return _OpenBatch(step, RowArrays(raw), tiles, jobs, reads, self.per_batch, progress)
+
+
+def _jobs_at(loader: Loader, draws: Draws, rows: np.ndarray, number: int) -> list[Job]:
+    step, records, _ = draws.at(number)
+    return loader.jobs(records, step.positions[rows])

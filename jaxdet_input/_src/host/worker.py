@@ -18,7 +18,6 @@ from jaxdet_input._src.host.loader import Job, Loader
 from jaxdet_input._src.host.memory import retain_freed_memory
 from jaxdet_input._src.host.row_arrays import RowArrays
 from jaxdet_input._src.host.workers import shared_rows
-from jaxdet_input._src.ops.host_inputs import Partner
 
 _PR_SET_PDEATHSIG = 1
 
@@ -50,16 +49,13 @@ class _Worker:
                     return reply
             return pickle.dumps(RuntimeError(where))
 
-    def _load(
-        self, first_row: int, records: list[tuple[int, Partner | None]], keys: list[list[int]]
-    ) -> list[tuple]:
+    def _load(self, first_row: int, records: list[tuple], keys: list[list[int]]) -> list[tuple]:
         jobs = [Job(row, *record) for row, record in enumerate(records)]
         raw = self._loader.row_format.blank(len(jobs), self._shared.image[first_row:][: len(jobs)])
         raw.key[:] = keys
         reads = {}
         if self._readers:
-            source = self._loader.source
-            reads = {job.row: self._readers.submit(source.__getitem__, job.index) for job in jobs}
+            reads = {job.row: self._readers.submit(self._loader.read, job) for job in jobs}
         self._loader.fill(raw, jobs, reads, threading.Event())
         loaded = RowArrays(raw)
         for job in jobs:

@@ -110,7 +110,8 @@ class _Lane:
 
     def run(self, jobs: Sequence[Job], keys: list[list[int]]) -> list[tuple]:
         try:
-            self.socket.send((self.first_row, [(job.index, job.partner) for job in jobs], keys))
+            records = [(job.index, job.partner, job.visit, job.record) for job in jobs]
+            self.socket.send((self.first_row, records, keys))
             reply = self.socket.recv_bytes()
         except (EOFError, OSError):
             raise RuntimeError(self._exit_message(jobs)) from None
@@ -145,7 +146,7 @@ def _pickled(loader: Loader) -> bytes:
         return cloudpickle.dumps(loader)
     except Exception as error:
         raise ConfigError(
-            f"num_workers needs a source and a sampler that can be pickled, but: {error}"
+            f"num_workers needs a source, a sampler and host_ops that can be pickled, but: {error}"
         ) from error
 
 

@@ -145,6 +145,27 @@ def clear_around(canvas: np.ndarray, size: tuple[int, ...]) -> None:
     canvas[: size[0], size[1] :] = canvas[size[0] :] = 0
 
 
+def decode_image(image: Stored) -> np.ndarray:
+    """Decodes `Example.image` as a pipeline would, for a host op that needs the pixels.
+
+    >>> decode_image(np.zeros((4, 6), np.uint8)).shape
+    (4, 6, 3)
+
+    Args:
+        image: Encoded bytes, or an array that is decoded already.
+
+    Returns:
+        A new uint8 RGB array `[height, width, 3]`, turned as the example's boxes expect.
+
+    Raises:
+        DataError: If it is no image, or is over the limit on pixels.
+    """
+    stored_size(image)
+    if isinstance(image, bytes):
+        return np.require(decode_bytes(image), requirements=["C", "W"])
+    return _as_rgb(image).copy()
+
+
 def decode_bytes(
     data: bytes, at_least: Size = (0, 0), buffer: np.ndarray | None = None
 ) -> np.ndarray:

@@ -5,7 +5,7 @@ import dis
 import functools
 import hashlib
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -67,9 +67,10 @@ def _to_text(value: Any) -> str:
     return str(value)
 
 
-def changed_fields(instance: Any) -> dict[str, Any]:
+def changed_fields(instance: Any, without: Container[str] = ()) -> dict[str, Any]:
     """Returns the fields of a dataclass that differ from their defaults."""
-    values = {field: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+    fields = (field for field in dataclasses.fields(instance) if field.name not in without)
+    values = {field: getattr(instance, field.name) for field in fields}
     return {
         field.name: value
         for field, value in values.items()

@@ -47,6 +47,7 @@ class BatchIterator(grain.DatasetIterator[T]):
         *,
         epoch_length: int,
         is_one_epoch: bool = False,
+        agreeing_thread: int | None = None,
     ) -> None:
         super().__init__()
         self._prefetcher: Prefetcher | None = None
@@ -55,21 +56,21 @@ class BatchIterator(grain.DatasetIterator[T]):
         self._agree, self._has_agreed = agree, False
         self._epoch_length, self._is_one_epoch = epoch_length, is_one_epoch
         self._seconds_waited = 0.0
-        self._position = span.start
+        self._remaining = span  # Replaced whole, so that `get_state` needs no lock.
         self._is_closed = False
         self._process, self._lock = os.getpid(), threading.RLock()
+        self._agreeing_thread = agreeing_thread
+        self._agree_early()
 
     def __next__(self) -> T:
         with self._own_lock():
             try:
-                batch = self._next_batch()
+                return self._next_batch()
             except BaseException as error:
                 self._stop()
                 if self._is_closed and isinstance(error, Exception):  # Perhaps by another thread.
                     raise ValueError("The iterator is closed.") from None
                 raise
-            self._position = min(self._position + self._span.batch_size, self._span.stop)
-            return batch
 
     def __enter__(self) -> Self:
         return self
@@ -81,17 +82,21 @@ class BatchIterator(grain.DatasetIterator[T]):
                 self._truncation.check(wait=True)
 
     def __repr__(self) -> str:
-        return f"BatchIterator(position={self._position}, batch_size={self._span.batch_size})"
+        return f"BatchIterator(position={self.position}, batch_size={self._span.batch_size})"
 
     @property
     def position(self) -> int:
         """Returns the number of examples before the next batch, over all hosts."""
-        return self._position
+        return self._remaining.start
 
     @property
     def epoch(self) -> int:
-        """Returns the number of completed epochs, which is the next batch's epoch from 0."""
-        return self._position // self._epoch_length
+        """Returns the number of completed epochs, which is the next batch's epoch from 0.
+
+        A sequential source shows that an epoch is complete only with the batch after it.
+        """
+        point = self._remaining.point
+        return point.epoch if point else self.position // self._epoch_length
 
     @property
     def seconds_waited(self) -> float:
@@ -109,10 +114,10 @@ class BatchIterator(grain.DatasetIterator[T]):
 
     def get_state(self) -> dict[str, Any]:
         """Returns a small JSON dict, the same on every host. Prefetched batches do not count."""
-        return self._states.write(self._position, self._span.windows)
+        return self._states.write(self._remaining)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Continues where `state` was saved, in constant time.
+        """Continues where `state` was saved, in constant time if the source has random access.
 
         Args:
             state: A result of `get_state`, from any host.
@@ -122,7 +127,8 @@ class BatchIterator(grain.DatasetIterator[T]):
                 order, or lies outside the epoch of an iterator from `Pipeline.epoch`. With buckets,
                 also if it was saved inside a window whose batches would now differ.
         """
-        position, windows = self._states.read(state, self._span.windows, self._span.start)
+        remaining = self._states.read(state, self._span)
+        position = remaining.start
         if self._is_one_epoch and not self._span.start <= position <= self._span.stop:
             length = self._span.stop - self._span.start
             raise StateError(
@@ -131,8 +137,8 @@ class BatchIterator(grain.DatasetIterator[T]):
             )
         with self._own_lock():
             self._stop()
-            self._span = dataclasses.replace(self._span, windows=windows)
-            self._position, self._has_agreed = position, False
+            self._remaining, self._has_agreed = remaining, False
+            self._agree_early()
 
     async def save(self, directory: Any) -> Awaitable[None]:
         """Saves the state for Orbax's v1 interface, in one file rather than one per process."""
@@ -172,10 +178,6 @@ class BatchIterator(grain.DatasetIterator[T]):
         self._is_closed = True
         self._stop()
 
-    @property
-    def _remaining(self) -> Span:
-        return self._span.starting_at(self._position)
-
     def _own_lock(self) -> AbstractContextManager[Any]:
         """Returns the lock, or raises in a forked child, where a lost thread may hold it."""
         if os.getpid() != self._process:
@@ -185,22 +187,36 @@ class BatchIterator(grain.DatasetIterator[T]):
             )
         return self._lock
 
+    def _agree_early(self) -> None:
+        """Lets the hosts agree now, if Grain may call `next` from a thread of its own.
+
+        A collective on such a thread could meet the trainer's in another order on each host.
+        """
+        if self._agree and self._agreeing_thread is not None:
+            if threading.get_ident() == self._agreeing_thread:
+                self._agree(self._remaining)
+            self._has_agreed = True
+
     def _next_batch(self) -> T:
         self.start_prefetch()
         prefetcher = self._prefetcher
         if self._agree and not self._has_agreed:
             self._agree(self._remaining)
             self._has_agreed = True
-        if prefetcher is None or not self._remaining.steps:
+        span, start = self._remaining, time.perf_counter()
+        loaded = prefetcher.take() if prefetcher and span.steps else None
+        self._seconds_waited += time.perf_counter() - start
+        if loaded is None:
+            self._remaining = dataclasses.replace(span, stop=min(span.start, span.stop))
             self._truncation.check(wait=True)
             raise StopIteration
-        start = time.perf_counter()
-        raw, repairs = prefetcher.take()
-        self._seconds_waited += time.perf_counter() - start
         # On the caller's thread, because all hosts must launch programs in the same order.
-        batch = self._finish(raw)
-        self._reporter.report(repairs)
-        self._truncation.add(batch, repairs.most_joined)
+        batch = self._finish(loaded.raw)
+        self._reporter.report(loaded.repairs)
+        self._truncation.add(batch, loaded.repairs.most_joined)
+        examples, point = loaded.progress or (span.batch_size, None)
+        position = min(span.start + examples, span.stop)
+        self._remaining = dataclasses.replace(span, start=position, point=point)
         return batch
 
     def _stop(self) -> None:

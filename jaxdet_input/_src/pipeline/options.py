@@ -20,13 +20,15 @@ from jaxdet_input._src.io.threads import usable_cores
 from jaxdet_input._src.ops.base import absent_after, copies_of, zoom_of
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.pipeline.host_ops import as_host_op
+from jaxdet_input._src.pipeline.sequential import check_sequential
 from jaxdet_input._src.sampling.order import OrderOptions
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
 _MAX_OPEN_SIDE = 2048  # For a resizer that takes its size from the data.
 # The arguments that a resume may change without a warning, or that the state holds by themselves.
 NOT_RECIPE = {
-    *("source", "image_labels", "no_image_labels_means_all", "retain_original_image"),
+    *("source", "host_ops", "image_labels", "no_image_labels_means_all", "retain_original_image"),
     *(field.name for group in (OrderOptions, LoadOptions) for field in dataclasses.fields(group)),
 }
 
@@ -49,7 +51,11 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
         resize = resize._limited(given["max_size"])
     if given["num_classes"] is None and label_map:
         given["num_classes"] = label_map.num_classes
+    given["host_ops"] = tuple(map(as_host_op, given["host_ops"]))
     _check_together(given)
+    if source.is_sequential:
+        check_sequential(given)
+    _check_cache(given, source)
     _check_classes(given, label_map)
     shapes = [each._shape_for((_MAX_OPEN_SIDE, _MAX_OPEN_SIDE)) for each in resize._choices]
     largest = tuple(map(max, zip(*shapes, strict=True)))
@@ -95,6 +101,17 @@ def _check_together(given: Mapping[str, Any]) -> None:
         )
     if (slots or max_boxes) < max_boxes:
         raise ConfigError(f"max_input_boxes ({slots}) must be at least max_boxes ({max_boxes}).")
+
+
+def _check_cache(given: Mapping[str, Any], source: SourceAdapter) -> None:
+    random = [f"the host op {op.name}" for op in given["host_ops"] if op.is_random]
+    random += ["the source's random_map"] * source.is_random()
+    if given["cache_mb"] and random:
+        raise ConfigError(
+            f"cache_mb keeps decoded rows, so {random[0]} would draw once for all epochs. Leave "
+            "out the cache, or use an op in `augment`, which comes after it. host_ops that draw "
+            "nothing can be cached."
+        )
 
 
 def _check_classes(given: Mapping[str, Any], label_map: LabelMap | None) -> None:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -20,8 +22,9 @@ from jaxdet_input._src.core.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.core.buckets import Buckets, as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
 from jaxdet_input._src.core.forms import Keypoints, Masks
+from jaxdet_input._src.core.internals import is_called_by_grain
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.core.messages import warn
+from jaxdet_input._src.core.messages import LOG, warn
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.describe.description import Description
 from jaxdet_input._src.device.program import Program
@@ -35,34 +38,41 @@ from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import host_inputs_of
 from jaxdet_input._src.pipeline import options
-from jaxdet_input._src.pipeline.agreement import check_hosts
+from jaxdet_input._src.pipeline.agreement import check_hosts, warning_off_thread
+from jaxdet_input._src.pipeline.dataset import BatchDataset
 from jaxdet_input._src.pipeline.fingerprints import changed_fields
 from jaxdet_input._src.pipeline.inference import Inference
 from jaxdet_input._src.pipeline.iterator import BatchIterator
 from jaxdet_input._src.pipeline.recipe import Recipe
+from jaxdet_input._src.pipeline.sequential import stream_mistakes
 from jaxdet_input._src.pipeline.stages import describe_pipeline
 from jaxdet_input._src.pipeline.state import States, StreamIdentity
 from jaxdet_input._src.pipeline.truncation import TruncationReporter
-from jaxdet_input._src.sampling.mixed_order import MixedOrder
-from jaxdet_input._src.sampling.order import Order, Span
+from jaxdet_input._src.sampling.order import Span, StreamPoint
+from jaxdet_input._src.sampling.stream_order import AnyOrder, StreamOrder
+from jaxdet_input._src.sources.accept import as_source
 from jaxdet_input._src.sources.derived.order import order_of
 from jaxdet_input._src.sources.paths import PathLike, Paths
-from jaxdet_input._src.sources.protocol import Source, SourceAdapter, check_source
+from jaxdet_input._src.sources.protocol import SourceAdapter, is_sequential, needs_random_access
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pipeline:
     """An immutable description of a stream of batches.
 
-    Building one reads no record, opens no thread and compiles nothing. `dataclasses.replace`
-    makes a variant.
+    Building one opens no thread and compiles nothing. It reads records only if the source is a
+    Grain dataset with a `filter` or a `map`. `dataclasses.replace` makes a variant.
 
     Attributes:
-        source: From `open_source` or `mix`, or any object with `__len__` and a thread-safe
-            `__getitem__` that returns `Example`s.
+        source: From `open_source` or `mix`, a Grain `MapDataset` or `IterDataset` of `Example`s, or
+            any object with `__len__` and a thread-safe `__getitem__` that returns them. A Grain
+            dataset is replaced by one that has its sources' label map, and no gaps.
         batch_size: The global batch size, over all devices of all hosts.
         resize: A resizer from `ops`, which fixes the size of the output.
         augment: Ops, applied in order before `resize`.
+        host_ops: Your own steps from `Example` to `Example`, run on the host before decoding:
+            `grain.transforms.Map` and `RandomMap` objects, or functions of `(example)` or
+            `(example, rng)`. The generator follows from the seed and the position.
         buckets: Lets batches come in a few shapes, each the smallest that holds its rows, so that
             they hold less padding. The number of shapes, a list of them, or a `Buckets`.
         normalize: An `ops.Normalize`, or any JAX function of one float32 image `[H, W, C]` from
@@ -70,6 +80,8 @@ class Pipeline:
         pad_after_normalize: Whether the resizer's pad value is a normalised value, not a colour.
         seed: Picks the order and every random draw.
         shuffle: If false, records come in their stored order.
+        shuffle_buffer_size: For a source without random access, how many records a shuffle buffer
+            holds. By default 2048 for compressed files, and none for your own `IterDataset`.
         num_epochs: How many epochs to stream. With None, the stream never ends.
         sampler: An unsharded Grain sampler, in place of `shuffle` and `num_epochs`.
         sample_1_of_n_examples: Uses only every n-th record, of each source of a mix.
@@ -119,16 +131,18 @@ class Pipeline:
             belongs to the pipeline, and all its iterators share it.
     """
 
-    source: Source
+    source: Any
     _: dataclasses.KW_ONLY
     batch_size: Count
     resize: Resizer
     augment: Sequence[Op] = ()
+    host_ops: Sequence[Any] = ()
     buckets: Buckets | int | Sequence[tuple[int, int]] | None = None
     normalize: Callable[[jax.Array], jax.Array] | None = None
     pad_after_normalize: bool = False
     seed: int = 0
     shuffle: bool = True
+    shuffle_buffer_size: Count | None = None
     num_epochs: Count | None = None
     sampler: grain.samplers.Sampler | None = None
     sample_1_of_n_examples: Count = 1
@@ -165,7 +179,8 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        check_source(self.source)
+        object.__setattr__(self, "source", as_source(self.source))
+        object.__setattr__(self, "host_ops", checked("host_ops", self.host_ops, tuple[Any, ...]))
         object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
         object.__setattr__(self, "buckets", as_buckets(self.buckets))
         object.__setattr__(self, "dtype", options.float_type(self.dtype))
@@ -213,6 +228,8 @@ class Pipeline:
             pipeline = cls(**arguments)
         given = {"input": input, "label_map": label_map}
         ignored = config.ignored if "source" in overrides else ignored_in(config, input)
+        if is_sequential(pipeline.source) and pipeline.shuffle:
+            ignored = [name for name in ignored if not name.endswith(".shuffle_buffer_size")]
         vars(pipeline)["_origin"] = {
             "config": str(path),
             "split": split,
@@ -229,6 +246,7 @@ class Pipeline:
     @property
     def steps_per_epoch(self) -> int:
         """Returns the number of batches in `epoch(n)`."""
+        self._need_random_access("steps_per_epoch")
         return self._span(0, self._order.epoch_length).steps
 
     @property
@@ -253,15 +271,7 @@ class Pipeline:
         The arguments are those of `iterate`. With `transform=False` it returns a `RawBatch` for
         each form that one can have, except those within which a `Schedule` switches.
         """
-        placement, steps = self._placement(sharding, layout, microbatches), self._host.steps
-        rows = (row_shapes(steps.blank(form)) for form in steps.forms())
-        raws = tuple(placement.spec_of(row, leading=placement.batch_shape) for row in rows)
-        if not transform:
-            return raws
-        distinct = {raw.variant: raw for raw in raws}.values()
-        batches = [placement.spec_of(self._program.trace(raw).out_info) for raw in distinct]
-        by_shape = {batch.image.shape[-3:-1]: batch for batch in batches}
-        return tuple(by_shape[shape] for shape in self.shapes)
+        return self._specs(self._placement(sharding, layout, microbatches), transform)
 
     def compile(
         self,
@@ -292,6 +302,8 @@ class Pipeline:
         )
 
     def __iter__(self) -> BatchIterator[Batch]:
+        if is_called_by_grain():  # It would take the batches for a list of datasets, and never end.
+            raise ConfigError("A Pipeline is no Grain dataset. Pass pipeline.to_iter_dataset().")
         return self.iterate()
 
     def iterate(
@@ -318,6 +330,31 @@ class Pipeline:
         placement = self._placement(sharding, layout, microbatches)
         return self._iterator(self._stream(), placement, "program" if transform else "transfer")
 
+    def to_iter_dataset(
+        self,
+        sharding: Sharding | None = None,
+        *,
+        layout: Layout = "global",
+        microbatches: int | None = None,
+        transform: bool = True,
+    ) -> grain.IterDataset[Any]:
+        """Returns a Grain dataset of what `iterate` yields with these arguments.
+
+        Grain's transformations, thread prefetch and checkpoint handlers work on it. On a pod, call
+        `iter` and `set_state` on every host, from this thread, since the hosts then compare their
+        settings.
+
+        Raises:
+            ConfigError: If an argument is wrong, or the batch does not divide over the devices.
+        """
+        placement, thread = self._placement(sharding, layout, microbatches), threading.get_ident()
+        until = "program" if transform else "transfer"
+        return BatchDataset(
+            lambda: self._iterator(self._stream(), placement, until, own_thread=thread),
+            lambda: self._specs(placement, transform),
+            self.describe,
+        )
+
     def epoch(self, n: int, sharding: Sharding | None = None) -> BatchIterator[Batch]:
         """Returns an iterator over one epoch, with that epoch's order and random draws.
 
@@ -328,6 +365,7 @@ class Pipeline:
         Raises:
             ConfigError: If the stream has no such epoch.
         """
+        self._need_random_access("epoch(n)", "For one pass, iterate with num_epochs=1.")
         order = self._order
         start = checked("The epoch", n, Natural) * order.epoch_length
         if start >= order.length:
@@ -361,6 +399,8 @@ class Pipeline:
         if position is None:
             position = checked("step", step, Natural) * self.batch_size
         start = checked("position", position, Natural)
+        if start:
+            self._need_random_access("batch_at, after the first batch,")
         span = self._stream(start, self.batch_size)
         if not span.steps:
             raise ConfigError(
@@ -368,7 +408,9 @@ class Pipeline:
                 f"positions, in {self._span().steps} steps."
             )
         with self._iterator(span, place(sharding, self.batch_size)) as batches:
-            return next(batches)
+            if (batch := next(batches, None)) is None:
+                raise ConfigError("The stream does not fill a batch, and remainder is 'drop'.")
+            return batch
 
     def host_batches(self, sharding: Sharding | None = None) -> BatchIterator[RawBatch]:
         """Returns an iterator of this host's decoded rows, as NumPy arrays that you may keep.
@@ -420,7 +462,7 @@ class Pipeline:
         return options.group_arguments(vars(self), SourceAdapter(self.source))
 
     @functools.cached_property
-    def _order(self) -> Order | MixedOrder:
+    def _order(self) -> AnyOrder:
         return order_of(self.source, self._options.order)
 
     @functools.cached_property
@@ -441,23 +483,42 @@ class Pipeline:
     @functools.cached_property
     def _identity(self) -> StreamIdentity:
         data, order = self._host.sample.fingerprint, self._order.fingerprint()
-        return StreamIdentity(len(self.source), data, self.seed, order)
+        size = 0 if is_sequential(self.source) else len(self.source)
+        return StreamIdentity(size, data, self.seed, order)
 
     @functools.cached_property
     def _recipe(self) -> Recipe:
-        return Recipe(changed_fields(self), self._options, self._host)
+        return Recipe(changed_fields(self, options.NOT_RECIPE), self._options, self._host)
 
     def _span(self, start: int = 0, length: int = sys.maxsize) -> Span:
         return self._options.order.span(start, min(start + length, self._order.length))
 
     def _stream(self, start: int = 0, length: int = sys.maxsize) -> Span:
         """Returns a part of the whole stream, with the windows of the whole."""
-        return self._host.steps.with_windows(self._span(start, length), 0, self._order.length)
+        span = self._span(start, length)
+        if is_sequential(self.source):
+            return dataclasses.replace(span, point=StreamPoint())
+        return self._host.steps.with_windows(span, 0, self._order.length)
+
+    def _need_random_access(self, what: str, otherwise: str = "") -> None:
+        if is_sequential(self.source):
+            raise needs_random_access(what, otherwise)
 
     def _placement(self, sharding: Sharding | None, layout: Any, microbatches: Any) -> Placement:
         checked("layout", layout, Layout)
         microbatches = checked("microbatches", microbatches, Count | None)
         return place(sharding, self.batch_size, layout, microbatches)
+
+    def _specs(self, placement: Placement, transform: bool) -> tuple[Any, ...]:
+        steps = self._host.steps
+        rows = (row_shapes(steps.blank(form)) for form in steps.forms())
+        raws = tuple(placement.spec_of(row, leading=placement.batch_shape) for row in rows)
+        if not transform:
+            return raws
+        distinct = {raw.variant: raw for raw in raws}.values()
+        batches = [placement.spec_of(self._program.trace(raw).out_info) for raw in distinct]
+        by_shape = {batch.image.shape[-3:-1]: batch for batch in batches}
+        return tuple(by_shape[shape] for shape in self.shapes)
 
     def _iterator(
         self,
@@ -466,6 +527,7 @@ class Pipeline:
         until: str = "program",
         is_one_epoch: bool = False,
         steps: Steps | None = None,
+        own_thread: int | None = None,
     ) -> BatchIterator[Any]:
         """Opens an iterator that stops after the `"host"`, the `"transfer"` or the `"program"`."""
         if not span.steps and span.start < span.stop:
@@ -474,22 +536,31 @@ class Pipeline:
                 f"examples, which do not fill a batch of {span.batch_size}.",
                 stacklevel=3,
             )
+        if isinstance(order := self._order, StreamOrder):
+            for mistake in stream_mistakes(self.source._stages(), order, self._options.order):
+                LOG.warning("%s", mistake)
         host, send = self._host, _unchanged if until == "host" else placement.send
         must_agree = until != "host" and placement.mesh.is_multi_process
         steps = (steps or host.steps).compiled()
-        tasks = functools.partial(Tasks, host.loader, host.cache, steps, placement.rows, send)
+        tasks = functools.partial(
+            Tasks, self.source, host.loader, host.cache, steps, placement.rows, send
+        )
         states = States(self._identity, self._recipe, steps.rows_of)
         agree = functools.partial(check_hosts, states, self._options, steps, placement)
+        finish: Callable[[RawBatch], Any] = self._program if until == "program" else _unchanged
+        if must_agree and own_thread and until == "program":
+            finish = warning_off_thread(finish, own_thread)
         return BatchIterator(
             span,
             states,
             lambda span: Prefetcher(tasks(span)),
-            self._program if until == "program" else _unchanged,
+            finish,
             host.reporter(),
             TruncationReporter(self.max_boxes, host.source.locate),
             agree if must_agree else None,
             epoch_length=self._order.epoch_length,
             is_one_epoch=is_one_epoch,
+            agreeing_thread=own_thread,
         )
 
 
@@ -509,10 +580,14 @@ def program_of(pipeline: Pipeline) -> Program:
 def first_rows(pipeline: Pipeline, step: int, count: int) -> RawBatch:
     """Loads a step's first rows alone, with all their partners, for the tools that draw them."""
     placement = place(split_over(jax.local_devices()[:1]), count)
-    span = pipeline._stream(step * pipeline.batch_size, pipeline.batch_size)
+    passed = step if is_sequential(pipeline.source) else 0  # The steps that lead up to it.
+    size = pipeline.batch_size
+    span = pipeline._stream((step - passed) * size, (passed + 1) * size)
     steps = dataclasses.replace(pipeline._host.steps, skips_partners=False)
     with pipeline._iterator(span, placement, "transfer", steps=steps) as batches:
-        return next(batches)
+        for raw in itertools.islice(batches, passed, None):
+            return raw
+    raise ConfigError(f"There is no step {step}: the stream ends before it.")
 
 
 def _unchanged(raw: RawBatch) -> RawBatch:

@@ -5,7 +5,6 @@ lacks is not compared, so an older state, which may have only the hash, restores
 """
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 from jaxdet_input._src.host.half import HostHalf
@@ -17,14 +16,15 @@ from jaxdet_input._src.pipeline.fingerprints import (
     hash_values,
     numbers_in,
 )
-from jaxdet_input._src.pipeline.options import NOT_RECIPE, Options
+from jaxdet_input._src.pipeline.options import Options
 from jaxdet_input._src.sources.derived.part import Part
-from jaxdet_input._src.sources.derived.source import as_derived
+from jaxdet_input._src.sources.derived.source import parts_of
 
 _CHANGES = {
     "recipe": "the ops, the class names or other settings differ",
     "normalize": "normalize computes something else",
     "ops": "the numbers in your own ops differ",
+    "host_ops": "the numbers that host_ops were made with differ",
     "classes": "the label map gives other labels to the data's classes",
     "content": "the images, their annotations or the exif option differ",
     "canvas": "the canvas was {} and is now {} (canvas= sets it)",
@@ -38,14 +38,15 @@ class Recipe:
     """The settings of one pipeline, with the defaults that it took from the data.
 
     Args:
-        arguments: Those of `Pipeline` that differ from their defaults.
+        settings: The arguments of `Pipeline` that differ from their defaults, less `NOT_RECIPE`.
     """
 
-    def __init__(self, arguments: Mapping[str, Any], options: Options, host: HostHalf) -> None:
+    def __init__(self, settings: dict[str, Any], options: Options, host: HostHalf) -> None:
         self._output, self._host = options.output, host
         rows, label_map = host.row_format, host.source.label_map
-        settings = {name: value for name, value in arguments.items() if name not in NOT_RECIPE}
-        parts, tree = as_derived(host.loader.source.source)._parts, options.rows.hierarchy
+        if host_ops := options.rows.host_ops:
+            settings["host_ops"] = [op.name for op in host_ops]
+        parts, tree = parts_of(host.loader.source), options.rows.hierarchy
         relatives = tree and [sorted(each.items()) for each in (tree.ancestors, tree.descendants)]
         # These are found now, since a state must be at hand when the data no longer is.
         self._known = {
@@ -57,6 +58,8 @@ class Recipe:
         }
         if numbers := list(numbers_in([*options.output.augment, options.output.resize])):
             self._known["ops"] = hash_values(*numbers)
+        if host_ops:
+            self._known["host_ops"] = hash_values(*(op.numbers for op in host_ops))
         if rows.keypoints:
             self._known["keypoints"] = hash_values(rows.keypoints.count, host.keypoint_names())
             if label_map and label_map.keypoint_flips:

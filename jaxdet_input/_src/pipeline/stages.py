@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import grain
@@ -13,7 +13,7 @@ from jaxdet_input._src.core.errors import listing
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.internals import sampler_facts
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.describe.description import ENDLESS, Description, Stage, joined
+from jaxdet_input._src.describe.description import Description, Stage, batched_size
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.device.unpack import unpack_row
 from jaxdet_input._src.host.half import HostHalf, row_shapes
@@ -21,12 +21,12 @@ from jaxdet_input._src.host.picture_share import picture_share
 from jaxdet_input._src.ops.base import Op, name_of
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.run import run_ops
+from jaxdet_input._src.pipeline.sequential import describe_stream
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, OrderOptions, Span
+from jaxdet_input._src.sampling.stream_order import StreamOrder
 from jaxdet_input._src.scene.scene import scene_of
-from jaxdet_input._src.sources.derived.part import Part
-from jaxdet_input._src.sources.derived.source import DerivedSource
-from jaxdet_input._src.sources.protocol import Source
+from jaxdet_input._src.sources.stages import source_stages
 
 _TARGET_ARGUMENTS = (
     *("max_boxes", "one_hot", "use_multiclass_scores", "merge_multiple_boxes", "box_format"),
@@ -42,30 +42,59 @@ def describe_pipeline(
     """Describes the parts in order. `origin` holds facts about the config that they came from."""
     order, rows = host.partners.order, options.batch_size
     row, share = row_shapes(host.steps.blank(host.steps.fullest_form)), picture_share(host, span)
-    steps = ENDLESS if order.length == ENDLESS else span.steps
+    stages = source_stages(host.source.source)
+    if isinstance(order, StreamOrder):
+        drawn = describe_stream(stages, order, options)
+    else:
+        drawn = _describe_order(stages, order, options)
+    size = order.length if span.point is None else drawn.stages[-1].size
+    steps = batched_size(size, rows, span.drop_remainder)
     raw = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), row)
     batching = {"batch_size": rows, "remainder": options.remainder}
-    on_devices = _device_stages(program, raw)
-    stages = [
-        *_source_stages(host.source.source),
-        *_order_stages(options, order),
+    per_example = [
         *_bucket_stages(host),
+        *(
+            Stage("host_op", {"name": op.name, "random": op.is_random})
+            for op in host.options.host_ops
+        ),
         _decode_stage(host, row_shapes(host.row_format.blank(1))),
-        Stage("batch", batching, size=steps, runs_on="host", shapes=_raw_shapes(raw)),
-        Stage("transfer", {"prefetch": host.loading.prefetch}, size=steps, runs_on="host"),
-        *(dataclasses.replace(stage, size=steps, runs_on="devices") for stage in on_devices),
+    ]
+    on_host = [
+        *drawn.stages,
+        *(dataclasses.replace(stage, size=size) for stage in per_example),
+        Stage("batch", batching, size=steps, shapes=_raw_shapes(raw)),
+        Stage("transfer", {"prefetch": host.loading.prefetch}, size=steps),
+    ]
+    on_devices = [
+        dataclasses.replace(stage, size=steps, runs_on="devices")
+        for stage in _device_stages(program, raw)
     ]
     facts = {
-        "records": len(host.source),
+        "records": stages[-1].size,
         "classes": host.options.num_classes,
-        "examples_per_epoch": order.epoch_length,
-        "steps_per_epoch": options.span(0, min(order.epoch_length, order.length)).steps,
-        **_shares(order),
+        **drawn.facts,
         "canvas": host.row_format.canvas,
         "bytes_sent_per_step": _bytes_sent(host, span),
         **({"shapes": host.shapes} if len(host.shapes) > 1 else {}),
         "picture_share": share and round(share, 3),
     }
+    return dataclasses.replace(
+        drawn,
+        batch_size=rows,
+        stages=(*_on_host(on_host), *on_devices),
+        warnings=(
+            *drawn.warnings,
+            *_warnings(bool(program.options.augment), drawn.shuffled, steps),
+            *_padding(host, share),
+        ),
+        facts=facts | dict(origin),
+    )
+
+
+def _describe_order(
+    stages: list[Stage], order: Order | MixedOrder, options: OrderOptions
+) -> Description:
+    """Describes a source's stages, and how the pipeline draws from it."""
     is_uneven = isinstance(order, MixedOrder) and not order.is_even
     sampler = options.sampler
     shuffled = options.shuffle if sampler is None else sampler_facts(sampler).shuffle
@@ -74,45 +103,42 @@ def describe_pipeline(
     return Description(
         shuffled=shuffled,
         repeated=is_uneven or order.length > order.epoch_length,
-        batch_size=rows,
-        stages=tuple(stages),
-        warnings=(
-            *_warnings(bool(program.options.augment), shuffled, steps),
-            *_padding(host, share),
-        ),
-        facts=facts | dict(origin),
+        batch_size=None,
+        stages=(*stages, *_order_stages(options, order)),
+        facts={
+            "examples_per_epoch": order.epoch_length,
+            "steps_per_epoch": options.span(0, min(order.epoch_length, order.length)).steps,
+            **_shares(order),
+        },
     )
 
 
-def _source_stages(source: Source) -> list[Stage]:
-    if not isinstance(source, DerivedSource):
-        return [Stage("source", {"type": type(source).__name__}, size=len(source), runs_on="host")]
-    content = source._content
-    calls = [Stage(s.name, s.arguments, size=s.size, runs_on="host") for s in source._steps]
-    if isinstance(content, Part):
-        return [*_source_stages(content.source.source), *calls]
-    return [*joined(list(map(_source_stages, content.sources)), calls[0]), *calls[1:]]
+def _on_host(stages: Iterable[Stage]) -> tuple[Stage, ...]:
+    return tuple(
+        dataclasses.replace(stage, runs_on="host", inputs=tuple(map(_on_host, stage.inputs)))
+        for stage in stages
+    )
 
 
 def _order_stages(options: OrderOptions, order: Order | MixedOrder) -> Iterator[Stage]:
     if (n := options.sample_1_of_n_examples) > 1:
         size = sum(pool.size for pool in order.pools)
-        yield Stage("sample_1_of_n_examples", {"n": n}, size=size, runs_on="host")
+        yield Stage("sample_1_of_n_examples", {"n": n}, size=size)
     if options.sampler is not None:
         arguments = {"type": type(options.sampler).__name__}
-        yield Stage("sampler", arguments, size=order.length, runs_on="host")
+        yield Stage("sampler", arguments, size=order.length)
         return
     if options.shuffle:
-        yield Stage("shuffle", {"seed": options.seed}, size=order.epoch_length, runs_on="host")
+        yield Stage("shuffle", {"seed": options.seed}, size=order.epoch_length)
     if options.num_epochs != 1:
         epochs = {"num_epochs": options.num_epochs}
-        yield Stage("repeat", epochs, size=order.length, runs_on="host")
+        yield Stage("repeat", epochs, size=order.length)
 
 
 def _bucket_stages(host: HostHalf) -> Iterator[Stage]:
     if planner := host.planner:
         arguments = {"shapes": len(planner.shapes), "window": planner.window_steps}
-        yield Stage("buckets", arguments, size=host.partners.order.length, runs_on="host")
+        yield Stage("buckets", arguments)
 
 
 def _bytes_sent(host: HostHalf, span: Span) -> int:
@@ -145,8 +171,7 @@ def _decode_stage(host: HostHalf, row: RawBatch) -> Stage:
         "cache_mb": loading.cache_mb,
     }
     arguments = always | {name: value for name, value in if_set.items() if value}
-    size = host.partners.order.length
-    return Stage("decode", arguments, size=size, runs_on="host", shapes=_raw_shapes(row))
+    return Stage("decode", arguments, shapes=_raw_shapes(row))
 
 
 def _device_stages(program: Program, raw: RawBatch) -> list[Stage]:
@@ -187,10 +212,10 @@ def _shares(order: Order | MixedOrder) -> dict[str, list[float]]:
     }
 
 
-def _warnings(augmented: bool, shuffled: bool | None, steps: int) -> Iterator[str]:
+def _warnings(augmented: bool, shuffled: bool | None, steps: int | None) -> Iterator[str]:
     if shuffled is False and augmented:
         yield "The data is augmented, as for training, but not shuffled."
-    if not steps:
+    if steps == 0:
         yield "There is no batch: remainder='drop' leaves out examples that do not fill one."
 
 

@@ -3,9 +3,11 @@
 That is version 1, whose `recipe` is the text that `recipe.py` describes. A pipeline with buckets
 writes version 2, which adds `window`: the `start`, `steps` and `batch_size` of the window that the
 position lies in, and `rows`, a hash of how its positions were grouped, which is empty if none has
-been delivered.
+been delivered. A pipeline on a sequential source writes version 3, which adds `stream`: the
+`epoch`, and the `state` of that pass's iterator, which is null at its start. `num_records` is 0.
 """
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,8 +17,9 @@ from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.core.states import check_format, whole_number
 from jaxdet_input._src.pipeline.recipe import Recipe
 from jaxdet_input._src.sampling.buckets import Windows
+from jaxdet_input._src.sampling.order import Span, StreamPoint
 
-VERSION, VERSION_WITH_WINDOW = 1, 2
+VERSION, VERSION_WITH_WINDOW, VERSION_WITH_STREAM = 1, 2, 3
 _WINDOW_KEYS = {"start", "steps", "batch_size", "rows"}
 
 _MEANINGS = {
@@ -45,10 +48,14 @@ class States:
     recipe: Recipe
     rows_of: Callable[[range], str]  # With buckets, hashes the grouping of a window.
 
-    def write(self, position: int, windows: Windows | None) -> dict[str, Any]:
-        """Returns the state of an iterator whose next batch starts at `position`."""
+    def write(self, span: Span) -> dict[str, Any]:
+        """Returns the state of an iterator that has this span left."""
+        position, windows = span.start, span.windows
         state = {"version": VERSION, "position": position, **dataclasses.asdict(self.identity)}
         state["recipe"] = self.recipe.text
+        if span.point is not None:
+            stream = copy.deepcopy(span.point._asdict())
+            return state | {"version": VERSION_WITH_STREAM, "stream": stream}
         if windows is None:
             return state
         window = windows.around(position)
@@ -63,39 +70,39 @@ class States:
             },
         }
 
-    def read(
-        self, state: Mapping[str, Any], windows: Windows | None, first: int
-    ) -> tuple[int, Windows | None]:
-        """Returns a state's position, and the windows to go on with.
-
-        Args:
-            windows: Those of the iterator, if it has buckets.
-            first: The first position that it covers.
-        """
-        current = self.write(0, None)
-        has_window = isinstance(state, Mapping) and state.get("version") == VERSION_WITH_WINDOW
-        keys = [*current, *["window"] * has_window]
-        check_format(state, VERSION_WITH_WINDOW, keys, oldest=VERSION)
+    def read(self, state: Mapping[str, Any], span: Span) -> Span:
+        """Returns what is left of an iterator's whole span, from a state's position on."""
+        current, windows = self.write(Span(0, 0, 1, False)), span.windows
+        version = state.get("version") if isinstance(state, Mapping) else None
+        has_window, has_stream = version == VERSION_WITH_WINDOW, version == VERSION_WITH_STREAM
+        keys = [*current, *["window"] * has_window, *["stream"] * has_stream]
+        check_format(state, VERSION_WITH_STREAM, keys, oldest=VERSION)
         position = whole_number("position", state["position"])
         if differences := [
             f"{meaning} was {state[key]!r} and is now {current[key]!r}"
             for key, meaning in _MEANINGS.items()
             if state[key] != current[key]
         ]:
+            remedy = (
+                " To go on from its position in the new order all the same, restore "
+                f"{{**iterator.get_state(), 'position': {position}}}."
+            )
             raise StateError(
                 f"The state belongs to another stream: {'; '.join(differences)}. Resume with the "
-                "data and settings that it was saved with. To go on from its position in the new "
-                "order all the same, restore {**iterator.get_state(), 'position': "
-                f"{position}}}."
+                f"data and settings that it was saved with.{remedy * (span.point is None)}"
             )
-        origin = self._origin(state["window"], position, windows, first) if has_window else position
+        point = span.point and _point(state.get("stream"))
+        origin = position
+        if has_window:
+            origin = self._origin(state["window"], position, windows, span.start)
         if changes := self.recipe.changes_since(str(state["recipe"])):
             warn(
                 f"The recipe has changed since the state was saved: {'; '.join(changes)}. The same "
                 "records follow, but the batches will differ.",
                 stacklevel=3,
             )
-        return position, windows and dataclasses.replace(windows, origin=origin)
+        windows = windows and dataclasses.replace(windows, origin=origin)
+        return dataclasses.replace(span, start=position, windows=windows, point=point)
 
     def _origin(self, saved: Any, position: int, windows: Windows | None, first: int) -> int:
         """Returns where the position's window starts, if its rest can be delivered as planned."""
@@ -131,3 +138,9 @@ class States:
     def _rows_from(self, origin: int, windows: Windows) -> str:
         window = dataclasses.replace(windows, origin=origin).around(origin)
         return self.rows_of(window) if window else "none"
+
+
+def _point(saved: Any) -> StreamPoint:
+    if not isinstance(saved, Mapping) or not {*StreamPoint._fields}.issubset(saved):
+        raise StateError(f"The state's stream is malformed: {saved!r:.200}.")
+    return StreamPoint(whole_number("epoch", saved["epoch"]), copy.deepcopy(saved["state"]))

@@ -29,6 +29,7 @@ class OrderOptions:
     sampler: Any
     sample_1_of_n_examples: int
     remainder: str
+    shuffle_buffer_size: int | None
 
     def span(self, start: int, stop: int) -> "Span":
         """Cuts these positions into batches."""
@@ -116,6 +117,13 @@ class Order:
         return False
 
 
+class StreamPoint(NamedTuple):
+    """A place in a sequential source: a pass over it, and the state of that pass's iterator."""
+
+    epoch: int = 0
+    state: Any = None  # None at the start of the pass.
+
+
 @dataclasses.dataclass(frozen=True)
 class Span:
     """The positions from `start` up to `stop`, cut into batches."""
@@ -125,6 +133,7 @@ class Span:
     batch_size: int
     drop_remainder: bool
     windows: Windows | None = None  # Those within which buckets regroup the positions.
+    point: StreamPoint | None = None  # Where `start` lies, if the source is sequential.
 
     @property
     def steps(self) -> int:
@@ -136,6 +145,3 @@ class Span:
     def limit(self) -> int:
         """Returns where padding begins. With windows, a batch may hold positions after `stop`."""
         return self.windows.stop if self.windows else self.stop
-
-    def starting_at(self, position: int) -> "Span":
-        return dataclasses.replace(self, start=position)

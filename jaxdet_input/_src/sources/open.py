@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from jaxdet_input._src.core.arguments import checked
 from jaxdet_input._src.core.errors import ConfigError, DataError
@@ -14,18 +14,19 @@ from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.box_formats import BoxFormat
 from jaxdet_input._src.sources.folders import absolute
+from jaxdet_input._src.sources.formats.tfds.reader import folder_and_split
 from jaxdet_input._src.sources.paths import PathLike, Paths
 from jaxdet_input._src.sources.registry import FORMAT_NAMES, open_request
 from jaxdet_input._src.sources.request import Request, YoloRows
 
 
 def open_source(
-    path: Paths,
+    path: Paths | Any,
     *,
     format: str | None = None,
     label_map: PathLike | LabelMap | Sequence[str] | None = None,
     images: PathLike | None = None,
-    split: str | None = None,
+    split: str | Any | None = None,
     exif: Exif = "auto",
     box_format: BoxFormat | None = None,
     yolo_rows: YoloRows | None = None,
@@ -33,17 +34,20 @@ def open_source(
     """Opens TFRecords or ArrayRecords with TFOD's keys, COCO JSON, VOC XML, YOLO, CSV or TFDS.
 
     TFRecords are read in place, through an index that is built on first use and cached.
+    Compressed ones are read in sequence: they give a Grain `IterDataset`, which has no length.
 
     Args:
         path: A file, a folder, a glob, `name@N`, `name-?????-of-00010`, or a list of them.
-            Local, or `gs://` with the extra `gcs`. Or `tfds:name/config`.
+            Local, or `gs://` with the extra `gcs`. Or `tfds:name/config`, a prepared TFDS builder,
+            or a `tfds.data_source`.
         format: `"tfrecord"`, `"array_record"`, `"coco"`, `"voc"`, `"yolo"`, `"csv"` or `"tfds"`.
             By default the files' names and their content tell.
         label_map: A `.pbtxt` file, a `LabelMap`, or the class names in the order of their ids.
             A dataset that names its own classes needs none, and is matched to one by name.
         images: The image folder, for formats that do not hold their images. By default it is
             sought near the annotations.
-        split: One of the dataset's splits, or a word in the names of its files.
+        split: One of the dataset's splits, or a word in the names of its files. For TFDS also
+            a slice, such as `"train[:80%]+validation"`.
         exif: Whether to `"apply"` or `"ignore"` an image's EXIF rotation. With `"auto"`, the
             size that the annotation declares decides, and otherwise only YOLO applies it.
         box_format: What a box's four numbers are, in annotations that do not follow their own
@@ -62,6 +66,7 @@ def open_source(
         DataError: If the files or the split are missing, damaged, empty, ambiguous or of no known
             format. A single bad record raises only when it is read.
     """
+    path, split = folder_and_split(path, split)
     checked("format", format, Literal[FORMAT_NAMES] | None)
     checked("split", split, str | None)
     checked("exif", exif, Exif)

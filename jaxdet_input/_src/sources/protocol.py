@@ -1,6 +1,7 @@
 """The protocols of a source, and the adapter that gives defaults for what one lacks."""
 
 import abc
+import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
@@ -71,6 +72,18 @@ class FullSource(Source, Protocol):
         """Returns what else decides the examples, and is neither a path nor in the fingerprint."""
         return None
 
+    def _kept_key(self) -> bytes:
+        """Identifies which records a filter kept, for a source that has no fingerprint."""
+        return b""
+
+    def _is_random(self) -> bool:
+        """Tells whether a record's example differs from visit to visit."""
+        return False
+
+    def _visit(self, index: int, visit: int) -> Example:
+        """Returns a record's example with the draws of a visit. Indexing gives those of visit 0."""
+        return self[index]
+
     def _labels(self, index: int) -> np.ndarray:
         """Returns a record's labels, with -1 for an unknown class, as cheaply as it can."""
         example = self[index]
@@ -116,15 +129,22 @@ class SourceAdapter:
         self.label_map = label_map if isinstance(label_map, LabelMap) else None
         self.faults: Sequence[str] = getattr(source, "faults", ())
         self.is_remote: bool = getattr(source, "is_remote", False)
+        self.is_sequential = is_sequential(source)
         self.default_readers = _REMOTE_READERS if self.is_remote else 0
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __getitem__(self, index: int) -> Example:
+        return self.read(index)
+
+    def read(self, index: int, visit: int = 0) -> Example:
         """Reads an example, with errors that say which record it was."""
         try:
-            example = self.source[index]
+            if visit and hasattr(type(self.source), "_visit"):
+                example = self.source._visit(index, visit)
+            else:
+                example = self.source[index]
         except DataError as error:
             if hasattr(self.source, "locate"):
                 raise
@@ -135,8 +155,7 @@ class SourceAdapter:
             error.add_note(f"Raised by {printable(self.locate(index))}.")
             raise
         if not isinstance(example, Example):
-            found = type(example).__name__
-            raise ConfigError(f"A source must return jaxdet_input.Example, but returned a {found}.")
+            raise not_an_example(example)
         return example
 
     @property
@@ -167,6 +186,12 @@ class SourceAdapter:
 
     def content_key(self) -> Any:
         return self._own_or_default(FullSource._content_key)
+
+    def kept_key(self) -> bytes:
+        return self._own_or_default(FullSource._kept_key)
+
+    def is_random(self) -> bool:
+        return self._own_or_default(FullSource._is_random)
 
     def labels(self, index: int) -> np.ndarray:
         return self._own_or_default(FullSource._labels, index)
@@ -203,13 +228,40 @@ def classes_key(label_map: LabelMap | None) -> Any:
     return label_map and (label_map.names, sorted(label_map.aliases.items()))
 
 
+def not_an_example(found: Any) -> ConfigError:
+    """Returns the error for a source that gave something else."""
+    hints = {
+        dict: " Map it to one. For a tfds.data_source, open_source(data_source) does that.",
+        type(None): " To leave records out, use Grain's filter or jdi.select.",
+    }
+    return ConfigError(
+        f"A source must return jaxdet_input.Example, but returned a {type(found).__name__}."
+        + hints.get(type(found), "")
+    )
+
+
+def is_sequential(source: Any) -> bool:
+    """Tells whether a source is a stream. If Grain has not been imported, none can exist."""
+    return "grain" in sys.modules and isinstance(source, sys.modules["grain"].IterDataset)
+
+
+def needs_random_access(what: str, otherwise: str = "") -> ConfigError:
+    """Returns the error for something that a stream cannot do."""
+    return ConfigError(
+        f"{what} needs random access, but the source can only be read in sequence. {otherwise}"
+        f"{' ' * bool(otherwise)}To get random access, pass a MapDataset, or unpack compressed "
+        "files with `jaxdet-input convert`."
+    )
+
+
 def check_source(source: Any) -> None:
     """Raises if `source` is not a source, is empty, or has too many records."""
     is_indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     if isinstance(source, str | bytes) or not is_indexable:
         raise ConfigError(
-            f"source must come from open_source(), or have __len__ and __getitem__, but is "
-            f"{source!r:.200}."
+            f"source must come from open_source(), be a Grain dataset, or have __len__ and "
+            f"__getitem__, but is {source!r:.200}."
         )
     if not 0 < len(source) < 2**31:
-        raise DataError(f"A source needs 1 to 2^31 - 1 records, but has {len(source)}.")
+        hint = " Leave out repeat(), since a pipeline repeats." * (len(source) > 2**40)
+        raise DataError(f"A source needs 1 to 2^31 - 1 records, but has {len(source)}.{hint}")

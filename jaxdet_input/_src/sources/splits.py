@@ -5,6 +5,7 @@ import itertools
 import posixpath
 import re
 from collections.abc import Collection
+from typing import Any, Self
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.messages import warn
@@ -19,6 +20,18 @@ _WORD_START = re.compile(r"(?<![a-z])(train|e?val|test)")
 
 class SplitIfAny(str):
     """A config's `train` or `eval`: a split that is chosen only if the annotations have it."""
+
+
+class TfdsSplit(str):
+    """The text of a split that TFDS made as an object, as `tfds.even_splits` does."""
+
+    instruction: Any
+
+    @classmethod
+    def of(cls, instruction: Any) -> Self:
+        split = cls(instruction)
+        split.instruction = instruction
+        return split
 
 
 @dataclasses.dataclass
@@ -102,7 +115,8 @@ def choose(names: Collection[str], split: str | None, where: str, report: Report
     """
     if not (chosen := matching(names, split)):
         if split is not None and not isinstance(split, SplitIfAny):
-            raise DataError(f"{where} has no split {split!r}. Found: {listing(names)}.")
+            hint = " Only TFDS has slices; jdi.split divides any source." * ("[" in split)
+            raise DataError(f"{where} has no split {split!r}. Found: {listing(names)}.{hint}")
         report.warnings += _about_reading_all(names, split, where)
         return list(names)
     taken = {word for name in chosen for word in _WORD.findall(name.lower())}

@@ -1,6 +1,7 @@
 """What both shuffled streams share: the Grain dataset, and an iterator that restores exactly."""
 
 import abc
+import contextvars
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,20 @@ from jaxdet_input._src.core.errors import ConfigError, StateError
 from jaxdet_input._src.core.internals import check_open, repeat_step, rewind
 from jaxdet_input._src.streams.buffer import BLANK, Buffer, Mark, Policy, SplitFn
 from jaxdet_input._src.streams.state import from_state, to_state
+
+_PASS: contextvars.ContextVar[int | None] = contextvars.ContextVar("pass", default=None)
+
+
+def iterate_pass(dataset: grain.IterDataset[Any], number: int) -> grain.DatasetIterator[Any]:
+    """Returns an iterator in which each shuffle has the order of this pass.
+
+    It neither reads nor advances the shuffles' own counts of passes.
+    """
+    token = _PASS.set(number)
+    try:
+        return iter(dataset)
+    finally:
+        _PASS.reset(token)
 
 
 class ShuffledStream(grain.IterDataset[Any]):
@@ -45,6 +60,7 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
         self._elements = elements
         self._buffer: Buffer | None = None
         self._epoch = self._position = 0
+        self._given_epoch = _PASS.get()
         self._advanced = False
         self._lock = threading.RLock()
 
@@ -55,7 +71,7 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
     def _next_element(self) -> Any:
         check_open(self)
         buffer = self._get_buffer()
-        if not self._advanced:
+        if not self._advanced and self._given_epoch is None:
             self._advanced = True
             self._stream.next_epoch = self._epoch + self._policy.reshuffle_each_iteration
         mark = buffer.mark
@@ -94,7 +110,10 @@ class _ShuffledIterator(grain.DatasetIterator[Any]):
 
     def _get_buffer(self) -> Buffer:
         if self._buffer is None:
-            self._epoch = self._stream.next_epoch
+            if self._given_epoch is None:
+                self._epoch = self._stream.next_epoch
+            elif self._policy.reshuffle_each_iteration:
+                self._epoch = self._given_epoch
             self._buffer = Buffer(self._elements, self._split, self._policy, self._epoch)
         return self._buffer
 

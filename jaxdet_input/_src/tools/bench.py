@@ -18,9 +18,11 @@ import jax
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.io.images import decode_bytes
 from jaxdet_input._src.pipeline.iterator import BatchIterator
 from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
+from jaxdet_input._src.sources.derived.scan import read_each
 
 _MOST_HELD_IMAGES = 256
 
@@ -67,16 +69,22 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
 
 def _stored_images(pipeline: Pipeline) -> list[bytes]:
     """Returns the encoded images that the stream starts with."""
-    order = host_of(pipeline).partners.order
-    images = []
-    for index in order.records(np.arange(min(order.epoch_length, _MOST_HELD_IMAGES))).tolist():
-        try:
-            image = pipeline.source[index].image
-            if isinstance(image, bytes):
-                decode_bytes(image)
-                images.append(image)
-        except DataError:
-            continue  # The pipeline names or skips the record when it gets there.
+    host = host_of(pipeline)
+
+    def decodable(example: Example) -> bytes | None:
+        if not isinstance(example.image, bytes):
+            return None
+        decode_bytes(example.image)
+        return example.image
+
+    # The pipeline names or skips a bad record when it gets there.
+    if host.source.is_sequential:
+        found = host.sample.map(decodable, 0)
+    else:
+        order = host.partners.order
+        indices = order.records(np.arange(min(order.epoch_length, _MOST_HELD_IMAGES))).tolist()
+        found = read_each(lambda index: decodable(host.source[index]), indices, 0)
+    images = list(filter(None, found))
     if not images:
         next(pipeline.host_batches())
         raise DataError("None of the first records holds an image that can be decoded.")

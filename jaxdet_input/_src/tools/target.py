@@ -19,7 +19,7 @@ from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.folders import absolute
 from jaxdet_input._src.sources.formats.yolo.names import is_data_yaml
 from jaxdet_input._src.sources.open import open_source
-from jaxdet_input._src.sources.protocol import Source
+from jaxdet_input._src.sources.protocol import Source, is_sequential
 
 _TFOD_BLOCK = re.compile(rb"(^|\}|\xef\xbb\xbf)[ \t]*model\s*:?\s*[{<]", re.MULTILINE)
 
@@ -83,7 +83,7 @@ class DataOrConfig:
                 self.config, self._split, reader=self._reader, source=source, **overrides
             )
         recipe: dict[str, Any] = {
-            "batch_size": min(len(source), rows),
+            "batch_size": rows if is_sequential(source) else min(len(source), rows),
             "augment": [RandomHorizontalFlip(), RandomCropImage(min_area=0.4, overlap_thresh=0.0)],
             "resize": KeepAspectRatioResizer(320, 320, antialias=True),
         }

@@ -49,7 +49,7 @@ def mix(
     """
     if not isinstance(sources, list | tuple) or not sources or isinstance(sources[0], Example):
         raise ConfigError(f"mix takes a list of sources, but got {sources!r:.200}.")
-    members = list(map(as_derived, sources))
+    members = [as_derived(source, "mix") for source in sources]
     if weights is not None:
         weights = checked("weights", weights, tuple[NonNegative, ...])
         if len(weights) != len(members) or not any(weights):

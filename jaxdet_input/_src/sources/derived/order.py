@@ -1,18 +1,24 @@
 """The order in which a pipeline draws from any source, derived or not."""
 
+from typing import Any
+
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, OrderOptions
 from jaxdet_input._src.sampling.sampler import EpochSampler
+from jaxdet_input._src.sampling.stream_order import AnyOrder, StreamOrder
 from jaxdet_input._src.sources.derived.source import DerivedSource
-from jaxdet_input._src.sources.protocol import Source
+from jaxdet_input._src.sources.protocol import is_sequential
 
 
-def order_of(source: Source, options: OrderOptions) -> Order | MixedOrder:
+def order_of(source: Any, options: OrderOptions) -> AnyOrder:
     """Returns the order that maps each position to a record of `source`."""
     sampler, stride = options.sampler, options.sample_1_of_n_examples
     seed, shuffle, num_epochs = options.seed, options.shuffle, options.num_epochs
+    if is_sequential(source):
+        size = options.shuffle_buffer_size or source._default_buffer_size
+        return StreamOrder(seed, size if shuffle else None, stride, num_epochs)
     stream = source._stream(stride) if isinstance(source, DerivedSource) else None
     order = stream and MixedOrder(stream, seed, shuffle, num_epochs)
     if order and not order.is_even:

@@ -42,8 +42,11 @@ class Part:
         return len(self.source if self.kept is None else self.kept)
 
     def __getitem__(self, index: int) -> Example:
+        return self._visit(index, 0)
+
+    def _visit(self, index: int, visit: int) -> Example:
         try:
-            example = self.source[self._stored(index)]
+            example = self.source.read(self._stored(index), visit)
         except DataError as error:
             raise type(error)(f"{self.where}{error}") from None
         try:
@@ -96,6 +99,9 @@ class Part:
 
     def _with_fields(self, fields: Collection[str]) -> Self:
         return dataclasses.replace(self, source=self.source.with_fields(fields))
+
+    def _kept_key(self) -> bytes:
+        return self.source.kept_key()
 
     def _image_file(self, index: int) -> str:
         return self.source.image_file(self._stored(index))

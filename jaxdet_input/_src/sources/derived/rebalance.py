@@ -39,7 +39,7 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
         DataError: If the source is empty, or a file cannot be read.
     """
     threshold = checked("threshold", threshold, Share)
-    derived = as_derived(source)
+    derived = as_derived(source, "repeat_rare")
     if any(part.factors is not None for part in derived._parts):
         raise ConfigError("The source already repeats its rare classes. Use repeat_rare once.")
     classes = {part: part.classes() for part in derived._parts}
@@ -143,6 +143,7 @@ def _subset(
 
     # By name, since a lambda would keep the source from being pickled.
     names = {key: getattr(each, "__name__", type(each).__name__) for key, each in functions.items()}
-    result = as_derived(source)._map_parts(kept)._with_step(name, **names)
-    LOG.info("%s leaves out %d of %d records.", name, len(source) - len(result), len(source))
+    whole = as_derived(source, name)
+    result = whole._map_parts(kept)._with_step(name, **names)
+    LOG.info("%s leaves out %d of %d records.", name, len(whole) - len(result), len(whole))
     return result

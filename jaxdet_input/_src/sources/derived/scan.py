@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import hashlib
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +24,7 @@ from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.protocol import Source, SourceAdapter, classes_key
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 _MAGIC, _VERSION = b"JDLB", 1
@@ -79,7 +80,7 @@ def classes_in(source: SourceAdapter) -> Classes:
     return found
 
 
-def read_each(read: Callable[[int], T], indices: Sequence[int], readers: int) -> Iterator[T | None]:
+def read_each(read: Callable[[S], T], indices: Iterable[S], readers: int) -> Iterator[T | None]:
     """Yields each record's result, or None for a bad one, which fails or is skipped in its turn."""
     for _, task in deferred(read, indices, readers):
         try:

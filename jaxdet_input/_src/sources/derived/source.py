@@ -1,4 +1,4 @@
-"""The source that `mix`, `repeat_rare`, `select` and `drop_empty` return."""
+"""The source that `mix`, `repeat_rare`, `select`, `drop_empty` and `split` return."""
 
 import bisect
 import dataclasses
@@ -7,24 +7,24 @@ import itertools
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 import numpy.typing as npt
 
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.describe.description import Stage, joined
 from jaxdet_input._src.sampling.mixed_order import Interleaving, SourceStream, interleave
+from jaxdet_input._src.sources.accept import as_source
 from jaxdet_input._src.sources.derived.part import ClassScan, Part
-from jaxdet_input._src.sources.protocol import Source, SourceAdapter, check_source
-
-
-class Step(NamedTuple):
-    """A call that made a derived source, for `describe`, with the number of records after it."""
-
-    name: str
-    arguments: dict[str, Any]
-    size: int
+from jaxdet_input._src.sources.protocol import (
+    Source,
+    SourceAdapter,
+    is_sequential,
+    needs_random_access,
+)
+from jaxdet_input._src.sources.stages import source_stages
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,6 +34,17 @@ class Mixture:
     sources: tuple["DerivedSource", ...]
     numbers: tuple[int, ...]  # Their places among the arguments of `mix`, which may have more.
     weights: tuple[float, ...] | None  # None gives each the share that its size has.
+    is_wrapped: bool = False  # Whether the sources are the pieces of one Grain dataset over a mix.
+
+    def with_sources(self, sources: Sequence["DerivedSource"]) -> "Mixture":
+        """Replaces the sources. One that has no record left goes, with its weight."""
+        sizes = list(map(len, sources))
+        return Mixture(
+            tuple(itertools.compress(sources, sizes)),
+            tuple(itertools.compress(self.numbers, sizes)),
+            self.weights and tuple(itertools.compress(self.weights, sizes)),
+            self.is_wrapped,
+        )
 
 
 class DerivedSource:
@@ -46,7 +57,7 @@ class DerivedSource:
     """
 
     def __init__(
-        self, content: Part | Mixture, label_map: LabelMap | None, steps: Sequence[Step] = ()
+        self, content: Part | Mixture, label_map: LabelMap | None, steps: Sequence[Stage] = ()
     ) -> None:
         self.label_map = label_map
         self._content, self._steps = content, tuple(steps)
@@ -98,6 +109,25 @@ class DerivedSource:
         for part in self._parts:
             part.source.watch(is_on)
 
+    def _stages(self) -> list[Stage]:
+        content, calls = self._content, list(self._steps)
+        if isinstance(content, Part) or content.is_wrapped:
+            return [*source_stages(self._parts[0].source.source), *calls]
+        return [*joined([each._stages() for each in content.sources], calls[0]), *calls[1:]]
+
+    def _is_random(self) -> bool:
+        return any(part.source.is_random() for part in self._parts)
+
+    def _visit(self, index: int, visit: int) -> Example:
+        return Part._visit(*self._find(index), visit)
+
+    @property
+    def _has_weights(self) -> bool:
+        """Tells whether a mix within it has weights, or a source has repeats."""
+        if isinstance(content := self._content, Part):
+            return content.factors is not None
+        return bool(content.weights) or any(each._has_weights for each in content.sources)
+
     def _image_file(self, index: int) -> str:
         return Part._image_file(*self._find(index))
 
@@ -110,12 +140,11 @@ class DerivedSource:
         if isinstance(content, Part):
             content = change(content)
         else:
-            sources = tuple(source._map_parts(change) for source in content.sources)
-            content = dataclasses.replace(content, sources=sources)
+            content = content.with_sources([each._map_parts(change) for each in content.sources])
         return DerivedSource(content, self.label_map, self._steps)
 
     def _with_step(self, name: str, **arguments: Any) -> "DerivedSource":
-        steps = (*self._steps, Step(name, arguments, len(self)))
+        steps = (*self._steps, Stage(name, arguments, size=len(self)))
         return DerivedSource(self._content, self.label_map, steps)
 
     def _identity(self, fingerprints: Sequence[str]) -> str:
@@ -152,9 +181,19 @@ class DerivedSource:
         return self._parts[number], index - self._starts[number]
 
 
-def as_derived(source: Source) -> DerivedSource:
+def as_derived(source: Source, user: str) -> DerivedSource:
+    """Checks the argument of the function named `user`, and returns it as a derived source."""
+    if is_sequential(source):
+        raise needs_random_access(user)
+    source = as_source(source)
     if isinstance(source, DerivedSource):
         return source
-    check_source(source)
     adapter = SourceAdapter(source)
     return DerivedSource(Part(adapter, ClassScan(adapter)), adapter.label_map)
+
+
+def parts_of(source: SourceAdapter) -> list[Part]:
+    """Returns the parts of a derived source, or any other source as one part."""
+    if isinstance(source.source, DerivedSource):
+        return source.source._parts
+    return [Part(source, ClassScan(source))]

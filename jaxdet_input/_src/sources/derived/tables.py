@@ -59,7 +59,7 @@ def object_counts(source: SourceAdapter) -> np.ndarray:
 
 
 def _joined(table_of: Callable[[SourceAdapter], np.ndarray], source: DerivedSource) -> np.ndarray:
-    parts = source._parts
+    parts, table_of = source._parts, functools.cache(table_of)  # Parts may share a source.
     tables = [
         table_of(part.source)[slice(None) if part.kept is None else part.kept] for part in parts
     ]

@@ -11,6 +11,7 @@ from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.formats.records.array_record import open_array_records
+from jaxdet_input._src.sources.formats.records.compressed_source import CompressedSource
 from jaxdet_input._src.sources.formats.records.reader import container_of
 from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
@@ -20,6 +21,7 @@ from jaxdet_input._src.sources.paths import expand
 from jaxdet_input._src.sources.protocol import Source
 from jaxdet_input._src.sources.registry import is_records
 from jaxdet_input._src.tools.check.faults import Fault, Faults
+from jaxdet_input._src.tools.check.unpacked import counted
 
 
 def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
@@ -30,6 +32,8 @@ def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
         warnings.simplefilter("always", UserWarning)
         try:
             source = open_source(**arguments)
+            if isinstance(source, CompressedSource):
+                source = counted(source, errors)
         except DataError as error:
             errors.append(str(error))
             with contextlib.suppress(DataError):  # Then the first error says it all.

@@ -9,17 +9,18 @@ from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.io.files import File, read_range, stamp_of
+from jaxdet_input._src.io.files import File, for_each, read_range, stamp_of
 from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.annotated import AnnotatedSource
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.formats.records import compressed, tfrecord
-from jaxdet_input._src.sources.formats.records.reader import label_map_for
+from jaxdet_input._src.sources.formats.records.reader import container_of, label_map_for
 from jaxdet_input._src.sources.formats.records.source import Parser, RecordSource
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.paths import expand
+from jaxdet_input._src.sources.registry import is_records
 from jaxdet_input._src.sources.request import Request
 
 Advance = Callable[[int], object]
@@ -56,12 +57,14 @@ def open_input(paths: list[str], options: dict[str, Any], skips: bool) -> Input:
     names = None if label_map is None else as_label_map(label_map)
     options = {**options, "label_map": names}
     try:
-        source = open_source(paths, **options)
-    except (compressed.CompressedError, tfrecord.FramingError) as error:
-        if isinstance(error, tfrecord.FramingError) and not skips:
+        source = open_source(paths, **options) if not _is_compressed(paths, options) else None
+    except tfrecord.FramingError as error:
+        if not skips:
             raise DataError(
                 f"{error} To keep the records before it, pass --on-error skip."
             ) from None
+        source = None
+    if source is None:
         request = Request(paths, label_map=names, split=options.get("split"))
         files = expand(paths, request.split, request.report)
         request.report.issue_warnings()
@@ -72,6 +75,19 @@ def open_input(paths: list[str], options: dict[str, Any], skips: bool) -> Input:
     files = [shard.path for shard in source._shards]
     has_tfod_keys = isinstance(source._parser, TfodParser)
     return dataclasses.replace(found, files=files, has_tfod_keys=has_tfod_keys)
+
+
+def _is_compressed(paths: list[str], options: dict[str, Any]) -> bool:
+    """Tells whether the input holds compressed records, with options that suit records."""
+    if {"images", "box_format", "yolo_rows"} & options.keys():
+        return False
+    if not is_records(paths, options.get("format")):
+        return False
+    try:
+        for_each(container_of, expand(paths, options.get("split")))
+    except DataError as error:  # `open_source` reports any other.
+        return isinstance(error, compressed.CompressedError)
+    return False
 
 
 def _records_of(source: FileSource, advance: Advance) -> Iterator[PendingRecord]:

@@ -19,7 +19,7 @@ from jaxdet_input._src.ops.normalize import NormalizeImage, SubtractChannelMean
 from jaxdet_input._src.pipeline.pipeline import Pipeline, first_rows, host_of
 from jaxdet_input._src.scene.picture import per_channel
 from jaxdet_input._src.tools.preview.drawing import SIDE, captioned, draw, sheet
-from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
+from jaxdet_input._src.tools.preview.examples import draw_stored, stored_example, stored_names
 
 _COLUMNS, _MASK_SIDE = 6, 192
 _OVERSHOOT = 64  # Grey levels. Bicubic resizing passes 0 and 255 by less.
@@ -32,7 +32,9 @@ def save_picture(pipeline: Pipeline, step: int, path: Path, rows: int, draws: in
     """
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ConfigError(f"The picture must be a .png or .jpg file, but is {path}.")
-    is_whole = (step + 1) * pipeline.batch_size <= host_of(pipeline).partners.order.length
+    host = host_of(pipeline)
+    is_whole = (step + 1) * pipeline.batch_size <= host.partners.order.length
+    is_whole &= not host.source.is_sequential
     visible = dataclasses.replace(
         pipeline,
         augment=[op for op in pipeline.augment if not isinstance(op, ScaleBoxesToPixelCoordinates)],
@@ -83,7 +85,7 @@ def _stored_tile(
     index = int(batch.record_index[row])
     if not batch.example_mask[row]:
         return captioned(draw(np.zeros((1, 1))), f"record {index}   (skipped)")
-    example = host_of(pipeline).source[index]
+    example = stored_example(host_of(pipeline).source, index)
     masks, keypoints = bool(pipeline.masks), bool(pipeline.keypoints)
     picture = draw_stored(example, label_map, masks=masks, keypoints=keypoints)
     return captioned(picture, f"stored: record {index}   {example.source_id}", SIDE)

@@ -20,6 +20,11 @@ from jaxdet_input._src.tools.preview.drawing import SIDE, draw
 _RED = (255, 80, 70)
 
 
+def stored_example(source: SourceAdapter, index: int) -> Example:
+    """Reads a record, from compressed files too."""
+    return source.source._example(index) if source.is_sequential else source[index]
+
+
 def stored_names(source: SourceAdapter, indices: Iterable[int]) -> LabelMap | None:
     """Builds a label map from the class names that these records store beside their ids."""
     classes, records = ClassUse(), source.with_fields(()).source

@@ -9,8 +9,9 @@ from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.forms import mirror_permutation
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.ops.flip import RandomHorizontalFlip
-from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
+from jaxdet_input._src.pipeline.pipeline import Pipeline, first_rows, host_of
 from jaxdet_input._src.tools.preview.batches import save_picture
+from jaxdet_input._src.tools.preview.examples import stored_example
 from jaxdet_input._src.tools.target import DataOrConfig
 
 
@@ -35,15 +36,19 @@ def preview(target: DataOrConfig, step: int, path: Path, rows: int, draws: int) 
 def _with_all_fields(pipeline: Pipeline, step: int, rows: int) -> Pipeline:
     """Adds the masks and keypoints that the step's records have, and room for their objects."""
     positions = step * pipeline.batch_size + np.arange(min(rows, pipeline.batch_size))
-    indices = host_of(pipeline).partners.order.records(positions).tolist()
-    examples = [host_of(pipeline).source[index] for index in indices]
+    host = host_of(pipeline)
+    if host.source.is_sequential:
+        indices = np.asarray(first_rows(pipeline, step, len(positions)).record_index)
+    else:
+        indices = host.partners.order.records(positions)
+    examples = [stored_example(host.source, index) for index in indices.tolist()]
     masks, keypoints = (
         any(getattr(example, name) is not None or name in example.faults for example in examples)
         for name in ("masks", "keypoints")
     )
     most = max(1, *(len(example.boxes) for example in examples))
     augment = pipeline.augment
-    label_map = host_of(pipeline).source.label_map
+    label_map = host.source.label_map
     flips = label_map.keypoint_flips if label_map else None
     if keypoints and not any(mirror_permutation(each.keypoint_names, flips) for each in examples):
         augment = [op for op in augment if not isinstance(op, RandomHorizontalFlip)]

@@ -2,30 +2,50 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import Any
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.core.messages import warn
+from jaxdet_input._src.core.messages import LOG, warn
 from jaxdet_input._src.io.files import File, as_file, for_each, read_range, stamped
 from jaxdet_input._src.io.label_map_file import read_label_map
 from jaxdet_input._src.sources.folders import Folders, absolute, parent
 from jaxdet_input._src.sources.formats.records import array_record, tfrecord
-from jaxdet_input._src.sources.formats.records.compressed import CompressedError, compression_of
+from jaxdet_input._src.sources.formats.records.compressed import (
+    CompressedError,
+    compression_of,
+)
 from jaxdet_input._src.sources.formats.records.converted import converted_label_map
 from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
 from jaxdet_input._src.sources.paths import are_subfolders, expand, is_record_name, patterns_of
 from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.splits import SplitIfAny
 from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 
 
-def open_records(request: Request) -> RecordSource:
-    """Opens records that have TFOD's keys."""
+def open_records(request: Request) -> Any:
+    """Opens records that have TFOD's keys, as a sequential source if any file is compressed."""
     request.refuse_images()
     files = expand(request.path, request.split, request.report)
     names = label_map_for(files, request)
-    return RecordSource(open_shards(files, request.format), names, TfodParser(names, request.exif))
+    parser = TfodParser(names, request.exif)
+    try:
+        return RecordSource(open_shards(files, request.format), names, parser)
+    except CompressedError as error:
+        if request.format == "array_record":
+            raise
+        command = shlex.join(["jaxdet-input", "convert", *patterns_of(request.path), "unpacked"])
+        if request.split and not isinstance(request.split, SplitIfAny):
+            command += f" --split {shlex.quote(request.split)}"
+        cause = f"{error} For that, convert the data: {command}"
+    # Here, since it imports Grain.
+    from jaxdet_input._src.sources.formats.records.compressed_source import CompressedSource
+
+    source = CompressedSource(files, parser, cause)
+    LOG.warning("The records are read in sequence, so a shuffle is not exact. %s", cause)
+    return source
 
 
 def label_map_for(files: Sequence[File], request: Request) -> LabelMap | None:
@@ -88,10 +108,7 @@ def container_of(path: File) -> str | None:
         return "tfrecord"
     refuse_unread_format(str(path))
     if kind := compression_of(start):
-        raise CompressedError(
-            f"{path} is compressed with {kind}, which rules out random access. Convert it first: "
-            f"jaxdet-input convert {shlex.quote(str(path))} unpacked"
-        )
+        raise CompressedError(f"{path} is compressed with {kind}, which rules out random access.")
     raise DataError(
         f"{path}, record 0 (byte offset 0): this is neither a TFRecord nor an ArrayRecord file, "
         f"or its start is corrupt. It begins with {start!r}. If it holds annotations, pass "

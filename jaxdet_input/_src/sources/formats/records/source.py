@@ -44,15 +44,23 @@ class Parser(Protocol):
 
 
 class RecordSource(FileSource):
-    """Reads a record when its example is asked for. By default it has TFOD's keys."""
+    """Reads a record when its example is asked for. By default it has TFOD's keys.
+
+    Args:
+        ranges: The records to take of each shard, if not all.
+    """
 
     def __init__(
-        self, shards: Sequence[Shard], label_map: LabelMap | None, parser: Parser | None = None
+        self,
+        shards: Sequence[Shard],
+        label_map: LabelMap | None,
+        parser: Parser | None = None,
+        ranges: Sequence[range] = (),
     ) -> None:
         super().__init__(label_map)
         self._parser = parser or tf_example.TfodParser(label_map)
-        self._shards = tuple(shards)
-        self._starts = [0, *itertools.accumulate(map(len, shards))]
+        self._shards, self._ranges = tuple(shards), tuple(ranges)
+        self._starts = [0, *itertools.accumulate(map(len, ranges or shards))]
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -71,6 +79,7 @@ class RecordSource(FileSource):
     @functools.cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(b"".join(shard.digest for shard in self._shards))
+        digest.update("".join(map(str, self._ranges)).encode())
         places = (self._find(index) for index in spread(len(self), _FINGERPRINT_RECORDS))
         sample = [place for place in places if isinstance(place[0], ArrayRecordShard)]
         digest.update(b"".join(for_each(_hash_of, sample, at_once=self.is_remote)))
@@ -110,7 +119,8 @@ class RecordSource(FileSource):
     def _find(self, index: SupportsIndex) -> tuple[Shard, int]:
         index = self._in_range(index)
         shard = bisect.bisect_right(self._starts, index) - 1
-        return self._shards[shard], index - self._starts[shard]
+        first = self._ranges[shard].start if self._ranges else 0
+        return self._shards[shard], first + index - self._starts[shard]
 
     def _parse(self, index: SupportsIndex, parse: Callable[[Record], T]) -> T:
         shard, within = self._find(index)

@@ -1,7 +1,7 @@
 """Parses `tf.Example` messages as TensorFlow Datasets lays them out."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -36,43 +36,34 @@ class Schema:
     counts_y_upwards: bool  # True of KITTI.
 
     @classmethod
-    def of(cls, features: dict[str, Any], dataset: str, folder: str) -> Self:
-        """Finds the keys in the content of `features.json`."""
-        leaves = dict(_leaves(features, ""))
+    def of(cls, leaves: Mapping[str, Any], dataset: str, folder: str) -> Self:
+        """Finds the keys among the features of `Metadata`."""
 
         def keys(kind: str, prefix: str, *preferred: str) -> list[str]:
-            found = sorted(k for k, leaf in leaves.items() if kind in leaf and k.startswith(prefix))
+            found = sorted(
+                k for k, leaf in leaves.items() if leaf.HasField(kind) and k.startswith(prefix)
+            )
             return sorted(found, key=lambda key: key.removeprefix(prefix) not in preferred)
 
-        boxes = keys("boundingBox", "", "objects/bbox")
+        boxes = keys("bounding_box", "", "objects/bbox")
         images = keys("image", "", "image")
         if not boxes or not images:
             raise DataError(
                 f"{folder} is no detection dataset: it needs an Image and a BBoxFeature, and has "
-                f"{listing(filter(None, leaves)) or 'features of a TFDS before 4.5'}."
+                f"{listing(filter(None, leaves)) or 'none'}."
             )
         group = boxes[0][: boxes[0].rfind("/") + 1]
-        label = next(iter(keys("classLabel", group, "label", "type", "category")), None)
+        label = next(iter(keys("class_label", group, "label", "type", "category")), None)
         return cls(
             image=images[0],
             group=group,
             boxes=boxes[0],
-            box_format=leaves[boxes[0]]["boundingBox"].get("bboxFormat") or "REL_YXYX",
+            box_format=leaves[boxes[0]].bounding_box.bbox_format or "REL_YXYX",
             label=label,
-            num_classes=int(leaves[label]["classLabel"].get("numClasses", 0)) if label else 1,
+            num_classes=leaves[label].class_label.num_classes if label else 1,
             masks=next(iter(keys("image", group, "segmentation", "mask")), None) if group else None,
             counts_y_upwards=dataset == "kitti",
         )
-
-
-def _leaves(feature: dict[str, Any], key: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if "sequence" in feature:
-        yield from _leaves(feature["sequence"]["feature"], key)
-    elif "featuresDict" in feature:
-        for name, child in feature["featuresDict"]["features"].items():
-            yield from _leaves(child, f"{key}/{name}" if key else name)
-    else:
-        yield key, feature
 
 
 @dataclasses.dataclass(frozen=True)

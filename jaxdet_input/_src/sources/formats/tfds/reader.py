@@ -1,12 +1,12 @@
 """Finds a prepared TensorFlow Datasets dataset and its shards. It never downloads.
 
-The metadata is read as JSON: TFDS's own loader asks Cloud Storage about datasets, and needs
-TensorFlow for some builders.
+It looks for the folder itself, since `tfds.builder` asks Cloud Storage about datasets, and needs
+TensorFlow for some of them.
 """
 
-import json
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, listing
@@ -18,19 +18,19 @@ from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.tfds.parser import Schema, TfdsParser
 from jaxdet_input._src.sources.paths import patterns_of
 from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.splits import TfdsSplit
 
 PREFIX = "tfds:"
-INFO = "dataset_info.json"
+INFO, _FEATURES = "dataset_info.json", "features.json"
 
 _NAME = re.compile(r"(\w+(?:/[\w.-]+)?)(?::([\d.*]+))?")
-_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 # TFDS numbers COCO's 80 classes in a row. These are the category ids that it passes over.
 _UNUSED_COCO_IDS = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
 
 
 def is_prepared(folders: Folders, folder: str) -> bool:
     """Tells whether a folder holds one version of a dataset."""
-    return all(folders.find(f"{folder}/{name}") for name in (INFO, "features.json"))
+    return all(folders.find(f"{folder}/{name}") for name in (INFO, _FEATURES))
 
 
 def has_prepared(request: Request, folder: str) -> bool:
@@ -45,28 +45,73 @@ def open_tfds(request: Request) -> RecordSource:
         raise ConfigError(f"Name one TFDS dataset, not {listing(patterns)}.")
     folders = request.folders
     folder = _version_folder(patterns[0], folders)
-    info = _load(f"{folder}/{INFO}")
-    try:
-        splits = {entry["name"]: entry for entry in info.get("splits", ())}
-        names = [n for name in request.choose(splits, folder) for n in _shards(info, splits[name])]
-        schema = Schema.of(_load(f"{folder}/features.json"), info["name"], folder)
-    except (AttributeError, KeyError, IndexError, TypeError) as error:
-        raise DataError(f"The TFDS metadata in {folder} is damaged: {error!r}.") from None
+    # Here, so that no other format imports TFDS.
+    from jaxdet_input._src.sources.formats.tfds.metadata import Metadata
+
+    metadata = Metadata(f"{folder}/{INFO}", f"{folder}/{_FEATURES}", folder)
+    parts = metadata.shard_parts(request)
+    schema = Schema.of(metadata.features, metadata.name, folder)
+    names = [*dict.fromkeys(part.name for part in parts)]
     if missing := [name for name in names if not folders.find(f"{folder}/{name}")]:
         raise DataError(f"Shards are missing from {folder}: {listing(missing, 5)}.")
     if not names:
-        raise DataError(f"There are no records in {folder}.")
+        where = folder if request.split is None else f"the split {request.split!r} of {folder}"
+        raise DataError(f"There are no records in {where}.")
     classes = _class_names(schema, folder, folders)
     count = len(classes) or schema.num_classes
     ids = [*range(count)]
-    if info["name"] == "coco" and count == 80:
+    if metadata.name == "coco" and count == 80:
         ids = [id_ for id_ in range(1, 91) if id_ not in _UNUSED_COCO_IDS]
-    elif info["name"] == "lvis":
+    elif metadata.name == "lvis":
         ids = []
     label_map = LabelMap(classes or tuple(map(str, range(count))), ids=tuple(ids))
     relabeling = Relabeling.of(label_map, request.label_map, is_named=bool(classes))
+    parser = TfdsParser(schema, relabeling, request.exif)
     shards = open_shards([as_file(f"{folder}/{name}") for name in names], None)
-    return RecordSource(shards, relabeling.label_map, TfdsParser(schema, relabeling, request.exif))
+    if len(parts) == len(names) and all(len(part.records) == part.length for part in parts):
+        return RecordSource(shards, relabeling.label_map, parser)
+    by_file = {str(shard.path): shard for shard in shards}
+    taken = [by_file.get(str(as_file(f"{folder}/{part.name}"))) for part in parts]
+    for part, shard in zip(parts, taken, strict=True):
+        if len(shard or ()) != part.length:
+            raise DataError(
+                f"{folder}/{part.name} has {len(shard or ())} records, but {INFO} says "
+                f"{part.length}, so a slice would take the wrong ones. Prepare the dataset again."
+            )
+    ranges = [part.records for part in parts]
+    return RecordSource([*filter(None, taken)], relabeling.label_map, parser, ranges)
+
+
+def is_tfds_object(value: Any) -> bool:
+    """Tells whether a value's class, or a base of it, is one of TFDS's."""
+    return any(each.__module__.startswith("tensorflow_datasets.") for each in type(value).__mro__)
+
+
+def folder_and_split(dataset: Any, split: Any) -> tuple[Any, Any]:
+    """Turns TFDS's builders, data sources and split objects into arguments of a `Request`."""
+    if isinstance(dataset, Mapping) and any(map(is_tfds_object, dataset.values())):
+        if split not in dataset:
+            raise ConfigError(
+                f"These are TFDS's splits {listing(dataset)}. Choose one with split=."
+            )
+        dataset, split = dataset[split], None
+    if is_tfds_object(dataset):
+        if hasattr(dataset, "dataset_info"):
+            if split is not None:
+                raise ConfigError(
+                    f"The data source has the split {dataset.split!r}: leave out `split`."
+                )
+            dataset, split = dataset.dataset_info, dataset.split
+        folder = absolute(getattr(dataset, "data_dir", None) or ".")
+        if not is_prepared(Folders(), folder):
+            raise DataError(
+                f"The {type(dataset).__name__} of TFDS has no prepared data in {folder}, and "
+                "nothing is downloaded here. Call the builder's download_and_prepare() first."
+            )
+        dataset = folder
+    if is_tfds_object(split) and not isinstance(split, str):
+        split = TfdsSplit.of(split)
+    return dataset, split
 
 
 def _version_folder(path: str, folders: Folders) -> str:
@@ -96,32 +141,6 @@ def _version_folder(path: str, folders: Folders) -> str:
     if len(configs := sorted({name_of(parent(folder)) for folder in found})) > 1:
         raise DataError(f"{path} has several configs or datasets: {listing(configs)}. Name one.")
     return max(found, key=lambda folder: [*map(int, name_of(folder).split("."))])
-
-
-def _load(file: str) -> Any:
-    try:
-        return json.loads(text_of(file))
-    except json.JSONDecodeError as error:
-        raise DataError(f"{file} is not valid JSON: {error}.") from None
-
-
-def _shards(info: dict[str, Any], split: dict[str, Any]) -> list[str]:
-    if (format := info.get("fileFormat", "tfrecord")) not in ("tfrecord", "array_record"):
-        raise DataError(
-            f"{info['name']} is stored as {format}. Prepare it with --file_format=array_record."
-        )
-    count = len(split.get("shardLengths", ()))
-    return [
-        split.get("filepathTemplate", _TEMPLATE).format(
-            DATASET=info["name"],
-            SPLIT=split["name"],
-            FILEFORMAT=format,
-            SHARD_INDEX=f"{index:05d}",
-            NUM_SHARDS=f"{count:05d}",
-            SHARD_X_OF_Y=f"{index:05d}-of-{count:05d}",
-        )
-        for index in range(count)
-    ]
 
 
 def _class_names(schema: Schema, folder: str, folders: Folders) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+"""Grain datasets as sources. Importing these modules imports Grain."""
