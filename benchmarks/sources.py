@@ -41,13 +41,15 @@ def write_shards(source: Any, folder: Path) -> None:
 def host_halves(folder: Path, label_map: str, steps: int) -> dict[str, Callable[[], Any]]:
     """Returns a function for each case that loads `steps` more batches."""
     source = jdi.open_source(folder / "plain-*", label_map=label_map)
+    packed = jdi.open_source(folder / "packed-*", label_map=label_map)
     plain = jdi.Pipeline(source, batch_size=BATCH_SIZE, **jdi.recipes.ssd())
     changes: dict[str, dict[str, Any]] = {
         "plain source": {},
         "Grain filter": {"source": grain.MapDataset.source(source).filter(bool)},
         "Grain map": {"source": grain.MapDataset.source(source).map(lambda example: example)},
         "random host op": {"host_ops": [lambda example, rng: example]},
-        "gzip": {"source": jdi.open_source(folder / "packed-*", label_map=label_map)},
+        # With a small buffer, so that every turn reads as many records as it decodes.
+        "gzip": {"source": packed, "shuffle_buffer_size": BATCH_SIZE},
     }
 
     def loading(pipeline: jdi.Pipeline) -> Callable[[], Any]:
@@ -87,7 +89,7 @@ def parsers(source: Any) -> dict[str, Callable[[], Any]]:
     ours = TfdsParser(schema, Relabeling.of(names, None, is_named=False), "auto")
     skip = {"image": tfds.decode.SkipDecoding()}
     return {
-        "our parser, to an Example": lambda: [ours.example(each, ()) for each in records],
+        "our parser, to an Example": lambda: [ours.example(each, ["extras"]) for each in records],
         "TFDS's parser, to a dict": lambda: [
             features.deserialize_example_np(each, decoders=skip) for each in records
         ],
@@ -113,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--input", required=True, help="TFRecords of JPEGs")
     parser.add_argument("--label-map", required=True)
-    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--turns", type=int, default=41)
     parser.add_argument("--steps", type=int, default=16, help="in a turn")
     args = parser.parse_args()
     source = jdi.open_source(args.input, label_map=args.label_map)
@@ -121,6 +123,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         write_shards(source, folder := Path(name))
         report(host_halves(folder, args.label_map, args.steps), args.steps * BATCH_SIZE, args.turns)
+        packed: Any = jdi.open_source(folder / "packed-*", label_map=args.label_map)
+        start = time.perf_counter()
+        count = sum(1 for epoch in range(5) for _ in packed._records(0, epoch))
+        print(f"Unpacking alone: {count / (time.perf_counter() - start):,.0f} records/s")
 
 
 if __name__ == "__main__":

@@ -102,7 +102,8 @@ class TfdsParser:
         if "image_labels" in fields:
             for name, key in _IMAGE_LABELS.items():
                 optional[name] = self.relabeling.known(self._classes(features, key))
-        extras = features.numeric((schema.boxes, schema.label or schema.boxes))
+        known = schema.boxes, schema.label or schema.boxes
+        extras = features.numeric(known) if "extras" in fields else {}
         of_objects = {
             k: v for k, v in extras.items() if schema.group and k.startswith(schema.group)
         }
