@@ -257,3 +257,27 @@ def test_decode_image_gives_the_pipelines_pixels_to_write_into():
         assert decoded.flags.writeable and not np.shares_memory(decoded, pixels)
     with pytest.raises(jdi.DataError):
         jdi.decode_image(b"no image")
+
+
+def test_a_generator_is_passed_to_an_optional_or_a_keyword_rng():
+    def optional(example, rng=None):
+        return Stamp().random_map(example, np.random.default_rng(rng))
+
+    expected = draws(raws(stamped(), 2))
+    for op in (optional, lambda example, *, rng: optional(example, rng)):
+        assert draws(raws(stamped(host_ops=[op]), 2)) == expected
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda number: lambda example: number and example,
+        lambda number: lambda example, *, scale=number: example,
+        lambda number: functools.partial(lambda example, limits: example, limits=[0, number]),
+    ],
+)
+def test_a_resume_knows_the_numbers_of_functions(make):
+    state = state_after(small_pipeline(host_ops=[make(1)]), 1)
+    assert raws(small_pipeline(host_ops=[make(1)]), 1, state)
+    with pytest.warns(UserWarning, match="numbers that host_ops were made with"):
+        raws(small_pipeline(host_ops=[make(2)]), 1, state)

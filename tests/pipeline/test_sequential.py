@@ -266,3 +266,20 @@ def test_describe_says_that_the_shuffle_is_not_exact():
 def test_a_stream_that_does_less_than_it_seems_to_is_reported(source, message, caplog):
     raws(pipeline := small_pipeline(source), 1)
     assert message in caplog.text and message in str(pipeline.describe())
+
+
+def test_a_shuffle_within_an_interleave_is_refused_unless_it_has_one_order():
+    def interleaved(**options):
+        shards = [jdi.shuffle_buffer(examples(4), 2, seed=seed, **options) for seed in range(3)]
+        return grain.experimental.InterleaveIterDataset(shards, cycle_length=2)
+
+    with pytest.raises(jdi.ConfigError, match="Shuffle after the interleave"):
+        small_pipeline(interleaved())
+    pipeline = small_pipeline(interleaved(reshuffle_each_iteration=False))
+    assert_same(raws(pipeline, 3, state_after(pipeline, 2)), raws(pipeline, 5)[2:])
+
+
+def test_weights_that_a_stream_loses_are_reported():
+    mixed = jdi.mix([examples(4), examples(2)], [1, 9])
+    with pytest.warns(UserWarning, match="weights or repeats, which loses those"):
+        small_pipeline(jdi.shuffle_buffer(mixed, 4, seed=0))

@@ -137,3 +137,45 @@ def test_both_splits_divide_the_data_that_training_would_take(from_yaml, tmp_pat
     text = "source: {path: data, split: {train: 0.9, val: 0.1}}"
     both = from_yaml(text, "train") + from_yaml(text, "eval")
     assert sorted(both) == sorted(f"image-{index}" for index in range(20))
+
+
+SHARES = "split: {train: 0.9, val: 0.1}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"source: all.record\ntrain: {{source: {{{SHARES}}}}}",
+        f"source: all.record\neval: {{source: {{{SHARES}}}}}",
+        f"source: {{path: all.record, {SHARES}}}\ntrain: {{source: {{split_seed: 3}}}}",
+        f"source: {{path: all.record, {SHARES}}}\ntrain: {{source: [all.record, more.record]}}",
+        f"source: {{path: all.record, {SHARES}}}\ntrain: {{source: {{mix: [all.record]}}}}",
+    ],
+)
+@pytest.mark.parametrize("split", ["train", "eval"])
+def test_a_config_whose_splits_would_overlap_is_refused(text, split, from_yaml):
+    with pytest.raises(jdi.ConfigError, match=r"both read \S+all.record, but do not divide it"):
+        from_yaml(text, split)
+
+
+def test_shares_that_would_have_no_effect_are_refused(from_yaml, tmp_path):
+    with pytest.raises(jdi.ConfigError, match="a split_seed, but no shares"):
+        from_yaml("source: {path: all.record, split_seed: 1}", "train")
+    text = f"source: {{mix: [{{path: all.record, {SHARES}}}, more.record]}}\n"
+    text += f"eval: {{source: {{path: all.record, {SHARES}}}}}"
+    assert len({*from_yaml(text, "train")} - {*from_yaml(text, "eval")}) == 38
+    with pytest.raises(jdi.ConfigError, match="which the input replaces"):
+        from_yaml(text, "train", input=tmp_path / "all.record")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"source: {{{SHARES}, mix: [{{path: ., split: more}}]}}",
+        "source: {path: ., split: more}"
+        + "".join(f"\n{name}: {{source: {{{SHARES}}}}}" for name in ("train", "eval")),
+    ],
+)
+def test_a_split_of_the_dataset_is_what_the_shares_divide(text, from_yaml):
+    both = from_yaml(text, "train") + from_yaml(text, "eval")
+    assert sorted(both) == [f"image-{index}" for index in range(20, 40)]

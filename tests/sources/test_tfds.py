@@ -139,7 +139,7 @@ def test_a_builder_or_its_data_sources(pets):
     assert pipeline.source.label_map.names == ("cat", "dog")
     assert pipeline.source.source_ids([0]) == ["3"]
     with pytest.raises(jdi.ConfigError, match=r"splits train, validation. Choose one"):
-        jdi.open_source(builder.as_data_source())
+        small_pipeline(builder.as_data_source())
     with pytest.raises(jdi.ConfigError, match="has the split 'train': leave out"):
         jdi.open_source(builder.as_data_source("train"), split="validation")
 
@@ -159,6 +159,7 @@ def test_a_builder_is_never_asked_to_download(tmp_path):
         ("train[:80", jdi.ConfigError, "Unrecognized split format"),
         ("train[:99]", jdi.ConfigError, "incompatible with 25 examples"),
         ("train[3:3]", jdi.DataError, r"no records in the split 'train\[3:3\]'"),
+        ("train[10:5]", jdi.DataError, "no records in the split"),
         ("test[:10%]", jdi.DataError, "no split 'test'. Found: train, validation"),
     ],
 )

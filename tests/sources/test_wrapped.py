@@ -11,6 +11,7 @@ from helpers import FIXTURES, NAMES, assert_same, examples, record, small_pipeli
 from streaming import raws, records_of, state_after
 
 import jaxdet_input as jdi
+from jaxdet_input import ops
 
 wrap = grain.MapDataset.source
 
@@ -97,10 +98,11 @@ def test_a_state_knows_which_records_were_kept():
         raws(small_pipeline(wrap(alike).filter(lambda each: not is_even(each))), 1, state)
 
 
-def test_a_released_state_of_a_wrapped_source_resumes():
+@pytest.mark.parametrize("names", [None, NAMES])
+def test_a_released_state_of_a_wrapped_source_resumes(names):
     stored = json.loads((FIXTURES / "v1/wrapped_state.json").read_text())
-    source = jdi.open_source(FIXTURES / "v1/data.tfrecord")
-    pipeline = small_pipeline(wrap(source).map(same)[1:], batch_size=2)
+    source = jdi.open_source(FIXTURES / "v1/data.tfrecord", label_map=names)
+    pipeline = small_pipeline(wrap(source).map(same).filter(same)[1:], batch_size=2)
     found = [raw.record_index.tolist() for raw in raws(pipeline, 3, stored["state"])]
     assert found == stored["next_records"]
 
@@ -267,3 +269,23 @@ def test_a_file_that_changes_is_noticed_through_a_wrapper(tmp_path):
     write_tfrecord(path, map(record, range(1, 9)))
     with pytest.raises(jdi.DataError, match="was changed"):
         raws(pipeline, 1)
+
+
+@pytest.mark.parametrize("names", [jdi.LabelMap(tuple("abcd")), None])
+def test_a_label_map_that_is_set_on_a_stage_holds_after_it(names, source):
+    dataset = wrap(source).map(relabelled(lambda labels: labels + 1))
+    dataset.label_map = names
+    for later in (dataset[:9].filter(is_even).map(same), dataset.map(same).to_iter_dataset()):
+        assert small_pipeline(later).source.label_map == names
+
+
+def test_a_wrapped_source_mixes_with_one_that_has_no_names(source):
+    mixed = jdi.mix([wrap(source).map(same), examples(4)])
+    assert mixed.label_map is None
+    assert small_pipeline(wrap(mixed)[18:]).source.origins([[0, 2, -1]]).tolist() == [[0, 1, -1]]
+
+
+def test_random_map_draws_anew_for_each_partner():
+    dataset = wrap(examples(2)).random_map(noisy, seed=0)
+    (raw,) = raws(small_pipeline(dataset, augment=[ops.Mosaic(size=16)]), 1)
+    assert len({image.tobytes() for each in (raw, *raw.inputs) for image in each.image}) == 32

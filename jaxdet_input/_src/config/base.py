@@ -19,6 +19,11 @@ _PLACEHOLDER = "PATH_TO_BE_CONFIGURED"
 _FLAGS = {"path": "input=... (--input", "label_map": "label_map=... (--label-map"}
 
 
+def value_of(values: Deferred, key: str) -> Any:
+    """Reads a value, or returns None if there is none."""
+    return values[key]() if key in values else None
+
+
 @dataclasses.dataclass(frozen=True)
 class Config:
     """The arguments of `Pipeline` and of `open_source`, each as a function that reads it.
@@ -47,7 +52,7 @@ class Config:
         """Returns the arguments of `open_source`."""
         given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
         replaced = {*given, *MIXING_KEYS, *(("split", "format") if path is not None else ())}
-        replaced |= {"shares", "split_seed", *["split"] * ("shares" in self.source)}
+        replaced |= {"shares", "split_seed", "part"}  # `config/shares.py` reads them.
         if path is not None and "path" in self.source:
             replaced |= {"images", "box_format", "yolo_rows"}  # They describe the replaced data.
         found = {name: read() for name, read in self.source.items() if name not in replaced}

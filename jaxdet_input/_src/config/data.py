@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from jaxdet_input._src.config.base import MIXING_KEYS, Config, Deferred
-from jaxdet_input._src.core.errors import ConfigError, listing, located
+from jaxdet_input._src.config.base import MIXING_KEYS, Config, Deferred, value_of
+from jaxdet_input._src.config.shares import has_shares, part_of
+from jaxdet_input._src.core.errors import ConfigError, located
 from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare
-from jaxdet_input._src.sources.derived.split import split
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.protocol import Source
-from jaxdet_input._src.sources.splits import SplitIfAny, matching
 
 
 def open_data(config: Config, path: Any, label_map: Any) -> Source:
@@ -30,11 +29,12 @@ def open_data(config: Config, path: Any, label_map: Any) -> Source:
         with located(str(config.path)):
             source = mix(sources, weights or None, label_map=names)
     else:
-        source = open_source(**config.source_arguments(path, label_map))
-        if shares := _value(config, "shares"):
-            with located(str(config.path)):
-                name = _part_name(config, shares)
-                source = split(source, shares, seed=_value(config, "split_seed") or 0)[name]
+        if path is not None and "shares" not in config.source and has_shares(config.source):
+            raise ConfigError(
+                f"{config.path} divides sources of its mix, which the input replaces. Put the "
+                "shares beside `mix`, where they apply to the input too."
+            )
+        source = part_of(open_source(**config.source_arguments(path, label_map)), config)
     if _value(config, "drop_empty"):
         source = drop_empty(source)
     if config.split == "train" and (threshold := _value(config, "repeat_rare")):
@@ -62,18 +62,6 @@ def ignored_in(config: Config, path: Any) -> list[str]:
         if any("drop_empty" in e and e["drop_empty"]() is None for e in entries):
             names.append("source.drop_empty")  # It is at the top level, where it is for training.
     return names
-
-
-def _part_name(config: Config, shares: dict[str, float]) -> str:
-    """Returns the part that a section names, or else the one that is called like the split."""
-    named = _value(config, "split")
-    found = [named] if named in shares else matching(shares, named or SplitIfAny(config.split))
-    if len(found) != 1:
-        raise ConfigError(
-            f"split has the parts {listing(shares)}, but {named or config.split!r} is not one. "
-            f"Name the part in the {config.split} section, as in source: {{split: NAME}}."
-        )
-    return found[0]
 
 
 def _mix_members(config: Config, path: Any, label_map: Any) -> list[Config]:
@@ -112,7 +100,7 @@ def _weighted_paths(
 
 
 def _value(config: Config, key: str) -> Any:
-    return config.source[key]() if key in config.source else None
+    return value_of(config.source, key)
 
 
 def _constant(value: Any) -> Any:

@@ -14,6 +14,7 @@ import yaml
 
 from jaxdet_input._src.config.base import Config, Deferred, Split
 from jaxdet_input._src.config.host_ops import parse_host_ops, without_random
+from jaxdet_input._src.config.shares import check_divisions
 from jaxdet_input._src.core.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.core.buckets import as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
@@ -101,23 +102,38 @@ def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
         section.check_keys("key", keys)
 
     pipeline: Deferred = {}
-    source: Deferred = {}
     for level in (root, sections[split]):
         for key in level.keys() & keys - {"source"}:
             parse = _PARSERS.get(key, partial(checked, key, annotation=annotations[key]))
             pipeline[key] = partial(level.parse, key, parse)
-        own = _source(level, path.parent, drops_empty=level is not root or split == "train")
-        if "path" in own:
-            source.pop("mix", None)
-            if "path" in source:  # They divide the data that this replaces.
-                source.pop("shares", None)
-        source |= own
         if level is root and split == "eval":
             pipeline |= {key: partial(_EVAL_DEFAULTS.get, key) for key in _EVAL_DEFAULTS}
             if "host_ops" in pipeline:
                 pipeline["host_ops"] = partial(without_random, pipeline["host_ops"])
     ignored = tuple(key for key in root if key in _EVAL_DEFAULTS and split == "eval")
-    return Config(path, split, pipeline, source, ignored)
+    source_of = partial(_split_source, root, path.parent)
+    if _mentions_shares([root.get("source"), *(each.get("source") for each in sections.values())]):
+        check_divisions(source_of("train"), source_of("eval"), str(path))
+    return Config(path, split, pipeline, source_of(split), ignored)
+
+
+def _split_source(root: _Mapping, folder: File, split: Split) -> Deferred:
+    """Reads the top level's source, overridden by a section's."""
+    source = _source(root, folder, drops_empty=split == "train")
+    own = _source(root.section(split), folder, drops_empty=True)
+    if "path" in own and "path" in source:  # These belong to the data that it replaces.
+        source = {key: read for key, read in source.items() if key not in ("mix", "shares")}
+    elif "split" in own and _mentions_shares(root.get("source")):
+        own["part"] = own.pop("split")
+    return source | own
+
+
+def _mentions_shares(value: Any) -> bool:
+    """Looks for shares or their seed without reading a source, since that may be overridden."""
+    if isinstance(value, dict):
+        is_own = isinstance(value.get("split"), dict) or "split_seed" in value
+        return is_own or _mentions_shares(value.get("mix"))
+    return isinstance(value, list) and any(map(_mentions_shares, value))
 
 
 def _load(path: File) -> _Mapping:

@@ -76,10 +76,12 @@ class HostOps:
             old, new = stored_size(image), stored_size(result.image)
         except DataError:  # It comes again when the image is decoded.
             return ""
+        if old == new:
+            return ""
         return (
             f"changed the image's size from {old} to {new}, but buckets are planned from the "
             "stored sizes. Crop and resize in `augment`, or leave out buckets."
-        ) * (old != new)
+        )
 
 
 def fixed_key(index: int) -> np.ndarray:

@@ -61,9 +61,8 @@ class Loader:
         blocks, rows = self.partners.blocks, len(positions)
         jobs = [Job(row, index, blocks[row // rows]) for row, index in enumerate(records.tolist())]
         if self.source.is_random():
-            visits = self.partners.visits(positions).tolist()
-            for job in jobs:
-                job.visit = visits[job.row % rows]
+            for job, visit in zip(jobs, self.partners.visits(positions), strict=True):
+                job.visit = visit
         return jobs
 
     def read(self, job: Job) -> Example:

@@ -98,11 +98,15 @@ class Partners:
             keys[block, wanted] = key_data(words)
         return np.concatenate(list(records), 1), np.concatenate(list(keys), 1)
 
-    def visits(self, positions: np.ndarray) -> np.ndarray:
-        """Returns a number for each position that differs each time that its record comes."""
-        if isinstance(self.order, MixedOrder) and not self.order.is_even:
-            return positions
-        return positions // self.order.epoch_length
+    def visits(self, positions: np.ndarray) -> list[int]:
+        """Returns for all blocks a number that differs each time that a row's record comes.
+
+        Where each epoch has each record once, that of the batch's own rows is the epoch.
+        """
+        is_uneven = isinstance(self.order, MixedOrder) and not self.order.is_even
+        own = positions if is_uneven else positions // self.order.epoch_length
+        keys = (root_key(block, "visit") for block in range(1, len(self.blocks)))
+        return own.tolist() + [word for key in keys for word in derive(key, positions).tolist()]
 
     def redraws(self, key: np.ndarray) -> list[int]:
         """Returns the records to try, in order, in place of a partner without objects."""

@@ -105,7 +105,8 @@ def _check_together(given: Mapping[str, Any]) -> None:
 
 def _check_cache(given: Mapping[str, Any], source: SourceAdapter) -> None:
     random = [f"the host op {op.name}" for op in given["host_ops"] if op.is_random]
-    random += ["the source's random_map"] * source.is_random()
+    if source.is_random():
+        random.append("the source's random_map")
     if given["cache_mb"] and random:
         raise ConfigError(
             f"cache_mb keeps decoded rows, so {random[0]} would draw once for all epochs. Leave "

@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -24,32 +22,23 @@ from jaxdet_input._src.core.errors import ConfigError, located, unknown
 from jaxdet_input._src.core.forms import Keypoints, Masks
 from jaxdet_input._src.core.internals import is_called_by_grain
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.core.messages import LOG, warn
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.describe.description import Description
 from jaxdet_input._src.device.program import Program
-from jaxdet_input._src.host.half import HostHalf, row_shapes
+from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.host.partners import Partners
-from jaxdet_input._src.host.placement import Layout, Placement, place, split_over
-from jaxdet_input._src.host.prefetch import Prefetcher
-from jaxdet_input._src.host.steps import Steps
-from jaxdet_input._src.host.tasks import Tasks
+from jaxdet_input._src.host.placement import Layout, place
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.ops.run import host_inputs_of
 from jaxdet_input._src.pipeline import options
-from jaxdet_input._src.pipeline.agreement import check_hosts, warning_off_thread
 from jaxdet_input._src.pipeline.dataset import BatchDataset
 from jaxdet_input._src.pipeline.fingerprints import changed_fields
 from jaxdet_input._src.pipeline.inference import Inference
 from jaxdet_input._src.pipeline.iterator import BatchIterator
-from jaxdet_input._src.pipeline.recipe import Recipe
-from jaxdet_input._src.pipeline.sequential import stream_mistakes
+from jaxdet_input._src.pipeline.runner import Runner, Until
 from jaxdet_input._src.pipeline.stages import describe_pipeline
-from jaxdet_input._src.pipeline.state import States, StreamIdentity
-from jaxdet_input._src.pipeline.truncation import TruncationReporter
-from jaxdet_input._src.sampling.order import Span, StreamPoint
-from jaxdet_input._src.sampling.stream_order import AnyOrder, StreamOrder
+from jaxdet_input._src.sampling.stream_order import AnyOrder
 from jaxdet_input._src.sources.accept import as_source
 from jaxdet_input._src.sources.derived.order import order_of
 from jaxdet_input._src.sources.paths import PathLike, Paths
@@ -82,6 +71,7 @@ class Pipeline:
         shuffle: If false, records come in their stored order.
         shuffle_buffer_size: For a source without random access, how many records a shuffle buffer
             holds. By default 2048 for compressed files, and none for your own `IterDataset`.
+            It has no effect on other sources, or without `shuffle`.
         num_epochs: How many epochs to stream. With None, the stream never ends.
         sampler: An unsharded Grain sampler, in place of `shuffle` and `num_epochs`.
         sample_1_of_n_examples: Uses only every n-th record, of each source of a mix.
@@ -247,7 +237,7 @@ class Pipeline:
     def steps_per_epoch(self) -> int:
         """Returns the number of batches in `epoch(n)`."""
         self._need_random_access("steps_per_epoch")
-        return self._span(0, self._order.epoch_length).steps
+        return self._runner.span(0, self._order.epoch_length).steps
 
     @property
     def shapes(self) -> tuple[tuple[int, int], ...]:
@@ -271,7 +261,7 @@ class Pipeline:
         The arguments are those of `iterate`. With `transform=False` it returns a `RawBatch` for
         each form that one can have, except those within which a `Schedule` switches.
         """
-        return self._specs(self._placement(sharding, layout, microbatches), transform)
+        return self._runner.specs(self._runner.placement(sharding, layout, microbatches), transform)
 
     def compile(
         self,
@@ -298,7 +288,7 @@ class Pipeline:
         """
         origin = vars(self).get("_origin", {})
         return describe_pipeline(
-            self._options.order, self._host, self._program, self._stream(), origin
+            self._options.order, self._host, self._program, self._runner.stream(), origin
         )
 
     def __iter__(self) -> BatchIterator[Batch]:
@@ -327,8 +317,10 @@ class Pipeline:
             ConfigError: If an argument is wrong, or the batch does not divide over the devices.
             DataError: If a sample of the data cannot be used.
         """
-        placement = self._placement(sharding, layout, microbatches)
-        return self._iterator(self._stream(), placement, "program" if transform else "transfer")
+        placement = self._runner.placement(sharding, layout, microbatches)
+        return self._runner.iterator(
+            self._runner.stream(), placement, "program" if transform else "transfer"
+        )
 
     def to_iter_dataset(
         self,
@@ -347,11 +339,16 @@ class Pipeline:
         Raises:
             ConfigError: If an argument is wrong, or the batch does not divide over the devices.
         """
-        placement, thread = self._placement(sharding, layout, microbatches), threading.get_ident()
-        until = "program" if transform else "transfer"
+        placement, thread = (
+            self._runner.placement(sharding, layout, microbatches),
+            threading.get_ident(),
+        )
+        until: Until = "program" if transform else "transfer"
         return BatchDataset(
-            lambda: self._iterator(self._stream(), placement, until, own_thread=thread),
-            lambda: self._specs(placement, transform),
+            lambda: self._runner.iterator(
+                self._runner.stream(), placement, until, own_thread=thread
+            ),
+            lambda: self._runner.specs(placement, transform),
             self.describe,
         )
 
@@ -371,9 +368,9 @@ class Pipeline:
         if start >= order.length:
             last = (order.length - 1) // order.epoch_length
             raise ConfigError(f"There is no epoch {n}: the pipeline ends with epoch {last}.")
-        span = self._span(start, order.epoch_length)
+        span = self._runner.span(start, order.epoch_length)
         span = self._host.steps.with_windows(span, start, span.stop)
-        return self._iterator(span, place(sharding, self.batch_size), is_one_epoch=True)
+        return self._runner.iterator(span, place(sharding, self.batch_size), is_one_epoch=True)
 
     def batch_at(
         self,
@@ -401,13 +398,13 @@ class Pipeline:
         start = checked("position", position, Natural)
         if start:
             self._need_random_access("batch_at, after the first batch,")
-        span = self._stream(start, self.batch_size)
+        span = self._runner.stream(start, self.batch_size)
         if not span.steps:
             raise ConfigError(
                 f"No batch starts at position {start}: the stream has {self._order.length} "
-                f"positions, in {self._span().steps} steps."
+                f"positions, in {self._runner.span().steps} steps."
             )
-        with self._iterator(span, place(sharding, self.batch_size)) as batches:
+        with self._runner.iterator(span, place(sharding, self.batch_size)) as batches:
             if (batch := next(batches, None)) is None:
                 raise ConfigError("The stream does not fill a batch, and remainder is 'drop'.")
             return batch
@@ -419,7 +416,7 @@ class Pipeline:
             sharding: As in `iterate`. It only decides which rows belong to this host.
         """
         placement = place(sharding, self.batch_size)
-        return self._iterator(self._stream(), placement, "host")
+        return self._runner.iterator(self._runner.stream(), placement, "host")
 
     def transform(self, raw: RawBatch) -> Batch:
         """Returns the augmented, resized batch. It is pure, so it may run inside `jit` or `pmap`.
@@ -472,96 +469,20 @@ class Pipeline:
         return HostHalf(SourceAdapter(self.source), partners, rows, shapes, loading)
 
     @functools.cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._options, self._host, changed_fields(self, options.NOT_RECIPE))
+
+    @property
     def _program(self) -> Program:
-        mirrored = self._host.mirrored_keypoints() if self.keypoints else ()
-        return Program(self._options.output, mirrored)
+        return self._runner.program
 
     @functools.cached_property
     def _inference(self) -> Inference:
         return Inference(self._host, self._options.output)
 
-    @functools.cached_property
-    def _identity(self) -> StreamIdentity:
-        data, order = self._host.sample.fingerprint, self._order.fingerprint()
-        size = 0 if is_sequential(self.source) else len(self.source)
-        return StreamIdentity(size, data, self.seed, order)
-
-    @functools.cached_property
-    def _recipe(self) -> Recipe:
-        return Recipe(changed_fields(self, options.NOT_RECIPE), self._options, self._host)
-
-    def _span(self, start: int = 0, length: int = sys.maxsize) -> Span:
-        return self._options.order.span(start, min(start + length, self._order.length))
-
-    def _stream(self, start: int = 0, length: int = sys.maxsize) -> Span:
-        """Returns a part of the whole stream, with the windows of the whole."""
-        span = self._span(start, length)
-        if is_sequential(self.source):
-            return dataclasses.replace(span, point=StreamPoint())
-        return self._host.steps.with_windows(span, 0, self._order.length)
-
     def _need_random_access(self, what: str, otherwise: str = "") -> None:
         if is_sequential(self.source):
             raise needs_random_access(what, otherwise)
-
-    def _placement(self, sharding: Sharding | None, layout: Any, microbatches: Any) -> Placement:
-        checked("layout", layout, Layout)
-        microbatches = checked("microbatches", microbatches, Count | None)
-        return place(sharding, self.batch_size, layout, microbatches)
-
-    def _specs(self, placement: Placement, transform: bool) -> tuple[Any, ...]:
-        steps = self._host.steps
-        rows = (row_shapes(steps.blank(form)) for form in steps.forms())
-        raws = tuple(placement.spec_of(row, leading=placement.batch_shape) for row in rows)
-        if not transform:
-            return raws
-        distinct = {raw.variant: raw for raw in raws}.values()
-        batches = [placement.spec_of(self._program.trace(raw).out_info) for raw in distinct]
-        by_shape = {batch.image.shape[-3:-1]: batch for batch in batches}
-        return tuple(by_shape[shape] for shape in self.shapes)
-
-    def _iterator(
-        self,
-        span: Span,
-        placement: Placement,
-        until: str = "program",
-        is_one_epoch: bool = False,
-        steps: Steps | None = None,
-        own_thread: int | None = None,
-    ) -> BatchIterator[Any]:
-        """Opens an iterator that stops after the `"host"`, the `"transfer"` or the `"program"`."""
-        if not span.steps and span.start < span.stop:
-            warn(
-                f"There is no batch: remainder='drop' leaves out all {span.stop - span.start} "
-                f"examples, which do not fill a batch of {span.batch_size}.",
-                stacklevel=3,
-            )
-        if isinstance(order := self._order, StreamOrder):
-            for mistake in stream_mistakes(self.source._stages(), order, self._options.order):
-                LOG.warning("%s", mistake)
-        host, send = self._host, _unchanged if until == "host" else placement.send
-        must_agree = until != "host" and placement.mesh.is_multi_process
-        steps = (steps or host.steps).compiled()
-        tasks = functools.partial(
-            Tasks, self.source, host.loader, host.cache, steps, placement.rows, send
-        )
-        states = States(self._identity, self._recipe, steps.rows_of)
-        agree = functools.partial(check_hosts, states, self._options, steps, placement)
-        finish: Callable[[RawBatch], Any] = self._program if until == "program" else _unchanged
-        if must_agree and own_thread and until == "program":
-            finish = warning_off_thread(finish, own_thread)
-        return BatchIterator(
-            span,
-            states,
-            lambda span: Prefetcher(tasks(span)),
-            finish,
-            host.reporter(),
-            TruncationReporter(self.max_boxes, host.source.locate),
-            agree if must_agree else None,
-            epoch_length=self._order.epoch_length,
-            is_one_epoch=is_one_epoch,
-            agreeing_thread=own_thread,
-        )
 
 
 ARGUMENTS = {field.name: field.type for field in dataclasses.fields(Pipeline)}
@@ -579,16 +500,4 @@ def program_of(pipeline: Pipeline) -> Program:
 
 def first_rows(pipeline: Pipeline, step: int, count: int) -> RawBatch:
     """Loads a step's first rows alone, with all their partners, for the tools that draw them."""
-    placement = place(split_over(jax.local_devices()[:1]), count)
-    passed = step if is_sequential(pipeline.source) else 0  # The steps that lead up to it.
-    size = pipeline.batch_size
-    span = pipeline._stream((step - passed) * size, (passed + 1) * size)
-    steps = dataclasses.replace(pipeline._host.steps, skips_partners=False)
-    with pipeline._iterator(span, placement, "transfer", steps=steps) as batches:
-        for raw in itertools.islice(batches, passed, None):
-            return raw
-    raise ConfigError(f"There is no step {step}: the stream ends before it.")
-
-
-def _unchanged(raw: RawBatch) -> RawBatch:
-    return raw
+    return pipeline._runner.first_rows(step, count)

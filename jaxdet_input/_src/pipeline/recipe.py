@@ -56,6 +56,9 @@ class Recipe:
             "canvas": "{}x{}".format(*rows.canvas),
             "slots": str(rows.slots),
         }
+        # The whole text of a state from before Grain datasets kept their sources' class names.
+        inherits = any(part.source.has_inherited_names() for part in parts)
+        self._without_names = hash_settings(settings | {"classes": ()}) if inherits else None
         if numbers := list(numbers_in([*options.output.augment, options.output.resize])):
             self._known["ops"] = hash_values(*numbers)
         if host_ops:
@@ -84,6 +87,8 @@ class Recipe:
 
     def changes_since(self, saved: str) -> list[str]:
         """Says what differs from the recipe of which `saved` is the text."""
+        if saved == self._without_names:
+            return []
         before = dict(word.partition("=")[::2] for word in f"recipe={saved}".split())
         return [
             _CHANGES[name].format(before[name], now)

@@ -83,15 +83,17 @@ class States:
             for key, meaning in _MEANINGS.items()
             if state[key] != current[key]
         ]:
-            remedy = (
-                " To go on from its position in the new order all the same, restore "
-                f"{{**iterator.get_state(), 'position': {position}}}."
-            )
+            remedy = ""
+            if span.point is None:
+                remedy = (
+                    " To go on from its position in the new order all the same, restore "
+                    f"{{**iterator.get_state(), 'position': {position}}}."
+                )
             raise StateError(
                 f"The state belongs to another stream: {'; '.join(differences)}. Resume with the "
-                f"data and settings that it was saved with.{remedy * (span.point is None)}"
+                f"data and settings that it was saved with.{remedy}"
             )
-        point = span.point and _point(state.get("stream"))
+        point = None if span.point is None else _point(state.get("stream"))
         origin = position
         if has_window:
             origin = self._origin(state["window"], position, windows, span.start)

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from jaxdet_input._src.sources.formats.tfds.reader import is_tfds_dict
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.protocol import check_source, is_sequential
 
@@ -14,7 +15,9 @@ def as_source(source: Any) -> Any:
         from jaxdet_input._src.sources.wrapped.iter_dataset import source_of_stream
 
         return source_of_stream(source)
-    if type(source).__module__.startswith("tensorflow_datasets."):
+    # A user's subclass of TFDS's data source may give examples, and is then a source already.
+    is_tfds = type(source).__module__.startswith("tensorflow_datasets.")
+    if is_tfds or is_tfds_dict(source):
         return open_source(source)
     check_source(source)
     if "grain" in sys.modules and isinstance(source, sys.modules["grain"].MapDataset):

@@ -76,6 +76,10 @@ class FullSource(Source, Protocol):
         """Identifies which records a filter kept, for a source that has no fingerprint."""
         return b""
 
+    def _has_inherited_names(self) -> bool:
+        """Tells whether the label map was taken from within a Grain dataset, and not given."""
+        return False
+
     def _is_random(self) -> bool:
         """Tells whether a record's example differs from visit to visit."""
         return False
@@ -190,6 +194,9 @@ class SourceAdapter:
     def kept_key(self) -> bytes:
         return self._own_or_default(FullSource._kept_key)
 
+    def has_inherited_names(self) -> bool:
+        return self._own_or_default(FullSource._has_inherited_names)
+
     def is_random(self) -> bool:
         return self._own_or_default(FullSource._is_random)
 
@@ -247,11 +254,12 @@ def is_sequential(source: Any) -> bool:
 
 def needs_random_access(what: str, otherwise: str = "") -> ConfigError:
     """Returns the error for something that a stream cannot do."""
-    return ConfigError(
-        f"{what} needs random access, but the source can only be read in sequence. {otherwise}"
-        f"{' ' * bool(otherwise)}To get random access, pass a MapDataset, or unpack compressed "
-        "files with `jaxdet-input convert`."
+    sentences = (
+        f"{what} needs random access, but the source can only be read in sequence.",
+        otherwise,
+        "For random access, pass a MapDataset, or unpack files with `jaxdet-input convert`.",
     )
+    return ConfigError(" ".join(filter(None, sentences)))
 
 
 def check_source(source: Any) -> None:
@@ -263,5 +271,5 @@ def check_source(source: Any) -> None:
             f"__getitem__, but is {source!r:.200}."
         )
     if not 0 < len(source) < 2**31:
-        hint = " Leave out repeat(), since a pipeline repeats." * (len(source) > 2**40)
+        hint = " Leave out repeat(), since a pipeline repeats." if len(source) > 2**40 else ""
         raise DataError(f"A source needs 1 to 2^31 - 1 records, but has {len(source)}.{hint}")

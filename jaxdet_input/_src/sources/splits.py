@@ -115,7 +115,7 @@ def choose(names: Collection[str], split: str | None, where: str, report: Report
     """
     if not (chosen := matching(names, split)):
         if split is not None and not isinstance(split, SplitIfAny):
-            hint = " Only TFDS has slices; jdi.split divides any source." * ("[" in split)
+            hint = " Only TFDS has slices; jdi.split divides any source." if "[" in split else ""
             raise DataError(f"{where} has no split {split!r}. Found: {listing(names)}.{hint}")
         report.warnings += _about_reading_all(names, split, where)
         return list(names)

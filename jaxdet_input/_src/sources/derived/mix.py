@@ -59,7 +59,7 @@ def mix(
             )
     drawn = tuple(number for number in range(len(members)) if weights is None or weights[number])
     if label_map is None:
-        classes = common_label_map([member.label_map for member in members])
+        classes = common_label_map(_label_maps(members))
     else:
         classes = as_label_map(label_map)
         flips = [own.keypoint_flips for each in members if (own := each.label_map)]
@@ -71,6 +71,18 @@ def mix(
         None if weights is None else tuple(filter(None, weights)),
     )
     return DerivedSource(mixture, classes)._with_step("mix", weights=mixture.weights)
+
+
+def _label_maps(members: list[DerivedSource]) -> list[LabelMap | None]:
+    """Returns each source's. Where some have none, one that a Grain dataset inherited gives way."""
+    label_maps = [member.label_map for member in members]
+    if None not in label_maps:
+        return label_maps
+    inherits = (all(p.source.has_inherited_names() for p in each._parts) for each in members)
+    return [
+        None if is_inherited else own
+        for own, is_inherited in zip(label_maps, inherits, strict=True)
+    ]
 
 
 def _member(source: DerivedSource, number: int, common: LabelMap | None) -> DerivedSource:

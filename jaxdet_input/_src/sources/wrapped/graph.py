@@ -1,6 +1,6 @@
 """Follows an index of a Grain `MapDataset` down to its source, and calls the functions above."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import grain
@@ -12,6 +12,7 @@ from jaxdet_input._src.core.internals import (
     dataset_kind,
     dataset_result,
 )
+from jaxdet_input._src.sources.derived.source import DerivedSource
 
 
 class Route(NamedTuple):
@@ -43,6 +44,7 @@ def result_of(calls: Sequence[tuple[Any, int]], element: Any, visit: int = 0) ->
 
 
 def is_leaf(dataset: Any) -> bool:
+    """Tells whether `route_of` ends at it."""
     return (
         not isinstance(dataset, grain.MapDataset)
         or not len(dataset)
@@ -54,20 +56,40 @@ def inputs_of(dataset: Any) -> Sequence[Any]:
     """Returns the datasets or sources that a dataset reads, as far as they show."""
     if dataset_kind(dataset) in ("Source", "Interleave"):
         content = dataset_content(dataset)
-        is_list = dataset_kind(dataset) == "Interleave" and isinstance(content, list | tuple)
+        is_list = isinstance(content, list | tuple) and content and _is_dataset(content[0])
         return content if is_list else [content]
-    is_dataset = isinstance(dataset, grain.MapDataset | grain.IterDataset)
-    return getattr(dataset, "parents", ()) if is_dataset else ()
+    return getattr(dataset, "parents", ()) if _is_dataset(dataset) else ()
 
 
-def above_leaves(dataset: Any) -> Iterator[Any]:
-    """Yields a dataset and all that it reads, down to its leaves and including them."""
+def on_routes(dataset: Any, stop: Callable[[Any], bool] = is_leaf) -> Iterator[Any]:
+    """Yields a `MapDataset` and all on its routes, down to a leaf or to where they `stop`."""
     yield dataset
-    if not is_leaf(dataset):
-        for each in inputs_of(dataset):
-            yield from above_leaves(each)
+    if not stop(dataset) and not is_leaf(dataset):
+        is_source = dataset_kind(dataset) == "Source"
+        for each in [dataset_content(dataset)] if is_source else dataset.parents:
+            yield from on_routes(each, stop)
 
 
 def kinds_in(dataset: Any) -> set[str]:
-    """Returns the kinds of a dataset and of all that it reads, through leaves too."""
-    return {dataset_kind(dataset)}.union(*map(kinds_in, inputs_of(dataset)))
+    return set(map(dataset_kind, everything_in(dataset)))
+
+
+def states_label_map(dataset: Any) -> bool:
+    """Tells whether a dataset or a source has a label map, or a user has set it to None."""
+    return hasattr(dataset, "label_map")
+
+
+def has_weights(source: Any) -> bool:
+    """Tells whether a source has weights or repeats, which lie in the order that it is drawn in."""
+    return isinstance(source, DerivedSource) and source._has_weights
+
+
+def everything_in(dataset: Any) -> Iterator[Any]:
+    """Yields a dataset and all that it reads, through leaves too."""
+    yield dataset
+    for each in inputs_of(dataset):
+        yield from everything_in(each)
+
+
+def _is_dataset(value: Any) -> bool:
+    return isinstance(value, grain.MapDataset | grain.IterDataset)

@@ -28,14 +28,17 @@ from jaxdet_input._src.sources.derived.tables import image_sizes
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.sources.wrapped.graph import (
     Route,
-    above_leaves,
+    has_weights,
     is_leaf,
     kinds_in,
+    on_routes,
     result_of,
     route_of,
+    states_label_map,
 )
 from jaxdet_input._src.sources.wrapped.labels import SAMPLE_SIZE, kept_label_map, shared_label_map
 
+_MAPS = {"Map", "MapWithIndex", "RandomMap"}
 _LEAVE_GAPS = {"Filter", "FlatMap"}
 # The indices that each dataset's filters keep, so that no later pipeline asks them again.
 _KEPT: weakref.WeakKeyDictionary[Any, np.ndarray] = weakref.WeakKeyDictionary()
@@ -45,7 +48,7 @@ def source_of_dataset(dataset: grain.MapDataset[Any]) -> Any:
     """Returns a source that has no gaps. It reads every record once if there is a filter."""
     if isinstance(dataset, GrainSource):
         return dataset
-    nodes = list(above_leaves(dataset))
+    nodes = list(on_routes(dataset))
     for node in nodes:
         if "RandomMap" not in kinds_in(node):
             continue
@@ -63,7 +66,7 @@ def source_of_dataset(dataset: grain.MapDataset[Any]) -> Any:
     if is_leaf(dataset) and not kinds_in(dataset) & _LEAVE_GAPS:
         return dataset
     source = GrainSource(dataset)
-    weighted = [each for each in source._leaves if _has_weights(each)]
+    weighted = [each for each in source._leaves if has_weights(each)]
     if weighted and len(source._leaves) == 1:
         return _with_weights(source, weighted[0])
     if weighted:
@@ -79,18 +82,18 @@ class GrainSource(grain.MapDataset[Example]):
     """The elements of a Grain dataset, numbered without the gaps that its filters leave.
 
     Attributes:
-        label_map: The dataset's own attribute, or else its sources', unless a sample shows that
-            its functions change labels.
+        label_map: That of a stage on which the user has set it, or else the sources', unless a
+            sample shows that later functions change labels.
     """
 
     def __init__(self, dataset: grain.MapDataset[Any]) -> None:
         super().__init__()
         self._dataset, self._kept = dataset, None
-        nodes = list(above_leaves(dataset))
+        nodes = list(on_routes(dataset))
         self._leaves = list({id(node): node for node in nodes if is_leaf(node)}.values())
         self._sources = list(map(SourceAdapter, self._leaves))
         kinds = set(map(dataset_kind, nodes))
-        self._has_maps = bool(kinds & {"Map", "MapWithIndex", "RandomMap"})
+        self._has_maps = bool(kinds & _MAPS)
         self._has_random_map = "RandomMap" in kinds
         own = SourceAdapter(dataset)  # For the attributes that a user has set on it.
         self.is_remote = own.is_remote or any(each.is_remote for each in self._sources)
@@ -98,9 +101,9 @@ class GrainSource(grain.MapDataset[Example]):
         if kinds_in(dataset) & _LEAVE_GAPS:
             if dataset not in _KEPT:
                 _KEPT[dataset] = self._find_kept(own.default_readers)
-            self._kept = _KEPT[dataset]
+            self._kept = _KEPT[dataset] if len(_KEPT[dataset]) < len(dataset) else None
         self.fingerprint = own.fingerprint if self._kept is None else None
-        self.label_map = own.label_map or self._inherited_label_map()
+        self.label_map = self._inherited_label_map()
 
     def __len__(self) -> int:
         return len(self._dataset if self._kept is None else self._kept)
@@ -121,14 +124,24 @@ class GrainSource(grain.MapDataset[Example]):
         """Returns the image ids of `batch.record_index` as a flat list, with `""` for padding."""
         return ["" if i == -1 else self._source_id(i) for i in np.ravel(indices).tolist()]
 
+    def origins(self, indices: npt.ArrayLike) -> np.ndarray:
+        """Returns for each record index the number of its source in the `mix` that is wrapped."""
+        found = [-1 if i == -1 else self._origin(i) for i in np.ravel(indices).tolist()]
+        return np.reshape(np.array(found, int), np.shape(indices))
+
+    def _origin(self, index: int) -> int:
+        leaf, place, _ = self._find(index)[1]
+        return int(leaf.origins(place)) if hasattr(leaf, "origins") else 0
+
+    def _has_inherited_names(self) -> bool:
+        return not states_label_map(self._dataset)
+
     def _visit(self, index: int, visit: int) -> Any:
         source, route = self._find(index)
-        # The filters have had their say.
-        calls = [call for call in route.calls if dataset_kind(call[0]) != "Filter"]
         element = None
         try:
             element = _element(source, route.place, visit)
-            return result_of(calls, element, visit)
+            return result_of(_maps_of(route), element, visit)
         except DataError as error:
             if element is None and hasattr(source.source, "locate"):
                 raise
@@ -186,27 +199,34 @@ class GrainSource(grain.MapDataset[Example]):
     @functools.cached_property
     def _keeps_ids(self) -> bool:
         """Tells whether the functions leave each sampled id as it is, or give none."""
-        pairs = self._sample() if self._has_maps else ()
+        pairs = self._sample(list(on_routes(self._dataset))) if self._has_maps else ()
         ids = ([getattr(each, "source_id", None) for each in pair] for pair in pairs)
         return all(new in ("", old) for old, new in ids)
 
     def _inherited_label_map(self) -> LabelMap | None:
-        label_map = shared_label_map([each.label_map for each in self._sources])
-        return (
-            kept_label_map(label_map, self._sample()) if label_map and self._has_maps else label_map
-        )
+        """Returns that of the outermost datasets or sources that state one, if it still holds."""
+        passed = list(on_routes(self._dataset, stop=states_label_map))
+        holders = [each for each in passed if states_label_map(each) or is_leaf(each)]
+        label_map = shared_label_map([SourceAdapter(each).label_map for each in holders])
+        above = [each for each in passed if not states_label_map(each)]
+        if label_map is None or not _MAPS & set(map(dataset_kind, above)):
+            return label_map
+        return kept_label_map(label_map, self._sample(above))
 
-    def _sample(self) -> Iterator[tuple[Any, Any]]:
-        """Yields some elements before and after the functions. Bad records fail in their turn."""
+    def _sample(self, datasets: list[Any]) -> Iterator[tuple[Any, Any]]:
+        """Yields some good elements, before and after the functions of these last datasets."""
+        last = set(map(id, datasets))
         for index in spread(len(self), SAMPLE_SIZE):
             source, route = self._find(index)
             try:
-                pair = _element(source, route.place, 0), SourceAdapter(self)[index]
+                after = SourceAdapter(self)[index]
+                calls = [call for call in _maps_of(route) if id(call[0]) not in last]
+                before = result_of(calls, _element(source, route.place, 0))
             except FileAccessError:
                 raise
             except DataError:
                 continue
-            yield pair
+            yield before, after
 
     def _find_kept(self, readers: int) -> np.ndarray:
         """Asks the filters about every record. One that cannot be read stays, as in `select`."""
@@ -230,13 +250,14 @@ class GrainSource(grain.MapDataset[Example]):
         return kept
 
 
+def _maps_of(route: Route) -> list[tuple[Any, int]]:
+    """Returns the calls without the filters, which have been asked already."""
+    return [call for call in route.calls if dataset_kind(call[0]) in _MAPS]
+
+
 def _element(source: SourceAdapter, index: int, visit: int) -> Any:
     """Reads from a leaf, whose elements need not be examples yet."""
     return source.read(index, visit) if visit and source.is_random() else source.source[index]
-
-
-def _has_weights(leaf: Any) -> bool:
-    return isinstance(leaf, DerivedSource) and leaf._has_weights
 
 
 def _with_weights(source: GrainSource, mixed: DerivedSource) -> DerivedSource:

@@ -25,7 +25,7 @@ from jaxdet_input._src.sources.formats.records.compressed import (
     compression_of,
     stream,
 )
-from jaxdet_input._src.sources.formats.records.interleave import InterleavedFiles
+from jaxdet_input._src.sources.formats.records.interleave import InterleavedFiles, file_and_record
 from jaxdet_input._src.sources.formats.records.source import Parser
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord import parse_length
@@ -78,8 +78,8 @@ class CompressedSource(SequentialSource):
 
         The first call that needs a file reads all of it.
         """
-        places = (divmod(index, len(self._files)) for index in np.ravel(indices).tolist())
-        return ["" if within < 0 else self._ids_in(number)[within] for within, number in places]
+        places = (file_and_record(index, len(self._files)) for index in np.ravel(indices).tolist())
+        return ["" if within < 0 else self._ids_in(number)[within] for number, within in places]
 
     def _records(self, seed: int | None, epoch: int) -> grain.IterDataset[Record]:
         order = np.arange(len(self._files))
@@ -96,7 +96,7 @@ class CompressedSource(SequentialSource):
 
     def _example(self, index: int) -> Example:
         """Reads one record, by unpacking its file that far."""
-        within, number = divmod(index, len(self._files))
+        number, within = file_and_record(index, len(self._files))
         record = Cursor(*self._files[number]).read(within)
         assert record
         return self._with_fields(OPTIONAL_FIELDS).parse(index, record[2])
@@ -123,7 +123,7 @@ class _Parser:
             raise DataError(f"{self.locate(index)}: {error}") from None
 
     def locate(self, index: int) -> str:
-        within, number = divmod(index, len(self.files))
+        number, within = file_and_record(index, len(self.files))
         return f"{self.files[number]}, record {within}"
 
     def _content_key(self) -> Any:

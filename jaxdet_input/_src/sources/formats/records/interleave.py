@@ -23,11 +23,23 @@ from jaxdet_input._src.sources.sequential import Record
 _CHUNK_BYTES = 2**18  # How much of a file is unpacked ahead, unless one record is larger.
 
 
-class InterleavedFiles(grain.IterDataset[Record]):
-    """Takes a record from each of `cycle` open files in turn. The next file replaces one that ends.
+def record_index(file: int, record: int, num_files: int) -> int:
+    """Numbers a record of a file among those of all files, without knowing any file's length."""
+    if (index := record * num_files + file) >= 2**31:
+        raise DataError(
+            f"Record {record:,} of one of {num_files:,} compressed files cannot be numbered in 31 "
+            "bits. Convert the data, or make the files alike in size."
+        )
+    return index
 
-    Record `n` of file `k` has the index `n * len(files) + k`, which needs no file's length.
-    """
+
+def file_and_record(index: int, num_files: int) -> tuple[int, int]:
+    """Undoes `record_index`."""
+    return index % num_files, index // num_files
+
+
+class InterleavedFiles(grain.IterDataset[Record]):
+    """Takes a record from each of `cycle` open files in turn. A new file replaces an ended one."""
 
     def __init__(
         self, files: Sequence[tuple[File, Stamp]], order: Sequence[int], cycle: int
@@ -59,10 +71,10 @@ class _Iterator(grain.DatasetIterator[Record]):
                 each.start()
         while self._open:
             file = self._open[0]
-            index, content = file.taken * len(self._files) + file.number, file.take()
+            index, content = record_index(file.number, file.taken, len(self._files)), file.take()
             if content is not None:
                 self._open.rotate(-1)
-                return index % 2**31, content
+                return index, content
             self._open.popleft()
             if self._opened < len(self._order):
                 self._open.append(self._file(self._order[self._opened], 0))

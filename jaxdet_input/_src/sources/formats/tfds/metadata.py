@@ -97,6 +97,7 @@ class Metadata:
                 each.filename, range(each.skip, each.skip + each.take), each.examples_in_shard
             )
             for each in found
+            if each.take > 0
         ]
 
 

@@ -6,7 +6,6 @@ TensorFlow for some of them.
 
 import os
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, listing
@@ -82,20 +81,23 @@ def open_tfds(request: Request) -> RecordSource:
     return RecordSource([*filter(None, taken)], relabeling.label_map, parser, ranges)
 
 
-def is_tfds_object(value: Any) -> bool:
+def _is_tfds_object(value: Any) -> bool:
     """Tells whether a value's class, or a base of it, is one of TFDS's."""
     return any(each.__module__.startswith("tensorflow_datasets.") for each in type(value).__mro__)
 
 
+def is_tfds_dict(value: Any) -> bool:
+    """Tells whether a value is what TFDS returns if no split is named: a data source for each."""
+    return isinstance(value, dict) and _is_tfds_object(next(iter(value.values()), None))
+
+
 def folder_and_split(dataset: Any, split: Any) -> tuple[Any, Any]:
     """Turns TFDS's builders, data sources and split objects into arguments of a `Request`."""
-    if isinstance(dataset, Mapping) and any(map(is_tfds_object, dataset.values())):
+    if is_tfds_dict(dataset):
         if split not in dataset:
-            raise ConfigError(
-                f"These are TFDS's splits {listing(dataset)}. Choose one with split=."
-            )
+            raise ConfigError(f"These are TFDS's splits {listing(dataset)}. Choose one.")
         dataset, split = dataset[split], None
-    if is_tfds_object(dataset):
+    if _is_tfds_object(dataset):
         if hasattr(dataset, "dataset_info"):
             if split is not None:
                 raise ConfigError(
@@ -109,7 +111,7 @@ def folder_and_split(dataset: Any, split: Any) -> tuple[Any, Any]:
                 "nothing is downloaded here. Call the builder's download_and_prepare() first."
             )
         dataset = folder
-    if is_tfds_object(split) and not isinstance(split, str):
+    if _is_tfds_object(split) and not isinstance(split, str):
         split = TfdsSplit.of(split)
     return dataset, split
 
