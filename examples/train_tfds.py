@@ -89,7 +89,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", help="a prepared folder, or a name such as tfds:voc/2007")
     parser.add_argument("--workdir", required=True, metavar="DIR", help="for the checkpoints")
-    parser.add_argument("--steps", type=count, default=200, metavar="N", help="default: 200")
+    parser.add_argument("--steps", type=count, default=1000, metavar="N", help="default: 1000")
     parser.add_argument("--size", type=count, default=192, help="of the images; default: 192")
     parser.add_argument(
         "--checkpoint-every", type=count, default=20, metavar="N", help="default: 20 steps"

@@ -13,7 +13,7 @@ from jaxdet_input._src.core.errors import listing
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.internals import sampler_facts
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.describe.description import Description, Stage, batched_size
+from jaxdet_input._src.describe.description import ENDLESS, Description, Stage, batched_size
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.device.unpack import unpack_row
 from jaxdet_input._src.host.half import HostHalf, row_shapes
@@ -70,7 +70,7 @@ def describe_pipeline(
         for stage in _device_stages(program, raw)
     ]
     facts = {
-        "records": stages[-1].size,
+        **({} if stages[-1].size in (None, ENDLESS) else {"records": stages[-1].size}),
         "classes": host.options.num_classes,
         **drawn.facts,
         "canvas": host.row_format.canvas,
