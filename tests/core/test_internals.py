@@ -127,3 +127,5 @@ def test_a_dataset_shows_what_it_reads_and_what_it_calls():
     ):
         assert internals.dataset_kind(dataset) in internals.FUNCTION_KINDS
         assert [internals.dataset_result(dataset, n, n) for n in (3, 7)] == [dataset[3], dataset[7]]
+    stream = NUMBERS.to_iter_dataset().random_map(lambda _, rng: rng.random(), seed=2)
+    assert internals.dataset_result(stream, 3, 3) == list(stream)[3]

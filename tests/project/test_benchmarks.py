@@ -8,10 +8,12 @@ import sys
 
 import numpy as np
 import pytest
+from forks import run_script
 from helpers import NAMES, ROOT, SHARED, needs_shared, record, small_pipeline, write_tfrecord
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.tools.demo import write_demo
 
 sys.path += [str(ROOT / "benchmarks"), str(ROOT / "docs")]
 
@@ -160,3 +162,10 @@ def test_every_contender_gets_the_published_configs_in_float32(tmp_path, monkeyp
             folder.config(name), input=folder.pattern, label_map=folder.label_map
         )
         assert np.dtype(pipeline.dtype) == np.float32
+
+
+def test_the_benchmark_of_sources_reports_every_case(tmp_path):
+    demo = write_demo(tmp_path, records=4).parent
+    data = "--input", demo / "shapes.tfrecord-*", "--label-map", demo / "shapes.pbtxt"
+    done = run_script(ROOT / "benchmarks/sources.py", *data, "--turns", 1, "--steps", 1)
+    assert done.stdout.count(" ratio ") == 7 and "Unpacking alone" in done.stdout, done.stderr

@@ -198,9 +198,8 @@ def dataset_result(dataset: Any, element: Any, index: int) -> Any:
         return dataset._map_fn(index, element)
     if kind == "Map":
         return dataset._map_fn(element)
-    pool = getattr(dataset, "_rng_pool", None) or importlib.import_module(
-        "grain"
-    ).experimental.RngPool(dataset._seed)
+    if (pool := getattr(dataset, "_rng_pool", None)) is None:  # An `IterDataset` has only a seed.
+        pool = importlib.import_module("grain").experimental.RngPool(dataset._seed)
     rng = pool.acquire_rng(index)
     result = dataset._map_fn(element, rng)
     pool.release_rng(rng)
