@@ -23,6 +23,7 @@ def split(
     The result follows from the number of records, the shares and the seed, so it is the same on
     every host and in every run. Each source of a mix is divided by itself, and keeps its weight.
 
+    >>> from jaxdet_input import Example
     >>> parts = split([Example(b"")] * 20, {"train": 0.9, "val": 0.1})
     >>> {name: len(part) for name, part in parts.items()}
     {'train': 18, 'val': 2}
