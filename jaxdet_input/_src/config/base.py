@@ -24,6 +24,11 @@ def value_of(values: Deferred, key: str) -> Any:
     return values[key]() if key in values else None
 
 
+def inherited_keys(source: Deferred) -> Deferred:
+    """Returns what the sources of a mix take from the keys beside it."""
+    return {key: read for key, read in source.items() if key not in ("path", *MIXING_KEYS)}
+
+
 @dataclasses.dataclass(frozen=True)
 class Config:
     """The arguments of `Pipeline` and of `open_source`, each as a function that reads it.

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from jaxdet_input._src.config.base import MIXING_KEYS, Config, Deferred, value_of
+from jaxdet_input._src.config.base import Config, Deferred, inherited_keys, value_of
 from jaxdet_input._src.config.shares import has_shares, part_of
 from jaxdet_input._src.core.errors import ConfigError, located
 from jaxdet_input._src.sources.derived.mix import mix
@@ -71,7 +71,7 @@ def _mix_members(config: Config, path: Any, label_map: Any) -> list[Config]:
         entries = _weighted_paths(config, weights, path, label_map)
     elif path is None:
         entries = _value(config, "mix") or []
-    shared = {k: read for k, read in config.source.items() if k not in ("path", *MIXING_KEYS)}
+    shared = inherited_keys(config.source)
     if label_map is not None:
         shared["label_map"] = lambda: label_map
     members = [dataclasses.replace(config, source={**shared, **entry}) for entry in entries]

@@ -7,7 +7,7 @@ In a `Config.source`, the mapping is `shares`, and a section's choice among its 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxdet_input._src.config.base import MIXING_KEYS, Config, Deferred, value_of
+from jaxdet_input._src.config.base import Config, Deferred, inherited_keys, value_of
 from jaxdet_input._src.core.errors import ConfigError, listing, located
 from jaxdet_input._src.sources.derived.split import split
 from jaxdet_input._src.sources.protocol import Source
@@ -65,9 +65,8 @@ def _leaves(source: Deferred) -> Iterator[Deferred]:
     if "mix" not in source:
         yield source
         return
-    shared = {key: read for key, read in source.items() if key not in ("path", *MIXING_KEYS)}
     for entry in source["mix"]():
-        yield from _leaves(shared | entry)
+        yield from _leaves(inherited_keys(source) | entry)
 
 
 def _division(source: Deferred) -> _Division:

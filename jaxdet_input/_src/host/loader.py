@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -60,7 +61,7 @@ class Loader:
         """Returns a job for each record of the rows at these positions, and of their partners."""
         blocks, rows = self.partners.blocks, len(positions)
         jobs = [Job(row, index, blocks[row // rows]) for row, index in enumerate(records.tolist())]
-        if self.source.is_random():
+        if self._has_random_source:
             for job, visit in zip(jobs, self.partners.visits(positions), strict=True):
                 job.visit = visit
         return jobs
@@ -135,6 +136,10 @@ class Loader:
             joined = copies * objects.reshape(blocks, -1).sum(0)[rows]
             repairs.most_joined = int(joined.max()), self._where(own[joined.argmax()])
         return repairs
+
+    @functools.cached_property
+    def _has_random_source(self) -> bool:
+        return self.source.is_random()  # It asks every source of a mix.
 
     def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:
         future = reads.pop(job.row, None)

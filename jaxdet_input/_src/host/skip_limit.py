@@ -49,9 +49,7 @@ class SkipLimit:
             if not thoroughly and len(faults_in(count)) <= self.share * count / 2:
                 continue
             count = min(_FULL_SAMPLE, pool.size)
-            # Short of all records, the sample must be over the limit by more than chance.
-            margin = 3 * math.sqrt(self.share * (1 - self.share) * count) * (count < pool.size)
-            if len(faults_in(count)) > max(self.share * count, 1) + margin:
+            if len(faults_in(count)) > _most_bad(self.share, count, is_sample=count < pool.size):
                 raise _TooManyError(self._message(faults_in(count), count, pool.size))
 
     def _faults(self, pool: Pool, count: int) -> list[tuple[int, str]]:
@@ -115,15 +113,19 @@ class StreamSkipMonitor:
         """Adds the counts of one batch, unless it raises an error."""
         rows, skipped = self._rows + repairs.rows, self._skipped + repairs.counts["skipped_records"]
         # Bad records may lie together, so it takes a few dozen however few rows there have been.
-        judged = max(rows, _FIRST_SAMPLE)
-        margin = 3 * math.sqrt(self._share * (1 - self._share) * judged)
-        if skipped > max(self._share * judged, 1) + margin:
+        if skipped > _most_bad(self._share, max(rows, _FIRST_SAMPLE), is_sample=True):
             raise DataError(
                 f"{skipped} of this host's last {rows} records are bad, but max_skipped_share is "
                 f"{self._share:g}. One is {repairs.first['skipped_records']} Repair the data, or "
                 "raise max_skipped_share to go on without these records."
             )
         self._rows, self._skipped = (rows, skipped) if rows < _FULL_SAMPLE else (0, 0)
+
+
+def _most_bad(share: float, count: int, *, is_sample: bool) -> float:
+    """Returns how many of `count` records may be bad. A sample may be over by chance."""
+    margin = 3 * math.sqrt(share * (1 - share) * count) if is_sample else 0
+    return max(share * count, 1) + margin
 
 
 def _cause(fault: str) -> str:

@@ -81,16 +81,14 @@ class Tasks:
         self._lock = threading.Lock()
         self.draws = Draws(steps, span, rows)
         self._open: dict[int, _OpenBatch] = {}
-        self.read_ahead = self.workers = None
+        self.read_ahead = self.workers = self.stream = None
         if workers:
             self.workers = Workers(loader, workers, self.concurrency, size)
-        elif options.num_readers and span.point is None:
+        if isinstance(order := loader.partners.order, StreamOrder):
+            self.stream = StreamReader(source, order, span, rows)
+        elif options.num_readers and not workers:
             jobs_at = functools.partial(_jobs_at, loader, self.draws, rows)
             self.read_ahead = ReadAhead(loader, jobs_at, count, self._cache or ())
-        order = loader.partners.order
-        self.stream = (
-            StreamReader(source, order, span, rows) if isinstance(order, StreamOrder) else None
-        )
 
     def run(self, task: int) -> list[Loaded]:
         """Returns `[batch]` if this task completes it, or else `[]`. Grain would skip a None."""

@@ -339,16 +339,12 @@ class Pipeline:
         Raises:
             ConfigError: If an argument is wrong, or the batch does not divide over the devices.
         """
-        placement, thread = (
-            self._runner.placement(sharding, layout, microbatches),
-            threading.get_ident(),
-        )
+        runner, thread = self._runner, threading.get_ident()
+        placement = runner.placement(sharding, layout, microbatches)
         until: Until = "program" if transform else "transfer"
         return BatchDataset(
-            lambda: self._runner.iterator(
-                self._runner.stream(), placement, until, own_thread=thread
-            ),
-            lambda: self._runner.specs(placement, transform),
+            lambda: runner.iterator(runner.stream(), placement, until, own_thread=thread),
+            lambda: runner.specs(placement, transform),
             self.describe,
         )
 

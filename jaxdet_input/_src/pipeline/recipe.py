@@ -45,7 +45,7 @@ class Recipe:
         self._output, self._host = options.output, host
         rows, label_map = host.row_format, host.source.label_map
         if host_ops := options.rows.host_ops:
-            settings["host_ops"] = [op.name for op in host_ops]
+            settings = settings | {"host_ops": [op.name for op in host_ops]}
         parts, tree = parts_of(host.loader.source), options.rows.hierarchy
         relatives = tree and [sorted(each.items()) for each in (tree.ancestors, tree.descendants)]
         # These are found now, since a state must be at hand when the data no longer is.

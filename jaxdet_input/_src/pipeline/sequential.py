@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from jaxdet_input._src.describe.description import ENDLESS, Description, Stage
+from jaxdet_input._src.describe.description import ENDLESS, Description, Stage, batched_size
 from jaxdet_input._src.describe.summary import summarize
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.host_inputs import Partner
@@ -38,7 +38,7 @@ def describe_stream(stages: list[Stage], order: StreamOrder, options: OrderOptio
         arguments["reshuffle_each_iteration"] = True
         stages = [*stages, Stage("shuffle_buffer", arguments, size=size)]
     if order.stride > 1:
-        size = size if size in (None, ENDLESS) else -(-size // order.stride)
+        size = batched_size(size, order.stride, drop_remainder=False)
         stages = [*stages, Stage("sample_1_of_n_examples", {"n": order.stride}, size=size)]
     repeats = order.num_epochs != 1 and size != ENDLESS
     if repeats:

@@ -12,7 +12,7 @@ import grain
 import numpy as np
 import numpy.typing as npt
 
-from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError
+from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.internals import dataset_kind
@@ -22,7 +22,7 @@ from jaxdet_input._src.describe.description import Stage
 from jaxdet_input._src.describe.grain_datasets import grain_stages
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.derived.part import ClassScan, Part
-from jaxdet_input._src.sources.derived.scan import read_with_progress
+from jaxdet_input._src.sources.derived.scan import read_each, read_with_progress
 from jaxdet_input._src.sources.derived.source import DerivedSource, Mixture
 from jaxdet_input._src.sources.derived.tables import image_sizes
 from jaxdet_input._src.sources.protocol import SourceAdapter
@@ -215,18 +215,16 @@ class GrainSource(grain.MapDataset[Example]):
 
     def _sample(self, datasets: list[Any]) -> Iterator[tuple[Any, Any]]:
         """Yields some good elements, before and after the functions of these last datasets."""
-        last = set(map(id, datasets))
-        for index in spread(len(self), SAMPLE_SIZE):
+        last, whole = set(map(id, datasets)), SourceAdapter(self)
+
+        def pair(index: int) -> tuple[Any, Any]:
+            after = whole[index]
             source, route = self._find(index)
-            try:
-                after = SourceAdapter(self)[index]
-                calls = [call for call in _maps_of(route) if id(call[0]) not in last]
-                before = result_of(calls, _element(source, route.place, 0))
-            except FileAccessError:
-                raise
-            except DataError:
-                continue
-            yield before, after
+            calls = [call for call in _maps_of(route) if id(call[0]) not in last]
+            # Read again, since a function may have written into its argument.
+            return result_of(calls, _element(source, route.place, 0)), after
+
+        return filter(None, read_each(pair, spread(len(self), SAMPLE_SIZE), 0))
 
     def _find_kept(self, readers: int) -> np.ndarray:
         """Asks the filters about every record. One that cannot be read stays, as in `select`."""

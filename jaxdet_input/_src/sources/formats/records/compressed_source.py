@@ -10,11 +10,10 @@ import grain
 import numpy as np
 import numpy.typing as npt
 
-from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.describe.description import Stage
 from jaxdet_input._src.io.files import File, Stamp, for_each, read_range, stamp_of, stamped
 from jaxdet_input._src.sampling.hashing import derive, root_key
@@ -26,6 +25,7 @@ from jaxdet_input._src.sources.formats.records.compressed import (
     stream,
 )
 from jaxdet_input._src.sources.formats.records.interleave import InterleavedFiles, file_and_record
+from jaxdet_input._src.sources.formats.records.reader import report_empty
 from jaxdet_input._src.sources.formats.records.source import Parser
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord import parse_length
@@ -49,10 +49,7 @@ class CompressedSource(SequentialSource):
         self.label_map, self._parser, self._cause = parser.label_map, parser, cause
         self.decisions: list[str] = []
         found = for_each(_opened, files)
-        if empty := [file for file, _, digest in found if not digest]:
-            if len(empty) == len(found):
-                raise DataError(f"There are no records: {listing(files, 3)} is empty.")
-            warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=5)
+        report_empty(files, [file for file, _, digest in found if not digest])
         self._files = [(file, stamp) for file, stamp, digest in found if digest]
         self.fingerprint = hashlib.sha256(b"".join(each[2] for each in found)).hexdigest()[:16]
         self._ids: dict[int, list[str]] = {}

@@ -90,11 +90,16 @@ def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
         *array_record.open_array_records([f for f in formats if formats[f] == "array_record"]),
     ]
     shards = {shard.path: shard for shard in opened if len(shard)}
-    if not shards:
-        raise DataError(f"There are no records: {listing(files, 3)} is empty.")
-    if empty := [file for file in files if file not in shards]:
-        warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=5)
+    report_empty(files, [file for file in files if file not in shards])
     return [shards[file] for file in files if file in shards]
+
+
+def report_empty(files: Sequence[File], empty: Sequence[File]) -> None:
+    """Warns of the files that have no record, or raises if none has one."""
+    if len(empty) == len(files):
+        raise DataError(f"There are no records: {listing(files, 3)} is empty.")
+    if empty:
+        warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=6)
 
 
 def container_of(path: File) -> str | None:
