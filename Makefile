@@ -123,7 +123,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev,examples,gcs]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[arrow,dev,examples,gcs]'
 	touch $@
 
 $(TPU_VENV)/.installed: pyproject.toml constraints.txt

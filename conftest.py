@@ -11,6 +11,8 @@ import pytest
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # Nothing may ask a cloud metadata server.
 os.environ.update(TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", GCSFS_NO_TELEMETRY="1")
+# Nor may `datasets` ask the Hub.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parent / ".jax_cache")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 # Compiling takes most of the time, so tests run unoptimised code, and lightly optimised code with

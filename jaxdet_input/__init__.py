@@ -31,6 +31,11 @@ if TYPE_CHECKING:
     from jaxdet_input._src.pipeline.pipeline import Pipeline
     from jaxdet_input._src.streams.shuffle_batch import shuffle_batch
     from jaxdet_input._src.streams.shuffle_buffer import shuffle_buffer
+    from jaxdet_input._src.tools.check.report import CheckReport
+    from jaxdet_input._src.tools.check.run import check
+    from jaxdet_input._src.tools.convert.run import convert
+    from jaxdet_input._src.tools.preview.predictions import draw
+    from jaxdet_input._src.tools.preview.run import preview
 
 __version__ = "0.1.0"
 
@@ -38,6 +43,7 @@ __all__ = [
     "Batch",
     "BatchIterator",
     "Buckets",
+    "CheckReport",
     "ConfigError",
     "DataError",
     "Description",
@@ -50,13 +56,17 @@ __all__ = [
     "RawBatch",
     "Stage",
     "StateError",
+    "check",
     "checkpoint",
+    "convert",
     "decode_image",
     "describe",
+    "draw",
     "drop_empty",
     "mix",
     "open_source",
     "ops",
+    "preview",
     "recipes",
     "repeat_rare",
     "select",
@@ -73,6 +83,11 @@ _LAZY = {
     "describe": "._src.describe.describe",
     "shuffle_batch": "._src.streams.shuffle_batch",
     "shuffle_buffer": "._src.streams.shuffle_buffer",
+    "CheckReport": "._src.tools.check.report",
+    "check": "._src.tools.check.run",
+    "convert": "._src.tools.convert.run",
+    "draw": "._src.tools.preview.predictions",
+    "preview": "._src.tools.preview.run",
     "checkpoint": ".checkpoint",
     "testing": ".testing",
 }

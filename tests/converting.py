@@ -61,7 +61,7 @@ def convert(command, examples=None, label_map=LABEL_MAP):
         return main(["convert", *shlex.split(command)])
     source = Listed(examples)
     source.label_map = label_map
-    with mock.patch.object(reading, "open_source", return_value=source):
+    with mock.patch.object(reading, "open_for_one_pass", return_value=source):
         return convert(f"source {command}")
 
 

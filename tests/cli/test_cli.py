@@ -109,7 +109,7 @@ def test_bad_input_gets_one_line(command, message, folder, capsys):
 
 
 def test_ctrl_c_gets_no_traceback(monkeypatch, capsys):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(preview, "preview", interrupt)

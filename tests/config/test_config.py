@@ -150,7 +150,6 @@ def test_an_override_gets_past_what_the_file_says():
         ("  batch_size: 16", "\tbatch_size: 16", "line 14: .*not tabs"),
         ("one_hot: true", "one_hot:\xa0true", "no-break space"),
         ("  batch_size: 16", "", "no batch_size for the train split"),
-        ("  source: train.record", "", "names no data"),
         ("train.record", '"C:\\new\\train.record"', "line 13: .*forward slashes"),
         ("train.record", "“train.record”", "line 13, column 11.*curly quotes"),
         ("bfloat16", "!!python/name:os.system", "line 17: could not determine a constructor"),

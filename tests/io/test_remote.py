@@ -8,6 +8,8 @@ import threading
 from pathlib import Path
 
 import pytest
+from annotated import JPEG, assert_is_the_dog, write
+from containers import row, stored
 from gcs_emulator import Emulator
 from helpers import (
     assert_same,
@@ -192,3 +194,19 @@ def test_without_the_extra_it_says_what_to_install(gcs, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs.core", None)
     with pytest.raises(jdi.ConfigError, match=r"\[gcs\]"):
         jdi.open_source("gs://bucket/data")
+
+
+@pytest.mark.parametrize("form", ["parquet", "imagefolder", "tar", "open_images"])
+def test_a_container_is_read_from_a_bucket_with_one_request_for_a_record_at_most(form, gcs):
+    folder = gcs.root / "bucket/rows"
+    if form == "open_images":
+        boxes = "ImageID,LabelName,XMin,XMax,YMin,YMax\n1,dog,0.1,0.5,0.25,0.75\n"
+        write(folder, {"annotations/train-bbox.csv": boxes, "train/1.jpg": JPEG})
+    else:
+        stored(form, folder, train=[row(1)], test=[row(2)])
+    local, source = (jdi.open_source(path, split="train") for path in (folder, "gs://bucket/rows"))
+    assert source.fingerprint == local.fingerprint
+    assert source.is_remote == (form != "parquet")  # Whose copy is local.
+    before = len(gcs.reads)
+    assert assert_is_the_dog(source).source_id == "1"
+    assert len(gcs.reads) - before == source.is_remote

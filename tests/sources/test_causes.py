@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 import tarfile
 
 import pytest
@@ -21,18 +22,19 @@ def tar():
 LINES = '{"file_name": "a.jpg", "objects": {}}\n'
 DOTA_ROWS = "8 10 40 10 40 30 8 30 small-vehicle 0\r\n"
 UNREAD = [
-    ("data/train-00000-of-00001.parquet", b"PAR1" + bytes(40), "Parquet"),
+    ("data/train-00000-of-00001.parquet", "version https://git-lfs", "Git LFS pointer"),
+    ("shard-000.tar", "version https://git-lfs", "Git LFS pointer"),
+    ("train-00000-of-00001.bin", b"PAR1" + bytes(40), "format='parquet'"),
     ("data-00000-of-00001.arrow", b"ARROW1" + bytes(40), "Arrow"),
-    ("shard-000.tar", tar(), "tar archive"),
-    ("shard-000.tar.gz", gzip.compress(tar()), "tar archive"),
-    ("train/metadata.jsonl", LINES, "JSON Lines"),
+    ("shard-000.bin", tar(), "format='webdataset'"),
+    ("shard-000.gz", gzip.compress(tar()), "format='webdataset'"),
+    ("shard-000.tar.xz", lzma.compress(tar()), "xz"),
     ("metadata.json", LINES * 2, "JSON Lines"),
     ("annotations/panoptic_val.json", coco([{"image_id": 7, "segments_info": []}]), "panoptic"),
     ("a.json", coco([{"image_id": 7, "segments_info": []}]), "panoptic"),
     ("a.json", json.dumps({"version": "5", "shapes": []}, indent=2), "LabelMe"),
     ("a.json", json.dumps([{"image_id": 7, "score": 0.5}]), "list of detections"),
     ("annotations.xml", "<?xml version='1.0'?>\n<annotations></annotations>", "CVAT"),
-    ("a.csv", "ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax\n", "Open Images"),
     ("labelTxt/a.txt", "imagesource:GoogleEarth\n" + DOTA_ROWS, "DOTA"),
     ("labelTxt/a.txt", DOTA_ROWS, "DOTA"),
     ("a.csv", "image,xmin,ymin,width,height,original_width,label\n", "Label Studio"),

@@ -99,7 +99,7 @@ def test_compressed_files(pack):
 
 def test_indexes(folder):
     expected = read_all("train.record")
-    index = tfrecord_index.index_path(folder / "train.record")
+    index = tfrecord_index.INDEXER.path_of(folder / "train.record")
     for content in damaged(index.read_bytes(), 100):
         index.write_bytes(content)
         assert read_all("train.record") == expected
@@ -158,7 +158,9 @@ SETTINGS = {
 @pytest.mark.parametrize("name", ["pipeline.config", "pipeline.yaml"])
 def test_configs(name):
     def read():
-        return settings(jdi.Pipeline.from_config(name))
+        pipeline = jdi.Pipeline.from_config(name)
+        assert pipeline.steps_per_epoch  # Raises if the config has lost its data.
+        return settings(pipeline)
 
     text = YAML if name.endswith("yaml") else TFOD
     Path(name).write_text(text)

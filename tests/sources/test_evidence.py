@@ -115,8 +115,13 @@ def test_a_polygon_outweighs_an_area_that_fits_by_chance(tmp_path):
 
 
 def test_the_arguments_are_refused_where_they_mean_nothing(tmp_path):
+    with pytest.raises(jdi.DataError, match="No file matches"):
+        jdi.open_source(tmp_path / "mistyped", box_format="xyxy")
     with pytest.raises(jdi.ConfigError, match="leave out `box_format`"):
-        jdi.open_source(tmp_path / "a.record", box_format="xyxy")
+        jdi.open_source(write(tmp_path, {"a.record": b""}), box_format="xyxy")
+    (tmp_path / "a.record").unlink()
+    with pytest.raises(jdi.ConfigError, match="parse is for Parquet"):
+        jdi.open_source(write(tmp_path, {"a.csv": CSV}), parse=print)
     with pytest.raises(jdi.ConfigError, match="yolo_rows is for YOLO"):
         jdi.open_source(write(tmp_path, {"a.csv": CSV}), yolo_rows="boxes")
 

@@ -6,6 +6,7 @@ import pytest
 from helpers import FIXTURES, python, record, write_tfrecord
 
 import jaxdet_input as jdi
+from jaxdet_input._src.io.cache import cache_folder
 from jaxdet_input._src.sources.formats.records import tfrecord, tfrecord_index
 
 
@@ -55,7 +56,7 @@ def test_a_stale_index_is_noticed_even_at_the_same_size_and_mtime(data):
 
 def test_a_damaged_index_is_built_again(data, scans):
     ids(data)
-    index = tfrecord_index.index_path(data)
+    index = tfrecord_index.INDEXER.path_of(data)
     good = index.read_bytes()
     damaged = [good[:end] for end in range(0, len(good), 7)]
     damaged += [good[:i] + bytes([good[i] ^ 1]) + good[i + 1 :] for i in range(len(good))]
@@ -88,13 +89,14 @@ def test_two_processes_may_build_it_at_once(data, scans):
     with ThreadPoolExecutor(2) as pool:
         done = list(pool.map(lambda n: python("-c", _BUILDER, data.parent, n), range(2)))
     assert [each.stdout for each in done] == ["903\n"] * 2
-    assert {path.suffix for path in tfrecord_index.cache_folder().iterdir()} == {".index"}
+    assert {path.suffix for path in cache_folder().iterdir()} == {".index"}
     assert len(jdi.open_source(data.parent)) == 903
     assert not scans
 
 
 def test_the_version_1_fixture_opens():
     path, index = FIXTURES / "v1/data.tfrecord", (FIXTURES / "v1/data.index").read_bytes()
-    shard = tfrecord_index.decode(index, path, (path.stat().st_size, 1, 2))
+    decoded = tfrecord_index.INDEXER.decode(index, (path.stat().st_size, 1, 2))
+    shard = tfrecord_index.shard_of(path, decoded)
     scanned = tfrecord.scan(path, lambda size: None)
     assert (shard.offsets.tolist(), shard.digest) == (scanned.offsets.tolist(), scanned.digest)

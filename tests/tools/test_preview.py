@@ -109,8 +109,8 @@ augment:
         "c.yaml", input="data.record", seed=4, box_format="yxyx", **plain
     ).batch_at(7)
     boxes = np.array([tile["boxes"] for tile in drawn["augmented"]])
-    np.testing.assert_allclose(boxes[:3], np.asarray(batch.boxes)[:3, :3], atol=1e-5)
-    assert np.abs(boxes[:3] - boxes[3:]).max() > 0.02
+    np.testing.assert_allclose(boxes[::2], np.asarray(batch.boxes)[:3, :3], atol=1e-5)
+    assert np.abs(boxes[::2] - boxes[1::2]).max() > 0.02
     for tile, index in zip(drawn["stored"], batch.record_index.tolist(), strict=False):
         np.testing.assert_array_equal(tile["image"], painted(index).image)
 

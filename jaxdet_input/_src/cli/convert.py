@@ -3,16 +3,13 @@
 import argparse
 
 from jaxdet_input._src.cli.options import add_source_arguments, count, source_arguments
-from jaxdet_input._src.core.errors import listing
 from jaxdet_input._src.core.messages import printable, warn
 from jaxdet_input._src.sources.formats.records.converted import LABEL_MAP, SKIPPED
 from jaxdet_input._src.tools.convert.conversion import Conversion, ConvertOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths", nargs="+", metavar="SRC", help="any source, or gzip or zlib TFRecords"
-    )
+    parser.add_argument("paths", nargs="+", metavar="SRC", help="files, folders or patterns")
     parser.add_argument("destination", metavar="DST", help="a new folder")
     add_source_arguments(parser)
     result = parser.add_argument_group("the result")
@@ -52,23 +49,5 @@ def run(args: argparse.Namespace) -> None:
         print(f"TFOD's input_path: {folder}/data.tfrecord-?????-of-{len(manifest.shards):05d}")
         if manifest.num_classes:
             print(f"TFOD's label_map_path: {folder}/{LABEL_MAP}")
-    if unknown := conversion.unknown:
-        warn(
-            f"Kept {unknown.total():,} objects of classes that the label map lacks: "
-            f"{listing(map(repr, unknown), 5)}. Reading them needs unknown_classes='drop'.",
-            stacklevel=1,
-        )
-    if skipped := conversion.skipped:
-        warn(
-            f"Left out {len(skipped):,} bad records, which {folder}/{SKIPPED} lists. The first: "
-            f"{skipped[0]}",
-            stacklevel=1,
-        )
-    if conversion.input.label_map is None:
-        warn(
-            f"{LABEL_MAP} has only the classes that these records name. Pass --label-map to give "
-            "every split the same."
-            if manifest.num_classes
-            else "There is no label map: the records do not name each class id. Pass --label-map.",
-            stacklevel=1,
-        )
+    for message in conversion.warnings(manifest):
+        warn(message, stacklevel=1)

@@ -13,7 +13,7 @@ from jaxdet_input._src.cli.options import count
 from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.pipeline.pipeline import Pipeline
 from jaxdet_input._src.tools.demo import DEMO_RECORDS, HELD_OUT, write_demo
-from jaxdet_input._src.tools.preview.batches import save_picture
+from jaxdet_input._src.tools.preview.run import preview
 
 _STOP_AFTER, _STEPS = 3, 10
 
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
             records = " ".join(f"{index:2}" for index in batch.record_index.tolist()[:8])
             _say(f"     step {step}: records {records} ...  identical to the uninterrupted run")
 
-    save_picture(pipeline, _STOP_AFTER, picture, rows=16)
+    preview(pipeline, step=_STOP_AFTER, draws=1).save(picture)
     _say(f"5. Drew step {_STOP_AFTER} with its boxes: open {picture}")
     _say(f"Next, try: jaxdet-input preview {shlex.quote(str(config))} --step 1000000")
 

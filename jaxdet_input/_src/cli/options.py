@@ -1,14 +1,16 @@
 """The options that commands share."""
 
 import argparse
+import runpy
 from typing import Any, get_args
 
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.io.images import Exif
 from jaxdet_input._src.pipeline.pipeline import Pipeline
 from jaxdet_input._src.sources.box_formats import BOX_FORMATS
 from jaxdet_input._src.sources.registry import FORMAT_NAMES
 from jaxdet_input._src.sources.request import YoloRows
-from jaxdet_input._src.tools.target import DataOrConfig
+from jaxdet_input._src.tools.target import SOURCE_ARGUMENTS
 
 
 def count(text: str) -> int:
@@ -34,11 +36,22 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_argument(
         "--yolo-rows", choices=get_args(YoloRows), help="what rows of over five numbers are"
     )
+    data.add_argument(
+        "--parse", metavar="FILE.py:FUNCTION", help="makes an Example of a row, in any layout"
+    )
 
 
 def source_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """Returns the keyword arguments of `open_source` that were given."""
-    return given(args, "format", "label_map", "images", "split", "exif", "box_format", "yolo_rows")
+    found = given(args, *SOURCE_ARGUMENTS)
+    return found | {"parse": _function_in(args.parse)} if "parse" in found else found
+
+
+def _function_in(text: str) -> Any:
+    path, _, name = text.rpartition(":")
+    if not path or not callable(function := runpy.run_path(path).get(name)):
+        raise ConfigError(f"--parse must be like rows.py:parse_row, but {text} is no function.")
+    return function
 
 
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -87,7 +100,7 @@ def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
-    """Adds the options that `target_of` reads."""
+    """Adds the options that `target_arguments` reads."""
     parser.add_argument(
         "paths",
         nargs="+",
@@ -104,7 +117,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     _add_input_arguments(config)
 
 
-def target_of(args: argparse.Namespace) -> DataOrConfig:
-    """Returns the data or the config that the options name."""
-    overrides = given(args, "unknown_classes", "batch_size", "seed", "buckets")
-    return DataOrConfig(args.paths, source_arguments(args), overrides, args.input, args.reader)
+def target_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """Returns the keyword arguments of `check` and `preview` that describe the data or config."""
+    names = ("input", "reader", "unknown_classes", "batch_size", "seed", "buckets")
+    return source_arguments(args) | given(args, *names)

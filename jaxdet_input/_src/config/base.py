@@ -49,6 +49,8 @@ class Config:
             replaced |= {"shuffle", "num_epochs"}
         found = {name: read() for name, read in self.pipeline.items() if name not in replaced}
         found |= overrides
+        if found.get("source", True) is None:  # `apply` takes any number of images.
+            found.setdefault("batch_size", 1)
         for name in {"batch_size", "resize"} - found.keys():
             raise ConfigError(f"{self.path} has no {name} for the {self.split} split.")
         return found
@@ -59,7 +61,7 @@ class Config:
         replaced = {*given, *MIXING_KEYS, *(("split", "format") if path is not None else ())}
         replaced |= {"shares", "split_seed", "part"}  # `config/shares.py` reads them.
         if path is not None and "path" in self.source:
-            replaced |= {"images", "box_format", "yolo_rows"}  # They describe the replaced data.
+            replaced |= {"images", "box_format", "yolo_rows", "parse"}  # Those of the old data.
         found = {name: read() for name, read in self.source.items() if name not in replaced}
         # Both splits must divide the same data, or their parts would overlap.
         default = "train" if "shares" in self.source else self.split
@@ -70,11 +72,18 @@ class Config:
             flags = " and ".join(f"{_FLAGS[name]} on the command line)" for name in left)
             raise ConfigError(
                 f"{self.path} still says PATH_TO_BE_CONFIGURED for the {self.split} split. "
-                f"Edit it, or pass {flags}."
+                f"Edit it, or pass {flags}. To serve without data, pass source=None."
             )
         if not (found | given).get("path"):
-            raise ConfigError(
-                f"{self.path} names no data for the {self.split} split. "
-                f"Pass {_FLAGS['path']} on the command line)."
-            )
+            raise ConfigError(self.lack_of_data())
         return found | given
+
+    def names_data(self) -> bool:
+        return "mix" in self.source or bool(value_of(self.source, "path"))
+
+    def lack_of_data(self) -> str:
+        """Returns the message for a config that names no data."""
+        return (
+            f"{self.path} names no data for the {self.split} split. "
+            f"Pass {_FLAGS['path']} on the command line)."
+        )

@@ -2,7 +2,9 @@
 
 import dataclasses
 import glob
+import inspect
 import re
+import sys
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -169,9 +171,10 @@ def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = 
     if not isinstance(source := level.get("source"), _Mapping):
         return {"path": partial(level.parse, "source", as_pattern)} if source else {}
     mixing_keys = ("mix", "split_seed", "drop_empty", "repeat_rare", *["weight"] * in_mix)
-    source.check_keys("source key", (*_SOURCE_KEYS, *mixing_keys))
+    source.check_keys("source key", (*_SOURCE_KEYS, "parse", *mixing_keys))
     as_path = partial(resolve, is_pattern=False)
-    parsers = {"path": as_pattern, "label_map": as_path, "images": as_path}
+    parsers: dict[str, Callable[[Any], Any]] = {"path": as_pattern, "parse": _function}
+    parsers |= {"label_map": as_path, "images": as_path}
     as_text = partial(checked, "The value", annotation=str | None)
     parsers |= {k: partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
     parsers["split_seed"] = partial(checked, "split_seed", annotation=int)
@@ -208,6 +211,19 @@ def _mix(source: _Mapping, folder: File, *, drops_empty: bool) -> dict[str, Any]
         return [path for own in each for path in (own if isinstance(own, list) else [own])]
 
     return {"mix": entries, "path": paths}
+
+
+def _function(name: Any) -> Any:
+    """Finds `module.function`. A config imports nothing, so the program must have the module."""
+    module, _, attribute = str(name).rpartition(".")
+    found = getattr(sys.modules.get(module or "__main__"), attribute, None)
+    # Any other function of one argument could do harm with a row that the config's author made.
+    if name is not None and (not inspect.isfunction(found) or "parse" not in attribute.lower()):
+        raise ConfigError(
+            f"parse must be like my_module.parse_row, a function with parse in its name, but is "
+            f"{name!r:.80}. Import its module before the config is read."
+        )
+    return found
 
 
 def _parse_op(entry: Any) -> Op:

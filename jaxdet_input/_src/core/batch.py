@@ -257,5 +257,16 @@ class Batch:
         return values
 
 
+def in_fractions(batch: Batch, boxes: ArrayLike) -> Array:
+    """Converts boxes `[B, n, 4]` in a batch's convention to `yxyx` fractions of its image."""
+    return batch._in_pixels(batch._rows_of("boxes", boxes, "n", 4)) / batch._unit("padded")
+
+
+def keypoints_in_fractions(batch: Batch) -> Array:
+    """Returns a batch's keypoints as `(y, x)` fractions of its image."""
+    scale = (batch._box_unit / batch._unit("padded"))[..., None, :2]
+    return points_to_format(floats(batch.keypoints), batch.box_format) * scale
+
+
 def _drop_none(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

@@ -33,6 +33,10 @@ class FileAccessError(DataError):
     """
 
 
+class DamagedFileError(DataError):
+    """A file is cut short or corrupt, so that the records from there on cannot be found."""
+
+
 class ImageError(DataError):
     """Encoded bytes are no image that can be read. Whoever knows their file adds its name."""
 

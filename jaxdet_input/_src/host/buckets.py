@@ -40,6 +40,11 @@ class WindowPlan(NamedTuple):
         return _digest(self.positions)
 
 
+def with_largest(listed: np.ndarray) -> np.ndarray:
+    """Returns the listed shapes and one that holds them all, smallest first."""
+    return by_area(np.array([*listed, listed.max(0)]))
+
+
 class BucketPlanner:
     """Holds a pipeline's shapes, and plans its windows.
 
@@ -86,7 +91,7 @@ class BucketPlanner:
                     f"can bring to (height, width) = {tuple(found[row].tolist())}. The shapes are "
                     f"{listing(buckets.shapes)}. Add a larger one: {largest} holds any image."
                 )
-            self.shapes = by_area(np.array([*listed, listed.max(0)]))
+            self.shapes = with_largest(listed)
         needs = self._on_canvas(records)[:, None] * holds(self.shapes, found)[..., None]
         rounded = -(-needs.max(0).clip(1) // CANVAS_MULTIPLE) * CANVAS_MULTIPLE
         self.canvases = np.minimum([*rounded[:-1], canvas], canvas)

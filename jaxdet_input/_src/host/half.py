@@ -18,7 +18,7 @@ from jaxdet_input._src.core.forms import Keypoints, mirror_permutation
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
-from jaxdet_input._src.host.buckets import BucketPlanner
+from jaxdet_input._src.host.buckets import BucketPlanner, with_largest
 from jaxdet_input._src.host.cache import RowCache
 from jaxdet_input._src.host.host_ops import HostOps
 from jaxdet_input._src.host.loader import Loader
@@ -123,6 +123,14 @@ class HostHalf:
         else:
             found = np.array([each.output_shape for each in resize._choices])
         return list(map(tuple, by_area(found).tolist()))
+
+    @property
+    def listed_shapes(self) -> list[Size] | None:
+        """Returns `shapes` without reading the data, if the buckets list them."""
+        buckets = self.shape_options.buckets
+        if not buckets or isinstance(buckets.shapes, int):
+            return None
+        return list(map(tuple, with_largest(np.array(buckets.shapes)).tolist()))
 
     def keypoint_names(self) -> tuple[str, ...]:
         """Returns a name for each keypoint, from the options, the data or the label map, if any."""

@@ -12,12 +12,24 @@ def cache_folder() -> File:
     """Returns the cache folder. It is never beside the data, where globs would match its files."""
     if chosen := os.environ.get("JAXDET_INPUT_CACHE"):
         return as_file(chosen)
+    return _default_folder()
+
+
+def local_cache_folder() -> Path:
+    """Returns the cache folder, or the default one if that is in Cloud Storage."""
+    return folder if isinstance(folder := cache_folder(), Path) else _default_folder()
+
+
+def _default_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdet_input"
 
 
-def with_checksum(body: bytes) -> bytes:
-    """Appends the CRC-32, little-endian."""
-    return body + zlib.crc32(body).to_bytes(4, "little")
+def with_checksum(*pieces: bytes | memoryview) -> bytes:
+    """Joins the pieces, and appends their CRC-32, little-endian."""
+    crc = 0
+    for piece in pieces:
+        crc = zlib.crc32(piece, crc)
+    return b"".join([*pieces, crc.to_bytes(4, "little")])
 
 
 def strip_checksum(content: bytes) -> memoryview:

@@ -10,7 +10,7 @@ class _Bar(tqdm.tqdm):
     monitor_interval = 0  # tqdm would leave a thread behind.
 
 
-def progress_bar(title: str, total: int, unit: str, **options: Any) -> tqdm.tqdm:
+def progress_bar(title: str, total: int | None, unit: str, **options: Any) -> tqdm.tqdm:
     """Returns a bar that updates less often in a log than in a terminal. `options` go to tqdm."""
     interval = 0.1 if sys.stderr.isatty() else 5
     return _Bar(

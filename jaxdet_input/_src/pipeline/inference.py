@@ -42,7 +42,8 @@ class Inference:
                 f"{len(additional_channels)}."
             )
         raw = self._host.decode(images, additional_channels)
-        return self._program(self._in_bucket(raw) if self._host.planner else raw)
+        has_buckets = self._host.listed_shapes or self._host.planner
+        return self._program(self._in_bucket(raw) if has_buckets else raw)
 
     def _in_bucket(self, raw: RawBatch) -> RawBatch:
         """Picks the smallest shape that holds all the images."""
@@ -50,7 +51,7 @@ class Inference:
         if canvas not in self._sizes:
             self._sizes[canvas] = OutputSizes((), options.resize, row_shapes(raw), ())
         sizes = self._sizes[canvas].at(raw.key, raw.original_shape, ())[:, 0]
-        shapes = self._host.shapes
+        shapes = self._host.listed_shapes or self._host.shapes
         fits = holds(np.array(shapes), sizes)
         if not fits[:, -1].all():
             if options.buckets and isinstance(options.buckets.shapes, int):

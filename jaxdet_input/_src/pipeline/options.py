@@ -26,6 +26,7 @@ from jaxdet_input._src.sampling.order import OrderOptions
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
 _MAX_OPEN_SIDE = 2048  # For a resizer that takes its size from the data.
+NEED_CLASSES = ("one_hot", "use_multiclass_scores", "merge_multiple_boxes", "image_labels")
 # The arguments that a resume may change without a warning, or that the state holds by themselves.
 NOT_RECIPE = {
     *("source", "host_ops", "image_labels", "no_image_labels_means_all", "retain_original_image"),
@@ -117,7 +118,7 @@ def _check_cache(given: Mapping[str, Any], source: SourceAdapter) -> None:
 
 def _check_classes(given: Mapping[str, Any], label_map: LabelMap | None) -> None:
     num_classes, augment = given["num_classes"], given["augment"]
-    for name in ("one_hot", "use_multiclass_scores", "merge_multiple_boxes", "image_labels"):
+    for name in NEED_CLASSES:
         if given[name] and num_classes is None:
             raise ConfigError(f"{name} needs num_classes, or a source with a label map.")
     added = {label: type(op).__name__ for op in augment for label in op._added_labels}

@@ -36,6 +36,7 @@ from jaxdet_input._src.pipeline.dataset import BatchDataset
 from jaxdet_input._src.pipeline.fingerprints import changed_fields
 from jaxdet_input._src.pipeline.inference import Inference
 from jaxdet_input._src.pipeline.iterator import BatchIterator
+from jaxdet_input._src.pipeline.no_data import NoData, for_serving
 from jaxdet_input._src.pipeline.runner import Runner, Until
 from jaxdet_input._src.pipeline.stages import describe_pipeline
 from jaxdet_input._src.sampling.stream_order import AnyOrder
@@ -55,7 +56,8 @@ class Pipeline:
     Attributes:
         source: From `open_source` or `mix`, a Grain `MapDataset` or `IterDataset` of `Example`s, or
             any object with `__len__` and a thread-safe `__getitem__` that returns them. A Grain
-            dataset is replaced by one that has its sources' label map, and no gaps.
+            dataset is replaced by one that has its sources' label map, and no gaps. With None,
+            there is only `apply`.
         batch_size: The global batch size, over all devices of all hosts.
         resize: A resizer from `ops`, which fixes the size of the output.
         augment: Ops, applied in order before `resize`.
@@ -169,7 +171,8 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        object.__setattr__(self, "source", as_source(self.source))
+        if self.source is not None:
+            object.__setattr__(self, "source", as_source(self.source))
         object.__setattr__(self, "host_ops", checked("host_ops", self.host_ops, tuple[Any, ...]))
         object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
         object.__setattr__(self, "buckets", as_buckets(self.buckets))
@@ -200,6 +203,7 @@ class Pipeline:
             label_map: The label map, in place of the config's.
             reader: Which of several eval readers, by name or from 0. By default the first.
             **overrides: `Pipeline` arguments. The config's own value is then not even read.
+                `source=None` opens no data, for `apply` alone. So does a config that names none.
 
         Raises:
             ConfigError: If the config, the label map or an argument is wrong.
@@ -208,7 +212,8 @@ class Pipeline:
         for name in overrides.keys() - ARGUMENTS.keys():
             raise unknown("Pipeline argument", name, ARGUMENTS)
         config = read_config(path, split, ARGUMENTS, reader)
-        arguments = config.arguments(overrides)
+        lacks_data = "source" not in overrides and input is None and not config.names_data()
+        arguments = config.arguments({"source": None} | overrides if lacks_data else overrides)
         if "source" not in arguments:
             arguments["source"] = open_data(config, input, label_map)
         with located(str(path)):
@@ -220,6 +225,8 @@ class Pipeline:
         ignored = config.ignored if "source" in overrides else ignored_in(config, input)
         if is_sequential(pipeline.source) and pipeline.shuffle:
             ignored = [name for name in ignored if not name.endswith(".shuffle_buffer_size")]
+        if lacks_data:
+            vars(pipeline)["_lack"] = config.lack_of_data()
         vars(pipeline)["_origin"] = {
             "config": str(path),
             "split": split,
@@ -246,7 +253,8 @@ class Pipeline:
         Raises:
             ConfigError: If the ops do not allow buckets, or the listed shapes are too small.
         """
-        return tuple(self._host.shapes)
+        listed = self._host.listed_shapes if self.source is None else None
+        return tuple(listed or self._host.shapes)
 
     def specs(
         self,
@@ -359,14 +367,14 @@ class Pipeline:
             ConfigError: If the stream has no such epoch.
         """
         self._need_random_access("epoch(n)", "For one pass, iterate with num_epochs=1.")
-        order = self._order
+        runner, order = self._runner, self._order
         start = checked("The epoch", n, Natural) * order.epoch_length
         if start >= order.length:
             last = (order.length - 1) // order.epoch_length
             raise ConfigError(f"There is no epoch {n}: the pipeline ends with epoch {last}.")
-        span = self._runner.span(start, order.epoch_length)
+        span = runner.span(start, order.epoch_length)
         span = self._host.steps.with_windows(span, start, span.stop)
-        return self._runner.iterator(span, place(sharding, self.batch_size), is_one_epoch=True)
+        return runner.iterator(span, place(sharding, self.batch_size), is_one_epoch=True)
 
     def batch_at(
         self,
@@ -450,22 +458,30 @@ class Pipeline:
         cached = [k for k, v in vars(Pipeline).items() if isinstance(v, functools.cached_property)]
         return {name: value for name, value in vars(self).items() if name not in cached}
 
+    @property
+    def _data(self) -> Any:
+        lack = vars(self).get("_lack", "The pipeline's source is None: pass one to get batches.")
+        return NoData(lack) if self.source is None else self.source
+
     @functools.cached_property
     def _options(self) -> options.Options:
-        return options.group_arguments(vars(self), SourceAdapter(self.source))
+        arguments = for_serving(vars(self)) if self.source is None else vars(self)
+        return options.group_arguments(arguments, SourceAdapter(self._data))
 
     @functools.cached_property
     def _order(self) -> AnyOrder:
-        return order_of(self.source, self._options.order)
+        return order_of(self._data, self._options.order)
 
     @functools.cached_property
     def _host(self) -> HostHalf:
         _, rows, shapes, loading, _ = self._options
         partners = Partners(host_inputs_of(self.augment), self._order, self.seed)
-        return HostHalf(SourceAdapter(self.source), partners, rows, shapes, loading)
+        return HostHalf(SourceAdapter(self._data), partners, rows, shapes, loading)
 
     @functools.cached_property
     def _runner(self) -> Runner:
+        if self.source is None:
+            self._data.refuse()
         return Runner(self._options, self._host, changed_fields(self, options.NOT_RECIPE))
 
     @property

@@ -17,16 +17,24 @@ def are_few(bad: int, good: int) -> bool:
     return bad <= min(good, max(FEW_BAD_OBJECTS, FEW_BAD_SHARE * (bad + good)))
 
 
+def objection(found: Annotations) -> str | None:
+    """Returns why the bad objects are errors, as the end of a message, or None if they are few."""
+    bad, good = len(found.table.bad_objects), len(found.table.classes)
+    if shift := _shift(found):
+        return f" {shift}"
+    if are_few(bad, good):
+        return None
+    return f" {bad:,} of {bad + good:,} objects are bad, too many to leave out." if good else ""
+
+
 def settle_bad_objects(found: Annotations) -> dict[int, tuple[str, ...]]:
     """Returns by record why objects are left out, or else makes their records errors."""
-    table, shift = found.table, _shift(found)
-    bad, good = table.bad_objects, len(table.classes)
-    table.bad_objects, left_out = [], dict[int, list[str]]()
+    table, shift, why = found.table, _shift(found), objection(found)
+    bad, table.bad_objects, left_out = table.bad_objects, [], dict[int, list[str]]()
     table.faults += [shift] if shift else []
-    if shift or not are_few(len(bad), good):
-        many = f"{len(bad):,} of {len(bad) + good:,} objects are bad, too many to leave out."
+    if why is not None:
         for record, cause, _ in bad:
-            table.add_error(record, f"{cause} {shift or many}" if shift or good else cause)
+            table.add_error(record, cause + why)
         return {}
     for record, cause, _ in bad:
         left_out.setdefault(record, []).append(cause)

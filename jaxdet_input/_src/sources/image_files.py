@@ -5,7 +5,7 @@ import dataclasses
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 import google_crc32c
@@ -14,11 +14,15 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError, changed, reading
 from jaxdet_input._src.core.limits import STAMPING_SECONDS
 from jaxdet_input._src.io.files import Stamp, as_file, for_each, local_stamp, read_stamped
+from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.io.remote import SCHEME, RemotePath
 from jaxdet_input._src.sources.folders import Folders
 from jaxdet_input._src.sources.table import StringList
 
+IMAGES_IN_STATE = 16  # How many images a state has the checksums of. Saved states depend on it.
+
 _ABSENT, _UNKNOWN = -2, -1
+_HEADER_BYTES = 2**14
 _NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError)
 
 
@@ -88,9 +92,7 @@ class ImageFiles:
             except _NO_FILE:
                 if size != _ABSENT:
                     raise changed(file, "vanished") from None
-                raise DataError(
-                    "there is no such image file. If the images lie elsewhere, pass images=FOLDER."
-                ) from None
+                raise _no_such_file(file) from None
         if notes and not notes.is_same(record, content, stamp):
             raise changed(file, "appeared") if size == _ABSENT else changed(file)
         return content
@@ -115,3 +117,53 @@ class ImageFiles:
                     if stat.S_ISREG(status.st_mode):
                         stamps[record] = local_stamp(status)[:2]
         return stamps
+
+
+@dataclasses.dataclass
+class UnlistedFiles:
+    """The image files of so many records, whose folders may be too large to list.
+
+    A run notices that a file has changed or vanished once it has read that file.
+    """
+
+    count: int
+    _checksums: np.ndarray | None = dataclasses.field(default=None, init=False)
+
+    def watch(self, is_on: bool) -> None:
+        """Starts to note what is read, unless it has, or stops."""
+        if not is_on:
+            self._checksums = None
+        elif self._checksums is None:
+            self._checksums = np.zeros(self.count, np.int64)  # Each plus one, and 0 until read.
+
+    def read(self, record: int, path: str, limit: int | None = None) -> bytes:
+        """Reads a record's file, or its first `limit` bytes."""
+        file, checksums = as_file(path), self._checksums
+        first = 0 if checksums is None else checksums[record]
+        with reading(file):
+            try:
+                if isinstance(file, RemotePath):  # Its stamp would take a second request.
+                    content = file.read_bytes(0, limit)
+                else:
+                    content, _ = read_stamped(file, 0, limit)
+            except _NO_FILE:
+                raise changed(file, "vanished") if first else _no_such_file(file) from None
+        if checksums is not None and limit is None:
+            if first not in (0, checksum := google_crc32c.value(content) + 1):
+                raise changed(file)
+            checksums[record] = checksum
+        return content
+
+
+def size_from_header(size_of: Callable[[int | None], Size]) -> Size:
+    """Measures an image by its first bytes. `size_of` takes how many to read, or None for all."""
+    try:
+        return size_of(_HEADER_BYTES)
+    except DataError:  # The header may be longer, or at the end, as in a TIFF.
+        return size_of(None)
+
+
+def _no_such_file(file: object) -> DataError:
+    return DataError(
+        f"{file}: there is no such image file. If the images lie elsewhere, pass images=FOLDER."
+    )

@@ -23,6 +23,7 @@ Paths = PathLike | Sequence[PathLike]
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)\D*)")
 _SHARDS_NAMED = 5
 _AT_N = re.compile(r"(.*)@(\d+)(\.\w+)?")
+_BRACES = re.compile(r"(.*)\{(\d{1,9})\.\.(\d{1,9})\}([^/]*)")
 _RECORD_NAME = re.compile(
     r"(\.(tf|array_?)?rec(ords?)?([-_.]\d+)?|-\d+-of-\d+)(\.gz)?$", re.IGNORECASE
 )
@@ -70,7 +71,7 @@ def expand(paths: Paths, split: str | None = None, report: Report | None = None)
         files = _of_split(files, split, "The input", roots, report)
     # One numbered shard, named in full, is a deliberate choice.
     is_one_by_name = len(files) == 1 and files[0].name == Path(patterns[0]).name
-    if not is_one_by_name and (missing := _missing_shards(files)):
+    if not is_one_by_name and (missing := missing_shards(files)):
         warn(f"Shards are missing: {missing}.", stacklevel=5)
     repeated = [file for file, count in collections.Counter(files).items() if count > 1]
     if repeated:
@@ -110,21 +111,36 @@ def _expand_one(pattern: str) -> list[File]:
                 cause = unread_format_in(Folders(), absolute(str(path)))
                 raise DataError(
                     f"{cause}The folder {path} has no file named like *.tfrecord, *.record, "
-                    "*.array_record or *-00000-of-00010, and no COCO, VOC, YOLO, CSV or TFDS "
-                    f"dataset. It holds: {listing(_names_in(path), 6) or 'nothing'}. Name a "
-                    "subfolder or the files themselves, or pass format=."
+                    "*.array_record or *-00000-of-00010, and no COCO, VOC, YOLO, CSV, TFDS, Open "
+                    "Images, Hugging Face or WebDataset dataset. It holds: "
+                    f"{listing(_names_in(path), 6) or 'nothing'}. Name a subfolder or the files "
+                    "themselves, or pass format=."
                 )
+        elif braces := _BRACES.fullmatch(pattern):
+            return _numbered(*braces.groups())
         else:
             if at_n := _AT_N.fullmatch(pattern):
                 pattern = f"{glob.escape(at_n[1])}-?????-of-{int(at_n[2]):05d}{at_n[3] or ''}"
             if not (files := _matches(as_file(pattern))):
                 raise DataError(f"No file matches {path}.{_folder_hint(path)}")
     files.sort(key=str)
-    if "-?????-of-" in pattern and (missing := _missing_shards(files)):
+    if "-?????-of-" in pattern and (missing := missing_shards(files)):
         raise DataError(
             f"Shards are missing from {path}: {missing}. To read the rest, name them "
             "with a * pattern."
         )
+    return files
+
+
+def _numbered(start: str, first: str, last: str, end: str) -> list[File]:
+    """Expands WebDataset's `shard-{000000..000099}.tar`, all of which must be there."""
+    found = {file.name: file for file in _matches(as_file(f"{glob.escape(start)}*"))}
+    files = []
+    for number in range(int(first), max(int(first), int(last)) + 1):
+        path = _absolute(f"{start}{number:0{len(first)}d}{end}")
+        if path.name not in found:
+            raise DataError(f"The shard {path} is missing.{_folder_hint(path)}")
+        files.append(found[path.name])
     return files
 
 
@@ -184,7 +200,7 @@ def _names_in(folder: File) -> list[str]:
     return [*below, *map(name_of, folders.files(path))]
 
 
-def _missing_shards(files: list[File]) -> str:
+def missing_shards(files: list[File]) -> str:
     """Lists the names absent from sets like `name-00000-of-00010`, which may count from 1."""
     sets = collections.defaultdict(set)
     for file in files:

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.sources.annotated import AnnotatedSource
@@ -12,14 +12,17 @@ from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.folders import Folders
 from jaxdet_input._src.sources.formats.coco import reader as coco
 from jaxdet_input._src.sources.formats.csv_labels import reader as csv
+from jaxdet_input._src.sources.formats.open_images import files as open_images_files
+from jaxdet_input._src.sources.formats.open_images.source import open_open_images
 from jaxdet_input._src.sources.formats.records import reader as records
+from jaxdet_input._src.sources.formats.rows import dataset, image_folder, parquet, tar
 from jaxdet_input._src.sources.formats.tfds import reader as tfds
 from jaxdet_input._src.sources.formats.voc import layout as voc_layout
 from jaxdet_input._src.sources.formats.voc import reader as voc
 from jaxdet_input._src.sources.formats.yolo import reader as yolo
 from jaxdet_input._src.sources.formats.yolo.layout import has_labels
 from jaxdet_input._src.sources.formats.yolo.names import data_yamls
-from jaxdet_input._src.sources.paths import Paths, is_record_name, locations, patterns_of
+from jaxdet_input._src.sources.paths import Paths, expand, is_record_name, locations, patterns_of
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import Annotations
 
@@ -33,6 +36,8 @@ class Format(NamedTuple):
         search: Returns something true for a folder that surely holds this format.
         guess: Likewise for one that may. It is asked only if no `search` finds anything.
         prefix: Begins a name that is not a path.
+        options: Those of `_OPTIONS` that it takes.
+        is_file: Tells by its content whether a file that `files` finds is one.
         count_images: Returns how many it annotates, for a format that may lie beside another.
     """
 
@@ -42,6 +47,8 @@ class Format(NamedTuple):
     search: Callable[[Folders, str], object] | None = None
     guess: Callable[[Request, str], object] | None = None
     prefix: str | None = None
+    options: tuple[str, ...] = ()
+    is_file: Callable[[str], object] = bool
     count_images: Callable[[Request], int] | None = None
 
 
@@ -53,7 +60,14 @@ def _annotated(
     count: Callable[[Request], int] | None = None,
 ) -> Format:
     count = count or (lambda request: len(read(request).table))
-    return Format(name, partial(AnnotatedSource, read), files, search, count_images=count)
+    options = ("images", "box_format", *["yolo_rows"] * (name == "yolo"))
+    opener = partial(AnnotatedSource, read)
+    return Format(name, opener, files, search, options=options, count_images=count)
+
+
+def _of_rows(name: str, open: Callable[[Request], FileSource], module: Any, option: str) -> Format:
+    options = ("box_format", "parse", option)
+    return Format(name, open, module.FILES, guess=module.search, options=options)
 
 
 _RECORDS = Format("tfrecord", records.open_records, search=records.has_records)
@@ -64,10 +78,31 @@ FORMATS = (
     _RECORDS,
     _RECORDS._replace(name="array_record"),
     _annotated("yolo", yolo.read, yolo.FILES, data_yamls, yolo.count)._replace(guess=has_labels),
+    # Before the others, whose searches would list its millions of images.
+    Format(
+        "open_images",
+        open_open_images,
+        r"\.csv$",
+        open_images_files.search,
+        options=("images",),
+        is_file=open_images_files.has_boxes,
+    ),
     _annotated("coco", coco.read, r"\.json$", coco.search),
     _annotated("voc", voc.read, r"\.xml$|/imagesets/.*\.txt$", voc_layout.search, voc.count),
     _annotated("csv", csv.read, r"\.[ct]sv$", csv.search)._replace(guess=csv.guess),
+    # Last, since the download that another format was unpacked from may lie beside it.
+    _of_rows("parquet", parquet.open_parquet, parquet, "images"),
+    _of_rows("imagefolder", image_folder.open_image_folder, image_folder, "images"),
+    _of_rows("webdataset", tar.open_tar, tar, "yolo_rows"),
 )
+_DATASET = Format("datasets", dataset.open_dataset, options=("box_format", "parse", "images"))
+# The arguments that not every format takes, with what they are for.
+_OPTIONS = {
+    "images": "annotations that name their image files",
+    "box_format": "boxes whose four numbers have no names",
+    "yolo_rows": "YOLO labels",
+    "parse": "Parquet files, datasets.Dataset, metadata.jsonl and tar shards",
+}
 FORMAT_NAMES = tuple(each.name for each in FORMATS)
 _FAR_MORE = 1.5
 
@@ -84,10 +119,16 @@ def open_request(request: Request) -> FileSource:
     """Opens a dataset in its format, and makes sure that stray files did not decide that."""
     matches = _matches(request)
     format = next(matches, _RECORDS)
-    if request.box_format and not format.count_images:
-        raise ConfigError("Records name each box's corners: leave out `box_format`.")
-    if request.yolo_rows and format.name != "yolo":
-        raise ConfigError(f"yolo_rows is for YOLO labels, but the format is {format.name!r}.")
+    for option, purpose in _OPTIONS.items():
+        if getattr(request, option) is not None and option not in format.options:
+            if format is _RECORDS:
+                expand(request.path)  # Raises for a mistyped path, which counts as records.
+            raise ConfigError(
+                f"{option} is for {purpose}, but the format is {format.name!r}: leave out "
+                f"`{option}`."
+            )
+    if request.parse and (request.box_format or request.yolo_rows):
+        raise ConfigError("parse makes the boxes itself: leave out `box_format` and `yolo_rows`.")
     others: list[Format] = []
     if format.count_images and format.name != "yolo":
         with contextlib.suppress(DataError):  # From a folder that this format has no need of.
@@ -102,6 +143,7 @@ def open_request(request: Request) -> FileSource:
         raise type(error)(f"{error} {hint}") from None
     for other in others:
         _compare(request, format, len(source), other)
+    source.decisions = [*dict.fromkeys(request.report.decisions)]
     return source
 
 
@@ -131,6 +173,9 @@ def is_records(path: Paths, format: str | None = None) -> bool:
 
 
 def _matches(request: Request) -> Iterator[Format]:
+    if dataset.is_dataset(request.path):
+        yield _DATASET
+        return
     if request.format:
         yield FORMATS[FORMAT_NAMES.index(request.format)]
         return
@@ -147,4 +192,5 @@ def _matches(request: Request) -> Iterator[Format]:
         yield from (each for each in FORMATS if each.guess and each.guess(request, path))
     else:
         named = (each for each in FORMATS if each.files and re.search(each.files, path, re.I))
+        named = (each for each in named if each.is_file(path))
         yield from (each for each in named if not records.starts_like_records(path))

@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import shlex
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
-from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
 from jaxdet_input._src.io.images import Exif
@@ -15,13 +17,14 @@ from jaxdet_input._src.sources.paths import Paths, locations, patterns_of
 from jaxdet_input._src.sources.splits import Report, SplitIfAny, choose, matching, other_splits
 
 YoloRows = Literal["boxes", "polygons"]
+Parse = Callable[[dict[str, Any]], Example]
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
     """The arguments of `open_source`, the listings of the folders searched, and the report."""
 
-    path: Paths
+    path: Paths | Any
     format: str | None = None
     label_map: LabelMap | None = None
     images: str | None = None
@@ -29,6 +32,7 @@ class Request:
     exif: Exif = "auto"
     box_format: BoxFormat | None = None
     yolo_rows: YoloRows | None = None
+    parse: Parse | None = None
     folders: Folders = dataclasses.field(default_factory=Folders)
     report: Report = dataclasses.field(default_factory=Report)
 
@@ -37,12 +41,14 @@ class Request:
         """Returns the files and folders that `path` names, as absolute paths."""
         return [found for pattern in patterns_of(self.path) for found in locations(pattern)]
 
-    def refuse_images(self) -> None:
-        """Raises if the user named a folder of images, for a format that holds its own."""
-        if self.images is not None:
-            raise ConfigError(
-                "TFRecord and ArrayRecord files hold their images: leave out `images`."
-            )
+    def advice_to_convert(self) -> str:
+        """Returns a sentence with the command that gives this data random access."""
+        command = ["jaxdet-input", "convert", *patterns_of(self.path), "unpacked"]
+        if self.split and not isinstance(self.split, SplitIfAny):
+            command += ["--split", self.split]
+        if self.box_format:
+            command += ["--box-format", self.box_format]
+        return f"For that, convert the data: {shlex.join(command)}"
 
     def on_trial(self, **changes: Any) -> "Request":
         """Returns a request with other arguments, whose report nobody hears."""

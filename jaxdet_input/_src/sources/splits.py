@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from typing import Any, Self
 
-from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.errors import DamagedFileError, DataError, listing
 from jaxdet_input._src.core.messages import warn
 
 _VALIDATION = ("val", "valid", "validation", "eval")
@@ -41,10 +41,20 @@ class Report:
     Attributes:
         warnings: What the user must hear at once.
         decisions: Where the files allowed several readings, the one taken, and the evidence.
+        no_random_access: Why the source can only be read in sequence, if so.
+        damage: For a tool that reads what it can, the errors of the files that it cannot.
     """
 
     warnings: list[str] = dataclasses.field(default_factory=list)
     decisions: list[str] = dataclasses.field(default_factory=list)
+    no_random_access: str = ""
+    damage: list[str] | None = None
+
+    def add_damage(self, message: str) -> None:
+        """Raises the error of a damaged file, unless a tool collects those."""
+        if self.damage is None:
+            raise DamagedFileError(message) from None
+        self.damage.append(message)
 
     def issue_warnings(self) -> None:
         """Warns the caller of whoever calls this."""
@@ -78,6 +88,11 @@ def splits_in(name: str) -> list[str]:
     parts = name.lower().split("/")
     exact = [part for part in parts if is_split_name(part)]
     return exact[:1] or next(filter(None, map(_WORD.findall, parts[::-1])), [])
+
+
+def without_split(path: str) -> str:
+    """Returns a path in lower case, less its words for splits."""
+    return _WORD.sub("", path.lower())
 
 
 def other_splits(name: str) -> list[str]:

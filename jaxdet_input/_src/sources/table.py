@@ -16,7 +16,7 @@ from jaxdet_input._src.core.label_map import ClassId, LabelMap, normalize_name
 from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.sources.box_formats import BOX_FORMATS, BoxFormat
 
-CROWD, DIFFICULT = 1, 2
+CROWD, DIFFICULT, GROUP_OF = 1, 2, 4
 
 
 class BytesList:

@@ -17,39 +17,47 @@ CVAT = "CVAT's own XML, which is not read. Export the task as COCO, Pascal VOC o
 LABEL_STUDIO = f"Label Studio's own export, {_TO_COCO}"
 KITTI = f"a KITTI label file, {_TO_COCO}"
 KITTI_ROW = r"[A-Za-z_]+( +-?[\d.]+){14,15} *"
-_JSON_LINES = f"JSON Lines, {_TO_COCO}"
-OPEN_IMAGES = f"Open Images CSV, {_TO_COCO}"
+_ARROW = (
+    "an Arrow file, as `datasets` saves them. Load it with datasets.load_from_disk, and pass the "
+    "dataset"
+)
 
 # By a regular expression for how a file begins. The first that matches is taken.
 _FORMATS = {
-    r"PAR1": f"a Parquet file, as on the Hugging Face Hub, {_TO_COCO}",
-    r"ARROW1|\xff{4}.{4}\x10\0{5}": f"an Arrow file, as `datasets` saves them, {_TO_COCO}",
-    r".{257}ustar": "a tar archive, such as a WebDataset shard, which is not read. Unpack it",
+    r"version https://git-lfs": "a Git LFS pointer, and not the data. Run `git lfs pull`",
+    r"ARROW1|\xff{4}.{4}\x10\0{5}": _ARROW,
+    r"BZh\d1AY|\xfd7zXZ|\(\xb5/\xfd": "compressed with bzip2, xz or zstd. Take that off first",
     r"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
-    r"\{[^\n]*\}\s*\n\s*\{": _JSON_LINES,
     r'\s*\{.*"segments_info"|\s*\{.*"isthing"': PANOPTIC,
     r'\s*\{.*"shapes"\s*:': f"LabelMe's JSON, {_TO_COCO}",
     r'\s*\[\s*\{[^}]*"score"': "a list of detections in COCO's results format, and no dataset",
     r'\s*\[\s*\{.*"(result|rectanglelabels)"': LABEL_STUDIO,
     r"\s*(<\?xml[^>]*>\s*)?<annotations>": CVAT,
-    r"ImageID,Source,LabelName": OPEN_IMAGES,
     rf"imagesource:|{DOTA_ROW}[\r\n]": DOTA,
     rf"{KITTI_ROW}[\r\n]": KITTI,
     HEIC_START.decode(): HEIC,
+}
+# Formats that are read, but whose files are known by their names.
+_MISNAMED = {
+    r"PAR1": "a Parquet file. Pass format='parquet'",
+    r".{257}ustar": "a tar archive. If it is a WebDataset shard, pass format='webdataset'",
+    r"\{[^\n]*\}\s*\n\s*\{": "JSON Lines. If each line is an image, pass format='imagefolder'",
 }
 _START_BYTES = 2**14
 _FILES_OF_A_KIND, _MAX_FILES = 2, 32
 
 
-def refuse_unread_format(file: str) -> None:
-    """Raises an error that names a file's format, if it is a known one that is not read."""
-    if suffix(file) in (".jsonl", ".ndjson"):  # It may have one line, or a very long first one.
-        raise DataError(f"{file} is {_JSON_LINES}.")
+def refuse_unread_format(file: str, *, by_name_too: bool = True) -> None:
+    """Raises an error that names a file's format, if it is a known one that is not read.
+
+    Args:
+        by_name_too: Whether to name those that would be read under another name.
+    """
     start = read_range(as_file(file), 0, _START_BYTES)
     with contextlib.suppress(zlib.error):
         start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, _START_BYTES)
     text = start.removeprefix(b"\xef\xbb\xbf").decode("latin-1") + "\n"
-    for pattern, format in _FORMATS.items():
+    for pattern, format in ((_MISNAMED if by_name_too else {}) | _FORMATS).items():
         if re.match(pattern, text, re.DOTALL):
             raise DataError(f"{file} is {format}.")
 

@@ -12,7 +12,7 @@ from jaxdet_input._src.pipeline.pipeline import ARGUMENTS
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard
-from jaxdet_input._src.sources.formats.records.tfrecord_index import is_indexed
+from jaxdet_input._src.sources.formats.records.tfrecord_index import INDEXER
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.splits import SplitIfAny
 from jaxdet_input._src.tools.target import is_config
@@ -37,7 +37,8 @@ def index_status(source: FileSource) -> list[str]:
     """Tells for each file of records whether its index is `"new"`, `"kept"`, or `"none"`."""
     shards = source._shards if isinstance(source, RecordSource) else ()
     tfrecords = [shard for shard in shards if isinstance(shard, TFRecordShard)]
-    if not all(for_each(is_indexed, [shard.path for shard in tfrecords if shard.was_scanned])):
+    new = [shard for shard in tfrecords if shard.was_scanned]
+    if not all(for_each(lambda shard: INDEXER.load(shard.path, shard.stamp), new)):
         raise DataError(f"The indexes could not be saved in {cache_folder()}.")
     found = ["new" if shard.was_scanned else "kept" for shard in tfrecords]
     return found + ["none"] * (len(shards) - len(found))

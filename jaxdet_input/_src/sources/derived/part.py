@@ -33,7 +33,7 @@ class Part:
 
     source: SourceAdapter
     scan: ClassScan
-    kept: np.ndarray | None = None  # The indices that stay, ascending. None is all.
+    kept: np.ndarray | None = None  # The indices that stay. None is all.
     renumberings: tuple[Renumbering, ...] = ()  # One for each mix that changed the label map.
     factors: np.ndarray | None = None  # How often each kept record comes, in `FACTOR_ONE`s.
     where: str = ""  # Goes before a record's place in messages.

@@ -94,7 +94,8 @@ class Destination:
             )
         if found and not self._overwrite:
             raise ConfigError(
-                f"{self.path} already holds a dataset. Pass --overwrite to replace it."
+                f"{self.path} already holds a dataset. Pass --overwrite to replace it, or in "
+                "Python overwrite=True."
             )
 
 

@@ -53,6 +53,11 @@ def encode_image(image: bytes, size: Size) -> bytes:
     return _saved(picture, "PNG")
 
 
+def encode_array(image: np.ndarray) -> bytes:
+    """Encodes pixels without loss."""
+    return _saved(Image.fromarray(images.decode_image(image)), "PNG")
+
+
 def resized_mask(mask: np.ndarray, stored: Size, size: Size) -> np.ndarray:
     """Resizes a mask, keeping half-covered pixels, or the best covered ones of a tiny object."""
     if stored == size:

@@ -79,7 +79,9 @@ class RecordWriter:
         self, features: Features, example: Example, size: Size, notes: collections.Counter[str]
     ) -> None:
         image = example.image
-        assert isinstance(image, bytes)  # As from every source that reads files.
+        if not isinstance(image, bytes):
+            notes["images were arrays, and were encoded as PNG"] += 1
+            image = pixels.encode_array(image)
         if change := pixels.reason_to_encode(image, size, self.for_tfod):
             notes[f"images were {change}"] += 1
             image = pixels.encode_image(image, size)

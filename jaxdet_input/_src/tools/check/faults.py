@@ -78,6 +78,11 @@ class Fault(NamedTuple):
     def __str__(self) -> str:
         return f"{self.where}: {self.message}" if self.where else self.message
 
+    @property
+    def level(self) -> Level:
+        """Returns `"error"`, `"counted"` or `"note"`."""
+        return LEVEL_OF[self.kind]
+
 
 class Faults:
     """Collects faults by kind, in the order found. Long lists spill to temporary files."""

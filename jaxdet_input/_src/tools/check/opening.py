@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from jaxdet_input._src.core.errors import DataError
@@ -9,42 +10,62 @@ from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.io.label_map_file import as_label_map
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.compressed.source import CompressedSource
+from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.formats.records.array_record import open_array_records
-from jaxdet_input._src.sources.formats.records.compressed_source import CompressedSource
 from jaxdet_input._src.sources.formats.records.reader import container_of
-from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
+from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
-from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.open import open_for_one_pass, open_source
 from jaxdet_input._src.sources.paths import expand
-from jaxdet_input._src.sources.protocol import Source
+from jaxdet_input._src.sources.protocol import Source, is_sequential, needs_random_access
 from jaxdet_input._src.sources.registry import is_records
+from jaxdet_input._src.sources.sharded import Shard
 from jaxdet_input._src.tools.check.faults import Fault, Faults
 from jaxdet_input._src.tools.check.unpacked import counted
 
 
 def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
-    """Calls `open_source`, and adds its warnings and its `DataError` to `faults`."""
-    source: FileSource | None = None
+    """Opens a source, and adds its warnings and its `DataError`s to `faults`."""
+    source: Source | None = None
     errors: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            source = open_source(**arguments)
-            if isinstance(source, CompressedSource):
-                source = counted(source, errors)
+            source = open_for_one_pass(errors, **arguments)
         except DataError as error:
-            errors.append(str(error))
+            if not errors:  # Otherwise it follows from those.
+                errors.append(str(error))
             with contextlib.suppress(DataError):  # Then the first error says it all.
                 source = _open_readable_records(arguments, errors)
-    for message in dict.fromkeys(errors):
-        faults.add(Fault("unreadable_files", message))
     warned = [str(each.message) for each in caught if each.category is UserWarning]
-    for message in dict.fromkeys([*(source.faults if source else ()), *warned]):
-        faults.add(Fault("dataset_warnings", message))
-    for message in source.decisions if source else ():
-        faults.add(Fault("decisions", message))
+    return with_notes(source, faults, errors, warned)
+
+
+def with_notes(
+    source: Any, faults: Faults, errors: Sequence[str] = (), warned: Sequence[str] = ()
+) -> Any:
+    """Returns a source with random access, and adds to `faults` what it has to say."""
+    errors = [*errors]
+    if isinstance(source, CompressedSource):
+        source = counted(source, errors)
+    elif is_sequential(source):
+        raise needs_random_access("check", "Check the sources that the stream is made of.")
+    is_derived = isinstance(source, DerivedSource)
+    sources = [part.source.source for part in source._parts] if is_derived else [source]
+    notes = {
+        "unreadable_files": errors,
+        "dataset_warnings": [
+            *(x for each in sources for x in getattr(each, "faults", ())),
+            *warned,
+        ],
+        "decisions": [x for each in sources for x in getattr(each, "decisions", ())],
+    }
+    for kind, messages in notes.items():
+        for message in dict.fromkeys(messages):
+            faults.add(Fault(kind, message))
     return source
 
 

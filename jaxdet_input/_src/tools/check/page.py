@@ -20,18 +20,19 @@ from jaxdet_input._src.tools.check.faults import LEVEL_OF, LEVELS, TITLES, Fault
 _CASES_PER_KIND, _CASES_PER_PICTURE = 200, 6
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
-body {font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em;
+& {font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 0 auto; padding: 1em;
   color: #1c2024; background: white; overflow-wrap: anywhere}
-h1 {font-size: 1.4em} h2 {margin-top: 1.6em; font-size: 1.2em} h3 {font-size: 1em; margin: 0}
-th, td {text-align: left; padding: 1px 1.2em 1px 0; vertical-align: top} th {white-space: nowrap}
-.grid {display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(320px, 1fr))}
-.plots {grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)); margin-top: 1.5em}
-figure {margin: 0} figure p {margin: .3em 0; font-size: 13px} img {max-width: 100%}
-svg {width: 100%; font-size: 11px} rect {fill: #3f72af} line {stroke: #ccd}
-.classes {columns: 3 320px} .classes svg {display: block}
-summary {cursor: pointer; padding: .15em 0} li {font-size: 13px} .where {color: #5a6270}
-.error {color: #b3261e} .counted {color: #8a5a00} .note {color: #27588f}
-"""
+& h1 {font-size: 1.4em} & h2 {margin-top: 1.6em; font-size: 1.2em} & h3 {font-size: 1em; margin: 0}
+& th, & td {text-align: left; padding: 1px 1.2em 1px 0; vertical-align: top}
+& th {white-space: nowrap}
+& .grid {display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(320px, 1fr))}
+& .plots {grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)); margin-top: 1.5em}
+& figure {margin: 0} & figure p {margin: .3em 0; font-size: 13px} & img {max-width: 100%}
+& svg {width: 100%; font-size: 11px} & rect {fill: #3f72af} & line {stroke: #ccd}
+& .classes {columns: 3 320px} & .classes svg {display: block}
+& summary {cursor: pointer; padding: .15em 0} & li {font-size: 13px} & .where {color: #5a6270}
+& .error {color: #b3261e} & .counted {color: #8a5a00} & .note {color: #27588f}
+""".replace("&", ".jaxdet-check")  # So that it leaves the rest of a notebook alone.
 
 # A record's picture, and its faults.
 Illustration = tuple[Image.Image, Sequence[Fault]]
@@ -40,32 +41,55 @@ Illustration = tuple[Image.Image, Sequence[Fault]]
 def page(
     title: str, figures: dict[str, Any], faults: Faults, illustrations: Sequence[Illustration]
 ) -> bytes:
-    """Returns the HTML as bytes."""
-    style = Element("style")
-    style.text = _STYLE
+    """Returns a whole page."""
     head = _tag(
         "head",
         _tag("meta", charset="utf-8"),
         _tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         _tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         _tag("title", f"Check of {title}"),
-        style,
+        _style(),
     )
+    body = _tag("body", _content(title, figures, faults, illustrations))
+    return f"<!doctype html>\n{_markup(_tag('html', head, body, lang='en'))}\n".encode()
+
+
+def fragment(
+    title: str, figures: dict[str, Any], faults: Faults, illustrations: Sequence[Illustration]
+) -> str:
+    """Returns the content of the page, for a notebook's cell."""
+    return _markup(_tag("div", _style(), _content(title, figures, faults, illustrations)))
+
+
+def _style() -> Element:
+    style = Element("style")
+    style.text = _STYLE
+    return style
+
+
+def _markup(element: Element) -> str:
+    return ElementTree.tostring(element, "unicode", method="html")
+
+
+def _content(
+    title: str, figures: dict[str, Any], faults: Faults, illustrations: Sequence[Illustration]
+) -> Element:
     rows = (_tag("tr", _tag("th", k), _tag("td", v)) for k, v in text.facts(figures).items())
     body = _tag(
-        "body",
+        "div",
         _tag("h1", f"Check of {title}"),
         _tag("p", _tag("b", text.summary(faults), class_="error" if faults.total("error") else "")),
         _tag("table", *rows),
         *_lists(faults),
+        # MathJax would take the text between two dollar signs for a formula.
+        class_="jaxdet-check tex2jax_ignore mathjax_ignore",
     )
     if illustrations:
         body.append(_tag("h2", "Faulty records"))
         body.append(_tag("p", "Objects at fault are drawn alone, in red."))
         body.append(_tag("div", *itertools.starmap(_figure, illustrations), class_="grid"))
     body.extend(_plots(figures))
-    markup = ElementTree.tostring(_tag("html", head, body, lang="en"), "unicode", method="html")
-    return f"<!doctype html>\n{markup}\n".encode()
+    return body
 
 
 def _lists(faults: Faults) -> Iterator[Element]:

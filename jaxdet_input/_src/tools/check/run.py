@@ -6,36 +6,65 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from jaxdet_input._src.core.arguments import Count, checked
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.threads import map_ahead, usable_cores
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check.faults import LEVEL_OF, Fault, Faults
-from jaxdet_input._src.tools.check.opening import open_leniently
+from jaxdet_input._src.tools.check.opening import open_leniently, with_notes
 from jaxdet_input._src.tools.check.page import Illustration
 from jaxdet_input._src.tools.check.record import Findings, check_record
+from jaxdet_input._src.tools.check.report import CheckReport
 from jaxdet_input._src.tools.check.rules import Rules
 from jaxdet_input._src.tools.check.statistics import Statistics
 from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
-from jaxdet_input._src.tools.target import DataOrConfig
+from jaxdet_input._src.tools.target import are_paths, target_of
 
 _TASK_RECORDS = 8
 _PICTURES, _REMOTE_THREADS = 48, 32
 
 
-def check(
-    target: DataOrConfig, faults: Faults, threads: int | None, illustrated: bool
-) -> tuple[dict[str, Any], list[Illustration]]:
-    """Adds to `faults`, and returns the figures and, if asked, pictures of faulty records."""
+def check(subject: Any, *, threads: int | None = None, **options: Any) -> CheckReport:
+    """Reads and decodes a whole dataset, and reports its faults and its figures.
+
+    A pipeline or a config applies its settings, such as `max_boxes` and `masks`. With data alone,
+    all that the records hold is checked.
+
+    >>> import numpy as np
+    >>> from jaxdet_input import Example
+    >>> report = check([Example(np.zeros((8, 8), np.uint8), [[0.5, 0, 0.2, 1]], [0])])
+    >>> [(each.level, each.kind) for each in report.findings][0]
+    ('error', 'reversed_boxes')
+
+    Args:
+        subject: A source, a `Pipeline`, a config's path, or what `open_source` takes.
+        threads: How many read and decode. By default one per core.
+        **options: Arguments of `open_source` for data that is not open yet, `input` and `reader`
+            for a config, and arguments of `Pipeline`.
+
+    Returns:
+        A `CheckReport`. Bad data is among its `findings`, and raises nothing.
+
+    Raises:
+        ConfigError: If an argument or the config is wrong, or the source is your own stream.
+    """
+    threads = checked("threads", threads, Count | None)
+    target, faults = target_of(subject, options), Faults()
     opened = target.open_all(lambda arguments: open_leniently(arguments, faults))
     if opened is None:
-        return Statistics(0, None).figures(), []
+        return CheckReport(str(target), Statistics(0, None).figures(), faults, list)
+    if not are_paths(subject):
+        opened = with_notes(opened, faults)
     pipeline, source = target.pipeline(opened), SourceAdapter(opened)
-    rules = Rules(pipeline, has_config=bool(target.config))
+    rules = Rules(pipeline, has_config=target.has_recipe)
     threads = threads or max(usable_cores(), _REMOTE_THREADS * source.is_remote)
     figures = _check_records(source, rules, faults, threads)
-    pictures = _illustrations(source, rules, faults)
-    return figures, list(itertools.islice(pictures, _PICTURES if illustrated else 0))
+
+    def pictures() -> list[Illustration]:
+        return list(itertools.islice(_illustrations(source, rules, faults), _PICTURES))
+
+    return CheckReport(str(target), figures, faults, pictures)
 
 
 def _check_records(source: SourceAdapter, rules: Rules, faults: Faults, threads: int) -> Any:

@@ -5,6 +5,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -33,12 +34,13 @@ from jaxdet_input._src.io.threads import map_ahead, usable_cores
 from jaxdet_input._src.sources.folders import name_of
 from jaxdet_input._src.sources.formats.records import converted, tf_example
 from jaxdet_input._src.sources.formats.records.tf_features import Features
+from jaxdet_input._src.sources.paths import patterns_of
 from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
 from jaxdet_input._src.sources.writer.folder import Destination
 from jaxdet_input._src.sources.writer.record import RecordWriter
 from jaxdet_input._src.sources.writer.shards import write_shards
-from jaxdet_input._src.tools.convert.reading import PendingRecord, open_input
-from jaxdet_input._src.tools.target import is_config
+from jaxdet_input._src.tools.convert.reading import SKIP_ADVICE, PendingRecord, input_of, open_input
+from jaxdet_input._src.tools.target import are_paths, is_config, source_of
 
 _MIN_RECORDS_FOR_SHARE = 100
 _TFRECORD_SUFFIXES = (".tfrecord", ".tfrecords", ".record")
@@ -48,7 +50,7 @@ _FILE_NAME = re.compile(
 
 
 class ConvertOptions(NamedTuple):
-    """The options of the command. None picks the default."""
+    """The options of `convert`. None picks the default."""
 
     kind: str | None
     shards: int | None
@@ -67,7 +69,7 @@ class _Converted(NamedTuple):
 
 
 class Conversion:
-    """Converts the data that `open_source(paths, **source)` opens, in one pass.
+    """Converts a source, or the data that `open_source(subject, **source)` opens, in one pass.
 
     Attributes:
         notes: Messages for the user, with the number of times that each applies.
@@ -76,9 +78,10 @@ class Conversion:
     """
 
     def __init__(
-        self, paths: list[str], source: dict[str, Any], destination: str, options: ConvertOptions
+        self, subject: Any, source: dict[str, Any], destination: str, options: ConvertOptions
     ) -> None:
-        if is_config(paths[0]):
+        paths = patterns_of(subject) if are_paths(subject) else None
+        if paths and is_config(paths[0]):
             raise ConfigError(f"{paths[0]} is a config or a label map. Name the data itself.")
         self.destination, self._options = Destination(destination, options.overwrite), options
         if ending := _FILE_NAME.search(destination):
@@ -86,8 +89,13 @@ class Conversion:
                 f"DST ends in {ending[0]}, but convert writes a folder of uncompressed ArrayRecord "
                 "or TFRecord shards. Name a folder, and choose with --to and --shards."
             )
-        self.input = input = open_input(paths, source, options.skip)
-        named = [as_file(source["label_map"])] if source.get("label_map") else []
+        self.input = input = (
+            open_input(paths, source, options.skip)
+            if paths
+            else input_of(source_of(subject, source))
+        )
+        given = source.get("label_map")
+        named = [as_file(given)] if isinstance(given, str | os.PathLike) else []
         self.destination.check_apart_from([*input.files, *named])
         self._label_map_file = named[0] if named else converted.label_map_beside(input.files)
         named_for_tfod = Path(destination).suffix.lower() in _TFRECORD_SUFFIXES
@@ -107,6 +115,27 @@ class Conversion:
         """Writes the dataset, which appears at its destination whole or not at all."""
         with self.destination.writing() as folder:
             return self._write(folder)
+
+    def warnings(self, manifest: converted.Manifest) -> Iterator[str]:
+        """Yields what the user must hear once it has run."""
+        if unknown := self.unknown:
+            yield (
+                f"Kept {unknown.total():,} objects of classes that the label map lacks: "
+                f"{listing(map(repr, unknown), 5)}. Reading them needs unknown_classes='drop'."
+            )
+        if skipped := self.skipped:
+            yield (
+                f"Left out {len(skipped):,} bad records, which "
+                f"{self.destination.path}/{converted.SKIPPED} lists. The first: {skipped[0]}"
+            )
+        if self.input.label_map is None:
+            yield (
+                f"{converted.LABEL_MAP} has only the classes that these records name. Pass "
+                "--label-map to give every split the same."
+                if manifest.num_classes
+                else "There is no label map: the records do not name each class id. Pass "
+                "--label-map, or in Python give the source a label_map."
+            )
 
     def _write(self, folder: Path) -> converted.Manifest:
         threads = self._options.threads or min(usable_cores(), 8)
@@ -150,8 +179,8 @@ class Conversion:
 
     @functools.cached_property
     def _length(self) -> int:
-        """Counts the input's records, which for compressed files takes a pass of its own."""
-        if not self.input.is_streamed:
+        """Counts the input's records, which for a stream takes a pass of its own."""
+        if self.input.total is not None and not self.input.is_streamed:
             return self.input.total
         return sum(1 for _ in self.input.records(lambda _: None))
 
@@ -163,13 +192,14 @@ class Conversion:
             example, original = pending.read()
             place += f", image {source_id!r}" if (source_id := example.source_id) else ""
             self._checker(example, collections.Counter())
-            record = self._writer(example, original, name_of(pending.image_file), notes)
+            name = name_of(pending.image_file()) if original is None else ""
+            record = self._writer(example, original, name, notes)
         except FileAccessError:
             raise
         except DataError as error:
             if isinstance(error, ImageError):
                 stored = tf_example.first_id(Features(original or b""), tf_example.FILENAME)
-                file = pending.image_file or stored
+                file = stored or pending.image_file()
                 place += "" if file in ("", source_id) else f": {file}"
             is_placed = str(error).startswith(printable(pending.place))
             return str(error) if is_placed else f"{printable(place)}: {error}"
@@ -180,7 +210,7 @@ class Conversion:
 
     def _skip(self, error: str) -> None:
         if not self._options.skip:
-            raise DataError(f"{error} To leave out bad records, pass --on-error skip.")
+            raise DataError(f"{error} To leave out bad records, {SKIP_ADVICE}")
         self.skipped.append(error)
         if len(self.skipped) + self.num_records >= _MIN_RECORDS_FOR_SHARE:
             self._check_share()
@@ -195,7 +225,9 @@ class Conversion:
     def _check_totals(self) -> None:
         self._check_share()
         if not self.num_records:
-            raise DataError(f"There are no records: {listing(self.input.files, 3)} is empty.")
+            raise DataError(
+                f"There are no records: {listing(self.input.files, 3) or 'it'} is empty."
+            )
         if self.unknown and self.unknown.total() == self.num_objects:
             error = self._checker.unknown_class_error(list(self.unknown))
             raise DataError(f"No object matches: {error} Is it the right label map?")

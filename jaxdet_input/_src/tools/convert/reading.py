@@ -1,29 +1,36 @@
 """Reads any source in order, compressed TFRecords included."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from jaxdet_input._src.core.errors import DataError, FileAccessError
+from jaxdet_input._src.core.errors import DamagedFileError, DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.files import File, for_each, read_range, stamp_of
 from jaxdet_input._src.io.images import Exif
+from jaxdet_input._src.io.indexes import Advance
 from jaxdet_input._src.io.label_map_file import as_label_map
-from jaxdet_input._src.sources.annotated import AnnotatedSource
-from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.compressed.files import CompressedError
+from jaxdet_input._src.sources.compressed.source import CompressedSource
+from jaxdet_input._src.sources.derived.source import parts_of
 from jaxdet_input._src.sources.formats.records import compressed, tfrecord
 from jaxdet_input._src.sources.formats.records.reader import container_of, label_map_for
-from jaxdet_input._src.sources.formats.records.source import Parser, RecordSource
+from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
-from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.open import open_for_one_pass, open_source
 from jaxdet_input._src.sources.paths import expand
+from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.sources.registry import is_records
 from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.sequential import SequentialSource
+from jaxdet_input._src.sources.sharded import Parser
+from jaxdet_input._src.streams.stream import iterate_pass
 
-Advance = Callable[[int], object]
+SKIP_ADVICE = "pass --on-error skip, or in Python on_error='skip'."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +40,7 @@ class PendingRecord:
     place: str
     read: Callable[[], tuple[Example, bytes | None]]  # Gives the example, and its `tf.Example`.
     held_bytes: int = 0  # How many bytes of it are in memory already.
-    image_file: str = ""  # Its image's path, if the image is a file of its own.
+    image_file: Callable[[], str] = str  # Gives its image's path or name, if it has one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +49,7 @@ class Input:
 
     label_map: LabelMap | None
     records: Callable[[Advance], Iterator[PendingRecord]]  # Reports its progress towards `total`.
-    total: int  # The number of records, or with `is_streamed` of bytes.
+    total: int | None  # The number of records if it is known, or with `is_streamed` of bytes.
     files: Sequence[File] = ()  # The files that hold `tf.Example`s.
     has_tfod_keys: bool = False
     is_streamed: bool = False
@@ -51,58 +58,86 @@ class Input:
 def open_input(paths: list[str], options: dict[str, Any], skips: bool) -> Input:
     """Opens the data. `options` are keyword arguments of `open_source`.
 
-    If bad records are skipped, a damaged TFRecord file gives those before the damage.
+    If bad records are skipped, a damaged file gives those before the damage.
     """
     label_map = options.get("label_map")
     names = None if label_map is None else as_label_map(label_map)
-    options = {**options, "label_map": names}
+    options, damage = {**options, "label_map": names}, list[str]()
     try:
-        source = open_source(paths, **options) if not _is_compressed(paths, options) else None
-    except tfrecord.FramingError as error:
+        source = open_for_one_pass(damage if skips else None, paths, **options)
+    except DamagedFileError as error:
+        if not is_records(paths, options.get("format")):
+            raise
         if not skips:
-            raise DataError(
-                f"{error} To keep the records before it, pass --on-error skip."
-            ) from None
-        source = None
-    if source is None:
-        request = Request(paths, label_map=names, split=options.get("split"))
-        files = expand(paths, request.split, request.report)
-        request.report.issue_warnings()
-        return _streamed(files, label_map_for(files, request), options.get("exif", "auto"))
-    found = Input(source.label_map, functools.partial(_records_of, source), len(source))
-    if not isinstance(source, RecordSource):
-        return found
-    files = [shard.path for shard in source._shards]
-    has_tfod_keys = isinstance(source._parser, TfodParser)
-    return dataclasses.replace(found, files=files, has_tfod_keys=has_tfod_keys)
+            raise DataError(f"{error} To keep the records before it, {SKIP_ADVICE}") from None
+    except DataError as error:
+        if damage:  # It follows from that.
+            raise DataError(damage[0]) from error
+        if not _is_compressed(paths, options):  # Then a first record is damaged.
+            raise
+    else:
+        if not isinstance(source, CompressedSource) or not isinstance(source._parser, TfodParser):
+            return input_of(source, damage)
+    request = Request(paths, label_map=names, split=options.get("split"))
+    files = expand(paths, request.split, request.report)
+    return _streamed(files, label_map_for(files, request), options.get("exif", "auto"))
+
+
+def input_of(source: Any, damage: Sequence[str] = ()) -> Input:
+    """Returns the records of any source, and then a bad one for each damaged file."""
+    adapter = SourceAdapter(source)
+
+    def records(advance: Advance) -> Iterator[PendingRecord]:
+        yield from (_in_sequence if adapter.is_sequential else _records_of)(source, advance)
+        yield from (_lost_rest("", cause) for cause in damage)
+
+    if adapter.is_sequential:
+        return Input(adapter.label_map, records, None)
+    sources = [part.source.source for part in parts_of(adapter)]
+    files = [s.path for each in sources if isinstance(each, RecordSource) for s in each._shards]
+    has_tfod_keys = isinstance(source, RecordSource) and isinstance(source._parser, TfodParser)
+    return Input(adapter.label_map, records, len(source), files, has_tfod_keys)
 
 
 def _is_compressed(paths: list[str], options: dict[str, Any]) -> bool:
-    """Tells whether the input holds compressed records, with options that suit records."""
-    if {"images", "box_format", "yolo_rows"} & options.keys():
-        return False
+    """Tells whether the input holds compressed records."""
     if not is_records(paths, options.get("format")):
         return False
     try:
         for_each(container_of, expand(paths, options.get("split")))
     except DataError as error:  # `open_source` reports any other.
-        return isinstance(error, compressed.CompressedError)
+        return isinstance(error, CompressedError)
     return False
 
 
-def _records_of(source: FileSource, advance: Advance) -> Iterator[PendingRecord]:
+def _records_of(source: Any, advance: Advance) -> Iterator[PendingRecord]:
+    adapter = SourceAdapter(source)
     for index in range(len(source)):
-        file = source._image_file(index) if isinstance(source, AnnotatedSource) else ""
-        read = functools.partial(_read, source, index)
-        yield PendingRecord(source.locate(index), read, image_file=file)
+        yield PendingRecord(
+            adapter.locate(index),
+            functools.partial(_read, adapter, index),
+            image_file=functools.partial(adapter.image_file, index),
+        )
         advance(1)
 
 
-def _read(source: FileSource, index: int) -> tuple[Example, bytes | None]:
-    if not isinstance(source, RecordSource):
+def _read(source: SourceAdapter, index: int) -> tuple[Example, bytes | None]:
+    if not isinstance(records := source.source, RecordSource):
         return source[index], None
-    shard, within = source._find(index)
-    return _parsed(lambda: bytes(shard.read(within)), source._parser)
+    shard, within = records._find(index)
+    return _parsed(lambda: bytes(shard.read(within)), records._parser)
+
+
+def _in_sequence(source: SequentialSource, advance: Advance) -> Iterator[PendingRecord]:
+    parser = source._with_fields(OPTIONAL_FIELDS)
+
+    def read(index: int, content: Any) -> tuple[Example, None]:
+        return parser.parse(index, content), None
+
+    with contextlib.closing(iterate_pass(source._records(None, 0), 0)) as records:
+        for index, content in records:
+            yield PendingRecord(parser.locate(index), functools.partial(read, index, content))
+            advance(1)
 
 
 def _parsed(read: Callable[[], bytes], parser: Parser) -> tuple[Example, bytes]:
@@ -120,14 +155,14 @@ def _streamed(files: Sequence[File], names: LabelMap | None, exif: Exif) -> Inpu
         except FileAccessError:
             raise
         except DataError as error:
-            yield _lost_rest(file, size, error)
+            yield _lost_rest(str(file), error, size)
 
     def plain_records(file: File, size: int) -> Iterator[PendingRecord]:
         try:
             source, rest = open_source(str(file), label_map=names, exif=exif), []
-        except tfrecord.FramingError as error:
+        except DamagedFileError as error:
             source = RecordSource([tfrecord.undamaged_prefix(file)], names, parser)
-            rest = [_lost_rest(file, size, error)]
+            rest = [_lost_rest(str(file), error, size)]
         yield from _records_of(source, lambda _: None)
         yield from rest
 
@@ -142,12 +177,11 @@ def _streamed(files: Sequence[File], names: LabelMap | None, exif: Exif) -> Inpu
     return Input(names, records, sum(sizes), files, has_tfod_keys=True, is_streamed=True)
 
 
-def _lost_rest(file: File, size: int, error: DataError) -> PendingRecord:
+def _lost_rest(place: str, cause: object, size: int | None = None) -> PendingRecord:
     """Returns one bad record that stands for all of a file from its damage on."""
 
     def read() -> NoReturn:
-        raise DataError(
-            f"{error} Nothing from there on in this file of {size:,} bytes can be read."
-        )
+        file = "this file" if size is None else f"this file of {size:,} bytes"
+        raise DataError(f"{cause} Nothing from there on in {file} can be read.")
 
-    return PendingRecord(str(file), read)
+    return PendingRecord(place, read)

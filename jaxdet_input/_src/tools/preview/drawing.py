@@ -4,24 +4,47 @@ import colorsys
 import functools
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from jaxdet_input._src.core.arguments import checked
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.limits import MAX_TILE_SIDE
+
 Colour = tuple[int, ...]
 
 SIDE = 320
+_SMALLEST, _SHEET_WIDTH = 16, 1920
 _FONT_SIZE, _LINE, _GAP, _LONGEST_NAME = 12, 15, 8, 40
 _MASK_OPACITY, _POINT_RADIUS = 0.5, 2.5
 # The sides differ, so that a flip which fails to swap them shows.
 _POINT_COLOURS = {"left": (255, 70, 70), "right": (60, 160, 255)}
 
 
+class Look(NamedTuple):
+    """The longer side of each image on a sheet, and whether its boxes have their names."""
+
+    side: int = SIDE
+    show_labels: bool = True
+
+
+USUAL_LOOK = Look()
+
+
+def checked_look(size: Any, show_labels: Any) -> Look:
+    """Checks these arguments of `preview` and `draw`."""
+    if not _SMALLEST <= (side := checked("size", size, int)) <= MAX_TILE_SIDE:
+        raise ConfigError(f"size must be {_SMALLEST} to {MAX_TILE_SIDE:,} pixels, but is {side:,}.")
+    return Look(side, checked("show_labels", show_labels, bool))
+
+
 def draw(
     image: ArrayLike,
     boxes: ArrayLike = (),
-    labels: ArrayLike = (),
+    labels: ArrayLike | None = (),
     *,
     names: Sequence[str] = (),
     masks: Iterable[np.ndarray | None] | None = None,
@@ -29,6 +52,8 @@ def draw(
     keypoint_names: Sequence[str] = (),
     side: int = SIDE,
     colours: Sequence[Colour] | None = None,
+    scores: Sequence[float] | None = None,
+    show_labels: bool = True,
 ) -> Image.Image:
     """Returns the annotated image as an RGB picture whose longer side is `side`.
 
@@ -38,16 +63,17 @@ def draw(
     Args:
         image: As for `displayable`.
         boxes: `[n, 4]`, `(ymin, xmin, ymax, xmax)` as fractions of the image.
-        labels: `[n]`, zero-based.
+        labels: `[n]`, zero-based, or None for boxes without classes.
         names: The name of each label.
         masks: One for each box, over the whole image, in any resolution.
         keypoints: `[n, K, 2]`, `(y, x)` as fractions of the image; NaN where not visible.
         colours: One for each box, in place of its label's.
+        scores: One for each box, to follow its name.
     """
     picture = Image.fromarray(displayable(image))
     scale = side / max(picture.size)
     picture = picture.resize([max(round(length * scale), 1) for length in picture.size])
-    classes = np.asarray(labels, np.int64).tolist()
+    classes = np.asarray(np.zeros(np.size(boxes) // 4) if labels is None else labels, int).tolist()
     colours = colours or [colour_of(label) for label in classes]
     for mask, colour in zip(() if masks is None else masks, colours, strict=False):
         if mask is not None:
@@ -59,8 +85,10 @@ def draw(
     for k in shown:
         start, stop = corners[k].min(0), corners[k].max(0)
         pen.rectangle([*start, *np.maximum(stop - 1, start)], outline=colours[k], width=2)
-    for k in shown:
-        _draw_label(picture, _class_text(classes[k], names), corners[k].min(0), colours[k])
+    for k in shown if show_labels else ():
+        name = "" if labels is None else _class_text(classes[k], names)
+        if text := (f"{name} {scores[k]:.2f}" if scores else name).strip():
+            _draw_label(picture, text, corners[k].min(0), colours[k])
     for points in () if keypoints is None else _in_pixels(keypoints, picture):
         for k in np.flatnonzero(~np.isnan(points).any(1)).tolist():
             name = keypoint_names[k].lower() if k < len(keypoint_names) else ""
@@ -99,6 +127,11 @@ def sheet(tiles: Sequence[Image.Image], columns: int) -> Image.Image:
     for index, tile in enumerate(tiles):
         result.paste(tile, (lefts[index % columns], tops[index // columns]))
     return result
+
+
+def columns_for(look: Look) -> int:
+    """Returns how many tiles fit side by side on a screen."""
+    return max(_SHEET_WIDTH // look.side, 1)
 
 
 def colour_of(label: int) -> Colour:

@@ -12,10 +12,11 @@ from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.layers import masks_of
 from jaxdet_input._src.io.images import decode_into, fitted_size, stored_size
+from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.sources.writer.classes import ClassUse
-from jaxdet_input._src.tools.preview.drawing import SIDE, draw
+from jaxdet_input._src.tools.preview.drawing import USUAL_LOOK, Look, draw
 
 _RED = (255, 80, 70)
 
@@ -28,6 +29,9 @@ def stored_example(source: SourceAdapter, index: int) -> Example:
 def stored_names(source: SourceAdapter, indices: Iterable[int]) -> LabelMap | None:
     """Builds a label map from the class names that these records store beside their ids."""
     classes, records = ClassUse(), source.with_fields(()).source
+    if isinstance(records, DerivedSource) and len(records._parts) == 1:
+        (part,) = records._parts
+        return stored_names(part.source, map(part._stored, indices))
     if isinstance(records, RecordSource):
         for index in indices:
             with contextlib.suppress(DataError):
@@ -42,10 +46,11 @@ def draw_stored(
     masks: bool,
     keypoints: bool,
     marked: Collection[int] = (),
+    look: Look = USUAL_LOOK,
 ) -> Image.Image:
     """Draws an example without faulty masks or keypoints, or only its `marked` objects, in red."""
     size = stored_size(example.image)
-    pixels = np.empty((*fitted_size(size, (2 * SIDE, 2 * SIDE)), 3), np.uint8)
+    pixels = np.empty((*fitted_size(size, (2 * look.side,) * 2), 3), np.uint8)
     height, width = decode_into(pixels, example.image, size)
     names, labels = list(label_map.names if label_map else ()), example.labels.copy()
     for index, name in zip(np.flatnonzero(labels == -1), example.unknown_names, strict=False):
@@ -66,6 +71,7 @@ def draw_stored(
         keypoints=points,
         keypoint_names=example.keypoint_names or (label_map.keypoint_names if label_map else ()),
         colours=[_RED] * len(shown) if marked else None,
+        **look._asdict(),
     )
 
 

@@ -35,8 +35,14 @@ _DERIVED = {
 def search(folders: Folders, root: str) -> list[str]:
     """Finds the annotation files in a dataset's folder, or one level down."""
     files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, ".json")]
-    files = [file for file in files if not name_of(file).startswith(_OTHER_TASKS)]
-    return [file for file in files if _SIGNATURE.search(read_range(as_file(file), 0, 2**20))]
+    return [*filter(is_coco, files)]
+
+
+def is_coco(file: str) -> bool:
+    """Tells by its name and its start whether a JSON file holds COCO's objects."""
+    if name_of(file).startswith(_OTHER_TASKS):
+        return False
+    return bool(_SIGNATURE.search(read_range(as_file(file), 0, 2**20)))
 
 
 def read(request: Request) -> Annotations:

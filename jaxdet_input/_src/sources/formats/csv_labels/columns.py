@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.sources.box_formats import BoxFormat
-from jaxdet_input._src.sources.unread_formats import LABEL_STUDIO, OPEN_IMAGES
+from jaxdet_input._src.sources.unread_formats import LABEL_STUDIO
 
 LINES_ABOVE_THE_HEADER = 50
 BOX = ("box 0", "box 1", "box 2", "box 3")  # Keys of the box's columns, in its format's order.
@@ -67,7 +67,7 @@ def find_header(file: str, lines: Sequence[str]) -> Header:
             names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
             format, columns = _columns(names)
             if names[:3] == ["imageid", "source", "labelname"]:
-                raise DataError(f"{file} is {OPEN_IMAGES}.")
+                raise DataError(f"{file} is Open Images CSV. Pass format='open_images'.")
             if format == "xywh" and "originalwidth" in names:
                 raise DataError(f"{file} is {LABEL_STUDIO}.")
             if format and "filename" in columns:

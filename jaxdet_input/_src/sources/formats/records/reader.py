@@ -1,51 +1,48 @@
 """Opens files of records, whichever of the two containers each is."""
 
-import shlex
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.label_map import LabelMap
-from jaxdet_input._src.core.messages import LOG, warn
 from jaxdet_input._src.io.files import File, as_file, for_each, read_range, stamped
 from jaxdet_input._src.io.label_map_file import read_label_map
+from jaxdet_input._src.sources.compressed.files import CompressedError
 from jaxdet_input._src.sources.folders import Folders, absolute, parent
 from jaxdet_input._src.sources.formats.records import array_record, tfrecord
-from jaxdet_input._src.sources.formats.records.compressed import (
-    CompressedError,
-    compression_of,
-)
+from jaxdet_input._src.sources.formats.records.compressed import compression_of, open_packed
 from jaxdet_input._src.sources.formats.records.converted import converted_label_map
-from jaxdet_input._src.sources.formats.records.source import RecordSource, Shard
+from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
 from jaxdet_input._src.sources.paths import are_subfolders, expand, is_record_name, patterns_of
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.splits import SplitIfAny
+from jaxdet_input._src.sources.sharded import Shard
+from jaxdet_input._src.sources.splits import Report
 from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 
 
 def open_records(request: Request) -> Any:
     """Opens records that have TFOD's keys, as a sequential source if any file is compressed."""
-    request.refuse_images()
     files = expand(request.path, request.split, request.report)
     names = label_map_for(files, request)
     parser = TfodParser(names, request.exif)
     try:
-        return RecordSource(open_shards(files, request.format), names, parser)
+        return RecordSource(open_shards(files, request.format, request.report), names, parser)
     except CompressedError as error:
         if request.format == "array_record":
             raise
-        command = shlex.join(["jaxdet-input", "convert", *patterns_of(request.path), "unpacked"])
-        if request.split and not isinstance(request.split, SplitIfAny):
-            command += f" --split {shlex.quote(request.split)}"
-        cause = f"{error} For that, convert the data: {command}"
+        cause = f"{error} {request.advice_to_convert()}"
+    found = for_each(open_packed, files)
+    report_empty(files, [packed.path for packed, digest in found if not digest], request.report)
+    fingerprint = hashlib.sha256(b"".join(digest for _, digest in found)).hexdigest()[:16]
     # Here, since it imports Grain.
-    from jaxdet_input._src.sources.formats.records.compressed_source import CompressedSource
+    from jaxdet_input._src.sources.compressed.source import CompressedSource
 
-    source = CompressedSource(files, parser, cause)
-    LOG.warning("The records are read in sequence, so a shuffle is not exact. %s", cause)
-    return source
+    request.report.no_random_access = cause
+    packed = [packed for packed, digest in found if digest]
+    return CompressedSource(packed, names, parser, fingerprint, cause)
 
 
 def label_map_for(files: Sequence[File], request: Request) -> LabelMap | None:
@@ -78,7 +75,7 @@ def starts_like_records(path: str) -> bool:
     return start.startswith(array_record.SIGNATURE) or tfrecord.parse_length(start) is not None
 
 
-def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
+def open_shards(files: Sequence[File], format: str | None, report: Report) -> list[Shard]:
     files = for_each(stamped, files)
     formats = dict(zip(files, for_each(container_of, files), strict=True))
     for file, found in formats.items():
@@ -90,16 +87,16 @@ def open_shards(files: Sequence[File], format: str | None) -> list[Shard]:
         *array_record.open_array_records([f for f in formats if formats[f] == "array_record"]),
     ]
     shards = {shard.path: shard for shard in opened if len(shard)}
-    report_empty(files, [file for file in files if file not in shards])
+    report_empty(files, [file for file in files if file not in shards], report)
     return [shards[file] for file in files if file in shards]
 
 
-def report_empty(files: Sequence[File], empty: Sequence[File]) -> None:
+def report_empty(files: Sequence[File], empty: Sequence[File], report: Report) -> None:
     """Warns of the files that have no record, or raises if none has one."""
     if len(empty) == len(files):
         raise DataError(f"There are no records: {listing(files, 3)} is empty.")
     if empty:
-        warn(f"Empty shards: {listing(empty, 5)}.", stacklevel=6)
+        report.warnings.append(f"Empty shards: {listing(empty, 5)}.")
 
 
 def container_of(path: File) -> str | None:

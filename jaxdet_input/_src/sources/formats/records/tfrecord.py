@@ -17,7 +17,13 @@ from typing import TypeVar
 import google_crc32c
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError, FileAccessError, changed, reading
+from jaxdet_input._src.core.errors import (
+    DamagedFileError,
+    DataError,
+    FileAccessError,
+    changed,
+    reading,
+)
 from jaxdet_input._src.core.limits import check_record_size
 from jaxdet_input._src.io.files import (
     File,
@@ -27,6 +33,7 @@ from jaxdet_input._src.io.files import (
     restamped,
     stamp_of,
 )
+from jaxdet_input._src.sources.compressed.files import Streamed
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -34,12 +41,6 @@ _FRAMING = _HEADER.size + _FOOTER.size
 _RESCANNING = threading.Lock()  # All threads meet a changed file at once, and one scan will do.
 
 _Data = TypeVar("_Data", bytes, np.ndarray)
-# A record's place, its length, and a function that checks and returns its data.
-Streamed = tuple[str, int, Callable[[], bytes]]
-
-
-class FramingError(DataError):
-    """A file is cut short or has a corrupt length, so that no later record can be found."""
 
 
 def _checksum(data: bytes | np.ndarray) -> int:
@@ -125,21 +126,21 @@ def scan(path: File, advance: Callable[[int], object]) -> TFRecordShard:
                 if start + length + _FRAMING > size:
                     raise _truncated(size - start)
             except DataError as error:
-                raise FramingError(f"{_locate(path, len(offsets) - 1, start)}: {error}") from None
+                raise DamagedFileError(
+                    f"{_locate(path, len(offsets) - 1, start)}: {error}"
+                ) from None
             offsets.append(start + length + _FRAMING)
             between = read(offsets[-1] - _FOOTER.size, _FRAMING)
             digest.update(between[: _FOOTER.size])
             header = between[_FOOTER.size :]
             advance(length + _FRAMING)
-    return TFRecordShard(
-        path, np.array(offsets, np.int64), digest.digest(), stamp, was_scanned=True
-    )
+    return TFRecordShard(path, np.array(offsets, np.int64), digest.digest(), stamp)
 
 
 def undamaged_prefix(path: File) -> TFRecordShard:
-    """Returns the records before a `FramingError`."""
+    """Returns the records before a `DamagedFileError`."""
     sizes = [0]
-    with contextlib.suppress(FramingError):
+    with contextlib.suppress(DamagedFileError):
         scan(path, sizes.append)
     return TFRecordShard(path, np.cumsum(sizes), b"", stamp_of(path))
 

@@ -39,7 +39,6 @@ def has_prepared(request: Request, folder: str) -> bool:
 
 def open_tfds(request: Request) -> RecordSource:
     """Opens `tfds:name/config:version`, or the folder of a dataset, a config or a version."""
-    request.refuse_images()
     if len(patterns := patterns_of(request.path)) > 1:
         raise ConfigError(f"Name one TFDS dataset, not {listing(patterns)}.")
     folders = request.folders
@@ -66,7 +65,7 @@ def open_tfds(request: Request) -> RecordSource:
     label_map = LabelMap(classes or tuple(map(str, range(count))), ids=tuple(ids))
     relabeling = Relabeling.of(label_map, request.label_map, is_named=bool(classes))
     parser = TfdsParser(schema, relabeling, request.exif)
-    shards = open_shards([as_file(f"{folder}/{name}") for name in names], None)
+    shards = open_shards([as_file(f"{folder}/{name}") for name in names], None, request.report)
     if len(parts) == len(names) and all(len(part.records) == part.length for part in parts):
         return RecordSource(shards, relabeling.label_map, parser)
     by_file = {str(shard.path): shard for shard in shards}

@@ -54,7 +54,7 @@ def _words(text: str) -> list[str]:
 
 
 def kind_of_rows(
-    contents: Iterable[bytes], keypoint_shape: tuple[int, ...], request: Request
+    contents: Iterable[bytes], keypoint_shape: tuple[int, ...], request: Request, where: str
 ) -> RowKind:
     """Decides what the long rows are, or raises if they may as well be one thing as another."""
     if request.yolo_rows == "polygons":
@@ -64,7 +64,7 @@ def kind_of_rows(
     counts, samples = _long_rows(contents)
     if not samples:
         return RowKind()
-    where, total = request.paths[0], counts.total()
+    total = counts.total()
     length = max(samples, key=counts.__getitem__)
     rows = _as_array([row[1:] for row in samples[length]])
     said = f"{where}: {counts[length]:,} rows have {length} values"

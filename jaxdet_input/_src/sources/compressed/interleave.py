@@ -15,9 +15,8 @@ import grain
 from jaxdet_input._src.core.errors import DataError, StateError
 from jaxdet_input._src.core.internals import check_open
 from jaxdet_input._src.core.states import whole_number
-from jaxdet_input._src.io.files import File, Stamp
 from jaxdet_input._src.io.threads import ThreadPool
-from jaxdet_input._src.sources.formats.records.compressed import Cursor
+from jaxdet_input._src.sources.compressed.files import Cursor, PackedFile
 from jaxdet_input._src.sources.sequential import Record
 
 _CHUNK_BYTES = 2**18  # How much of a file is unpacked ahead, unless one record is larger.
@@ -41,9 +40,7 @@ def file_and_record(index: int, num_files: int) -> tuple[int, int]:
 class InterleavedFiles(grain.IterDataset[Record]):
     """Takes a record from each of `cycle` open files in turn. A new file replaces an ended one."""
 
-    def __init__(
-        self, files: Sequence[tuple[File, Stamp]], order: Sequence[int], cycle: int
-    ) -> None:
+    def __init__(self, files: Sequence[PackedFile], order: Sequence[int], cycle: int) -> None:
         super().__init__()
         self._files, self._order, self._cycle = files, order, cycle
 
@@ -56,9 +53,7 @@ class _Iterator(grain.DatasetIterator[Record]):
     _opened: int
     _has_started: bool
 
-    def __init__(
-        self, files: Sequence[tuple[File, Stamp]], order: Sequence[int], cycle: int
-    ) -> None:
+    def __init__(self, files: Sequence[PackedFile], order: Sequence[int], cycle: int) -> None:
         super().__init__()
         self._files, self._order, self._pool = files, order, ThreadPool(cycle, "unpack")
         self.set_state({"opened": len(order[:cycle]), "open": [[k, 0] for k in order[:cycle]]})
@@ -99,7 +94,7 @@ class _Iterator(grain.DatasetIterator[Record]):
         self._pool.shutdown(wait=False)
 
     def _file(self, number: int, taken: int) -> "_OpenFile":
-        return _OpenFile(Cursor(*self._files[number]), self._pool, number, taken)
+        return _OpenFile(Cursor(self._files[number]), self._pool, number, taken)
 
 
 class _OpenFile:
@@ -114,7 +109,7 @@ class _OpenFile:
     def start(self) -> None:
         self._coming = self._coming or self._submit(self.taken + len(self._ready))
 
-    def take(self) -> Callable[[], bytes] | None:
+    def take(self) -> Callable[[], Any] | None:
         """Returns a function that checks and gives the next record, or None after the last."""
         if not self._ready:
             self.start()

@@ -1,0 +1,1 @@
+"""Sequential sources over compressed files, whatever records those hold."""

@@ -1,0 +1,1 @@
+"""Containers whose rows are dicts: Parquet, `datasets`, `metadata.jsonl` and tar shards."""

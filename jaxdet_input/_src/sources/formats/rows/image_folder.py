@@ -1,0 +1,89 @@
+"""Reads Hugging Face's `imagefolder`: a line of JSON for each image, in `metadata.jsonl`."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+
+from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.io.files import File
+from jaxdet_input._src.io.indexes import Advance, Indexer
+from jaxdet_input._src.sources.folders import text_of
+from jaxdet_input._src.sources.formats.records.reader import report_empty
+from jaxdet_input._src.sources.formats.rows import columns
+from jaxdet_input._src.sources.formats.rows.columns import Row
+from jaxdet_input._src.sources.formats.rows.files import files_below, find_files
+from jaxdet_input._src.sources.formats.rows.source import Container, RowSource, open_rows
+from jaxdet_input._src.sources.formats.rows.usage import Usage, usages_in
+from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.table import BytesList
+from jaxdet_input._src.sources.unread_formats import refuse_unread_format
+
+FILES = r"\.(jsonl|ndjson)$"
+
+
+def search(request: Request, root: str) -> list[str]:
+    return files_below(request.folders, root, r"/metadata\.jsonl$")
+
+
+def open_image_folder(request: Request) -> RowSource:
+    """Opens the images that the lines name, in the order of the lines."""
+    files = find_files(request, search, "metadata.jsonl")
+    own = files.opened()
+    shards = [_Lines.of(file, files.image_folder(file)) for file in own]
+    report_empty(own, [shard.path for shard in shards if not len(shard)], request.report)
+    container = Container(
+        files.where,
+        lambda: usages_in(_INDEXER, own),
+        lambda: usages_in(_INDEXER, files.opened(others=True), DataError),
+        files.class_names,
+        applies_exif=True,
+    )
+    return open_rows([shard for shard in shards if len(shard)], container, request)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Lines:
+    """Holds a file's lines as text, and parses one when it is read."""
+
+    path: File
+    folder: str
+    lines: BytesList
+    numbers: Sequence[int]
+    digest: bytes
+
+    @classmethod
+    def of(cls, path: File, folder: str) -> "_Lines":
+        lines, numbers, digest = BytesList(), list[int](), hashlib.sha256()
+        for number, line in enumerate(text_of(str(path)).split("\n"), 1):
+            if content := line.strip().encode():
+                if not numbers and not content.startswith(b"{"):
+                    refuse_unread_format(str(path), by_name_too=False)
+                lines.append(content)
+                numbers.append(number)
+                digest.update(content)
+        return cls(path, folder, lines, numbers, digest.digest())
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def locate(self, index: int) -> str:
+        return f"{self.path}, line {self.numbers[index]}"
+
+    def read(self, index: int) -> Row:
+        if not isinstance(row := columns.parse_json(self.lines[index]), dict):
+            raise DataError(f"a line must be one JSON object, but this is {row!r:.80}.")
+        return columns.with_image_path(row, self.folder)
+
+
+def _scan(path: File, advance: Advance) -> bytes:
+    lines, usage = _Lines.of(path, "/"), Usage()
+    for index in range(len(lines)):
+        usage.add(functools.partial(lines.read, index), lines.locate(index))
+        advance(len(lines.lines[index]) + 1)
+    return msgspec.msgpack.encode(usage)
+
+
+_INDEXER = Indexer("Reading classes", "usage", b"JDUS", _scan)

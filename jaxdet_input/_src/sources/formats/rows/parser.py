@@ -1,0 +1,187 @@
+"""Makes examples of rows: by the usual names of their columns, or with the user's function."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from jaxdet_input._src.core.errors import ConfigError, DataError, listing
+from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.io.images import Exif, Oriented, oriented
+from jaxdet_input._src.sources.box_formats import NO_BOX, BoxFormat, to_corners
+from jaxdet_input._src.sources.formats.rows import columns
+from jaxdet_input._src.sources.formats.rows.classes import Classes
+from jaxdet_input._src.sources.formats.rows.columns import Layout, Row
+from jaxdet_input._src.sources.formats.rows.usage import class_value, lack_of_boxes, text_of
+from jaxdet_input._src.sources.formats.yolo.objects import RowReader
+from jaxdet_input._src.sources.formats.yolo.rows import RowKind
+from jaxdet_input._src.sources.request import Parse
+from jaxdet_input._src.sources.table import CROWD, DIFFICULT, GROUP_OF, Annotations, Table
+from jaxdet_input._src.sources.table_examples import TableExamples
+
+_FLAGS = {"is_crowd": CROWD, "difficult": DIFFICULT, "group_of": GROUP_OF}
+
+
+@dataclasses.dataclass(frozen=True)
+class RowParser:
+    """Puts a row into a table of its own, so that it is read as an annotation file would be.
+
+    Attributes:
+        layout: That of the dataset, or None if its objects are YOLO rows, of the `yolo` kind.
+        objection: Why bad objects are errors, or None if they are left out.
+    """
+
+    classes: Classes
+    layout: Layout | None
+    box_format: BoxFormat
+    exif: Exif
+    applies_exif: bool
+    in_pixels: bool = True
+    yolo: RowKind = dataclasses.field(default_factory=RowKind)
+    objection: str | None = None
+
+    @property
+    def label_map(self) -> LabelMap:
+        return self.classes.relabeling.label_map
+
+    @property
+    def class_table(self) -> list[int]:
+        return self.classes.relabeling.table.tolist()
+
+    def source_id(self, row: Row) -> str:
+        return columns.id_of(columns.with_json(row))
+
+    def example(self, row: Row, fields: Collection[str]) -> Example:
+        table, examples = self.table_of(row, fields)
+        if not (image := columns.image_of(row)[0]):
+            raise DataError("its image is empty.")
+        rows, causes = np.arange(len(table.classes)), (each.cause for each in table.bad_objects)
+        return examples.example(0, rows, examples.picture(0, image), fields, causes)
+
+    def table_of(self, row: Row, fields: Collection[str] = ()) -> tuple[Table, TableExamples]:
+        """Returns a table of one row, or raises the row's error."""
+        self.add(table := Table(in_pixels=self.in_pixels), row, fields)
+        if table.errors:
+            raise DataError(table.errors[0])
+        if table.bad_objects and self.objection is not None:
+            raise DataError(table.bad_objects[0].cause + self.objection)
+        return table, TableExamples(self.annotations(table), self.classes.relabeling, self.exif)
+
+    def annotations(self, table: Table) -> Annotations:
+        return Annotations(table, self._own, applies_exif=self.applies_exif)
+
+    def add(self, table: Table, row: Row, wanted: Collection[str] = OPTIONAL_FIELDS) -> int:
+        """Adds a row to a table, with these optional fields, and returns its record there."""
+        fields = columns.with_json(row)
+        name = columns.image_of(row)[1] or "its image"
+        layout = self.layout and self._layout_of(fields)
+        objects = columns.objects_of(fields, layout) if layout else {}
+        record = table.add_image(columns.id_of(fields), name, "", columns.declared_size(fields))
+        if self.layout is None:
+            reader = RowReader(table, self.yolo, self.box_format)
+            reader.add_rows(record, text_of(row), self._by_number)
+        for role, field in (("mask", "masks"), ("keypoints", "keypoints")):
+            if field not in wanted:
+                objects.pop(role, None)
+        for number, values in enumerate(zip(*objects.values(), strict=True)):
+            self._add_object(table, record, number, dict(zip(objects, values, strict=True)))
+        return record
+
+    def _layout_of(self, fields: Row) -> Layout | None:
+        """Returns a row's own layout, and raises if it has lost a column that others have."""
+        layout, usual = columns.layout_of(fields), self.layout
+        assert usual
+        column = usual.keys.get("class")
+        if layout is None:
+            if fields.get(usual.group or column or ""):
+                raise DataError(lack_of_boxes(fields))
+        elif column and "class" not in layout.keys and columns.objects_of(fields, layout)["box"]:
+            raise DataError(f"it has boxes, but no {column}. Add their classes.")
+        return layout
+
+    def _add_object(self, table: Table, record: int, number: int, found: dict[str, Any]) -> None:
+        value, places = class_value(found.get("class")), self.classes.places
+        if (place := places.get(value)) is None:
+            known = listing(dict.fromkeys(self.classes.own.names), 6)
+            cause = f"has the class {found.get('class')!r:.60}, which is not among: {known}."
+            table.add_bad_object(record, f"object {number} {cause}", value)
+            return
+        try:
+            box = _corners(found["box"], self.box_format)
+        except (TypeError, ValueError, OverflowError):
+            cause = f"has a box that must be four numbers, but is {found['box']!r:.80}."
+            table.add_bad_object(record, f"object {number} {cause}")
+            return
+        area = found.get("area") if self.in_pixels else None
+        table.add_object(
+            record,
+            place,
+            box,
+            self.box_format,
+            sum(flag for role, flag in _FLAGS.items() if found.get(role) in (1, "1")),
+            area if isinstance(area, int | float) and abs(area) < 1e38 else math.nan,
+            _as_json(found.get("mask")),
+            _as_json(_flat(found.get("keypoints"))),
+        )
+
+    @functools.cached_property
+    def stored_classes(self) -> dict[int, object]:
+        """Returns for each place among the dataset's own classes what its rows call that class."""
+        return {place: value for value, place in reversed([*self.classes.places.items()])}
+
+    @functools.cached_property
+    def _own(self) -> LabelMap:
+        return dataclasses.replace(self.classes.own, keypoint_names=self.label_map.keypoint_names)
+
+    @functools.cached_property
+    def _by_number(self) -> dict[int, int]:
+        return {key: place for key, place in self.classes.places.items() if isinstance(key, int)}
+
+
+@dataclasses.dataclass(frozen=True)
+class UserParser:
+    """Calls the user's `parse`."""
+
+    parse: Parse
+    label_map: LabelMap | None
+    exif: Exif
+    class_table = None
+
+    def source_id(self, row: Row) -> str:
+        return self.example(row, ()).source_id
+
+    def example(self, row: Row, fields: Collection[str]) -> Example:
+        if not isinstance(example := self.parse(row), Example):
+            found = type(example).__name__
+            raise ConfigError(f"parse must return a jaxdet_input.Example, but returned a {found}.")
+        image = example.image
+        if self.exif != "apply" or not isinstance(image, bytes) or isinstance(image, Oriented):
+            return example
+        return dataclasses.replace(example, image=oriented(image, self.exif))
+
+
+def _corners(box: Any, format: BoxFormat) -> tuple[float, ...]:
+    if not isinstance(box, list):
+        raise TypeError
+    if len(box) == 4 and None in box:
+        return NO_BOX
+    return to_corners([*map(float, box)], format)
+
+
+def _flat(points: Any) -> Any:
+    """Joins keypoints that are a list of triples."""
+    is_nested = isinstance(points, list) and all(isinstance(each, list) for each in points)
+    return [value for point in points for value in point] if is_nested else points
+
+
+def _as_json(value: Any) -> bytes:
+    """Spells a mask or keypoints as COCO's JSON does. A column of text holds that already."""
+    if not value:
+        return b""
+    return value.encode() if isinstance(value, str) else msgspec.json.encode(value)

@@ -1,0 +1,158 @@
+"""Draws a batch as the trainer has it, with a model's predictions if there are any."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+from PIL import Image
+
+from jaxdet_input._src.core.arguments import Count, checked
+from jaxdet_input._src.core.batch import Batch, in_fractions
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.io.label_map_file import as_label_map
+from jaxdet_input._src.ops.normalize import Normalize
+from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
+from jaxdet_input._src.sources.paths import PathLike
+from jaxdet_input._src.tools.preview import drawing
+from jaxdet_input._src.tools.preview.rows import (
+    before_normalize,
+    in_grey_levels,
+    is_out_of_range,
+    objects_of,
+    stretched,
+)
+
+_NORMALIZED = 8  # Values within this of zero, some of them negative, are no grey levels.
+
+
+def draw(
+    batch: Batch,
+    boxes: ArrayLike | None = None,
+    scores: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+    *,
+    pipeline: Pipeline | None = None,
+    label_map: PathLike | LabelMap | Sequence[str] | None = None,
+    min_score: float = 0.3,
+    rows: int = 16,
+    size: int = drawing.SIDE,
+    show_labels: bool = True,
+) -> Image.Image:
+    """Draws the images of a batch with their objects, and beside each the predictions for it.
+
+    Padding rows are left out. On a pod, each host draws its own rows.
+
+    Args:
+        batch: From an iterator or from `apply`, in any layout.
+        boxes: Predictions `[B, n, 4]`, in the batch's `box_format` and `box_units`.
+        scores: `[B, n]`, shown after each name.
+        labels: `[B, n]`, zero-based. A negative one marks an empty slot.
+        pipeline: The batch's, for the class names and to undo its `Normalize`. Without it,
+            normalised values are stretched over the grey levels.
+        label_map: The class names, in place of the pipeline's.
+        min_score: Predictions with a lower score are left out.
+        rows: The most images.
+        size: The longer side of each, in pixels.
+        show_labels: Whether boxes have their names and scores.
+
+    Returns:
+        A picture, which a notebook shows.
+
+    Raises:
+        ConfigError: If an argument is wrong or has another shape.
+    """
+    if not isinstance(batch, Batch):
+        raise ConfigError(f"draw takes a Batch, not a {type(batch).__name__}. Try preview.")
+    if not isinstance(pipeline, Pipeline | None):
+        raise ConfigError(f"pipeline must be a Pipeline, but is {pipeline!r:.200}.")
+    look, rows = drawing.checked_look(size, show_labels), checked("rows", rows, Count)
+    min_score = checked("min_score", min_score, float)
+    batch, predicted = _on_host(batch, _checked_predictions(batch, boxes, scores, labels))
+    host = pipeline and host_of(pipeline)
+    classes = host and host.source.label_map if label_map is None else as_label_map(label_map)
+    style = {"names": classes.names if classes else (), **look._asdict()}
+    point_names = host.keypoint_names() if host and batch.keypoints is not None else ()
+    if not (shown := np.flatnonzero(batch.example_mask)[:rows].tolist()):
+        raise ConfigError("The batch has only padding here, so there is nothing to draw.")
+    # A batch from `apply` has no objects to show beside the predictions.
+    has_truth, tiles = not predicted or batch.valid.any(), []
+    for row, image in zip(shown, _pixels(np.asarray(batch.image[shown]), pipeline), strict=True):
+        if has_truth:
+            truth = drawing.draw(
+                image, keypoint_names=point_names, **objects_of(batch, row), **style
+            )
+            tiles.append(drawing.captioned(truth, f"row {row}: record {batch.record_index[row]}"))
+        if predicted:
+            found = _predictions_of(batch, predicted, row, min_score)
+            title = f"row {row}: {len(found['boxes'])} predicted"
+            tiles.append(drawing.captioned(drawing.draw(image, **found, **style), title))
+    per_row = len(tiles) // len(shown)
+    return drawing.sheet(tiles, per_row * max(drawing.columns_for(look) // per_row, 1))
+
+
+def _checked_predictions(batch: Batch, boxes: Any, scores: Any, labels: Any) -> dict[str, Any]:
+    given = {"boxes": boxes, "scores": scores, "labels": labels}
+    given = {name: values for name, values in given.items() if values is not None}
+    if given and boxes is None:
+        raise ConfigError("Predicted scores and labels need their boxes.")
+    given = {k: v if isinstance(v, jax.Array) else np.asarray(v) for k, v in given.items()}
+    for name, values in given.items():
+        count = given["boxes"].shape[-2:-1] or ("n",)
+        expected = (*batch.example_mask.shape, *count, *[4] * (name == "boxes"))
+        if values.shape != expected:
+            shown = ", ".join(map(str, expected))
+            raise ConfigError(f"{name} must have shape [{shown}], but has {list(values.shape)}.")
+    return given
+
+
+def _on_host(batch: Batch, predicted: dict[str, Any]) -> tuple[Batch, dict[str, np.ndarray]]:
+    """Returns this host's rows as NumPy arrays with one leading axis."""
+    leading = batch.example_mask.shape
+
+    def whole(values: Any) -> np.ndarray:
+        if not isinstance(values, jax.Array) or values.is_fully_addressable:
+            return np.asarray(values)
+        filled = np.zeros(values.shape, values.dtype)  # The other hosts' rows look like padding.
+        for shard in values.addressable_shards:
+            filled[shard.index] = shard.data
+        return filled
+
+    def flat(values: Any) -> np.ndarray:
+        return whole(values).reshape(math.prod(leading), *values.shape[len(leading) :])
+
+    return jax.tree.map(flat, (batch, predicted))
+
+
+def _pixels(images: np.ndarray, pipeline: Pipeline | None) -> np.ndarray:
+    """Returns the colours of some images as grey levels."""
+    extra = pipeline.num_additional_channels if pipeline else 0
+    images = images[..., : images.shape[-1] - extra][..., :3].astype(np.float32)
+    normalize = pipeline and pipeline.normalize
+    if pipeline and isinstance(normalize, Normalize | None):
+        images = before_normalize(images, normalize) if normalize else images
+        images = in_grey_levels(images, images.shape[-1], pipeline.augment)
+    if images.max() <= (_NORMALIZED if images.min() < 0 else 1.1) or is_out_of_range(images):
+        return stretched(images)
+    return images
+
+
+def _predictions_of(
+    batch: Batch, predicted: dict[str, np.ndarray], row: int, min_score: float
+) -> dict[str, Any]:
+    """Returns a row's predictions as arguments of `drawing.draw`, with the best last, on top."""
+    boxes = np.asarray(in_fractions(batch, predicted["boxes"]))[row]
+    labels = predicted["labels"][row] if "labels" in predicted else np.zeros(len(boxes))
+    scores = predicted["scores"][row].astype(float) if "scores" in predicted else None
+    kept = np.flatnonzero((labels >= 0) & (boxes[:, 2:] > boxes[:, :2]).all(1))
+    if scores is not None:
+        kept = kept[scores[kept] >= min_score]
+        kept = kept[np.argsort(scores[kept], kind="stable")]
+    return {
+        "boxes": boxes[kept],
+        "labels": labels[kept] if "labels" in predicted else None,
+        "scores": None if scores is None else scores[kept].tolist(),
+    }
