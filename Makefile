@@ -11,6 +11,7 @@ SHARED ?= ../shared
 BENCH_RECORDS ?= $(SHARED)/data/tfrecord/coco_train.record-*
 BENCH_LABEL_MAP ?= $(SHARED)/data/label_maps/mscoco_label_map.pbtxt
 BENCH_CONFIGS ?= $(SHARED)/data/configs
+BENCH_COCO ?= $(SHARED)/data/coco/annotations/instances_train2017.json
 # What it writes.
 BENCH_DIR ?= bench
 BENCH_PLOT ?= docs/performance.png
@@ -38,7 +39,7 @@ GPU_PYTHON ?= $(if $(wildcard $(WHEELS)),$(PYTHON),$(BENCH_PYTHON))
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-contract test-tf lint tpu-check gpu-check gpu-wheels
-.PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-growth
+.PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-growth
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -111,6 +112,10 @@ bench-shapes: $(VENV)/.installed-dev
 
 bench-sources: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/sources.py --input "$(BENCH_RECORDS)" --label-map "$(BENCH_LABEL_MAP)"
+
+bench-formats: $(VENV)/.installed-dev
+	JAX_PLATFORMS=cpu HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/formats.py --input "$(BENCH_COCO)"
+	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/open_images.py
 
 bench-growth: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/growth.py

@@ -66,17 +66,17 @@ def _compact(value: object) -> str:
 
 def measure(library: str, path: Path) -> str:
     """One row of the table."""
-    before, start = _mebibytes("VmRSS"), time.process_time()
+    before, start = mebibytes("VmRSS"), time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
         opened = COCO(path) if library == "pycocotools" else jdi.open_source(path)
     seconds = time.process_time() - start
     gc.collect()
-    held, peak = _mebibytes("VmRSS") - before, _mebibytes("VmHWM") - before
+    held, peak = mebibytes("VmRSS") - before, mebibytes("VmHWM") - before
     del opened
     return f"{library:<12} {seconds:6.1f} CPU s {held:7,.0f} MiB held {peak:7,.0f} MiB at the peak"
 
 
-def _mebibytes(field: str) -> float:
+def mebibytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 

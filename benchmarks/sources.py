@@ -51,18 +51,20 @@ def host_halves(folder: Path, label_map: str, steps: int) -> dict[str, Callable[
         # With a small buffer, so that every turn reads as many records as it decodes.
         "gzip": {"source": packed, "shuffle_buffer_size": BATCH_SIZE},
     }
+    pipelines = {name: dataclasses.replace(plain, **each) for name, each in changes.items()}
+    return {name: loading(pipeline, steps) for name, pipeline in pipelines.items()}
 
-    def loading(pipeline: jdi.Pipeline) -> Callable[[], Any]:
-        batches = pipeline.host_batches()
 
-        def load() -> None:
-            for _ in range(steps):
-                next(batches)
-            time.sleep(0.3)  # So that what it prefetches counts in its own turn.
+def loading(pipeline: jdi.Pipeline, steps: int) -> Callable[[], Any]:
+    """Returns a function that loads so many more batches on the host."""
+    batches = pipeline.host_batches()
 
-        return load
+    def load() -> None:
+        for _ in range(steps):
+            next(batches)
+        time.sleep(0.3)  # So that what it prefetches counts in its own turn.
 
-    return {name: loading(dataclasses.replace(plain, **each)) for name, each in changes.items()}
+    return load
 
 
 def parsers(source: Any) -> dict[str, Callable[[], Any]]:

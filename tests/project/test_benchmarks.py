@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from annotated import DATASETS, annotation, coco, write
 from forks import run_script
 from helpers import NAMES, ROOT, SHARED, needs_shared, record, small_pipeline, write_tfrecord
 
@@ -169,3 +170,17 @@ def test_the_benchmark_of_sources_reports_every_case(tmp_path):
     data = "--input", demo / "shapes.tfrecord-*", "--label-map", demo / "shapes.pbtxt"
     done = run_script(ROOT / "benchmarks/sources.py", *data, "--turns", 1, "--steps", 1)
     assert done.stdout.count(" ratio ") == 7 and "Unpacking alone" in done.stdout, done.stderr
+
+
+def test_the_benchmarks_of_formats_report_every_case(tmp_path):
+    objects = [annotation(area=640, iscrowd=0, segmentation=[[8, 10, 40, 10, 40, 30]])]
+    write(
+        tmp_path,
+        DATASETS["coco"] | {"a.json": coco(objects), "a.jpg": DATASETS["coco"]["train/a.jpg"]},
+    )
+    sizes = "--records", 4, "--turns", 1, "--steps", 1
+    done = run_script(ROOT / "benchmarks/formats.py", "--input", tmp_path / "a.json", *sizes)
+    assert done.stdout.count(" ratio ") == 6, done.stderr
+    sizes = "--images", 5, "--boxes", 20, "--labels", 9
+    done = run_script(ROOT / "benchmarks/open_images.py", *sizes)
+    assert done.stdout.count("at the peak") == 2, done.stderr

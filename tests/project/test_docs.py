@@ -7,9 +7,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import tfds_data
+from annotated import DATASETS, JPEG, assert_is_the_dog, write
+from containers import as_dataset, objects, row, stored, write_tar
 from helpers import ROOT, main
 
 import jaxdet_input as jdi
+from jaxdet_input._src.sources.registry import FORMAT_NAMES
 from jaxdet_input._src.tools.demo import write_demo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,6 +54,33 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_table_of_formats_has_every_format_and_each_example_opens(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    for name, folder in {"coco": "coco", "voc": "VOC2012", "yolo": "yolo", "csv": "pets"}.items():
+        write(tmp_path / folder, DATASETS[name])
+    jdi.convert("coco", "converted")
+    (shard,) = jdi.convert("coco", "records", to="tfrecord")._shards
+    shutil.copy(shard.path, "train.record-0")
+    shutil.copy("records/label_map.pbtxt", "labels.pbtxt")
+    tfds_data.prepare(
+        tmp_path / "tfds", "coco", {"objects": tfds_data.objects()}, {"objects": tfds_data.one()}
+    )
+    boxes = "ImageID,LabelName,XMin,XMax,YMin,YMax\na,dog,0.1,0.5,0.25,0.75\n"
+    write(tmp_path / "open-images", {"train-bbox.csv": boxes, "train/a.jpg": JPEG})
+    stored("parquet", tmp_path / "cppe-5", train=[row()])
+    stored("imagefolder", tmp_path / "photos", train=[row()])
+    for number in range(2):
+        write_tar(tmp_path / f"shards/train-00000{number}.tar", [row()])
+    dataset = as_dataset([row(objects=objects([8, 10, 40, 30], label="dog"))])
+
+    page = (ROOT / "docs/datasets.md").read_text()
+    table = re.findall(r"(?m)^\|.*\| (?:`(\w+)` )?\| `(jdi\.open_source.*)` \|$", page)
+    assert sorted(format for format, _ in table) == sorted(["", *FORMAT_NAMES])
+    for _, example in table:
+        assert_is_the_dog(eval(example, {"jdi": jdi, "dataset": dataset}))
 
 
 def test_the_generated_pages_are_up_to_date(monkeypatch):

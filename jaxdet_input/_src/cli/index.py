@@ -1,4 +1,4 @@
-"""Builds the indexes of TFRecord files ahead of time."""
+"""Builds indexes, and copies of Parquet files, ahead of time."""
 
 import argparse
 
@@ -6,7 +6,7 @@ from jaxdet_input._src.cli.options import add_data_arguments
 from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.io.cache import cache_folder
 from jaxdet_input._src.sources.protocol import is_sequential
-from jaxdet_input._src.tools.index import index_status, open_each
+from jaxdet_input._src.tools.index import index_status, open_each, uses_the_cache
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,9 @@ def run(args: argparse.Namespace) -> None:
             print("Compressed files cannot be indexed. They are read in sequence.")
             continue
         if not (files := index_status(source)):
-            print(f"{len(source):,} records, in a format that needs no index.")
+            kept = f". What opening them needs is kept in {printable(str(cache_folder()))}"
+            rest = kept if uses_the_cache(source) else ", in a format that needs no index"
+            print(f"{len(source):,} records{rest}.")
             continue
         print(
             f"{len(source):,} records in {len(files):,} files: {files.count('new'):,} indexed now, "

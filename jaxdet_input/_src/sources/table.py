@@ -48,6 +48,12 @@ class BytesList:
         self._data += entry
         self._ends.append(len(self._data))
 
+    def extend(self, entries: Sequence[bytes], count: int) -> None:
+        """Adds some entries, and then empty ones up to `count`."""
+        for entry in entries:
+            self.append(entry)
+        self._ends.fromlist([len(self._data)] * (count - len(entries)))
+
 
 class StringList:
     """A list of strings in one buffer. File names that are not UTF-8 survive."""
@@ -149,6 +155,28 @@ class Table:
         self.areas.append(area)
         self.masks.append(mask)
         self.keypoints.append(keypoints)
+
+    def add_objects(
+        self,
+        record: int,
+        classes: list[int],
+        yxyx: list[float],
+        format: BoxFormat,
+        flags: list[int],
+        areas: list[float],
+        masks: Sequence[bytes] = (),
+        keypoints: Sequence[bytes] = (),
+    ) -> None:
+        """Adds several objects as `add_object` does, with their boxes in one flat list."""
+        count = len(classes)
+        self.records.fromlist([record] * count)
+        self.classes.fromlist(classes)
+        self.boxes.fromlist(yxyx)
+        self.formats.fromlist([BOX_FORMATS.index(format)] * count)
+        self.flags.fromlist(flags)
+        self.areas.fromlist(areas)
+        self.masks.extend(masks, count)
+        self.keypoints.extend(keypoints, count)
 
     def add_bad_object(self, record: int, cause: str, class_id: ClassId | None = None) -> None:
         """Notes an object that cannot be read, with its class if that is what the dataset lacks."""

@@ -115,7 +115,7 @@ class TableExamples:
             source_id=table.source_ids[record],
             is_crowd=flags & CROWD,
             difficult=flags & DIFFICULT,
-            group_of=flags & GROUP_OF if (flags & GROUP_OF).any() else None,
+            group_of=groups if np.count_nonzero(groups := flags & GROUP_OF) else None,
             area=None if len(rows) and unstated.all() else areas,
             unknown_names=unknown,
             left_out=tuple(left_out),

@@ -1,4 +1,4 @@
-"""Builds the indexes of TFRecord files, by opening them."""
+"""Builds the indexes of data files, by opening them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,9 +10,11 @@ from jaxdet_input._src.io.cache import cache_folder
 from jaxdet_input._src.io.files import for_each
 from jaxdet_input._src.pipeline.pipeline import ARGUMENTS
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.formats.open_images.source import OpenImagesSource
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard
 from jaxdet_input._src.sources.formats.records.tfrecord_index import INDEXER
+from jaxdet_input._src.sources.formats.rows.source import RowSource
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.splits import SplitIfAny
 from jaxdet_input._src.tools.target import is_config
@@ -31,6 +33,11 @@ def open_each(paths: list[str], input: Any, split: Any, reader: Any) -> Iterator
     for arguments in each_source_arguments(config, input, label_map=""):
         del arguments["label_map"]  # An index needs no labels.
         yield open_source(**arguments)
+
+
+def uses_the_cache(source: FileSource) -> bool:
+    """Tells whether a source that is not of records opens faster a second time."""
+    return isinstance(source, RowSource | OpenImagesSource)
 
 
 def index_status(source: FileSource) -> list[str]:

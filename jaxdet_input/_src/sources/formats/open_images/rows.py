@@ -5,6 +5,7 @@ Version 1 of the index is a `_Stored` as MessagePack, with little-endian arrays.
 
 import dataclasses
 import hashlib
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,7 @@ from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 
 _BLOCK_BYTES = 2**22
 _ARRAYS = {"id_ends": "<i8", "starts": "<i8", "classes": "<i4", "flags": "u1", "boxes": "<f4"}
+_ARRAYS |= {"hashes": "<u8", "by_hash": "<i4"}
 
 
 class _Stored(msgspec.Struct):
@@ -49,6 +51,7 @@ class Rows:
         classes: For each row, its place in `names`.
         flags: For each row, `IsGroupOf` of a box, or whether an image-level label is present.
         boxes: For each row, `(ymin, xmin, ymax, xmax)`. Empty in a file of labels.
+        hashes: 64 bits of each id, ascending, to join two files by. `by_hash` has their images.
     """
 
     file: str
@@ -61,6 +64,8 @@ class Rows:
     classes: np.ndarray
     flags: np.ndarray
     boxes: np.ndarray
+    hashes: np.ndarray
+    by_hash: np.ndarray
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -72,11 +77,13 @@ class Rows:
         """Returns an image's rows. The image -1 has none."""
         return slice(*self.starts[image : image + 2].tolist()) if image >= 0 else slice(0)
 
-    def id_array(self) -> Any:
-        """Returns the ids as an Arrow array that shares their memory."""
-        arrow = pyarrow()
-        buffers = map(arrow.py_buffer, (self.id_ends.copy(), self.ids))
-        return arrow.LargeStringArray.from_buffers(len(self), *buffers)
+    def find(self, other: "Rows") -> np.ndarray:
+        """Returns for each image of another file its number in this one, or -1."""
+        found = np.full(len(other), -1, np.int32)
+        places = np.searchsorted(self.hashes, other.hashes).clip(max=len(self) - 1)
+        is_here = self.hashes[places] == other.hashes
+        found[other.by_hash[is_here]] = self.by_hash[places[is_here]]
+        return found
 
 
 def read_rows(file: str) -> Rows:
@@ -97,6 +104,12 @@ def _scan(file: File, advance: Advance) -> bytes:
     lengths = pyarrow("compute").compute.binary_length(ids).to_numpy()
     arrays["id_ends"] = np.concatenate([[0], lengths.cumsum()])
     text = memoryview(ids.buffers()[2] or b"").cast("B")[: lengths.sum()]
+    pyarrow().default_memory_pool().release_unused()  # It would keep a quarter of a GB.
+    hashes = bytearray()
+    for start, stop in itertools.pairwise(arrays["id_ends"].data):
+        hashes += hashlib.blake2b(text[start:stop], digest_size=8).digest()
+    arrays["by_hash"] = np.argsort(keys := np.frombuffer(hashes, "<u8"), kind="stable")
+    arrays["hashes"] = keys[arrays["by_hash"]]
     views = {
         name: np.asarray(arrays[name], dtype).ravel().view(np.uint8).data
         for name, dtype in _ARRAYS.items()

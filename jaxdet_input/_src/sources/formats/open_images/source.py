@@ -15,7 +15,6 @@ from jaxdet_input._src.core.errors import DataError, FileAccessError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import check_num_objects
-from jaxdet_input._src.io.arrow import pyarrow
 from jaxdet_input._src.io.files import for_each
 from jaxdet_input._src.io.images import Exif, Size, oriented, stored_size
 from jaxdet_input._src.io.remote import SCHEME
@@ -119,10 +118,7 @@ class _Part:
     def _join(self, adds_images: bool) -> tuple[np.ndarray, np.ndarray]:
         """Returns each image's number in the file of boxes and in that of labels, or -1."""
         boxes, checked = self.boxes, self.checked
-        places = np.zeros(0, np.int32)
-        if checked:
-            found = pyarrow("compute").compute.index_in(checked.id_array(), boxes.id_array())
-            places = found.fill_null(-1).to_numpy()
+        places = boxes.find(checked) if checked else np.zeros(0, np.int32)
         first = np.flatnonzero((places >= 0) | adds_images)
         is_left = np.ones(len(boxes), bool)
         is_left[places[places >= 0]] = False

@@ -1,9 +1,13 @@
 """Finds the image, the id and the objects in a row, by the usual names of their columns."""
 
+import contextlib
+import functools
 import json
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+import msgspec
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.limits import check_num_objects
@@ -58,7 +62,9 @@ def with_json(row: Row) -> Row:
 
 
 def parse_json(text: bytes | str) -> Any:
-    """Parses JSON as Python writes it, with NaN."""
+    """Parses JSON. Python's own parser is slower, but takes NaN, and says where a fault is."""
+    with contextlib.suppress(RecursionError, ValueError):
+        return msgspec.json.decode(text)
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -143,7 +149,7 @@ def layout_of(fields: Row) -> Layout | None:
     for group in _GROUPS:
         if layout := _layout(group, _keys_in(fields.get(group))):
             return layout
-    if layout := _layout("", fields):
+    if layout := _layout("", tuple(fields)):
         return layout
     if any(group in fields for group in _GROUPS):
         for group in filter(lambda group: _keys_in(fields.get(group)), _GROUPS):
@@ -201,8 +207,8 @@ def _from_struct(held: Row, keys: Mapping[str, str]) -> dict[str, list[Any]]:
     return columns
 
 
-def _layout(group: str, names: Iterable[str]) -> Layout | None:
-    names = list(names)
+@functools.lru_cache(64)  # It is asked for every row.
+def _layout(group: str, names: tuple[str, ...]) -> Layout | None:
     found = {role: next((k for k in keys if k in names), "") for role, keys in ROLES.items()}
     keys = {role: key for role, key in found.items() if key}
     if "box" not in keys:
@@ -216,11 +222,11 @@ def _layout(group: str, names: Iterable[str]) -> Layout | None:
     return Layout(group, keys, [name for name in names if name not in keys.values()])
 
 
-def _keys_in(value: Any) -> list[str]:
+def _keys_in(value: Any) -> tuple[str, ...]:
     """Lists the keys of a struct, or of a list of structs."""
     if isinstance(value, list) and value and isinstance(value[0], dict):
-        return [*{key: None for each in value if isinstance(each, dict) for key in each}]
-    return [*value] if isinstance(value, dict) else []
+        return tuple({key: None for each in value if isinstance(each, dict) for key in each})
+    return tuple(value) if isinstance(value, dict) else ()
 
 
 def _is_image_struct(value: Any) -> bool:

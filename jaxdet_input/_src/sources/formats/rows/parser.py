@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Collection
 from typing import Any
@@ -89,8 +90,8 @@ class RowParser:
         for role, field in (("mask", "masks"), ("keypoints", "keypoints")):
             if field not in wanted:
                 objects.pop(role, None)
-        for number, values in enumerate(zip(*objects.values(), strict=True)):
-            self._add_object(table, record, number, dict(zip(objects, values, strict=True)))
+        if objects.get("box"):
+            self._add_objects(table, record, objects)
         return record
 
     def _layout_of(self, fields: Row) -> Layout | None:
@@ -105,29 +106,40 @@ class RowParser:
             raise DataError(f"it has boxes, but no {column}. Add their classes.")
         return layout
 
-    def _add_object(self, table: Table, record: int, number: int, found: dict[str, Any]) -> None:
-        value, places = class_value(found.get("class")), self.classes.places
-        if (place := places.get(value)) is None:
-            known = listing(dict.fromkeys(self.classes.own.names), 6)
-            cause = f"has the class {found.get('class')!r:.60}, which is not among: {known}."
-            table.add_bad_object(record, f"object {number} {cause}", value)
+    def _add_objects(self, table: Table, record: int, objects: dict[str, list[Any]]) -> None:
+        """Adds them a column at a time, since this runs for every row that is read."""
+        stored = objects.get("class") or [None] * len(objects["box"])
+        places: list[Any] = [self.classes.places.get(class_value(each)) for each in stored]
+        boxes = [*map(_four_numbers, objects["box"])]
+        if None in places or None in boxes:
+            for number, (place, box) in enumerate(zip(places, boxes, strict=True)):
+                if place is None:
+                    known = listing(dict.fromkeys(self.classes.own.names), 6)
+                    cause = f"the class {stored[number]!r:.60}, which is not among: {known}."
+                    value = class_value(stored[number])
+                    table.add_bad_object(record, f"object {number} has {cause}", value)
+                elif box is None:
+                    cause = f"that must be four numbers, but is {objects['box'][number]!r:.80}."
+                    table.add_bad_object(record, f"object {number} has a box {cause}")
+            are_good = [None not in pair for pair in zip(places, boxes, strict=True)]
+            objects = {role: [*itertools.compress(objects[role], are_good)] for role in objects}
+            if any(are_good):
+                self._add_objects(table, record, objects)
             return
-        try:
-            box = _corners(found["box"], self.box_format)
-        except (TypeError, ValueError, OverflowError):
-            cause = f"has a box that must be four numbers, but is {found['box']!r:.80}."
-            table.add_bad_object(record, f"object {number} {cause}")
-            return
-        area = found.get("area") if self.in_pixels else None
-        table.add_object(
+        flags = [0] * len(boxes)
+        for role in _FLAGS.keys() & objects.keys():
+            for number, value in enumerate(objects[role]):
+                flags[number] += _FLAGS[role] * (value in (1, "1"))
+        areas = objects.get("area") if self.in_pixels else None
+        table.add_objects(
             record,
-            place,
-            box,
+            places,
+            [edge for box in boxes for edge in to_corners(box, self.box_format)],
             self.box_format,
-            sum(flag for role, flag in _FLAGS.items() if found.get(role) in (1, "1")),
-            area if isinstance(area, int | float) and abs(area) < 1e38 else math.nan,
-            _as_json(found.get("mask")),
-            _as_json(_flat(found.get("keypoints"))),
+            flags,
+            [*map(_area, areas or [None] * len(boxes))],
+            [*map(_as_json, objects.get("mask", ()))],
+            [_as_json(_flat(each)) for each in objects.get("keypoints", ())],
         )
 
     @functools.cached_property
@@ -166,12 +178,17 @@ class UserParser:
         return dataclasses.replace(example, image=oriented(image, self.exif))
 
 
-def _corners(box: Any, format: BoxFormat) -> tuple[float, ...]:
-    if not isinstance(box, list):
-        raise TypeError
-    if len(box) == 4 and None in box:
-        return NO_BOX
-    return to_corners([*map(float, box)], format)
+def _four_numbers(box: Any) -> tuple[float, ...] | None:
+    if not isinstance(box, list) or len(box) != 4:
+        return None
+    try:
+        return NO_BOX if None in box else tuple(map(float, box))
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _area(value: Any) -> float:
+    return value if isinstance(value, (int, float)) and abs(value) < 1e38 else math.nan
 
 
 def _flat(points: Any) -> Any:

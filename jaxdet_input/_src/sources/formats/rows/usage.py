@@ -111,10 +111,11 @@ def class_value(stored: Any) -> ClassId | None:
     >>> [class_value(each) for each in (3, 3.0, " cat", 2.5, -1, "", None, True)]
     [3, 3, 'cat', None, None, None, None, None]
     """
+    if type(stored) is int:
+        return stored if 0 <= stored < 2**63 else None
     if isinstance(stored, str):
         return _normalized(stored) or None
-    is_number = isinstance(stored, int | float) and not isinstance(stored, bool)
-    return int(stored) if is_number and stored % 1 == 0 <= stored < 2**63 else None
+    return class_value(int(stored)) if isinstance(stored, float) and stored.is_integer() else None
 
 
 def text_of(row: Row) -> bytes:
