@@ -147,7 +147,7 @@ def test_rows_in_any_order_over_many_blocks(tmp_path, monkeypatch):
     "change",
     [
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
-        lambda text: "Boxes\n\n" + text.replace("\n", "\n\n") + ",,,,,,,,,,,,\n",
+        lambda text: "Boxes\n\n" + text.replace("\n", "\n\n  \n") + ",,,,,,,,,,,,\n",
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: text.replace(",", "\t").replace(
             HEADER.replace(",", "\t"), HEADER.replace(",", "\t").lower()
@@ -199,6 +199,25 @@ def test_images_that_the_labels_lack_come_last(tmp_path):
     source = jdi.open_source(write(tmp_path, USUAL | labels))
     assert source.source_ids(range(3)) == ["2c", "1b", "0a"]
     assert not len(assert_is_the_dog(source, 2).image_labels)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffClasses\r\n\r\n/m/d;dog\r\n/m/c;cat, small\r\n",
+        'DisplayName,Label Name\ndog,/m/d\n"cat, small",/m/c\n,\n',
+        "/m/d\tdog\n/m/c\tcat, small",
+    ],
+)
+def test_a_list_of_classes_as_people_save_it(text, tmp_path):
+    write(tmp_path, USUAL | {"oidv7-class-descriptions-boxable.csv": text})
+    assert jdi.open_source(tmp_path).label_map.names == ("dog", "cat, small")
+
+
+def test_a_list_that_lacks_a_class_is_a_warning(tmp_path):
+    write(tmp_path, USUAL | {"oidv7-class-descriptions-boxable.csv": "/m/d,dog"})
+    with pytest.warns(UserWarning, match=r"lacks 1 of the boxes' 2 classes.*/m/c"):
+        assert jdi.open_source(tmp_path)[1].unknown_names == ["/m/c"]
 
 
 def test_two_versions_of_a_split_are_refused(tmp_path):

@@ -2,13 +2,14 @@
 
 import csv
 import dataclasses
+import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError
+from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.label_map import LabelMap, normalize_name
 from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.sources.folders import text_of
@@ -16,18 +17,26 @@ from jaxdet_input._src.sources.formats.open_images import files
 from jaxdet_input._src.sources.formats.rows.columns import parse_json
 from jaxdet_input._src.sources.request import Request
 
+_HEADER = re.compile(r"(?i)label.?name")
+
 
 def label_map_of(
-    request: Request, boxes: str, used: Callable[[], Iterable[str]]
+    request: Request, boxes: str, used: Collection[str], others: Callable[[], Iterable[str]]
 ) -> tuple[LabelMap, dict[str, int]]:
     """Returns the label map, and the label of each class id that it has.
 
     Args:
         boxes: A file of boxes, near which the other files lie.
-        used: Returns the ids of all splits' boxes, for a dataset that does not list its classes.
+        used: The ids that the split's boxes have.
+        others: Returns those of the other splits, for a dataset that does not list its classes.
     """
     file, given = files.class_file(request, boxes), request.label_map
-    names = _described(file) if file else {id_: id_ for id_ in sorted({*used()})}
+    names = _described(file, used) if file else {id_: id_ for id_ in sorted({*used, *others()})}
+    if given is None and (lacking := sorted({*used} - {*names})):
+        request.report.warnings.append(
+            f"{file} lacks {len(lacking):,} of the boxes' {len(used):,} classes, so those are "
+            f"unknown: {listing(lacking, 3)}. Is it the list of this version?"
+        )
     if given is None:
         labels = {id_: label for label, id_ in enumerate(names)}
         label_map = LabelMap(tuple(names.values()), labels if file else {})
@@ -55,17 +64,19 @@ def _label(given: LabelMap, id_: str, name: str) -> int | None:
     return given.label_of(name)
 
 
-def _described(file: str) -> dict[str, str]:
-    """Reads rows of an id and a name. Newer files have a header."""
+def _described(file: str, used: Collection[str]) -> dict[str, str]:
+    """Reads rows of an id and a name. Newer files have a header. `used` are some of the ids."""
     lines = text_of(file, MAX_CONFIG_BYTES).split("\n")
-    delimiter = found[0] if (found := re.search(r"[,;\t]", "".join(lines))) else ","
-    names = {}
+    delimiter = max(",;\t", key=lambda each: sum(each in line for line in lines))
     try:
-        for id_, *rest in filter(any, csv.reader(lines, delimiter=delimiter)):
-            if (id_ := id_.strip()).lower() != "labelname":
-                names[id_] = normalize_name("".join(rest[:1])) or id_
+        rows = [[*map(normalize_name, row[:2])] for row in csv.reader(lines, delimiter=delimiter)]
     except csv.Error as error:
         raise DataError(f"{file} is not valid CSV: {error}.") from None
+    if (rows := [*filter(any, rows)]) and any(rows[-1][1:]):  # Then a row without is a title.
+        rows = [*itertools.dropwhile(lambda row: not any(row[1:]) and row[0] not in used, rows)]
+    if not any(row[0] in used for row in rows) and any(row[-1] in used for row in rows):
+        rows = [row[::-1] for row in rows]
+    names = {row[0]: row[-1] or row[0] for row in rows if not _HEADER.fullmatch(row[0])}
     if not names:
         raise DataError(f"{file} lists no classes. It should have rows like /m/01yrx,Cat.")
     return names

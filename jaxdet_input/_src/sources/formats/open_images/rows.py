@@ -198,7 +198,10 @@ def _batches(file: File, header: Header, advance: Advance) -> Iterator[Any]:
             skip_rows=header.line + 1,
             column_names=names,
         ),
-        "parse_options": arrow.csv.ParseOptions(delimiter=header.delimiter),
+        "parse_options": arrow.csv.ParseOptions(
+            delimiter=header.delimiter,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+        ),
         "convert_options": arrow.csv.ConvertOptions(
             column_types=types,
             include_columns=[*types],

@@ -39,13 +39,13 @@ def open_open_images(request: Request) -> "OpenImagesSource":
     if not (tables := [table for table in tables if len(table)]):
         raise DataError(f"There are no records in {listing(own, 3)}.")
 
-    def used() -> Iterator[str]:
-        yield from (name for table in tables for name in table.names)
+    def in_other_splits() -> Iterator[str]:
         for file in [] if request.label_map else others:
             with contextlib.suppress(DataError):
                 yield from read_rows(file).names
 
-    label_map, labels = label_map_of(request, own[0], used)
+    used = {name for table in tables for name in table.names}
+    label_map, labels = label_map_of(request, own[0], used, in_other_splits)
     has_own_labels = len({files.split_of(file) for file in own}) == len(own)
     parts = [_Part(request, table, labels, has_own_labels) for table in tables]
     source = OpenImagesSource(parts, label_map, request.exif)
