@@ -1,8 +1,9 @@
-"""Fails when JAX or Grain changes a private part that the library uses."""
+"""Fails when JAX, Grain or `datasets` changes a private part that the library uses."""
 
 import json
 import threading
 
+import datasets
 import grain
 import jax
 import numpy as np
@@ -129,3 +130,11 @@ def test_a_dataset_shows_what_it_reads_and_what_it_calls():
         assert [internals.dataset_result(dataset, n, n) for n in (3, 7)] == [dataset[3], dataset[7]]
     stream = NUMBERS.to_iter_dataset().random_map(lambda _, rng: rng.random(), seed=2)
     assert internals.dataset_result(stream, 3, 3) == list(stream)[3]
+
+
+def test_a_dataset_tells_its_selection_and_its_version():
+    whole = datasets.Dataset.from_dict({"n": range(5)})
+    part = whole.shuffle(seed=0).select([3, 0])
+    assert internals.selection_of(whole) is None
+    assert internals.selection_of(part).tolist() == part.to_dict()["n"]
+    assert internals.version_of(whole) != internals.version_of(part)

@@ -1,4 +1,4 @@
-"""Every use of a private part of JAX or Grain. `tests/core/test_internals.py` watches each.
+"""Every use of a private part of JAX, Grain or `datasets`. A test watches each.
 
 Grain is imported only when needed, since it imports Orbax, which takes seconds.
 """
@@ -252,3 +252,13 @@ def _attribute(instance: Any, path: str, default: Any = None) -> Any:
     for name in path.split("."):
         instance = getattr(instance, f"_{name}", getattr(instance, name, _ABSENT))
     return default if instance is _ABSENT else instance
+
+
+def selection_of(dataset: Any) -> Any:
+    """Returns the rows of its table that a `datasets.Dataset` has, or None for all in order."""
+    return None if dataset._indices is None else dataset._indices.column(0).to_numpy()
+
+
+def version_of(dataset: Any) -> str:
+    """Returns a text that changes with a `datasets.Dataset`, and may without it changing."""
+    return dataset._fingerprint

@@ -149,7 +149,8 @@ class Relabeling:
     def objects(self, stored: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
         """Returns an example's `labels` and `unknown_names`, given its stored labels."""
         labels = self.table[stored]
-        return labels, tuple(self.stored_names[label] for label in stored[labels < 0].tolist())
+        pairs = zip(stored.tolist(), labels.tolist(), strict=True)
+        return labels, tuple(self.stored_names[own] for own, label in pairs if label < 0)
 
     def known(self, stored: np.ndarray) -> list[int]:
         """Maps stored labels, leaving out the classes that the label map lacks."""

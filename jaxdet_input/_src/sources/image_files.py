@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Self
 
 import google_crc32c
@@ -16,6 +17,7 @@ from jaxdet_input._src.core.limits import STAMPING_SECONDS
 from jaxdet_input._src.io.files import Stamp, as_file, for_each, local_stamp, read_stamped
 from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.io.remote import SCHEME, RemotePath
+from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.folders import Folders
 from jaxdet_input._src.sources.table import StringList
 
@@ -153,6 +155,22 @@ class UnlistedFiles:
                 raise changed(file)
             checksums[record] = checksum
         return content
+
+
+class UnlistedImages(FileSource):
+    """A source whose images may be `UnlistedFiles`."""
+
+    @functools.cached_property
+    def _files(self) -> UnlistedFiles:
+        return UnlistedFiles(len(self))
+
+    def _with_fields(self, fields: Collection[str]) -> Self:
+        narrow = super()._with_fields(fields)
+        narrow._files = UnlistedFiles(len(self))  # Each pipeline watches for itself.
+        return narrow
+
+    def _watch(self, is_on: bool) -> None:
+        self._files.watch(is_on)
 
 
 def size_from_header(size_of: Callable[[int | None], Size]) -> Size:

@@ -84,17 +84,19 @@ class TableExamples:
     ) -> Example:
         """Returns the example with these optional fields. `causes` are of the objects left out."""
         table, (image, size, frame) = self._table, picture
-        boxes = np.asarray(table.boxes).reshape(-1, 4)[rows]
+        taken = slice(None) if len(table) == 1 else rows  # A view costs less, for a row's table.
+        boxes = np.frombuffer(table.boxes).reshape(-1, 4)[taken]
         if table.in_pixels and boxes.size and 0 < boxes.max() < 1.1 and (boxes % 1).any():
             raise DataError("the boxes look like fractions of the image, but should be pixels.")
         with np.errstate(over="ignore", invalid="ignore"):  # The pipeline refuses what overflows.
             boxes = (boxes / (frame * 2)).astype(np.float32)
-            areas = np.asarray(table.areas)[rows] * (size[0] * size[1] / (frame[0] * frame[1]))
-            if (unstated := np.isnan(areas)).any():
+            scale = size[0] * size[1] / (frame[0] * frame[1])
+            areas = np.frombuffer(table.areas, np.float32)[taken] * scale
+            if count := np.count_nonzero(unstated := np.isnan(areas)):
                 inside = boxes[unstated].clip(0, 1)
                 areas[unstated] = ((inside[:, 2:] - inside[:, :2]) * size).prod(1)
-        labels, unknown = self.relabeling.objects(np.asarray(table.classes)[rows])
-        flags = np.asarray(table.flags)[rows]
+        labels, unknown = self.relabeling.objects(np.frombuffer(table.classes, np.intc)[taken])
+        flags = np.frombuffer(table.flags, np.uint8)[taken]
 
         optional: dict[str, Any] = {"faults": {}}
         left_out = [*causes]
@@ -116,7 +118,7 @@ class TableExamples:
             is_crowd=flags & CROWD,
             difficult=flags & DIFFICULT,
             group_of=groups if np.count_nonzero(groups := flags & GROUP_OF) else None,
-            area=None if len(rows) and unstated.all() else areas,
+            area=None if 0 < count == len(rows) else areas,
             unknown_names=unknown,
             left_out=tuple(left_out),
             **optional,

@@ -6,8 +6,8 @@ import functools
 import hashlib
 import itertools
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Self, SupportsIndex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -19,13 +19,12 @@ from jaxdet_input._src.io.files import for_each
 from jaxdet_input._src.io.images import Exif, Size, oriented, stored_size
 from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sampling.hashing import spread
-from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.box_formats import box_text, from_corners
 from jaxdet_input._src.sources.formats.open_images import files
 from jaxdet_input._src.sources.formats.open_images.classes import label_map_of, labels_of
 from jaxdet_input._src.sources.formats.open_images.images import find_images
 from jaxdet_input._src.sources.formats.open_images.rows import Rows, read_rows
-from jaxdet_input._src.sources.image_files import IMAGES_IN_STATE, UnlistedFiles, size_from_header
+from jaxdet_input._src.sources.image_files import IMAGES_IN_STATE, UnlistedImages, size_from_header
 from jaxdet_input._src.sources.request import Request
 
 
@@ -127,14 +126,13 @@ class _Part:
         return in_boxes, np.concatenate([first, np.full(len(left), -1)], dtype="<i4")
 
 
-class OpenImagesSource(FileSource):
+class OpenImagesSource(UnlistedImages):
     """Reads an image's file when its example is asked for."""
 
     def __init__(self, parts: Sequence[_Part], label_map: LabelMap, exif: Exif) -> None:
         super().__init__(label_map, [fault for part in parts for fault in part.faults])
         self._parts, self._exif = parts, exif
         self._starts = [0, *itertools.accumulate(map(len, parts))]
-        self._files = UnlistedFiles(len(self))
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -170,14 +168,6 @@ class OpenImagesSource(FileSource):
     @property
     def is_remote(self) -> bool:
         return self._parts[0].images.folder.startswith(SCHEME)
-
-    def _with_fields(self, fields: Collection[str]) -> Self:
-        narrow = super()._with_fields(fields)
-        narrow._files = UnlistedFiles(len(self))  # Each pipeline watches for itself.
-        return narrow
-
-    def _watch(self, is_on: bool) -> None:
-        self._files.watch(is_on)
 
     def _class_table(self) -> list[int]:
         return [label for part in self._parts for label in part.box_labels.tolist()]

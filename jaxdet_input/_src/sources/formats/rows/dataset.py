@@ -1,13 +1,15 @@
 """Reads a `datasets.Dataset` in place, through its Arrow table. It never imports `datasets`."""
 
+import bisect
 import contextlib
-import dataclasses
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.core.internals import selection_of, version_of
 from jaxdet_input._src.sources.folders import absolute
 from jaxdet_input._src.sources.formats.rows import arrow, columns
 from jaxdet_input._src.sources.formats.rows.columns import Row
@@ -45,9 +47,7 @@ def open_dataset(request: Request) -> RowSource:
             "Use the dataset's map, or parse=, or the pipeline's host_ops."
         )
     folder = request.images or absolute(".")
-    shards = {
-        name: _Table(name, each.with_format("arrow"), folder) for name, each in splits.items()
-    }
+    shards = {name: _Table(name, each.with_format(), folder) for name, each in splits.items()}
     if not (own := [shards[name] for name in chosen if len(shards[name])]):
         raise DataError(f"There are no records in {' and '.join(chosen) or 'the dict'}.")
     container = Container(
@@ -57,16 +57,22 @@ def open_dataset(request: Request) -> RowSource:
         lambda layout: (),
         applies_exif=True,
     )
-    version = " ".join(getattr(splits[name], "_fingerprint", "") for name in chosen)
+    version = " ".join(version_of(splits[name]) for name in chosen)
     return open_rows(own, container, request, version)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class _Table:
-    name: str
-    dataset: Any
-    folder: str
+    """Slices the record batches itself, which takes half the time of indexing the dataset."""
+
     path = Path()
+
+    def __init__(self, name: str, dataset: Any, folder: str) -> None:
+        self.name, self.dataset, self.folder = name, dataset, folder
+        self._batches, self._selection = dataset.data.to_batches(), selection_of(dataset)
+        self._starts = [0, *itertools.accumulate(map(len, self._batches))]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Table, (self.name, self.dataset, self.folder)  # One on disk goes by its paths.
 
     @property
     def digest(self) -> bytes:
@@ -79,12 +85,15 @@ class _Table:
         return f"{self.name}, row {index}"
 
     def read(self, index: int) -> Row:
-        return columns.with_image_path(self.dataset[index].to_pylist()[0], self.folder)
+        index = index if self._selection is None else int(self._selection[index])
+        number = bisect.bisect_right(self._starts, index) - 1
+        (row,) = self._batches[number].slice(index - self._starts[number], 1).to_pylist()
+        return columns.with_image_path(row, self.folder)
 
     def usage(self) -> Usage:
         """Looks at the whole table, so that all that was selected from it has the same classes."""
         table, features = self.dataset.data, self.dataset.features.to_dict()
-        return arrow.usage_of(table.schema, features, lambda _: table.to_batches(), self.name)
+        return arrow.usage_of(table.schema, features, lambda _: self._batches, self.name)
 
 
 def _usages(tables: Iterable[_Table]) -> Iterator[Usage]:

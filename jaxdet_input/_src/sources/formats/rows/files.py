@@ -2,13 +2,16 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.io.files import File, as_file, for_each, stamped
+from jaxdet_input._src.io.indexes import Indexer
 from jaxdet_input._src.sources.folders import Folders, name_of, parent, suffix
 from jaxdet_input._src.sources.formats.rows.card import Card, card_above
 from jaxdet_input._src.sources.formats.rows.columns import Layout
+from jaxdet_input._src.sources.formats.rows.source import Container
+from jaxdet_input._src.sources.formats.rows.usage import Usage, usages_in
 from jaxdet_input._src.sources.formats.yolo.names import names_near
 from jaxdet_input._src.sources.paths import missing_shards
 from jaxdet_input._src.sources.request import Request
@@ -36,6 +39,14 @@ class DataFiles:
     def image_folder(self, file: File) -> str:
         """Returns the folder in which the names of a file's images begin."""
         return self.request.images or parent(str(file))
+
+    def container(self, usages: Callable[[], Iterable[Usage]], indexer: Indexer) -> Container:
+        """Describes files of Hugging Face, of which `indexer` finds the usage."""
+
+        def others() -> Iterable[Usage]:
+            return usages_in(indexer, self.opened(others=True), DataError)
+
+        return Container(self.where, usages, others, self.class_names, applies_exif=True)
 
     def class_names(self, layout: Layout | None) -> list[str]:
         """Returns the names in the card, or for YOLO rows in a list such as `classes.txt`."""

@@ -15,7 +15,7 @@ from jaxdet_input._src.sources.formats.records.reader import report_empty
 from jaxdet_input._src.sources.formats.rows import columns
 from jaxdet_input._src.sources.formats.rows.columns import Row
 from jaxdet_input._src.sources.formats.rows.files import files_below, find_files
-from jaxdet_input._src.sources.formats.rows.source import Container, RowSource, open_rows
+from jaxdet_input._src.sources.formats.rows.source import RowSource, open_rows
 from jaxdet_input._src.sources.formats.rows.usage import Usage, usages_in
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import BytesList
@@ -34,13 +34,7 @@ def open_image_folder(request: Request) -> RowSource:
     own = files.opened()
     shards = [_Lines.of(file, files.image_folder(file)) for file in own]
     report_empty(own, [shard.path for shard in shards if not len(shard)], request.report)
-    container = Container(
-        files.where,
-        lambda: usages_in(_INDEXER, own),
-        lambda: usages_in(_INDEXER, files.opened(others=True), DataError),
-        files.class_names,
-        applies_exif=True,
-    )
+    container = files.container(lambda: usages_in(_INDEXER, own), _INDEXER)
     return open_rows([shard for shard in shards if len(shard)], container, request)
 
 

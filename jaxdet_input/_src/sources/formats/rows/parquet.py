@@ -15,7 +15,7 @@ from jaxdet_input._src.sources.formats.rows import arrow, columns
 from jaxdet_input._src.sources.formats.rows.columns import Row
 from jaxdet_input._src.sources.formats.rows.files import files_below, find_files
 from jaxdet_input._src.sources.formats.rows.parquet_copy import open_copies, opened_parquet
-from jaxdet_input._src.sources.formats.rows.source import Container, RowSource, open_rows
+from jaxdet_input._src.sources.formats.rows.source import RowSource, open_rows
 from jaxdet_input._src.sources.formats.rows.usage import usages_in
 from jaxdet_input._src.sources.request import Request
 
@@ -38,13 +38,7 @@ def open_parquet(request: Request) -> RowSource:
     copies = open_copies(own, request.report)
     report_empty([*copies], [file for file in copies if not len(copies[file])], request.report)
     shards = [_Copy(file, copies[file], files.image_folder(file)) for file in own if file in copies]
-    container = Container(
-        files.where,
-        lambda: usages,
-        lambda: usages_in(_INDEXER, files.opened(others=True), DataError),
-        files.class_names,
-        applies_exif=True,
-    )
+    container = files.container(lambda: usages, _INDEXER)
     return open_rows([shard for shard in shards if len(shard)], container, request)
 
 

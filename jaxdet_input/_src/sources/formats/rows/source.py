@@ -6,8 +6,8 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple, Self, SupportsIndex
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from jaxdet_input._src.sources.formats.rows.columns import Layout, Row
 from jaxdet_input._src.sources.formats.rows.evidence import parser_for
 from jaxdet_input._src.sources.formats.rows.parser import RowParser, UserParser
 from jaxdet_input._src.sources.formats.rows.usage import Usage, joined
-from jaxdet_input._src.sources.image_files import UnlistedFiles
+from jaxdet_input._src.sources.image_files import UnlistedFiles, UnlistedImages
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.sharded import Shard, ShardedSource
 
@@ -106,7 +106,7 @@ def open_rows(
     return RowSource(shards, parser, sample_digest(sample, parser), version)
 
 
-class RowSource(ShardedSource):
+class RowSource(UnlistedImages, ShardedSource):
     """The examples of shards whose records are rows.
 
     Args:
@@ -121,7 +121,6 @@ class RowSource(ShardedSource):
     ) -> None:
         super().__init__(shards, parser.label_map, parser)
         self._digest, self._version = digest, version
-        self._files = UnlistedFiles(len(self))
 
     def __getitem__(self, index: SupportsIndex) -> Example:
         record = self._in_range(index)
@@ -134,14 +133,6 @@ class RowSource(ShardedSource):
 
     def _sample_digest(self) -> bytes:
         return self._digest
-
-    def _with_fields(self, fields: Collection[str]) -> Self:
-        narrow = super()._with_fields(fields)
-        narrow._files = UnlistedFiles(len(self))  # Each pipeline watches for itself.
-        return narrow
-
-    def _watch(self, is_on: bool) -> None:
-        self._files.watch(is_on)
 
     def _cache_key(self) -> Any:
         return self._parser.exif, self._parser.class_table, self._version
