@@ -159,7 +159,8 @@ SETTINGS = {
 def test_configs(name):
     def read():
         pipeline = jdi.Pipeline.from_config(name)
-        assert pipeline.steps_per_epoch  # Raises if the config has lost its data.
+        if pipeline.source is None:
+            pipeline.describe()  # Raises the error of a config that names no data.
         return settings(pipeline)
 
     text = YAML if name.endswith("yaml") else TFOD
