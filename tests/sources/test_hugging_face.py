@@ -1,6 +1,7 @@
 """Repositories of Parquet files, image folders, and the objects of `datasets`."""
 
 import collections
+import json
 import os
 import shutil
 import sys
@@ -278,3 +279,37 @@ def test_a_dataset_that_was_loaded_from_tar_shards(tmp_path):
     folder, cache = str(stored("tar", tmp_path / "data", train=[row()])), str(tmp_path / "cache")
     dataset = datasets.load_dataset("webdataset", data_dir=folder, cache_dir=cache)
     assert_is_the_dog(jdi.open_source(dataset, split="train"))
+
+
+def test_one_metadata_file_is_divided_by_the_folders_of_its_images(tmp_path):
+    names = ["train/a.jpg", "test/b.jpg", "train/c.jpg"]
+    lines = [json.dumps(row(n, image=..., file_name=name)) for n, name in enumerate(names)]
+    write(tmp_path / "data", {"metadata.jsonl": "\n".join(lines)} | dict.fromkeys(names, JPEG))
+    assert ids(tmp_path / "data", split="train") == ["0", "2"]
+    write(tmp_path, {"a.yaml": "source: data\nbatch_size: 8\nresize: identity_resizer"})
+    source = jdi.Pipeline.from_config(tmp_path / "a.yaml", "eval").source
+    assert (len(source), source.locate(0).endswith("line 2")) == (1, True)
+    with pytest.warns(UserWarning, match="several splits"):
+        assert ids(tmp_path / "data") == ["0", "1", "2"]
+
+
+def test_one_split_of_a_dict_warns_that_it_cannot_see_the_others_classes(tmp_path):
+    folder = str(stored("imagefolder", tmp_path / "data", train=[row()], test=[row()]))
+    splits = datasets.load_dataset("imagefolder", data_dir=folder, cache_dir=str(tmp_path / "c"))
+    with pytest.warns(UserWarning, match="another split may get other labels"):
+        ids(splits["test"])
+    assert ids(splits["test"], label_map=NAMES) == ids(splits, split="test") == ["0"]
+
+
+def test_a_cards_patterns_match_as_in_datasets(tmp_path):
+    for number, name in enumerate(["a-00000-of-00002-0a1b2c3d4e5f6a7b", "old/a", "old/deep/a"]):
+        write_parquet(tmp_path / f"{name}.parquet", [row(number)])
+    card = (
+        "---\nconfigs:\n" + config("default", train="nothing/*") + config("b", train="%s") + "---"
+    )
+    write(tmp_path, {"README.md": card % "'*.parquet'"})
+    with pytest.warns(UserWarning, match="Shards are missing: a-00001-of-00002"):
+        assert ids(tmp_path) == ["0"]
+    write(tmp_path, {"README.md": card % "./old/**/*.parquet"})
+    assert ids(tmp_path) == ["1", "2"]
+    assert "the config 'b' is read" in jdi.open_source(tmp_path).decisions[0]

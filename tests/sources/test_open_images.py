@@ -51,6 +51,7 @@ USUAL = official() | images("train/{id}.jpg")
 LAYOUTS = {
     "as downloaded": USUAL,
     "in pieces": official("annotations/") | images("train_{first}/{id}.jpg"),
+    "in folders by class": official("csv_folder/") | images("Dataset/train/{first}/{id}.jpg"),
     "as CVAT exports it": official("annotations/") | images("images/train/{id}.png"),
     "as FiftyOne has it": {
         "train/labels/detections.csv": BOXES,
@@ -230,3 +231,11 @@ def test_what_opened_in_another_format_still_does(tmp_path):
     assert assert_is_the_dog(jdi.open_source(write(tmp_path / "a", converted))).source_id == "7"
     pixels = "ImageID,LabelName,XMin,XMax,YMin,YMax\na,dog,8,40,10,30\n"
     assert_is_the_dog(jdi.open_source(write(tmp_path / "b", {"a.csv": pixels, "a.jpg": JPEG})))
+    pixels = "image_id,label_name,xmin,xmax,ymin,ymax,source\nb,,,,,,web\na,dog,8,40,10,30,web\n"
+    assert_is_the_dog(jdi.open_source(write(tmp_path / "b", {"a.csv": pixels, "b.jpg": JPEG})), 1)
+
+
+def test_any_of_the_pieces_will_do(tmp_path):
+    with pytest.warns(UserWarning, match="1 of 3 annotated images"):
+        source = jdi.open_source(write(tmp_path, official() | {"train_1/1b.jpg": JPEG}))
+    assert source.source_ids([0]) == ["1b"]

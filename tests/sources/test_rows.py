@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 import pytest
 from annotated import BOX, HEIGHT, JPEG, MASK, POLYGON, WIDTH, assert_is_the_dog, names_of, turned
-from containers import FORMS, objects, row, stored, write_image_folder
+from containers import FORMS, objects, row, stored, write_image_folder, write_tar
 from helpers import assert_same, main, small_pipeline, take
 
 import jaxdet_input as jdi
@@ -43,6 +43,7 @@ LAYOUTS = {
     "named fractions": {
         "objects": [{"xmin": 0.1, "xmax": 0.5, "ymin": 0.25, "ymax": 0.75, "label": "dog"}]
     },
+    "JSON as text": {"objects": json.dumps(objects(label="dog"))},
     "no size": {"width": ..., "height": ...},
     "a resized copy": {
         "width": 160,
@@ -69,7 +70,7 @@ def test_a_row_may_have_no_objects(form, nothing, tmp_path):
 
 @every_form
 def test_the_other_fields(form, tmp_path):
-    columns = {"area": 5.0, "iscrowd": True, "is_group_of": True, "segmentation": [POLYGON]}
+    columns = {"area": 5.0, "iscrowd": "true", "is_group_of": True, "segmentation": [POLYGON]}
     found = objects(category="dog", keypoints=[[40, 10, 2], [0, 0, 0]], **columns)
     example = opened(form, tmp_path, [row(objects=found)])[0]
     assert (example.area[0], example.is_crowd[0], example.group_of[0]) == (5, True, True)
@@ -172,7 +173,7 @@ def test_fractions_need_their_order_named(form, tmp_path):
     with pytest.raises(jdi.DataError, match=r"fractions.*box_format='cxcywh'"):
         jdi.open_source(data)
     assert_is_the_dog(source := jdi.open_source(data, box_format="cxcywh"))
-    assert "fractions" in source.decisions[0]
+    assert "fractions" in source.decisions[-1]
 
 
 @every_form
@@ -201,9 +202,12 @@ def test_a_bad_row_is_an_error_with_its_place_when_it_is_read(form, tmp_path):
 
 
 def test_a_json_row_that_has_lost_a_column_is_no_empty_image(tmp_path):
-    rows = [row(), row(objects={"bbox": [DOG]}), row(objects={"box_2d": [DOG]}), row(objects="x")]
+    rows = [row(), row(objects={"bbox": [DOG]}), row(objects={"box_2d": [DOG]}), row(objects=7)]
+    rows.append(row(objects=..., Things={"box2d": [DOG]}))
     source = jdi.open_source(write_image_folder(tmp_path, rows))
-    for index, cause in enumerate(["boxes, but no category", "no column called bbox", "no struct"]):
+    for index, cause in enumerate(
+        ["boxes, but no category", "no column called bbox", "no struct", "not in objects"]
+    ):
         with pytest.raises(jdi.DataError, match=cause):
             source[index + 1]
 
@@ -314,3 +318,40 @@ def test_an_epoch_has_each_row_once_and_resumes_in_a_worker(form, tmp_path):
     with small_pipeline(source, num_workers=1).host_batches() as batches:
         batches.set_state(state)
         assert_same(take(batches, 1), second)
+
+
+@pytest.mark.parametrize("form", ["imagefolder", "tar.gz"])
+def test_fractions_are_known_despite_a_stray_box_or_rare_objects(form, tmp_path):
+    good, stray = (
+        row(objects=objects([0.3, 0.5, width, 0.5], label="dog")) for width in (0.4, 1.2)
+    )
+    for name, rows in {"a": [stray] + [good] * 20, "b": [row(objects=None)] * 400 + [good]}.items():
+        source = opened(form, tmp_path / name, rows, box_format="cxcywh")
+        np.testing.assert_allclose([*source][-1].boxes, [BOX], atol=1e-6)
+
+
+def test_half_a_surrogate_pair_spoils_only_its_row(tmp_path):
+    source = jdi.open_source(write_image_folder(tmp_path, [row(), of_class("\ud800")]))
+    assert_is_the_dog(source)
+    with pytest.raises(jdi.DataError, match="line 2: this is not valid JSON"):
+        source[1]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "path"),
+    [
+        ("train-00000-of-00001-0a1b2c3d4e5f6a7b", "test-00000-of-00001-b81e77c0aa92fd13", "test-*"),
+        ("Training/a", "Testing/a", "Testing"),
+        ("train/shards/0", "val/shards/0", "val"),
+        ("main-0", "extra-0", "extra-*"),
+    ],
+)
+def test_the_other_splits_are_found_for_their_classes(train, test, path, tmp_path):
+    write_tar(tmp_path / f"{train}.tar", [of_class("cat")])
+    write_tar(tmp_path / f"{test}.tar", [of_class("dog")])
+    splits = "[{split: train, path: main-*}, {split: extra, path: extra-*}]"
+    (tmp_path / "README.md").write_text(f"---\nconfigs: [{{data_files: {splits}}}]\n---")
+    source = jdi.open_source(tmp_path / path)
+    assert (source.label_map.names, source.decisions) == (("cat", "dog"), [])
+    (tmp_path / f"{train}.tar").unlink()
+    assert "another split may get other labels" in jdi.open_source(tmp_path / path).decisions[0]

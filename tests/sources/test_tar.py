@@ -22,7 +22,8 @@ def packed(path, members, format=tarfile.GNU_FORMAT):
         for name, content in members.items():
             info = tarfile.TarInfo(name)
             if isinstance(content, str):
-                info.type, info.linkname = tarfile.SYMTYPE, content
+                info.type = tarfile.LNKTYPE if content in members else tarfile.SYMTYPE
+                info.linkname = content
             else:
                 info.size = len(content)
             archive.addfile(info, None if isinstance(content, str) else io.BytesIO(content))
@@ -49,7 +50,7 @@ def test_an_archive_as_tar_makes_it(tmp_path):
         "./pets/b.json": BOXES,
         "./pets/._a.JPG": b"junk",
         "./pets/a.JPG": JPEG,
-        "./pets/link.jpg": "/etc/passwd",
+        "./pets/classes.txt": b"dog",
         "./pets/README": bytes(50_000),
         "./pets/b.jpg": JPEG,
         "./pets/a.json": BOXES,
@@ -168,3 +169,32 @@ def test_compressed_shards_are_a_stream_that_resumes(tmp_path, caplog, capsys):
     assert main(["convert", str(tmp_path / "data"), str(tmp_path / "out"), "--shards", "2"]) == 0
     assert capsys.readouterr().out.count("16 records") == 2
     assert "in sequence" not in caplog.text
+
+
+def test_hard_links_are_read_and_what_is_not_is_a_warning(tmp_path):
+    members = {"a.jpg": JPEG, "a.json": BOXES, "b.jpg": JPEG, "b.json": "a.json", "c.jpg": "a.jpg"}
+    source = jdi.open_source(packed(tmp_path / "a.tar", members))
+    assert (names_of(source), source[2].image) == ([["dog"], ["dog"], []], JPEG)
+    for more, message in (
+        ({"d.jpg": "/elsewhere"}, "links.*d.jpg"),
+        ({"a.flip.jpg": JPEG}, "flip"),
+    ):
+        with pytest.warns(UserWarning, match=message):
+            assert len(jdi.open_source(packed(tmp_path / "b.tar", members | more))) == 3
+
+
+def test_a_sample_that_is_annotated_in_another_way_is_no_empty_image(tmp_path):
+    others = [
+        {"json": BOXES},
+        {"json": b"{}", "boxes.json": BOXES},
+        {"txt": YOLO_ROW},
+        {"xml": b"<"},
+    ]
+    source = jdi.open_source(write_samples(tmp_path / "a.tar", ({"jpg": JPEG} | x for x in others)))
+    assert_is_the_dog(source, 1)
+    for index in (2, 3):
+        with pytest.raises(jdi.DataError, match="not in objects, as those of other rows are"):
+            source[index]
+    sample = {"jpg": JPEG, "json": {"bbox": [8, 10, 32, 20]}, "cls": 1}
+    with pytest.raises(jdi.DataError, match=r"Beside the boxes it has: \.cls"):
+        jdi.open_source(write_samples(tmp_path / "b.tar", [sample]))

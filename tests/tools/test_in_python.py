@@ -300,3 +300,13 @@ def test_a_config_without_data():
     assert [each.apply(IMAGES).image.shape for each in servers] == [(2, 16, 16, 3)] * 2
     with pytest.raises(jdi.ConfigError, match=r"a\.yaml names no data for the train split.*input="):
         iter(servers[0])
+
+
+def test_draw_takes_a_list_of_predictions_for_each_image(trainers, tiles):
+    batch = trainers[0].apply(IMAGES)
+    jdi.draw(batch, [[], np.full((2, 4), 20)], [[], [0.8, 0.9]], [[], [0, 1]])
+    assert [tile["scores"] for tile in tiles] == [[], [0.8, 0.9]]
+    with pytest.raises(jdi.ConfigError, match="labels must be numbers"):
+        jdi.draw(batch, np.ones((2, 1, 4)), labels=[["dog"], ["cat"]])
+    with pytest.raises(jdi.ConfigError, match=r"Pass pipeline\.source"):
+        jdi.convert(trainers[0], "out")

@@ -18,10 +18,8 @@ from typing import NamedTuple
 
 from jaxdet_input._src.io.cache import cache_folder, strip_checksum, warn_not_cached, with_checksum
 from jaxdet_input._src.io.files import File, Stamp, for_each, stamp_of, write_atomically
-from jaxdet_input._src.io.progress import progress_bar
+from jaxdet_input._src.io.progress import Advance, progress_bar
 from jaxdet_input._src.io.shared_scan import SharedScan
-
-Advance = Callable[[int], object]  # Is told of the bytes that were passed.
 
 _HEADER = struct.Struct("<4sIqqq")
 _NO_STAMP = (0, 0, 0)  # For an index that another host vouches for.

@@ -1,9 +1,16 @@
 """Progress bars, on standard error."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import tqdm
+
+Advance = Callable[[int], object]  # Is told of the bytes or the records that were passed.
+
+
+def unreported(amount: int) -> None:
+    """Takes the place of an `Advance` where there is no bar."""
 
 
 class _Bar(tqdm.tqdm):

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxdet_input._src.core.errors import DataError, changed, reading
 from jaxdet_input._src.io.files import File, Stamp, read_stamped, stamp_of
+from jaxdet_input._src.io.progress import Advance, unreported
 
 GZIP_START = b"\x1f\x8b\x08"
 
@@ -19,7 +20,7 @@ _BLOCK, _REMOTE_BLOCK = 2**18, 2**21
 def unpacking_reader(
     path: File,
     is_packed: Callable[[bytes], object],
-    advance: Callable[[int], object] = int,
+    advance: Advance = unreported,
     stamp: Stamp | None = None,
 ) -> Callable[[int], bytes]:
     """Returns a function that reads so many of the next bytes, or those that are left.
@@ -42,7 +43,7 @@ def unpacking_reader(
     return read
 
 
-def _blocks(path: File, advance: Callable[[int], object], stamp: Stamp | None) -> Iterator[bytes]:
+def _blocks(path: File, advance: Advance, stamp: Stamp | None) -> Iterator[bytes]:
     size, step = (stamp or stamp_of(path))[0], _BLOCK if isinstance(path, Path) else _REMOTE_BLOCK
     for start in range(0, size, step):
         with reading(path):

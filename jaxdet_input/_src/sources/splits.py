@@ -90,6 +90,16 @@ def splits_in(name: str) -> list[str]:
     return exact[:1] or next(filter(None, map(_WORD.findall, parts[::-1])), [])
 
 
+def split_of(file: str) -> str:
+    """Returns the word for a file's split, from its name or its two nearest folders', if any.
+
+    >>> split_of("/data/Test/labels/boxes.csv"), split_of("/train/a/b/c.tar")
+    ('test', '')
+    """
+    nearest_first = file.split("/")[:-4:-1]
+    return next((words[0] for part in nearest_first if (words := splits_in(part))), "")
+
+
 def without_split(path: str) -> str:
     """Returns a path in lower case, less its words for splits."""
     return _WORD.sub("", path.lower())

@@ -81,6 +81,8 @@ def target_of(subject: Any, options: Mapping[str, Any]) -> Target:
 
 def source_of(subject: Any, options: Mapping[str, Any]) -> Any:
     """Returns a source, or opens a dataset of another library with these arguments."""
+    if isinstance(subject, Pipeline) and not options:
+        raise ConfigError("A Pipeline is no source. Pass pipeline.source.")
     if not options:
         return as_source(subject)
     if not is_foreign(subject):

@@ -12,8 +12,8 @@ from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.files import File, for_each, read_range, stamp_of
 from jaxdet_input._src.io.images import Exif
-from jaxdet_input._src.io.indexes import Advance
 from jaxdet_input._src.io.label_map_file import as_label_map
+from jaxdet_input._src.io.progress import Advance
 from jaxdet_input._src.sources.compressed.files import CompressedError
 from jaxdet_input._src.sources.compressed.source import CompressedSource
 from jaxdet_input._src.sources.derived.source import parts_of
@@ -40,7 +40,7 @@ class PendingRecord:
     place: str
     read: Callable[[], tuple[Example, bytes | None]]  # Gives the example, and its `tf.Example`.
     held_bytes: int = 0  # How many bytes of it are in memory already.
-    image_file: Callable[[], str] = str  # Gives its image's path or name, if it has one.
+    image_file: Callable[[], str] = lambda: ""  # Gives its image's path or name, if it has one.
 
 
 @dataclasses.dataclass(frozen=True)

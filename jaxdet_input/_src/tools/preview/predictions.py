@@ -31,9 +31,9 @@ _NORMALIZED = 8  # Values within this of zero, some of them negative, are no gre
 
 def draw(
     batch: Batch,
-    boxes: ArrayLike | None = None,
-    scores: ArrayLike | None = None,
-    labels: ArrayLike | None = None,
+    boxes: ArrayLike | Sequence[ArrayLike] | None = None,
+    scores: ArrayLike | Sequence[ArrayLike] | None = None,
+    labels: ArrayLike | Sequence[ArrayLike] | None = None,
     *,
     pipeline: Pipeline | None = None,
     label_map: PathLike | LabelMap | Sequence[str] | None = None,
@@ -48,7 +48,8 @@ def draw(
 
     Args:
         batch: From an iterator or from `apply`, in any layout.
-        boxes: Predictions `[B, n, 4]`, in the batch's `box_format` and `box_units`.
+        boxes: Predictions `[B, n, 4]`, in the batch's `box_format` and `box_units`. Like
+            `scores` and `labels`, it may be a list with an array of any length for each image.
         scores: `[B, n]`, shown after each name.
         labels: `[B, n]`, zero-based. A negative one marks an empty slot.
         pipeline: The batch's, for the class names and to undo its `Normalize`. Without it,
@@ -73,7 +74,9 @@ def draw(
     min_score = checked("min_score", min_score, float)
     batch, predicted = _on_host(batch, _checked_predictions(batch, boxes, scores, labels))
     host = pipeline and host_of(pipeline)
-    classes = host and host.source.label_map if label_map is None else as_label_map(label_map)
+    classes = host.source.label_map if host else None
+    if label_map is not None:
+        classes = as_label_map(label_map)
     style = {"names": classes.names if classes else (), **look._asdict()}
     point_names = host.keypoint_names() if host and batch.keypoints is not None else ()
     if not (shown := np.flatnonzero(batch.example_mask)[:rows].tolist()):
@@ -99,7 +102,7 @@ def _checked_predictions(batch: Batch, boxes: Any, scores: Any, labels: Any) -> 
     given = {name: values for name, values in given.items() if values is not None}
     if given and boxes is None:
         raise ConfigError("Predicted scores and labels need their boxes.")
-    given = {k: v if isinstance(v, jax.Array) else np.asarray(v) for k, v in given.items()}
+    given = {name: _as_numbers(name, values) for name, values in given.items()}
     for name, values in given.items():
         count = given["boxes"].shape[-2:-1] or ("n",)
         expected = (*batch.example_mask.shape, *count, *[4] * (name == "boxes"))
@@ -107,6 +110,25 @@ def _checked_predictions(batch: Batch, boxes: Any, scores: Any, labels: Any) -> 
             shown = ", ".join(map(str, expected))
             raise ConfigError(f"{name} must have shape [{shown}], but has {list(values.shape)}.")
     return given
+
+
+def _as_numbers(name: str, values: Any) -> Any:
+    """Returns an array. A list with an array for each image is padded with empty slots."""
+    if isinstance(values, jax.Array):
+        return values
+    try:
+        if not isinstance(values, list | tuple):
+            return np.asarray(values, float)
+        rows = [np.asarray(row, float) for row in values]
+        rows = [row.reshape(0, 4) if name == "boxes" and not row.size else row for row in rows]
+        most = max(map(len, rows))
+        return np.stack(
+            [np.concatenate([x, np.zeros((most - len(x), *x.shape[1:]))]) for x in rows]
+        )
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"{name} must be numbers, a row for each image, but is {values!r:.80}."
+        ) from None
 
 
 def _on_host(batch: Batch, predicted: dict[str, Any]) -> tuple[Batch, dict[str, np.ndarray]]:

@@ -2,16 +2,16 @@
 
 import csv
 import re
+import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.io.files import as_file, read_range
-from jaxdet_input._src.io.numbers import parse_side
 from jaxdet_input._src.sources.folders import Folders, name_of, parent
 from jaxdet_input._src.sources.formats.coco.reader import is_coco
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.splits import matching, splits_in
+from jaxdet_input._src.sources.splits import matching, split_of, splits_in
 
 CORNERS = ("YMin", "XMin", "YMax", "XMax")
 BOX_COLUMNS = ("ImageID", "LabelName", *CORNERS)
@@ -24,12 +24,12 @@ _CLASSES = re.compile(r"(?i)class.*descr|^classes\.csv$")
 
 
 class Header(NamedTuple):
-    """A CSV file's header, and the row below it."""
+    """A CSV file's header, and the first rows below it."""
 
     line: int  # From 0.
     delimiter: str
     names: list[str]  # Spelled as Open Images does.
-    first_row: dict[str, str]
+    rows: list[dict[str, str]]
 
 
 def header_of(file: str) -> Header | None:
@@ -43,9 +43,8 @@ def header_of(file: str) -> Header | None:
             names = [known.get(re.sub(r"[\W_]", "", cell.lower()), cell) for cell in cells]
             if {"ImageID", "LabelName"} <= {*names}:
                 rows = filter(any, csv.reader(lines[number + 1 :], delimiter=delimiter))
-                return Header(
-                    number, delimiter, names, dict(zip(names, next(rows, ()), strict=False))
-                )
+                named = [dict(zip(names, row, strict=False)) for row in rows]
+                return Header(number, delimiter, names, named)
     return None
 
 
@@ -54,8 +53,17 @@ def has_boxes(file: str) -> bool:
     header = header_of(file)
     if not header or "MaskPath" in header.names or len({*CORNERS} & {*header.names}) < 3:
         return False
-    values = [header.first_row.get(name, "").replace(",", ".") for name in CORNERS]
-    return "Source" in header.names or not any(parse_side(value) > 1.1 for value in values)
+    numbers = [_number(row.get(name, "")) for row in header.rows for name in CORNERS]
+    if not (numbers := [each for each in numbers if each > 0]):
+        return bool({"Source", "IsGroupOf"} & {*header.names})
+    return statistics.median(numbers) <= 1
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return 0
 
 
 def search(folders: Folders, root: str) -> list[str]:
@@ -81,12 +89,6 @@ def box_files(request: Request) -> tuple[list[str], list[str]]:
                 "Name the one to read, or list them."
             )
     return own, others
-
-
-def split_of(file: str) -> str:
-    """Returns the word for a file's split, from its name or its two nearest folders', if any."""
-    parts = (name_of(file), name_of(parent(file)), name_of(parent(parent(file))))
-    return next((words[0] for part in parts if (words := splits_in(part))), "")
 
 
 def label_file(request: Request, boxes: str) -> str | None:

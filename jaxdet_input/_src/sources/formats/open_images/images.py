@@ -12,9 +12,9 @@ from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.io.files import as_file, for_each
 from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sampling.hashing import spread
-from jaxdet_input._src.sources.folders import is_image, parent, stem
-from jaxdet_input._src.sources.formats.open_images.files import split_of
+from jaxdet_input._src.sources.folders import is_image, name_of, parent, stem
 from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.splits import split_of
 from jaxdet_input._src.sources.table import StringList
 
 _SAMPLE_SIZE, _FIRST_TRY, _MOST = 64, 4, 0.9
@@ -51,15 +51,18 @@ def find_images(
         groups: The images' numbers, in groups of which each must be nearly whole to need no list.
     """
     samples = [[id_of(group[i]) for i in spread(len(group), _SAMPLE_SIZE)] for group in groups]
-    folders, places = request.folders, [*_places(request, boxes)]
-    for images in places:
+    folders, places = request.folders, []
+    for images in _places(request, boxes):
+        places.append(images)
         if all(_is_nearly_whole(images, sample) for sample in samples if sample):
             return images
     count = sum(map(len, groups))
     for images in places:
-        pieces = [f"{images.folder}_{each}" for each in _PIECES] if images.is_in_pieces else []
-        listed = (f for folder in pieces or [images.folder] for f in folders.files(folder))
-        files = {stem(file): file for file in listed if is_image(file)}
+        pieces = _pieces(images.folder) if images.is_in_pieces else []
+        listed = (
+            f for folder in pieces or folders.walk(images.folder, 1) for f in folders.files(folder)
+        )
+        files = {key: f for f in listed if is_image(f) for key in (stem(f), name_of(f))}
         if present := [number for number in range(count if files else 0) if id_of(number) in files]:
             names = StringList()
             for number in present:
@@ -77,14 +80,22 @@ def _places(request: Request, boxes: str) -> Iterator[Images]:
     split, here = split_of(boxes), parent(boxes)
     words = dict.fromkeys([split, *_SPELLINGS.get(split, ())] if split else ())
     bases = [request.images] if request.images else [here, parent(here), parent(parent(here))]
-    inner = [f"{each}{word}" for word in words for each in ("", "images/", "OpenImages/")]
+    inner = [
+        f"{each}{word}" for word in words for each in ("", "images/", "OpenImages/", "Dataset/")
+    ]
     inner += [f"{word}/{each}" for word in words for each in ("data", "images")]
     named = [f"{base}/{name}" for base in bases for name in inner]
     general = [f"{base}{name}" for base in bases[:2] for name in ("/data", "/images", "")]
-    pieces = [Images(folder, True) for folder in named if _is_a("directory", f"{folder}_0")]
     yield from (Images(folder) for folder in named if _is_a("directory", folder))
-    yield from pieces
+    for base in filter(request.folders.is_readable, bases):
+        below = {*request.folders.subfolders(base)}
+        whole = (f"{base}/{word}" for word in words)
+        yield from (Images(each, True) for each in whole if below & {*_pieces(each)})
     yield from (Images(folder) for folder in dict.fromkeys(general) if _is_a("directory", folder))
+
+
+def _pieces(folder: str) -> list[str]:
+    return [f"{folder}_{each}" for each in _PIECES]
 
 
 def _is_nearly_whole(images: Images, ids: Sequence[str]) -> bool:

@@ -16,7 +16,8 @@ import numpy as np
 from jaxdet_input._src.core.errors import DamagedFileError, DataError, listing
 from jaxdet_input._src.io.arrow import open_binary, pyarrow
 from jaxdet_input._src.io.files import File, as_file, stamped
-from jaxdet_input._src.io.indexes import Advance, Indexer
+from jaxdet_input._src.io.indexes import Indexer
+from jaxdet_input._src.io.progress import Advance
 from jaxdet_input._src.sources.formats.open_images.files import (
     BOX_COLUMNS,
     CORNERS,
@@ -189,7 +190,7 @@ def _batches(file: File, header: Header, advance: Advance) -> Iterator[Any]:
     numbers = [*CORNERS, "IsGroupOf"] if CORNERS[0] in names else ["Confidence"]
     types = dict.fromkeys(BOX_COLUMNS[:2], "string") | dict.fromkeys(numbers, "float32")
     has_commas = header.delimiter == ";" and any(
-        "," in header.first_row.get(k, "") for k in numbers
+        "," in row.get(k, "") for row in header.rows for k in numbers
     )
     options = {
         "read_options": arrow.csv.ReadOptions(
@@ -212,7 +213,7 @@ def _batches(file: File, header: Header, advance: Advance) -> Iterator[Any]:
     with open_binary(file) as opened:
         try:
             passed = 0
-            for batch in arrow.csv.open_csv(opened, **options) if header.first_row else ():
+            for batch in arrow.csv.open_csv(opened, **options) if header.rows else ():
                 yield batch
                 advance((reached := opened.tell()) - passed)
                 passed = reached

@@ -26,6 +26,7 @@ from jaxdet_input._src.sources.formats.open_images.images import find_images
 from jaxdet_input._src.sources.formats.open_images.rows import Rows, read_rows
 from jaxdet_input._src.sources.image_files import IMAGES_IN_STATE, UnlistedImages, size_from_header
 from jaxdet_input._src.sources.request import Request
+from jaxdet_input._src.sources.splits import split_of
 
 
 def open_open_images(request: Request) -> "OpenImagesSource":
@@ -45,7 +46,7 @@ def open_open_images(request: Request) -> "OpenImagesSource":
 
     used = {name for table in tables for name in table.names}
     label_map, labels = label_map_of(request, own[0], used, in_other_splits)
-    has_own_labels = len({files.split_of(file) for file in own}) == len(own)
+    has_own_labels = len({split_of(file) for file in own}) == len(own)
     parts = [_Part(request, table, labels, has_own_labels) for table in tables]
     source = OpenImagesSource(parts, label_map, request.exif)
     request.report.warnings += source.faults

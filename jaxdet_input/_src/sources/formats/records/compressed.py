@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.files import File, Stamp, read_range, stamp_of, stamped
+from jaxdet_input._src.io.progress import Advance, unreported
 from jaxdet_input._src.io.unpack import GZIP_START, unpacking_reader
 from jaxdet_input._src.sources.compressed.files import PackedFile, Streamed
 from jaxdet_input._src.sources.formats.records import tfrecord
@@ -23,7 +24,7 @@ def compression_of(start: bytes) -> str | None:
 
 
 def stream(
-    path: File, advance: Callable[[int], object] = int, stamp: Stamp | None = None
+    path: File, advance: Advance = unreported, stamp: Stamp | None = None
 ) -> Iterator[Streamed]:
     """Yields the records of a compressed or a plain file. See `unpacking_reader` for the rest."""
     return tfrecord.stream(path, unpacking_reader(path, compression_of, advance, stamp))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxdet_input._src.io.files import File
-from jaxdet_input._src.io.indexes import Advance, Index, Indexer
+from jaxdet_input._src.io.indexes import Index, Indexer
+from jaxdet_input._src.io.progress import Advance
 from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard, scan
 
 _DIGEST_BYTES = 32

@@ -21,12 +21,12 @@ def usage_of(schema: Any, features: Any, batches: Batches, where: str) -> Usage:
         features: What `datasets` says of the columns, as in its JSON.
     """
     row, usage = blank_row(schema), Usage()
-    members = [key for key in row if key.rpartition(".")[2] in ("json", "txt")]
-    if members:  # It was made of tar shards.
+    members = [k for k in row if columns.holds_json(k, row[k]) or k.rpartition(".")[2] == "txt"]
+    if members:  # It was made of tar shards, or has its objects as text.
         for batch in batches(members):
             for sample in batch.select(members).to_pylist():
                 usage.add(sample.copy, where)
-        if usage.layout or usage.numbers:
+        if usage.layout or usage.numbers or any(row[k] == "?" for k in members if k != "txt"):
             return usage
     try:
         if not (layout := columns.layout_of(row)):

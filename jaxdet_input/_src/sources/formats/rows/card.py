@@ -13,6 +13,7 @@ from jaxdet_input._src.io.bounded_yaml import BoundedTextLoader, explained
 from jaxdet_input._src.sources.folders import Folders, join, parent, text_of
 from jaxdet_input._src.sources.formats.rows.columns import Layout
 from jaxdet_input._src.sources.formats.yolo.names import MAX_CLASSES
+from jaxdet_input._src.sources.splits import Report
 
 _FRONT = re.compile(r"\s*---\s*?\n(.*?)\n---", re.DOTALL)
 _LEVELS_UP = 3
@@ -24,7 +25,7 @@ class Card(NamedTuple):
     file: str
     content: dict[str, Any]
 
-    def splits(self, files: Sequence[str]) -> dict[str, list[str]]:
+    def splits(self, files: Sequence[str], report: Report) -> dict[str, list[str]]:
         """Sorts files into the splits of one config. Returns nothing if the card lists none."""
         configs = self._configs(files)
         chosen = [each for each in configs if _is_default(each[0])] or configs
@@ -33,7 +34,20 @@ class Card(NamedTuple):
             raise DataError(
                 f"{self.file} has several configs: {names}. Name the folder or the files of one."
             )
+        default = next(filter(_is_default, _dicts(self.content.get("configs"))), None)
+        if chosen and default not in (None, chosen[0][0]):
+            report.decisions.append(
+                f"{self.file}: the config {chosen[0][0].get('config_name')!r} is read, since no "
+                "file here is of the default one."
+            )
         return chosen[0][1] if chosen else {}
+
+    def files_with(self, file: str, files: Sequence[str]) -> list[str]:
+        """Returns those of `files` that are in the other splits of a file's config."""
+        for _, splits in self._configs(files):
+            if any(file in own for own in splits.values()):
+                return [each for own in splits.values() if file not in own for each in own]
+        return []
 
     def class_names(self, layout: Layout, files: Sequence[str]) -> list[str]:
         """Returns the names of the classes in the layout's column, if the card has them."""
@@ -53,7 +67,7 @@ class Card(NamedTuple):
             paths = {str(each.get("split")): each.get("path") for each in _dicts(entries)}
             splits = {
                 split: [names[name] for name in names if _matches(name, patterns)]
-                for split, patterns in (paths or {"": entries or "*"}).items()
+                for split, patterns in (paths or {"": entries or "**"}).items()
             }
             if splits := {split: own for split, own in splits.items() if own}:
                 found.append((config, splits))
@@ -94,8 +108,16 @@ def _is_default(config: dict[str, Any]) -> bool:
 
 def _matches(name: str, patterns: Any) -> bool:
     patterns = patterns if isinstance(patterns, list) else [patterns]
-    simple = (str(each).removeprefix("./").replace("**/", "*") for each in patterns)
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in simple)
+    return any(_fits(name.split("/"), join("/", str(each)).split("/")[1:]) for each in patterns)
+
+
+def _fits(parts: list[str], pattern: list[str]) -> bool:
+    """Matches as `datasets` does: `*` stays within a folder, and `**` is any number of them."""
+    if not parts or not pattern:
+        return not parts and not pattern
+    if pattern[0] == "**":
+        return len(pattern) == 1 or _fits(parts, pattern[1:]) or _fits(parts[1:], pattern)
+    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
 
 
 def _names(features: Any, layout: Layout, file: str) -> tuple[str, ...]:

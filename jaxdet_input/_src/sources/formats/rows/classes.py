@@ -23,11 +23,13 @@ class Classes(NamedTuple):
     Attributes:
         places: For each class as a row has it, its place in `own`. None is the one class of
             objects that name none.
+        is_gathered: Whether the labels depend on which classes the rows happen to have.
     """
 
     places: Mapping[ClassId | None, int]
     own: LabelMap
     relabeling: Relabeling
+    is_gathered: bool = False
 
 
 def classes_of(
@@ -66,7 +68,7 @@ def classes_of(
     own = numbered({value: name or str(value) for value, name in found.items()})
     ids = own.to_ids(range(own.num_classes)).tolist()
     places = {id_: place for place, id_ in enumerate(ids) if own.names[place]}
-    return Classes(places, own, Relabeling.of(own, given))
+    return Classes(places, own, Relabeling.of(own, given), given is None and 0 not in found)
 
 
 def _values(usage: Usage, layout: Layout | None) -> dict[ClassId, str]:
@@ -84,7 +86,8 @@ def _are_bare_numbers(found: Mapping[ClassId, str]) -> bool:
 def _single(layout: Layout, request: Request, where: str) -> Classes:
     """Returns the one class of objects that have no column of classes, as faces often do."""
     given, others = request.label_map, sorted({*layout.others} - _NO_CLASSES)
-    if given.num_classes != 1 if given else others:
+    is_sure = given.num_classes == 1 if given else not others
+    if not is_sure:
         raise DataError(
             f"{where}: {layout.group or 'the row'} has no column called category or label. Beside "
             f"the boxes it has: {listing(layout.others) or 'nothing'}. If all objects are of one "
@@ -101,7 +104,8 @@ def _named(values: Collection[ClassId], request: Request) -> Classes:
     own = classes.finish(table).label_map
     request.report.warnings += table.faults
     places: dict[ClassId | None, int] = dict(zip(values, table.classes, strict=True))
-    return Classes(places, own, Relabeling.of(own, request.label_map, has_ids=False))
+    relabeling = Relabeling.of(own, request.label_map, has_ids=False)
+    return Classes(places, own, relabeling, request.label_map is None)
 
 
 def _in_label_map(

@@ -54,11 +54,22 @@ class Layout(NamedTuple):
 
 
 def with_json(row: Row) -> Row:
-    """Returns the row with the fields of its `.json` member, if it has one, as columns."""
-    if (key := member(row, "json")) is None:
-        return row
-    content = parse_json(row[key]) if isinstance(row[key], bytes | str) else row[key]
-    return (content if isinstance(content, dict) else {"objects": content}) | row
+    """Returns the row with the fields of its `.json` members as columns, and objects parsed."""
+    for key in sorted((key for key in row if key.endswith("json")), key=len):
+        if holds_json(key, row[key]):
+            content = parse_json(row[key]) if isinstance(row[key], bytes | str) else row[key]
+            row = (content if isinstance(content, dict) else {"objects": content}) | row
+    for key in _GROUPS:
+        if holds_json(key, row.get(key)):
+            row = row | {key: parse_json(row[key])}
+    return row
+
+
+def holds_json(key: str, value: Any) -> bool:
+    """Tells whether a column is a sample's `.json` member, or has the objects as text."""
+    if key in _GROUPS:
+        return isinstance(value, str) and bool(value)
+    return (key == "json" or key.endswith(".json")) and value is not None
 
 
 def parse_json(text: bytes | str) -> Any:
@@ -66,7 +77,9 @@ def parse_json(text: bytes | str) -> Any:
     with contextlib.suppress(RecursionError, ValueError):
         return msgspec.json.decode(text)
     try:
-        return json.loads(text)
+        content = json.loads(text)
+        json.dumps(content, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
+        return content
     except json.JSONDecodeError as error:
         cause = f"{error.msg}, at character {error.pos + 1}"
         cause = CURLY_CAUSE if CURLY_QUOTE.match(error.doc, error.pos) else cause

@@ -56,6 +56,7 @@ def open_dataset(request: Request) -> RowSource:
         lambda: _usages(shards[name] for name in shards if name not in chosen),
         lambda layout: (),
         applies_exif=True,
+        has_hidden_splits=getattr(given, "split", None) is not None,
     )
     version = " ".join(version_of(splits[name]) for name in chosen)
     return open_rows(own, container, request, version)

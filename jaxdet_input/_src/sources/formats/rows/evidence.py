@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -21,9 +21,12 @@ from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import Table
 from jaxdet_input._src.sources.table_examples import TableExamples
 
+_ENOUGH_OBJECTS, _MOST = 16, 0.9
+
 
 def parser_for(
     sample: Sequence[Row],
+    further: Iterable[Row],
     layout: Layout | None,
     classes: Classes,
     applies_exif: bool,
@@ -34,6 +37,7 @@ def parser_for(
     own: BoxFormat = "cxcywh" if layout is None else "xywh" if "box" in layout.keys else "xyxy"
     format = request.box_format or own
     parser = RowParser(classes, layout, format, request.exif, applies_exif or not layout)
+    sample = _with_enough_objects(sample, further, parser)
     if layout is None:
         texts = []
         for row in sample:
@@ -42,7 +46,9 @@ def parser_for(
         kind = kind_of_rows(texts, (), request, where)
         parser = dataclasses.replace(parser, in_pixels=False, yolo=kind)
     elif _are_fractions(_table_of(sample, parser), format):
-        said = f"{where}: the boxes are fractions of the image, since no sampled value is over 1"
+        said = (
+            f"{where}: the boxes are fractions of the image, since next to none is larger than that"
+        )
         if "box" in layout.keys and not request.box_format:
             raise DataError(
                 f"{said}, and those have no usual order. Pass box_format='cxcywh' for YOLO's, or "
@@ -56,6 +62,25 @@ def parser_for(
     if request.box_format is None:
         check_box_format(table, 0, format, where)
     return dataclasses.replace(parser, objection=objection(parser.annotations(table)))
+
+
+def _with_enough_objects(
+    sample: Sequence[Row], further: Iterable[Row], parser: RowParser
+) -> list[Row]:
+    """Adds rows with objects to a sample that has next to none, as where defects are rare."""
+
+    def count(row: Row) -> int:
+        with contextlib.suppress(DataError):
+            parser.add(table := Table(), row, ())
+            return len(table.classes) + len(table.bad_objects)
+        return 0
+
+    rows, total, more = [*sample], sum(map(count, sample)), iter(further)
+    while total < _ENOUGH_OBJECTS and (row := next(more, None)):
+        if found := count(row):
+            rows.append(row)
+            total += found
+    return rows
 
 
 def _table_of(sample: Sequence[Row], parser: RowParser) -> Table:
@@ -85,5 +110,6 @@ def _refuse_rows_without_images(sample: Sequence[Row], where: str) -> None:
 
 def _are_fractions(table: Table, format: BoxFormat) -> bool:
     values = np.array(from_corners(np.reshape(table.boxes, (-1, 4)).T, format))
-    values = values[np.isfinite(values)]
-    return bool(values.size and values.max() < 1.1 and (values % 1).any())
+    values = values[:, np.isfinite(values).all(0)]
+    are_small = (values < 1.1).all(0)
+    return bool(values.size and are_small.mean() >= _MOST and (values[:, are_small] % 1).any())

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.io.files import File, as_file, for_each, stamped
@@ -15,8 +15,9 @@ from jaxdet_input._src.sources.formats.rows.usage import Usage, usages_in
 from jaxdet_input._src.sources.formats.yolo.names import names_near
 from jaxdet_input._src.sources.paths import missing_shards
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.splits import other_splits, splits_in, without_split
+from jaxdet_input._src.sources.splits import split_of, splits_in, without_split
 
+_HASH = re.compile(r"-[0-9a-f]{16}(?=\.\w+$)")  # Older uploads to the Hub have it in their names.
 _DEPTH = 3  # As from the Hub's cache of a repository to `snapshots/1a2b/data/`.
 
 
@@ -26,7 +27,7 @@ class DataFiles:
 
     request: Request
     own: list[str]
-    others: list[str]
+    found: list[str]  # All that the search of a folder found, of the same config.
     card: Card | None
 
     @property
@@ -34,7 +35,7 @@ class DataFiles:
         return listing(self.request.paths, 1)
 
     def opened(self, *, others: bool = False) -> list[File]:
-        return for_each(stamped, [*map(as_file, self.others if others else self.own)])
+        return for_each(stamped, [*map(as_file, self._others() if others else self.own)])
 
     def image_folder(self, file: File) -> str:
         """Returns the folder in which the names of a file's images begin."""
@@ -58,6 +59,17 @@ class DataFiles:
         names = found.classes if found and any(found.classes.values()) else {}
         return [names.get(number, "") for number in range(max(names, default=-1) + 1)]
 
+    def _others(self) -> list[str]:
+        """Finds the files of the other splits: by the card if it lists these, or else by name."""
+        folders, found = self.request.folders, [*self.found]
+        if self.card and "configs" in self.card.content:
+            pattern = re.escape(suffix(self.own[0])) + "$"
+            files = files_below(folders, parent(self.card.file), pattern)
+            found += self.card.files_with(self.own[0], files)
+        firsts = {(_kind(file), split_of(file)): file for file in reversed(self.own)}
+        found += (other for file in firsts.values() for other in _in_other_splits(folders, file))
+        return sorted({*found} - {*self.own})
+
 
 def files_below(folders: Folders, root: str, pattern: str) -> list[str]:
     """Lists the files in and below a folder whose names match a regular expression."""
@@ -78,17 +90,17 @@ def find_files(
             own, everything = own + chosen, everything + whole
         else:
             raise DataError(f"The folder {path} has no {kind}.")
-    everything += _in_other_splits(folders, own)
+    plain = [as_file(_HASH.sub("", file)) for file in own]
     is_one_by_name = len(own) == 1 and own == request.paths  # A deliberate choice.
-    if not is_one_by_name and (missing := missing_shards([*map(as_file, own)])):
+    if not is_one_by_name and (missing := missing_shards(plain)):
         request.report.warnings.append(f"Shards are missing: {missing}.")
-    return DataFiles(request, own, sorted({*everything} - {*own}), card_above(folders, own[0]))
+    return DataFiles(request, own, everything, card_above(folders, own[0]))
 
 
 def _of_split(request: Request, found: list[str], root: str) -> tuple[list[str], list[str]]:
     """Returns a folder's files of the split, and all of the same config."""
     card = card_above(request.folders, found[0])
-    splits = card.splits(found) if card else {}
+    splits = card.splits(found, request.report) if card else {}
     if splits and "" not in splits:
         chosen = [file for split in request.choose(splits, root) for file in splits[split]]
         return [*dict.fromkeys(chosen)], [file for files in splits.values() for file in files]
@@ -101,22 +113,22 @@ def _of_split(request: Request, found: list[str], root: str) -> tuple[list[str],
     return chosen, whole
 
 
-def _in_other_splits(folders: Folders, files: Sequence[str]) -> list[str]:
-    """Finds the files that are called like these but for the word of their split."""
-    firsts = {(_kind(file), *splits_in(_tail(file))): file for file in files}
-    found = []
-    for (kind, *split), file in firsts.items():
-        here = parent(file)
-        beside = [f"{parent(here)}/{name}" for name in other_splits(name_of(here))]
-        for folder in filter(folders.is_readable, [here, *beside] if split else ()):
-            alike = (each for each in folders.files(folder, suffix(file)) if _kind(each) == kind)
-            found += [each for each in alike if splits_in(_tail(each)) not in ([], split)]
-    return found
-
-
-def _tail(path: str) -> str:
-    return f"{name_of(parent(path))}/{name_of(path)}"
+def _in_other_splits(folders: Folders, file: str) -> list[str]:
+    """Finds the files whose paths are like this one's, but for the word of their split."""
+    if not (split := split_of(file)):
+        return []
+    places, folder = [parent(file)], parent(file)
+    for _ in range(2):  # That word may be in the name of a folder.
+        if splits_in(name_of(folder)) and folders.is_readable(parent(folder)):
+            rest = parent(file).removeprefix(folder)
+            places += (each + rest for each in folders.subfolders(parent(folder)))
+        folder = parent(folder)
+    places = [place for place in places if without_split(place) == without_split(parent(file))]
+    files = (each for place in places for each in folders.files(place, suffix(file)))
+    alike = (each for each in files if _kind(each) == _kind(file))
+    return [each for each in alike if split_of(each) not in ("", split)]
 
 
 def _kind(path: str) -> str:
-    return re.sub(r"[\d\W_]", "", without_split(path))
+    """Returns what is left of a path without its split and its numbers."""
+    return re.sub(r"[\d\W_]", "", without_split(_HASH.sub("", path)))

@@ -8,7 +8,8 @@ import msgspec
 
 from jaxdet_input._src.core.errors import DamagedFileError, DataError, FileAccessError
 from jaxdet_input._src.io.files import File, stamp_of
-from jaxdet_input._src.io.indexes import Advance, Indexer
+from jaxdet_input._src.io.indexes import Indexer
+from jaxdet_input._src.io.progress import Advance
 from jaxdet_input._src.sources.formats.records.reader import report_empty
 from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard
 from jaxdet_input._src.sources.formats.rows import arrow, columns

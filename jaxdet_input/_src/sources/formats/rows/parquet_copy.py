@@ -18,8 +18,8 @@ from jaxdet_input._src.core.limits import check_record_size
 from jaxdet_input._src.io.arrow import open_binary, pyarrow
 from jaxdet_input._src.io.cache import local_cache_folder
 from jaxdet_input._src.io.files import File, for_each, stamp_of
-from jaxdet_input._src.io.indexes import Advance, cache_name
-from jaxdet_input._src.io.progress import progress_bar
+from jaxdet_input._src.io.indexes import cache_name
+from jaxdet_input._src.io.progress import Advance, progress_bar
 from jaxdet_input._src.sources.formats.records.tfrecord import TFRecordShard, frame
 from jaxdet_input._src.sources.formats.records.tfrecord_index import INDEXER, shard_of
 from jaxdet_input._src.sources.splits import Report
@@ -56,7 +56,7 @@ def open_copies(files: Sequence[File], report: Report) -> dict[File, TFRecordSha
 
 
 @contextlib.contextmanager
-def opened_parquet(file: File, place: Callable[[], str] = str) -> Iterator[Any]:
+def opened_parquet(file: File, place: Callable[[], str] = lambda: "") -> Iterator[Any]:
     """Yields a `ParquetFile`, and turns pyarrow's errors into ours, with what `place` returns."""
     arrow = pyarrow("parquet")
     with open_binary(file) as opened:

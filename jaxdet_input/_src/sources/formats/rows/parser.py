@@ -19,7 +19,7 @@ from jaxdet_input._src.sources.box_formats import NO_BOX, BoxFormat, to_corners
 from jaxdet_input._src.sources.formats.rows import columns
 from jaxdet_input._src.sources.formats.rows.classes import Classes
 from jaxdet_input._src.sources.formats.rows.columns import Layout, Row
-from jaxdet_input._src.sources.formats.rows.usage import class_value, lack_of_boxes, text_of
+from jaxdet_input._src.sources.formats.rows.usage import class_numbers, class_value, text_of
 from jaxdet_input._src.sources.formats.yolo.objects import RowReader
 from jaxdet_input._src.sources.formats.yolo.rows import RowKind
 from jaxdet_input._src.sources.request import Parse
@@ -100,8 +100,11 @@ class RowParser:
         assert usual
         column = usual.keys.get("class")
         if layout is None:
-            if fields.get(usual.group or column or ""):
-                raise DataError(lack_of_boxes(fields))
+            if fields.get(usual.group or column or "") or _has_other_boxes(fields, usual):
+                raise DataError(
+                    f"its objects are not in {usual.group or usual.keys.get('box', 'xmin')}, as "
+                    f"those of other rows are. It has: {columns.columns_text(fields)}."
+                )
         elif column and "class" not in layout.keys and columns.objects_of(fields, layout)["box"]:
             raise DataError(f"it has boxes, but no {column}. Add their classes.")
         return layout
@@ -129,7 +132,7 @@ class RowParser:
         flags = [0] * len(boxes)
         for role in _FLAGS.keys() & objects.keys():
             for number, value in enumerate(objects[role]):
-                flags[number] += _FLAGS[role] * (value in (1, "1"))
+                flags[number] += _FLAGS[role] * (value in (1, "1", "true", "True"))
         areas = objects.get("area") if self.in_pixels else None
         table.add_objects(
             record,
@@ -176,6 +179,14 @@ class UserParser:
         if self.exif != "apply" or not isinstance(image, bytes) or isinstance(image, Oriented):
             return example
         return dataclasses.replace(example, image=oriented(image, self.exif))
+
+
+def _has_other_boxes(fields: Row, usual: Layout) -> bool:
+    """Tells a row that is annotated in another way from one without objects."""
+    if usual.group in fields:
+        return False
+    has_rows = next(class_numbers(text_of(fields)), None) is not None
+    return has_rows or "xml" in fields or "box" in columns.columns_text(fields).lower()
 
 
 def _four_numbers(box: Any) -> tuple[float, ...] | None:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
@@ -27,6 +27,7 @@ from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.sharded import Shard, ShardedSource
 
 SAMPLE_ROWS = 128  # Saved states depend on it.
+FURTHER_ROWS = 4096
 
 
 class Container(NamedTuple):
@@ -38,6 +39,7 @@ class Container(NamedTuple):
         other_usages: Returns those of the files of its other splits.
         names: Returns the names that a card or a list gives the classes of a layout, if any.
         applies_exif: Whether its own library applies an image's EXIF rotation.
+        has_hidden_splits: Whether it is known to be one split of several that are out of reach.
     """
 
     where: str
@@ -45,16 +47,22 @@ class Container(NamedTuple):
     other_usages: Callable[[], Iterable[Usage]]
     names: Callable[[Layout | None], Sequence[str]]
     applies_exif: bool
+    has_hidden_splits: bool = False
 
 
 def choose_parser(
-    container: Container, sample: Sequence[Row], request: Request
+    container: Container, sample: Sequence[Row], further: Iterable[Row], request: Request
 ) -> RowParser | UserParser:
-    """Returns the parser for a container's rows, or raises if they hold no boxes."""
+    """Returns the parser for a container's rows, or raises if they hold no boxes.
+
+    Args:
+        further: More rows, which are looked at if the sample has few objects.
+    """
     if request.parse:
         return UserParser(request.parse, request.label_map, request.exif)
     where, usage = container.where, joined(container.usages())
-    whole = functools.cache(lambda: joined([usage, *container.other_usages()]))
+    others = functools.cache(lambda: [*container.other_usages()])
+    whole = functools.cache(lambda: joined([usage, *others()]))
     if not usage.layout and not usage.numbers:  # A split for testing may have no objects.
         if not whole().layout and not whole().numbers:
             raise DataError(usage.complaint or f"There are no records in {where}.")
@@ -62,7 +70,15 @@ def choose_parser(
         usage = whole()
     declared = usage.declared or container.names(usage.layout)
     classes = classes_of(usage, whole, declared, request, where)
-    return parser_for(sample, usage.layout, classes, container.applies_exif, request, where)
+    if classes.is_gathered and not others():
+        report = request.report
+        (report.warnings if container.has_hidden_splits else report.decisions).append(
+            f"The classes are those that {where} has, so another split may get other labels. Pass "
+            "label_map=, or open all the splits with split=."
+        )
+    return parser_for(
+        sample, further, usage.layout, classes, container.applies_exif, request, where
+    )
 
 
 def sample_digest(sample: Iterable[Row], parser: RowParser | UserParser) -> bytes:
@@ -100,9 +116,16 @@ def open_rows(
             return row
 
     is_remote = any(isinstance(shard.path, RemotePath) for shard in shards)
-    rows = for_each(read, [*spread(ends[-1], SAMPLE_ROWS)], at_once=is_remote)
-    sample = [row for row in rows if row is not None]
-    parser = choose_parser(container, sample, request)
+
+    def rows(indices: list[int]) -> Iterator[Row]:
+        for start in range(0, len(indices), SAMPLE_ROWS):
+            yield from filter(
+                None, for_each(read, indices[start:][:SAMPLE_ROWS], at_once=is_remote)
+            )
+
+    sampled = [*spread(ends[-1], SAMPLE_ROWS)]
+    further = sorted({*spread(ends[-1], FURTHER_ROWS)} - {*sampled})
+    parser = choose_parser(container, sample := [*rows(sampled)], rows(further), request)
     return RowSource(shards, parser, sample_digest(sample, parser), version)
 
 

@@ -12,11 +12,13 @@ from jaxdet_input._src.core.errors import DataError, changed, listing, reading
 from jaxdet_input._src.core.limits import check_record_size
 from jaxdet_input._src.io.files import File, Stamp, read_stamped
 from jaxdet_input._src.sources.compressed.files import PackedFile, Streamed
+from jaxdet_input._src.sources.folders import is_image
 from jaxdet_input._src.sources.formats.records.reader import report_empty
 from jaxdet_input._src.sources.formats.rows import tar_index
 from jaxdet_input._src.sources.formats.rows.columns import Row
 from jaxdet_input._src.sources.formats.rows.files import files_below, find_files
 from jaxdet_input._src.sources.formats.rows.source import (
+    FURTHER_ROWS,
     SAMPLE_ROWS,
     Container,
     choose_parser,
@@ -46,6 +48,7 @@ def open_tar(request: Request) -> Any:
     empty = [shard.path for shard in opened if not len(shard)]
     report_empty([shard.path for shard in opened], empty, request.report)
     shards = [shard for shard in opened if len(shard)]
+    request.report.warnings += _about_unread_members(opened, is_parsed=bool(request.parse))
     container = Container(
         files.where,
         lambda: [shard.usage for shard in shards],
@@ -56,6 +59,18 @@ def open_tar(request: Request) -> Any:
     if any(shard.is_compressed for shard in shards):
         return _in_sequence(shards, container, request)
     return open_rows(shards, container, request)
+
+
+def _about_unread_members(shards: Sequence["_Shard"], is_parsed: bool) -> Iterator[str]:
+    if links := [f"{shard.path}, {name}" for shard in shards for name in shard.unread]:
+        yield f"Symbolic links and sparse files are not read: {listing(links, 3)}."
+    extensions = {each for shard in shards for each in shard.extensions}
+    seconds = sorted(e for e in extensions if is_image(e) and e.rpartition(".")[2] in extensions)
+    if (seconds := [each for each in seconds if not each.endswith("png")]) and not is_parsed:
+        yield (
+            f"A sample is the members that agree up to the first dot, so second images such as "
+            f"*.{seconds[0]} are not read. If those are samples, rename them, or else pass parse=."
+        )
 
 
 def _open_shards(files: Sequence[File]) -> list["_Shard"]:
@@ -73,8 +88,9 @@ def _in_sequence(shards: Sequence["_Shard"], container: Container, request: Requ
     for shard in shards:
         shard.check_order()
     records = itertools.chain.from_iterable(shard.records() for shard in shards)
-    sample = [read() for _, _, read in itertools.islice(records, SAMPLE_ROWS)]
-    parser = choose_parser(container, sample, request)
+    rows = (read() for _, _, read in itertools.islice(records, FURTHER_ROWS))
+    sample = [*itertools.islice(rows, SAMPLE_ROWS)]
+    parser = choose_parser(container, sample, rows, request)
     digests = [*(shard.digest for shard in shards), sample_digest(sample, parser)]
     first = next(shard.path for shard in shards if shard.is_compressed)
     request.report.no_random_access = cause = (
@@ -91,8 +107,8 @@ class _Shard:
 
     def __init__(self, path: File, stamp: Stamp, index: TarIndex) -> None:
         self.path, self.digest, self.is_compressed = path, index.digest, index.is_compressed
-        self.damage, self._stamp, self._extensions = index.damage, stamp, index.extensions
-        self._keys = index.keys
+        self.damage, self._stamp, self.extensions = index.damage, stamp, index.extensions
+        self._keys, self.unread = index.keys, index.unread
         self._key_ends = np.flatnonzero(np.frombuffer(b"\0" + index.keys, np.uint8) == 0)
         members = np.frombuffer(index.members, np.int64).reshape(-1, 4)
         self._starts = np.searchsorted(members[:, 0], range(len(self) + 1))
@@ -108,7 +124,8 @@ class _Shard:
     def read(self, index: int, read_at: ReadAt | None = None) -> Row:
         """Returns a sample as WebDataset does before it decodes: bytes by extension."""
         members = self._members[self._starts[index] : self._starts[index + 1]].tolist()
-        first, last, read_at = members[0][1], members[-1][2], read_at or self._read_at
+        first, last = min(each[1] for each in members), max(each[2] for each in members)
+        read_at = read_at or self._read_at
         check_record_size(size := sum(stop - start for _, start, stop in members))
         if last - first <= size + _GAP_BYTES * len(members):
             whole = read_at(first, last - first)
@@ -117,7 +134,7 @@ class _Shard:
             contents = [read_at(start, stop - start) for _, start, stop in members]
         row: Row = {"__key__": self._key(index), "__url__": str(self.path)}
         return row | {
-            self._extensions[each[0]]: x for each, x in zip(members, contents, strict=True)
+            self.extensions[each[0]]: x for each, x in zip(members, contents, strict=True)
         }
 
     def records(self) -> Iterator[Streamed]:
@@ -132,7 +149,8 @@ class _Shard:
         if self.is_compressed and (np.diff(self._members[:, 1]) < 0).any():
             raise DataError(
                 f"{self.path}: the members of a sample do not follow one another. Write the shard "
-                "with `tar --sort=name`, or take off its compression with gunzip."
+                "with `tar --sort=name --hard-dereference`, or take off its compression with "
+                "gunzip."
             )
 
     def _read_at(self, start: int, length: int) -> bytes:
@@ -149,8 +167,14 @@ class _Shard:
         return self._keys[start : stop - 1].decode(errors="surrogateescape")
 
     def _placed(self, usage: Usage) -> Usage:
-        """Puts the shard's name before the complaint, which an index holds without it."""
-        found = f"its members are {listing(f'.{each}' for each in self._extensions)}."
+        """Adds what only the whole shard shows, and its name, which an index does not hold."""
+        found = f"its members are {listing(f'.{each}' for each in self.extensions)}."
         cause = usage.complaint or f"every sample: there is no .json or .txt member: {found}"
         advice = "If this is a packed dataset, and no WebDataset shard, unpack it."
-        return msgspec.structs.replace(usage, complaint=f"{self.path}, {cause} {advice}")
+        if layout := usage.layout:  # The class may be in a member such as `.cls`.
+            members = [f".{each}" for each in self.extensions if not is_image(f".{each}")]
+            others = [each for each in (*layout.others, *members) if not each.endswith("json")]
+            layout = layout._replace(others=others)
+        return msgspec.structs.replace(
+            usage, layout=layout, complaint=f"{self.path}, {cause} {advice}"
+        )

@@ -14,8 +14,10 @@ import msgspec
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.limits import check_record_size
+from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.io.files import File, Stamp, forward_reader, read_range, stamp_of
-from jaxdet_input._src.io.indexes import Advance, Indexer
+from jaxdet_input._src.io.indexes import Indexer
+from jaxdet_input._src.io.progress import Advance, unreported
 from jaxdet_input._src.io.unpack import GZIP_START, unpacking_reader
 from jaxdet_input._src.sources.formats.rows.usage import Usage
 from jaxdet_input._src.sources.unread_formats import refuse_unread_format
@@ -23,7 +25,7 @@ from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 ReadAt = Callable[[int, int], bytes]  # Takes a start and a length.
 
 _KEY = re.compile(r"(?:\./)*((?:.*/)?[^./]+)\.([^/]*)")  # A hidden file has none.
-_SKIPPED = re.compile(r"(\./)*(__[^/]*__|__MACOSX)(/|$)")
+_SKIPPED = re.compile(r"(\./)*(__[^/]*__|__MACOSX)(/|$)|(.*/)?(classes|README|LICENSE)\.(txt|md)$")
 _ANNOTATIONS = ("json", "txt")
 _BLOCK = 2**20
 _REMEDY = "Copy the file again, or write it again and close the writer."
@@ -38,6 +40,7 @@ class TarIndex(msgspec.Struct):
             `extensions`, and where its data starts and stops in the unpacked file.
         digest: Of the members' names and sizes, and of the annotations.
         damage: What ended the scan before the end of the file, to follow the file's name.
+        unread: The names of the symbolic links and sparse files.
     """
 
     is_compressed: bool
@@ -47,11 +50,12 @@ class TarIndex(msgspec.Struct):
     digest: bytes = b""
     usage: Usage = msgspec.field(default_factory=Usage)
     damage: str = ""
+    unread: list[str] = []
 
 
-def unpacked(path: File, advance: Advance = int, stamp: Stamp | None = None) -> ReadAt:
+def unpacked(path: File, advance: Advance = unreported, stamp: Stamp | None = None) -> ReadAt:
     """Returns a reader of a compressed shard, whose reads must not go back."""
-    read, position = unpacking_reader(path, bool, advance, stamp), 0
+    read, position = unpacking_reader(path, lambda start: True, advance, stamp), 0
 
     def read_at(start: int, length: int) -> bytes:
         nonlocal position
@@ -84,21 +88,27 @@ def _index(path: File, read_at: ReadAt, is_compressed: bool) -> TarIndex:
     index, digest = TarIndex(is_compressed), hashlib.sha256()
     keys, samples = list[str](), list[dict[str, tuple[int, int]]]()
     latest, file = dict[str, int](), _File(read_at)  # By key, the last sample that has it.
+    spans: dict[str, tuple[int, int]] = {}  # By name, for the hard links that follow.
     try:
         for member in _members(file):
+            if is_plain := member.isreg() and not member.issparse():
+                check_record_size(member.size)
+                spans[member.name] = member.offset_data, member.offset_data + member.size
             if _SKIPPED.match(member.name) or not (parts := _KEY.fullmatch(member.name)):
                 continue
-            key, extension = parts[1], parts[2].lower()
-            check_record_size(member.size)
+            if not is_plain and not (member.islnk() and member.linkname in spans):
+                index.unread.append(printable(member.name))
+                continue
+            key, extension = parts[1], printable(parts[2].lower())
             if key not in latest or extension in samples[latest[key]]:
                 latest[key] = len(keys)
                 keys.append(key)
                 samples.append({})
-            samples[latest[key]][extension] = member.offset_data, member.offset_data + member.size
-            digest.update(ascii((key, extension, member.size)).encode())
-            if extension.rpartition(".")[2] in _ANNOTATIONS:
+            samples[latest[key]][extension] = spans[member.name if is_plain else member.linkname]
+            digest.update(ascii((key, extension, member.linkname or member.size)).encode())
+            if is_plain and extension.rpartition(".")[2] in _ANNOTATIONS:
                 digest.update(content := file.read(member.size))
-                index.usage.add({extension: content}.copy, member.name)
+                index.usage.add({extension: content}.copy, printable(member.name))
     except FileAccessError:
         raise
     except DataError as error:
@@ -119,14 +129,14 @@ def _index(path: File, read_at: ReadAt, is_compressed: bool) -> TarIndex:
 
 
 def _members(file: "_File") -> Iterator[tarfile.TarInfo]:
-    """Yields the regular files, and raises unless the archive ends as it should."""
+    """Yields all but the folders, and raises unless the archive ends as it should."""
     try:
         with tarfile.TarFile(
             fileobj=cast(Any, file), tarinfo=_StrictInfo, encoding="utf-8"
         ) as archive:
             while member := archive.next():
                 cast(Any, archive).members.clear()
-                if member.isreg() and not member.issparse():
+                if not member.isdir():
                     yield member
     except (tarfile.TarError, RecursionError) as error:
         raise DataError(f"the file is cut short or corrupt ({error}).") from None

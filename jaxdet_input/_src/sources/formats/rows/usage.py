@@ -44,7 +44,7 @@ class Usage(msgspec.Struct):
                 objects = columns.objects_of(fields, layout)
                 self.add_values(objects.get("class", ()), objects.get("name"))
                 return
-            self._add_text(text_of(row))
+            self.numbers.update(class_numbers(text_of(row)))
             cause = "" if self.complaint else lack_of_boxes(fields)
         except DataError as error:
             cause = str(error)
@@ -64,12 +64,14 @@ class Usage(msgspec.Struct):
         if layout and not (self.layout and "class" in self.layout.keys):
             self.layout = layout
 
-    def _add_text(self, text: bytes) -> None:
-        for _, line in yolo_rows.lines(text):
-            with contextlib.suppress(DataError):
-                first, *rest = yolo_rows.numbers(line)
-                if len(rest) >= 4 and first % 1 == 0 <= first < MAX_CLASSES:
-                    self.numbers.add(int(first))
+
+def class_numbers(text: bytes) -> Iterator[int]:
+    """Yields the class of each line that is a YOLO row."""
+    for _, line in yolo_rows.lines(text):
+        with contextlib.suppress(DataError):
+            first, *rest = yolo_rows.numbers(line)
+            if len(rest) >= 4 and first.is_integer() and 0 <= first < MAX_CLASSES:
+                yield int(first)
 
 
 def usages_in(
