@@ -69,6 +69,12 @@ def test_a_row_may_have_no_objects(form, nothing, tmp_path):
 
 
 @every_form
+def test_so_may_one_that_lacks_the_key(form, tmp_path):
+    rows = [row(num_boxes=1), row(objects=..., num_boxes=0)]
+    assert names_of(opened(form, tmp_path, rows)) == [["dog"], []]
+
+
+@every_form
 def test_the_other_fields(form, tmp_path):
     columns = {"area": 5.0, "iscrowd": "true", "is_group_of": True, "segmentation": [POLYGON]}
     found = objects(category="dog", keypoints=[[40, 10, 2], [0, 0, 0]], **columns)

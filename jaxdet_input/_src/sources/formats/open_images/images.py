@@ -58,10 +58,11 @@ def find_images(
             return images
     count = sum(map(len, groups))
     for images in places:
-        pieces = _pieces(images.folder) if images.is_in_pieces else []
-        listed = (
-            f for folder in pieces or folders.walk(images.folder, 1) for f in folders.files(folder)
+        depth = 0 if boxes.startswith(f"{images.folder}/") else 1  # Not into other datasets.
+        below = (
+            _pieces(images.folder) if images.is_in_pieces else folders.walk(images.folder, depth)
         )
+        listed = (file for folder in below for file in folders.files(folder))
         files = {key: f for f in listed if is_image(f) for key in (stem(f), name_of(f))}
         if present := [number for number in range(count if files else 0) if id_of(number) in files]:
             names = StringList()

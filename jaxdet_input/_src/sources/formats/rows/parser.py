@@ -186,7 +186,9 @@ def _has_other_boxes(fields: Row, usual: Layout) -> bool:
     if usual.group in fields:
         return False
     has_rows = next(class_numbers(text_of(fields)), None) is not None
-    return has_rows or "xml" in fields or "box" in columns.columns_text(fields).lower()
+    nested = {key: value for key, value in fields.items() if value and type(value) in (list, dict)}
+    nested.pop("json", None)  # Its fields are columns already.
+    return has_rows or "xml" in fields or "box" in columns.columns_text(nested).lower()
 
 
 def _four_numbers(box: Any) -> tuple[float, ...] | None:
