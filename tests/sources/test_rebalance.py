@@ -198,3 +198,33 @@ def test_a_coco_file_is_scanned_without_its_images(tmp_path):
         (tmp_path / image["file_name"]).write_bytes(b"junk")
     source = jdi.drop_empty(jdi.open_source(tmp_path / "coco.json"))
     assert source.source_ids(range(len(source))) == ["2"]
+
+
+def test_records_with_only_crowds_may_count_as_empty(tmp_path, parsed):
+    flags = [[0, 0, 0], [1, 1, 1], [1, 0, 1]]
+    stored = [record(index, object__is_crowd=own) for index, own in enumerate(flags)]
+    path = write_tfrecord(tmp_path / "a.record", stored)
+    jdi.convert(jdi.open_source(path, label_map=NAMES), tmp_path / "converted")
+    (tmp_path / "a.png").write_bytes(jdi.open_source(path, label_map=NAMES)[0].image)
+    boxes = [(image, crowd) for image, own in enumerate(flags) for crowd in own]
+    coco = {
+        "images": [{"id": image, "file_name": "a.png"} for image in range(3)],
+        "annotations": [
+            {"id": n, "image_id": image, "category_id": 1, "bbox": [1, 1, 9, 9], "iscrowd": crowd}
+            for n, (image, crowd) in enumerate(boxes)
+        ],
+        "categories": [{"id": 1, "name": "red"}],
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    for name in ("converted", "converted", "coco.json"):  # The second time from the cache.
+        source = jdi.open_source(tmp_path / name)
+        assert len(jdi.drop_empty(source)) == 3
+        assert jdi.drop_empty(source, ignore_crowds=True).source_ids([0, 1]) == source.source_ids(
+            [0, 2]
+        )
+    (config := tmp_path / "a.yaml").write_text(
+        "source: {path: coco.json, drop_empty: {ignore_crowds: true}}\n"
+        "batch_size: 8\nresize: fixed_shape_resizer"
+    )
+    assert len((pipeline := jdi.Pipeline.from_config(config)).source) == 2
+    assert "ignore_crowds" in str(pipeline.describe())

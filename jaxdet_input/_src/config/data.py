@@ -35,8 +35,8 @@ def open_data(config: Config, path: Any, label_map: Any) -> Source:
                 "shares beside `mix`, where they apply to the input too."
             )
         source = part_of(open_source(**config.source_arguments(path, label_map)), config)
-    if _value(config, "drop_empty"):
-        source = drop_empty(source)
+    if options := _value(config, "drop_empty"):
+        source = drop_empty(source, **{} if options is True else vars(options))
     if config.split == "train" and (threshold := _value(config, "repeat_rare")):
         source = repeat_rare(source, threshold)
     return source

@@ -20,7 +20,7 @@ from jaxdet_input._src.sources.bad_objects import settle_bad_objects
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.image_files import IMAGES_IN_STATE, ImageFiles, size_from_header
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.table import Annotations
+from jaxdet_input._src.sources.table import CROWD, Annotations
 from jaxdet_input._src.sources.table_examples import Picture, TableExamples
 
 
@@ -113,6 +113,10 @@ class AnnotatedSource(FileSource):
 
     def _labels(self, record: int) -> np.ndarray:
         return self._examples.labels(self._rows(record))
+
+    def _labels_without_crowds(self, record: int) -> np.ndarray:
+        rows = self._rows(record)
+        return self._examples.labels(rows[np.asarray(self._table.flags)[rows] & CROWD == 0])
 
     def _image_size(self, record: int) -> Size:
         return size_from_header(lambda limit: self._picture(record, limit).size)

@@ -90,11 +90,12 @@ class FullSource(Source, Protocol):
 
     def _labels(self, index: int) -> np.ndarray:
         """Returns a record's labels, with -1 for an unknown class, as cheaply as it can."""
-        example = self[index]
-        lowest = -1 if example.unknown_names else 0
-        if not all(lowest <= label < 2**31 for label in example.labels.tolist()):
-            raise DataError("a label is out of range.")
-        return example.labels
+        return _checked_labels(self[index])
+
+    def _labels_without_crowds(self, index: int) -> np.ndarray:
+        """Returns those of `_labels` whose objects are no crowds."""
+        labels = _checked_labels(example := self[index])
+        return labels if example.is_crowd is None else labels[~example.is_crowd]
 
     def _image_size(self, index: int) -> Size:
         """Returns the stored height and width of a record's image, without decoding it."""
@@ -203,6 +204,9 @@ class SourceAdapter:
     def labels(self, index: int) -> np.ndarray:
         return self._own_or_default(FullSource._labels, index)
 
+    def labels_without_crowds(self, index: int) -> np.ndarray:
+        return self._own_or_default(FullSource._labels_without_crowds, index)
+
     def image_size(self, index: int) -> Size:
         return self._own_or_default(FullSource._image_size, index)
 
@@ -228,6 +232,13 @@ class SourceAdapter:
     def _own_or_default(self, default: Callable[..., T], *arguments: int) -> T:
         own = getattr(type(self.source), default.__name__, None)
         return own(self.source, *arguments) if own else default(self, *arguments)
+
+
+def _checked_labels(example: Example) -> np.ndarray:
+    lowest = -1 if example.unknown_names else 0
+    if not all(lowest <= label < 2**31 for label in example.labels.tolist()):
+        raise DataError("a label is out of range.")
+    return example.labels
 
 
 def classes_key(label_map: LabelMap | None) -> Any:

@@ -1,7 +1,6 @@
 """One source within a derived source."""
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Collection
 from typing import Self
@@ -19,12 +18,13 @@ class ClassScan:
     """Scans a source for its classes once, for everything that is derived from it."""
 
     def __init__(self, source: SourceAdapter) -> None:
-        self._source = source
+        self._source, self._found = source, dict[bool, Classes]()
 
-    @functools.cached_property
-    def classes(self) -> Classes:
+    def classes(self, ignore_crowds: bool) -> Classes:
         """Returns the records' classes, in the source's own labels and indices."""
-        return classes_in(self._source)
+        if ignore_crowds not in self._found:
+            self._found[ignore_crowds] = classes_in(self._source, ignore_crowds)
+        return self._found[ignore_crowds]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,9 +74,9 @@ class Part:
         digest = hashlib.sha256(fingerprint.encode() + self.kept.astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 
-    def classes(self) -> Classes:
+    def classes(self, ignore_crowds: bool = False) -> Classes:
         """Returns the records' classes, in the part's own labels and indices."""
-        stored = self.scan.classes
+        stored = self.scan.classes(ignore_crowds)
         records, labels, is_bad = stored.records, stored.labels.astype(np.int64), stored.is_bad
         for renumber in self.renumberings:
             labels = renumber.labels(labels)

@@ -65,7 +65,7 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
     return derived._map_parts(repeated)._with_step("repeat_rare", threshold=threshold)
 
 
-def drop_empty(source: Source) -> DerivedSource:
+def drop_empty(source: Source, *, ignore_crowds: bool = False) -> DerivedSource:
     """Keeps the records that have an object of a known class. Otherwise it is like `select`.
 
     >>> len(drop_empty([Example(b""), Example(b"", [[0, 0, 1, 1]], [0])]))
@@ -73,6 +73,7 @@ def drop_empty(source: Source) -> DerivedSource:
 
     Args:
         source: Any source. The annotations of all its records are read.
+        ignore_crowds: Whether a record that has only crowds counts as empty, as in Detectron2.
 
     Returns:
         A source of the records that are kept, numbered anew.
@@ -81,12 +82,14 @@ def drop_empty(source: Source) -> DerivedSource:
         ConfigError: If `source` is not a source.
         DataError: If no record of a source is left, or a file cannot be read.
     """
+    ignore_crowds = checked("ignore_crowds", ignore_crowds, bool)
 
     def stays(part: Part) -> np.ndarray:
-        found = part.classes()
+        found = part.classes(ignore_crowds)
         return found.is_bad | (np.bincount(found.records, minlength=len(part)) > 0)
 
-    return _subset(source, stays, "drop_empty", "Is it the right label map?")
+    shown = {"ignore_crowds": True} if ignore_crowds else {}
+    return _subset(source, stays, "drop_empty", "Is it the right label map?", **shown)
 
 
 def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource:
@@ -130,20 +133,20 @@ def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource
                 raise
         return found
 
-    return _subset(source, stays, "select", "Check the predicate.", predicate=predicate)
+    # By name, since a lambda would keep the source from being pickled.
+    name = getattr(predicate, "__name__", type(predicate).__name__)
+    return _subset(source, stays, "select", "Check the predicate.", predicate=name)
 
 
 def _subset(
-    source: Source, stays: Callable[[Part], np.ndarray], name: str, hint: str, **functions: Any
+    source: Source, stays: Callable[[Part], np.ndarray], name: str, hint: str, **shown: Any
 ) -> DerivedSource:
     def kept(part: Part) -> Part:
         if not len(subset := part.subset(stays(part))):
             raise DataError(f"{part.where}{name} leaves none of {len(part)} records. {hint}")
         return subset
 
-    # By name, since a lambda would keep the source from being pickled.
-    names = {key: getattr(each, "__name__", type(each).__name__) for key, each in functions.items()}
     whole = as_derived(source, name)
-    result = whole._map_parts(kept)._with_step(name, **names)
+    result = whole._map_parts(kept)._with_step(name, **shown)
     LOG.info("%s leaves out %d of %d records.", name, len(whole) - len(result), len(whole))
     return result

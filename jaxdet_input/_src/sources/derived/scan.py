@@ -55,16 +55,18 @@ class Classes:
         return cls(np.repeat(np.arange(size, dtype=np.int32), counts.clip(0)), labels, counts < 0)
 
 
-def classes_in(source: SourceAdapter) -> Classes:
+def classes_in(source: SourceAdapter, ignore_crowds: bool = False) -> Classes:
     """Returns each record's classes. Reads those that are not cached, or were bad last time."""
-    file, size = _cache_file(source.source), len(source)
+    file, size = _cache_file(source.source, ignore_crowds), len(source)
     cached = None
     with contextlib.suppress(OSError):
         cached = Classes.from_bytes(file.read_bytes(), size) if file else None
     known = cached or Classes(np.zeros(0, np.int32), np.zeros(0, np.int32), np.ones(size, bool))
     unread, is_bad = np.flatnonzero(known.is_bad).tolist(), known.is_bad.copy()
     records, labels = array.array("i"), array.array("i")
-    scanned = read_with_progress(source.with_fields(()).labels, unread, source.default_readers)
+    plain = source.with_fields(())
+    read = plain.labels_without_crowds if ignore_crowds else plain.labels
+    scanned = read_with_progress(read, unread, source.default_readers)
     for index, own in zip(unread, scanned, strict=True):
         if own is not None:
             distinct = sorted(set(own.tolist()) - {-1})
@@ -102,8 +104,9 @@ def read_with_progress(
             progress.update()
 
 
-def _cache_file(source: Source) -> File | None:
+def _cache_file(source: Source, ignore_crowds: bool = False) -> File | None:
     if type(source) is not RecordSource:  # A subclass may change the labels.
         return None
-    key = ascii([source.fingerprint, source._stamps, classes_key(source.label_map)]).encode()
+    parts = [source.fingerprint, source._stamps, classes_key(source.label_map)]
+    key = ascii(parts + ["without crowds"] * ignore_crowds).encode()
     return cache_folder() / f"{hashlib.sha256(key).hexdigest()[:32]}.classes"
