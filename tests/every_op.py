@@ -12,6 +12,8 @@ ARGUMENTS = {
     "schedule": {"ops": ops.RandomVerticalFlip(), "stop_epoch": 0.7},
     "multi_scale": {"resizers": [ops.FixedShapeResizer(48, 80)]},
     "mosaic": {"size": 48, "pad_color": 0},
+    "grid_mosaic": {"size": 40},
+    "letterbox_resizer": {"height": 56, "width": 80, "pad_color": 0},
     "mix_up": {"partner_ops": _FLIP},
     "copy_paste": {"partner_ops": _FLIP, "min_area": 30},
     "pad_to_size": {"height": 70, "width": 80},

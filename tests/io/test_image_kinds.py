@@ -1,5 +1,6 @@
 """Images that viewers open are read, and deep ones never turn black in silence."""
 
+import io
 import struct
 
 import numpy as np
@@ -9,6 +10,7 @@ from helpers import encode, main, small_pipeline
 from PIL import Image
 
 import jaxdet_input as jdi
+from jaxdet_input import ops
 from jaxdet_input._src.io.images import decode_bytes, decode_resized
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (4, 1))
@@ -121,3 +123,19 @@ def test_dark_channels_and_dark_images_for_inference_are_reported():
 @pytest.mark.parametrize("values", [RAMP // 32, RAMP.astype(np.uint16) * 257])
 def test_a_night_scene_and_a_full_range_are_not_reported(values):
     assert loaded_counts([jdi.Example(encode(values))]) == {}
+
+
+@pytest.mark.parametrize("subsampling", [0, 2])
+def test_accurate_jpeg_gives_pillows_pixels(subsampling):
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8)
+    data = encode(pixels, "JPEG", quality=90, subsampling=subsampling)
+    expected = np.asarray(Image.open(io.BytesIO(data)))
+    for accurate in (False, True):
+        pipeline = small_pipeline(
+            [jdi.Example(data)], resize=ops.FixedShapeResizer(40, 56), accurate_jpeg=accurate
+        )
+        with pipeline.host_batches() as rows:
+            loaded = next(rows).image[0, :40, :56]
+        served = pipeline.apply(data).image[0]
+        for found in (loaded, served, jdi.decode_image(data, accurate_jpeg=accurate)):
+            assert np.array_equal(np.round(found), expected) == accurate

@@ -242,3 +242,46 @@ def test_inference_and_another_pipelines_rows_have_no_partners():
 def test_misuse_is_named(make, message):
     with pytest.raises(jdi.ConfigError, match=message):
         make()
+
+
+def test_a_grid_mosaic_has_cells_of_the_largest_height_and_width():
+    sizes = np.array([(10, 20), (40, 30), (20, 20), (5, 8)])
+    scaled = np.array([(12, 24), (16, 12), (12, 12), (12, 19)])
+    source = [flat(index + 1, size) for index, size in enumerate(sizes)]
+    resize = ops.IdentityResizer(max_size=48)
+    op = ops.GridMosaic(12, pad_color=200)
+    pipeline = small_pipeline(source, augment=[op], resize=resize, box_units="pixels")
+    (batch,) = take(pipeline.iterate(over(1)), 1)
+    for row, records in enumerate(partners(pipeline, 1)):
+        cell = scaled[records].max(0)
+        assert batch.true_shape[row].tolist() == (2 * cell).tolist()
+        assert batch.labels[row].tolist() == (records + 1).tolist()
+        for box, record, place in zip(batch.boxes[row], records, np.ndindex(2, 2), strict=True):
+            start = cell * place
+            np.testing.assert_allclose(box, [*start, *start + scaled[record]], atol=0.7)
+            assert batch.image[row, *start + 5] == pytest.approx([10 * (record + 1)] * 3)
+            if (cell - scaled[record]).max() > 3:
+                assert batch.image[row, *start + cell - 2] == pytest.approx([200] * 3)
+    stored = np.asarray(batch.to_original(batch.boxes, format="yxyx"))[:, 0]
+    np.testing.assert_allclose(
+        stored, np.pad(sizes[batch.record_index], [(0, 0), (2, 0)]), atol=1e-3
+    )
+
+
+def test_mixup_can_weigh_objects_and_blend_images_that_have_none():
+    source = [dataclasses.replace(flat(index), weights=[2]) for index in range(1, 4)]
+    source += [flat(4, boxes=()), jdi.Example(b"junk")]
+    op = ops.MixUp(0.2, 0.4, weigh_objects=True, needs_objects=False)
+    pipeline = small_pipeline(source, augment=[op], batch_size=64, on_error="skip")
+    (batch,) = take(pipeline.iterate(over(1)), 1)
+    pairs = partners(pipeline, 1)
+    assert {3, 4} <= {*pairs[:, 1]}
+    for row, (own, other) in enumerate(pairs):
+        level, weights = batch.image[row, 0, 0, 0] / 10 - 1, batch.weights[row, batch.valid[row]]
+        if own < 4 and other == 4:  # A skipped partner leaves the image as it is.
+            assert (level, *weights) == pytest.approx([own, *[2] * int(own < 3)], abs=1e-4)
+        elif own < 4 and own != other:
+            share = (level - own) / (other - own)
+            assert 0.2 <= share <= 0.4
+            expected = [2 - 2 * share] * int(own < 3) + [2 * share] * int(other < 3)
+            np.testing.assert_allclose(weights, expected, atol=1e-4)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+from jaxdet_input._src.core.arguments import Arguments
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.sources.registry import is_records
@@ -17,6 +18,12 @@ MIXING_KEYS = ("mix", "weight", "weights", "drop_empty", "repeat_rare")
 
 _PLACEHOLDER = "PATH_TO_BE_CONFIGURED"
 _FLAGS = {"path": "input=... (--input", "label_map": "label_map=... (--label-map"}
+
+
+class DropEmpty(Arguments):
+    """The arguments that `drop_empty:` may have in place of `true`."""
+
+    ignore_crowds: bool = False
 
 
 def value_of(values: Deferred, key: str) -> Any:

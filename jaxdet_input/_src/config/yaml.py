@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import yaml
 
-from jaxdet_input._src.config.base import Config, Deferred, Split
+from jaxdet_input._src.config.base import Config, Deferred, DropEmpty, Split
 from jaxdet_input._src.config.host_ops import parse_host_ops, without_random
 from jaxdet_input._src.config.shares import check_divisions
 from jaxdet_input._src.core.arguments import Natural, NonNegative, Share, build, checked
@@ -24,6 +24,7 @@ from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.io.bounded_yaml import BoundedLoader, explained
 from jaxdet_input._src.io.files import File, as_file
 from jaxdet_input._src.io.text import CURLY_QUOTE, read_text
+from jaxdet_input._src.ops.augmentation import checked_views
 from jaxdet_input._src.ops.base import Op, op_class, registered
 from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.resize import Resizer
@@ -33,8 +34,14 @@ VERSION = 1
 
 _SOURCE_KEYS = ("path", "label_map", "format", "images", "split", "exif", "box_format", "yolo_rows")
 # Only training takes these keys from the top level. Eval has these values instead.
-_EVAL_DEFAULTS = {"augment": (), "shuffle": False, "num_epochs": 1, "remainder": "pad"}
-_MIXING_TYPES = {"weight": NonNegative, "drop_empty": bool, "repeat_rare": Share | None}
+_EVAL_DEFAULTS = {
+    "augment": (),
+    "views": None,
+    "shuffle": False,
+    "num_epochs": 1,
+    "remainder": "pad",
+}
+_MIXING_TYPES = {"weight": NonNegative, "drop_empty": bool | DropEmpty, "repeat_rare": Share | None}
 
 
 class _Mapping(dict[Any, Any]):
@@ -251,10 +258,20 @@ def _construct(cls: Any, arguments: Any) -> Any:
     return build(cls, values)
 
 
-def _parse_ops(entries: Any) -> list[Op]:
+def _parse_ops(entries: Any, name: str = "augment") -> list[Op]:
     if not isinstance(entries, list | None):
-        raise ConfigError("augment must be a list: put a dash before each op.")
+        raise ConfigError(f"{name} must be a list: put a dash before each op.")
     return [_parse_op(entry) for entry in entries or ()]
+
+
+def _parse_views(entries: Any) -> dict[str, Any]:
+    if not isinstance(entries, dict | None):
+        raise ConfigError("views must hold names, each with its list of ops indented below it.")
+    views = {}
+    for name, ops in (entries or {}).items():
+        with located(f"The view {name!r}"):
+            views[checked("its name", name, str)] = _parse_ops(ops, "it")
+    return checked_views(views)
 
 
 def _parse_extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct]:
@@ -271,6 +288,7 @@ def _parse_extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct]:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "augment": _parse_ops,
+    "views": _parse_views,
     "host_ops": parse_host_ops,
     "resize": _parse_op,
     "normalize": lambda arguments: None if arguments is None else _construct(Normalize, arguments),

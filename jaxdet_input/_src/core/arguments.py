@@ -26,6 +26,7 @@ Count = Annotated[int, Rule("at least 1", lambda value: value >= 1)]
 Natural = Annotated[int, Rule("at least 0", lambda value: value >= 0)]
 Positive = Annotated[float, Rule("above 0", lambda value: value > 0)]
 NonNegative = Annotated[float, Rule("at least 0", lambda value: value >= 0)]
+AtLeastOne = Annotated[float, Rule("at least 1", lambda value: value >= 1)]
 Share = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
 Fraction = Annotated[float, Rule("from 0 to 1", lambda value: 0 <= value <= 1)]
 

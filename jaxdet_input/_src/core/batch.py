@@ -22,6 +22,8 @@ from jaxdet_input._src.core.boxes import (
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.paste import paste_masks
 
+_CORNERS = np.array([[0, 1], [0, 3], [2, 1], [2, 3]])  # Of a `yxyx` box.
+
 
 @struct.dataclass
 class Batch:
@@ -49,13 +51,16 @@ class Batch:
         original_image: The stored image through the resizer alone, as uint8. With
             `retain_original_image`, like `original_additional_channels`.
         area: Each object's area in the stored image, in pixels.
-        true_shape: The part of `image` that the resizer did not pad.
+        true_shape: The part of `image` that the resizer did not pad. After a `LetterboxResizer`,
+            which pads all sides, it is the whole, and `pixel_mask` tells the padding.
         original_shape: The size of the stored image.
         record_index: The index in the source; -1 in padding rows.
         example_mask: False for padding rows and skipped records.
         num_truncated: Objects lost to `max_boxes` or `max_input_boxes`.
         key: Threefry key data for the trainer's own draws, which follows from the position.
         extras: The user's own fields.
+        views: A `Batch` of the same rows for each of `Pipeline.views`. Each has its own objects,
+            in its own slots, and no `original_image`.
     """
 
     image: Float[Array, "*B H W C"]
@@ -93,15 +98,24 @@ class Batch:
     # What `ScaleBoxesToPixelCoordinates` multiplied the coordinates by.
     _box_scale: Float[Array, "*B 2"] | None = None
     _masks_in_boxes: bool = struct.field(pytree_node=False, default=False)
+    views: dict[str, "Batch"] = struct.field(default_factory=dict)
+    # The top left and the bottom right corner of a picture that the resizer centred.
+    _window: Int[Array, "*B 2 2"] | None = None
 
     @property
     def pixel_mask(self) -> Bool[Array, "*B H W"]:
         """Returns true for the image, false for the resizer's padding. DETR's is the opposite."""
-        rows, columns = (jnp.arange(n, dtype=jnp.int32) for n in self.image.shape[-3:-1])
         leading = tuple(range(self.example_mask.ndim))
-        in_rows = jnp.expand_dims(rows, leading) < self.true_shape[..., :1]
-        in_columns = jnp.expand_dims(columns, leading) < self.true_shape[..., 1:]
-        return in_rows[..., :, None] & in_columns[..., None, :]
+        start, stop = jnp.zeros_like(self.true_shape), self.true_shape
+        if self._window is not None:
+            start, stop = self._window[..., 0, :], self._window[..., 1, :]
+
+        def along(axis: int) -> Array:
+            pixels = jnp.arange(self.image.shape[axis - 3], dtype=jnp.int32)
+            pixels = jnp.expand_dims(pixels, leading)
+            return (start[..., axis, None] <= pixels) & (pixels < stop[..., axis, None])
+
+        return along(0)[..., :, None] & along(1)[..., None, :]
 
     def to_original(self, boxes: ArrayLike, *, format: BoxFormat = "xyxy") -> Array:
         """Maps boxes back to pixels of the stored image, undoing every op. It does not clip.
@@ -117,9 +131,48 @@ class Batch:
             ConfigError: If `boxes` has another shape, or `format` is unknown.
         """
         checked("format", format, BoxFormat)
-        pixels = self._in_pixels(self._rows_of("boxes", boxes, "n", 4))
-        corners = self._map_to_stored(pixels[..., np.array([[0, 1], [0, 3], [2, 1], [2, 3]])])
-        return to_format(jnp.concatenate([corners.min(-2), corners.max(-2)], -1), format)
+        return to_format(_bounds(self._stored_corners(boxes)), format)
+
+    def from_original(self, boxes: ArrayLike, *, format: BoxFormat = "xyxy") -> Array:
+        """Maps boxes from pixels of the stored image into this batch. It does not clip.
+
+        It is the inverse of `to_original`.
+
+        Args:
+            boxes: `[B, n, 4]`, in pixels of the stored image.
+            format: Their format.
+
+        Returns:
+            `[B, n, 4]` float32, in the pipeline's `box_format` and `box_units`: the upright box
+            around each box's mapped corners.
+
+        Raises:
+            ConfigError: If `boxes` has another shape, or `format` is unknown.
+        """
+        checked("format", format, BoxFormat)
+        stored = from_format(floats(self._rows_of("boxes", boxes, "n", 4)), format)
+        return self._around_stored(stored[..., _CORNERS])
+
+    def from_view(self, view: "Batch", boxes: ArrayLike) -> Array:
+        """Maps boxes from another view of the same rows into this one. It does not clip.
+
+        It equals `from_original(view.to_original(boxes))` unless `view` is rotated or sheared.
+        Those two calls then widen each box twice, even if both views are rotated alike.
+
+        Args:
+            view: The batch, or one of its `views`.
+            boxes: `[B, n, 4]`, in that view's `box_format` and `box_units`.
+
+        Returns:
+            `[B, n, 4]` float32, as from `from_original`.
+
+        Raises:
+            ConfigError: If `view` is no `Batch`, or it or `boxes` has other rows.
+        """
+        if not isinstance(view, Batch):
+            raise ConfigError(f"view must be a Batch, but is a {type(view).__name__}.")
+        corners = view._stored_corners(boxes)
+        return self._around_stored(self._rows_of("The view's boxes", corners, "n", 4, 2))
 
     def keypoints_to_original(
         self, keypoints: ArrayLike, *, format: Literal["xy", "yx"] = "xy"
@@ -241,6 +294,19 @@ class Batch:
     def _in_pixels(self, boxes: Array) -> Array:
         return from_format(floats(boxes), self.box_format) * self._box_unit
 
+    def _stored_corners(self, boxes: ArrayLike) -> Float[Array, "*B n 4 2"]:
+        pixels = self._in_pixels(self._rows_of("boxes", boxes, "n", 4))
+        return self._map_to_stored(pixels[..., _CORNERS])
+
+    def _around_stored(self, corners: Float[Array, "*B n 4 2"]) -> Float[Array, "*B n 4"]:
+        """Returns the boxes, in the batch's convention, around corners in the stored image."""
+        to_stored = self._to_stored[..., None, None, :, :]
+        a, b, c, d = (to_stored[..., row, column] for row, column in np.ndindex(2, 2))
+        y, x = (corners[..., row] - to_stored[..., row, 2] for row in (0, 1))
+        determinant = jnp.where(a * d == b * c, jnp.inf, a * d - b * c)
+        pixels = jnp.stack([d * y - b * x, a * x - c * y], -1) / determinant[..., None]
+        return to_format(_bounds(pixels) / self._box_unit, self.box_format)
+
     def _map_to_stored(self, points: Float[Array, "*B n P 2"]) -> Float[Array, "*B n P 2"]:
         # Products and sums, since a TPU would round a matrix product to bfloat16.
         by_y, by_x, shift = (self._to_stored[..., None, None, :, column] for column in range(3))
@@ -266,6 +332,10 @@ def keypoints_in_fractions(batch: Batch) -> Array:
     """Returns a batch's keypoints as `(y, x)` fractions of its image."""
     scale = (batch._box_unit / batch._unit("padded"))[..., None, :2]
     return points_to_format(floats(batch.keypoints), batch.box_format) * scale
+
+
+def _bounds(corners: Float[Array, "*n 4 2"]) -> Float[Array, "*n 4"]:
+    return jnp.concatenate([corners.min(-2), corners.max(-2)], -1)
 
 
 def _drop_none(fields: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from jaxdet_input._src.core.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.core.forms import Keypoints, Masks
-from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.augmentation import Augmentation
 from jaxdet_input._src.ops.resize import Resizer
 
 
@@ -16,7 +16,7 @@ from jaxdet_input._src.ops.resize import Resizer
 class OutputOptions:
     """What becomes of a row, and in which form it is delivered."""
 
-    augment: tuple[Op, ...]
+    augmentation: Augmentation
     resize: Resizer
     normalize: Callable[[Array], Array] | None
     pad_after_normalize: bool

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -91,9 +91,10 @@ class Program:
         """Tells whether only the last gather reads pixels, and each of its values is used once."""
         options = self._options_for(raw)
 
-        def view_of(image: Array, row: RawBatch) -> View:
-            scene = scene_of(dataclasses.replace(row, image=image), self.mirrored_keypoints)
-            return run_ops([*options.augment, options.resize], row.key, scene)._picture.view
+        def views_of(image: Array, row: RawBatch) -> list[View]:
+            stored = scene_of(dataclasses.replace(row, image=image), self.mirrored_keypoints)
+            scenes = options.augmentation.run(row.key, stored).values()
+            return [_resized(options, row.key, each, None).scene._picture.view for each in scenes]
 
         is_plain = isinstance(options.normalize, Normalize | None) and not options.resize._is_gray
         if raw.mask_tiles or "masks" in raw.planes or options.retain_original_image or not is_plain:
@@ -101,46 +102,25 @@ class Program:
         axes = raw.example_mask.ndim
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
         row = jax.eval_shape(unpack_row, row)
-        traced, view = jax.make_jaxpr(view_of, return_shape=True)(row.image, row)
-        return has_two_taps(view.sampling) and cpu.ignores_first_argument(traced)
+        traced, views = jax.make_jaxpr(views_of, return_shape=True)(row.image, row)
+        are_gathers = all(has_two_taps(view.sampling) for view in views)
+        return are_gathers and cpu.ignores_first_argument(traced)
 
     def transform_row(self, row: RawBatch, *, one_pass: bool = False) -> Batch:
         """Transforms one row, which has no batch axis."""
         options, bucket = self._options_for(row), row.variant.shape if row.variant else None
         stored = scene_of(unpack_row(row), self.mirrored_keypoints)
-        augmented = run_ops(options.augment, row.key, stored)
-        if row.inputs:  # A skipped record's partners are there all the same.
-            augmented = augmented.keep(row.example_mask)
-        scene, shape = _resized(options, row.key, augmented, bucket)
+        batches: dict[Any, Batch] = {}
+        for name, scene in options.augmentation.run(row.key, stored).items():
+            inputs = tuple(options.augmentation.inputs_of(name, row.inputs))
+            batches[name] = _batch(
+                options, dataclasses.replace(row, inputs=inputs), scene, one_pass
+            )
         with jax.named_scope("render"):
-            image = _image(options, scene, shape, options.normalize, one_pass).astype(options.dtype)
             # The bucket is known to hold only the augmented picture.
-            originals = _originals(options, row.key, stored, None if options.augment else bucket)
-        with jax.named_scope("targets"):
-            largest = options.resize._shape_for(augmented.bound)
-            fields, num_cut = encode_targets(options, scene, shape, largest)
-        num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
-        fields |= {k: v for k, v in row.per_image.items() if k not in scene._image_labels}
-        fields |= delivered(scene._image_labels, row.example_mask)
-        extras = {k.removeprefix(EXTRA): fields.pop(k) for k in [*fields] if k.startswith(EXTRA)}
-        per_pixel = jnp.append(1 / floats(scene.size), jnp.float32(1))
-        return Batch(
-            image=image,
-            true_shape=jnp.asarray(scene.size, jnp.int32),
-            original_shape=row.original_shape,
-            record_index=row.record_index,
-            example_mask=row.example_mask,
-            num_truncated=row.num_truncated + num_cut,
-            key=jax.random.key_data(named_key(row.key, "trainer")),
-            extras=extras,
-            _to_stored=scene._to_stored * per_pixel[None],
-            _box_scale=scene._box_scale,
-            box_format=options.box_format,
-            box_units=options.box_units,
-            num_classes=options.num_classes,
-            _masks_in_boxes=getattr(options.masks, "relative_to", None) == "box",
-            **fields | originals,
-        )
+            bucket = None if options.augmentation.ops else bucket
+            originals: dict[str, Any] = _originals(options, row.key, stored, bucket)
+        return dataclasses.replace(batches.pop(None), views=batches, **originals)
 
     def _options_for(self, raw: RawBatch) -> OutputOptions:
         """Returns the options with the resizer that the host drew for this batch."""
@@ -148,31 +128,82 @@ class Program:
         return dataclasses.replace(self.options, resize=resize)
 
 
-def _resized(
-    options: OutputOptions, key: Array, scene: Scene, bucket: Shape | None
-) -> tuple[Scene, Shape]:
-    """Runs the resizer, and returns the scene with the shape to pad it to."""
+class _Placed(NamedTuple):
+    """A resized scene, and the output's shape.
+
+    Attributes:
+        window: The corners of the picture, if it is centred. The scene then has the whole shape.
+    """
+
+    scene: Scene
+    shape: Shape
+    window: Array | None = None
+
+
+def _batch(options: OutputOptions, row: RawBatch, augmented: Scene, one_pass: bool) -> Batch:
+    """Resizes, renders and encodes one view of a row."""
+    if row.inputs:  # A skipped record's partners are there all the same.
+        augmented = augmented.keep(row.example_mask)
+    placed = _resized(options, row.key, augmented, row.variant.shape if row.variant else None)
+    scene = placed.scene
+    with jax.named_scope("render"):
+        image = _image(options, placed, options.normalize, one_pass).astype(options.dtype)
+    with jax.named_scope("targets"):
+        largest = options.resize._shape_for(augmented.bound)
+        fields, num_cut = encode_targets(options, scene, placed.shape, largest)
+    num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
+    fields |= {k: v for k, v in row.per_image.items() if k not in scene._image_labels}
+    fields |= delivered(scene._image_labels, row.example_mask)
+    extras = {k.removeprefix(EXTRA): fields.pop(k) for k in [*fields] if k.startswith(EXTRA)}
+    per_pixel = jnp.append(1 / floats(scene.size), jnp.float32(1))
+    return Batch(
+        image=image,
+        true_shape=jnp.asarray(scene.size, jnp.int32),
+        original_shape=row.original_shape,
+        record_index=row.record_index,
+        example_mask=row.example_mask,
+        num_truncated=row.num_truncated + num_cut,
+        key=jax.random.key_data(named_key(row.key, "trainer")),
+        extras=extras,
+        _to_stored=scene._to_stored * per_pixel[None],
+        _box_scale=scene._box_scale,
+        _window=placed.window,
+        box_format=options.box_format,
+        box_units=options.box_units,
+        num_classes=options.num_classes,
+        _masks_in_boxes=getattr(options.masks, "relative_to", None) == "box",
+        **fields,
+    )
+
+
+def _resized(options: OutputOptions, key: Array, scene: Scene, bucket: Shape | None) -> _Placed:
+    """Runs the resizer, and places the result in the output."""
     resized = run_ops([options.resize], key, scene)
-    if bucket is None:
-        return resized, options.resize._shape_for(scene.bound)
-    # An accelerator may round a size otherwise than the host did when it picked the bucket.
-    return shrunk_to_fit(resized, bucket), bucket
+    shape = bucket or options.resize._shape_for(scene.bound)
+    if bucket:  # An accelerator may round a size otherwise than the host did when it picked it.
+        resized = shrunk_to_fit(resized, bucket)
+    if not options.resize._centers:
+        return _Placed(resized, shape)
+    size = jnp.asarray(resized.size, jnp.int32)
+    start = (np.array(shape, np.int32) - size) // 2
+    return _Placed(resized.pad(shape, start=start), shape, jnp.stack([start, start + size]))
 
 
 def _image(
     options: OutputOptions,
-    scene: Scene,
-    shape: Shape,
+    placed: _Placed,
     normalize: Callable[[Array], Array] | None,
     one_pass: bool = False,
 ) -> Array:
     """Renders the picture, pads it, and normalises it before or after the padding."""
-    picture = scene._picture
+    (scene, shape, window), picture = placed, placed.scene._picture
+    if window is None and not (isinstance(scene.size, np.ndarray) and tuple(scene.size) == shape):
+        window = jnp.stack([jnp.zeros(2, jnp.int32), jnp.asarray(scene.size)])
 
     def finish(image: Array) -> Array:
-        if not isinstance(scene.size, np.ndarray) or tuple(scene.size) != shape:
-            inside = within(jnp.zeros(2, jnp.int32), jnp.asarray(scene.size), shape)
+        if window is not None:
             fill = per_channel(options.resize.pad_value, image.shape[-1], picture.colors)
+            inside = within(window[0], window[1], shape)
             image = jnp.where(inside, image, fill.astype(image.dtype)[None, None])
         return to_gray(image, picture.colors) if options.resize._is_gray else image
 
@@ -188,7 +219,7 @@ def _originals(
     """Puts the stored image through the resizer alone."""
     if not options.retain_original_image:
         return {}
-    image = _image(options, *_resized(options, key, stored, bucket), None)
+    image = _image(options, _resized(options, key, stored, bucket), None)
     # TFOD cuts off the fraction. The margin keeps 99.99999 from becoming 99.
     image = (image + 1e-3).clip(0, 255).astype(jnp.uint8)
     colors = 1 if options.resize._is_gray else 3

@@ -13,6 +13,7 @@ from jaxdet_input._src.core.forms import Masks, as_shape
 from jaxdet_input._src.core.raw_batch import Objects
 from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.scene.masks import crop_planes, render_planes, unpack
+from jaxdet_input._src.scene.objects import VISIBLE_SHARE
 from jaxdet_input._src.scene.picture import Picture, Shape
 from jaxdet_input._src.scene.scene import Scene
 
@@ -64,7 +65,7 @@ def _one_hot(options: OutputOptions, labels: Array) -> Array:
 
 def _encoded(options: OutputOptions, objects: Objects, to_units: Array) -> dict[str, Any]:
     """Returns the fields that a `Batch` has, with coordinates in its format and units."""
-    fields = dict(objects)
+    fields = {name: values for name, values in objects.items() if name != VISIBLE_SHARE}
     for field in fields_in(objects):
         values = objects[field.name]
         if not field.in_batch:

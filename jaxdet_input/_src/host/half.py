@@ -31,6 +31,7 @@ from jaxdet_input._src.host.sample import DataSample
 from jaxdet_input._src.host.skip_limit import SkipLimit, SkipMonitor, StreamSkipMonitor
 from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.io.images import Size, stored_size
+from jaxdet_input._src.ops.augmentation import Augmentation
 from jaxdet_input._src.ops.sizes import OutputSizes
 from jaxdet_input._src.sampling.buckets import by_area
 from jaxdet_input._src.sources.protocol import SourceAdapter
@@ -110,7 +111,9 @@ class HostHalf:
         blank = self.row_format.blank(len(self.partners.blocks))
         row = row_shapes(self.partners.attach_inputs(blank, np.zeros(1, np.int64)))
         options = self.shape_options
-        return OutputSizes(options.augment, options.resize, row, self.mirrored_keypoints())
+        augmentation = options.augmentation  # Only a bucket must hold the views too.
+        augmentation = augmentation if options.buckets else Augmentation(augmentation.ops)
+        return OutputSizes(augmentation, options.resize, row, self.mirrored_keypoints())
 
     @property
     def shapes(self) -> list[Size]:

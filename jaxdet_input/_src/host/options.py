@@ -10,7 +10,7 @@ from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.host_ops import HostOp
 from jaxdet_input._src.io.images import Size
-from jaxdet_input._src.ops.base import Op
+from jaxdet_input._src.ops.augmentation import Augmentation
 from jaxdet_input._src.ops.resize import Resizer
 
 # The default canvas grows with the data up to this side, even where the recipe could do with less,
@@ -34,6 +34,7 @@ class RowOptions:
     num_additional_channels: int
     no_image_labels_means_all: bool
     drop_crowd: bool
+    accurate_jpeg: bool
     unknown_classes: str
     host_ops: tuple[HostOp, ...]
     optional_fields: tuple[str, ...]  # The `OPTIONAL_FIELDS` that are asked for.
@@ -48,7 +49,7 @@ class RowOptions:
 class ShapeOptions:
     """The options that decide each batch's shape, which the host works out before it loads one."""
 
-    augment: tuple[Op, ...]
+    augmentation: Augmentation
     resize: Resizer
     buckets: Buckets | None
     batch_size: int

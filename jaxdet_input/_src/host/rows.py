@@ -124,7 +124,8 @@ class RowFormat:
     ) -> dict[str, int]:
         """Writes a row's pixels, after its annotations, and returns the counts of its repairs."""
         size = tuple(raw.original_shape[row].tolist())
-        fitted = decode_into(raw.image[row], example.image, size, self._min_size)
+        accurate = self.options.accurate_jpeg
+        fitted = decode_into(raw.image[row], example.image, size, self._min_size, accurate)
         counts = {"shrunk_images": 1} if fitted != size else {}
         if is_darkened(example.image, raw.image[row]):
             counts["dark_images"] = 1

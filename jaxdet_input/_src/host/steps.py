@@ -20,7 +20,6 @@ from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.ops.host_inputs import Partner
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.on_host import OnHost
-from jaxdet_input._src.ops.run import inputs_used
 from jaxdet_input._src.sampling.buckets import Windows
 from jaxdet_input._src.sampling.order import Span
 
@@ -92,7 +91,7 @@ class Steps:
             return None
 
         def used(key: jax.Array) -> jax.Array:
-            each = itertools.compress(inputs_used(self.options.augment, key), is_partner)
+            each = itertools.compress(self.options.augmentation.inputs_used(key), is_partner)
             return jnp.array(list(each))
 
         on_host = OnHost(used, np.zeros(2, np.uint32))

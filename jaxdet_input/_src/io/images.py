@@ -115,7 +115,11 @@ def fitted_size(size: Size, canvas: Size) -> Size:
 
 
 def decode_into(
-    canvas: np.ndarray, image: Stored, stored: Size, enough: Size | None = None
+    canvas: np.ndarray,
+    image: Stored,
+    stored: Size,
+    enough: Size | None = None,
+    accurate: bool = False,
 ) -> Size:
     """Fills a canvas with the image, shrunk to fit, and zeros. Returns the size it covers.
 
@@ -126,9 +130,10 @@ def decode_into(
     if not isinstance(image, bytes):
         pixels = _as_rgb(image)
     elif _fits(stored, room):
-        pixels = decode_bytes(image, buffer=canvas.reshape(-1) if stored[1] == room[1] else None)
+        buffer = canvas.reshape(-1) if stored[1] == room[1] else None
+        pixels = decode_bytes(image, buffer=buffer, accurate=accurate)
     elif image.startswith(_JPEG_START):
-        pixels = decode_bytes(image, fitted_size(stored, enough or room))
+        pixels = decode_bytes(image, fitted_size(stored, enough or room), accurate=accurate)
     else:
         pixels = decode_resized(image, fitted_size(stored, room), Image.Resampling.BILINEAR)
     if not _fits(pixels.shape, room):
@@ -145,7 +150,7 @@ def clear_around(canvas: np.ndarray, size: tuple[int, ...]) -> None:
     canvas[: size[0], size[1] :] = canvas[size[0] :] = 0
 
 
-def decode_image(image: Stored) -> np.ndarray:
+def decode_image(image: Stored, *, accurate_jpeg: bool = False) -> np.ndarray:
     """Decodes `Example.image` as a pipeline would, for a host op that needs the pixels.
 
     >>> decode_image(np.zeros((4, 6), np.uint8)).shape
@@ -153,6 +158,7 @@ def decode_image(image: Stored) -> np.ndarray:
 
     Args:
         image: Encoded bytes, or an array that is decoded already.
+        accurate_jpeg: As for `Pipeline`.
 
     Returns:
         A new uint8 RGB array `[height, width, 3]`, turned as the example's boxes expect.
@@ -162,18 +168,19 @@ def decode_image(image: Stored) -> np.ndarray:
     """
     stored_size(image)
     if isinstance(image, bytes):
-        return np.require(decode_bytes(image), requirements=["C", "W"])
+        return np.require(decode_bytes(image, accurate=accurate_jpeg), requirements=["C", "W"])
     return _as_rgb(image).copy()
 
 
 def decode_bytes(
-    data: bytes, at_least: Size = (0, 0), buffer: np.ndarray | None = None
+    data: bytes, at_least: Size = (0, 0), buffer: np.ndarray | None = None, accurate: bool = False
 ) -> np.ndarray:
     """Decodes any format to RGB. The decoder shrinks a JPEG as far as `at_least` allows."""
     if isinstance(data, Oriented):
-        pixels = _decode_as_stored(data, at_least[::-1] if _is_sideways(data) else at_least, None)
+        at_least = at_least[::-1] if _is_sideways(data) else at_least
+        pixels = _decode_as_stored(data, at_least, None, accurate)
         return np.asarray(_upright(Image.fromarray(pixels), data))
-    return _decode_as_stored(data, at_least, buffer)
+    return _decode_as_stored(data, at_least, buffer, accurate)
 
 
 def decode_resized(data: bytes, size: Size, method: Image.Resampling) -> np.ndarray:
@@ -212,22 +219,24 @@ def lacks_end_marker(data: bytes) -> bool:
 
 
 def _decode_jpeg(
-    data: bytes, at_least: Size, buffer: np.ndarray | None = None
+    data: bytes, at_least: Size, buffer: np.ndarray | None = None, accurate: bool = False
 ) -> np.ndarray | None:
-    """Returns TensorFlow's pixels bit for bit, or None if libjpeg-turbo finds any fault."""
+    """Returns TensorFlow's pixels or, if `accurate`, Pillow's, or None if there is any fault."""
     try:
         return simplejpeg.decode_jpeg(
-            data, fastdct=True, min_height=at_least[0], min_width=at_least[1], buffer=buffer
+            data, fastdct=not accurate, min_height=at_least[0], min_width=at_least[1], buffer=buffer
         )
     except (ValueError, KeyError):
         return None
 
 
-def _decode_as_stored(data: bytes, at_least: Size, buffer: np.ndarray | None) -> np.ndarray:
+def _decode_as_stored(
+    data: bytes, at_least: Size, buffer: np.ndarray | None, accurate: bool
+) -> np.ndarray:
     if data.startswith(_JPEG_START):
-        pixels = _decode_jpeg(data, at_least, buffer)
+        pixels = _decode_jpeg(data, at_least, buffer, accurate)
         if pixels is None:  # The marker does not help a JPEG that lacks pixels too.
-            pixels = _decode_jpeg(data + JPEG_END, at_least, buffer)
+            pixels = _decode_jpeg(data + JPEG_END, at_least, buffer, accurate)
         if pixels is not None:
             return pixels
     # Pillow reads or diagnoses any other JPEG, such as one with stray bytes between segments.

@@ -14,7 +14,7 @@ from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.pad import check_color
 from jaxdet_input._src.scene.scene import Scene
-from jaxdet_input._src.scene.warp import Affine, composed, scaled
+from jaxdet_input._src.scene.warp import Affine, WarpMethod, composed, scaled
 
 __all__ = ["RandomAffine"]
 
@@ -40,6 +40,8 @@ class RandomAffine(GeometricOp):
         pad_color: Red, green and blue from 0 to 255. If it is empty, the picture's mean.
         style: `"TORCHVISION"` shears, then rotates about the centre, which goes to the result's,
             and shifts by whole pixels. `"YOLOX"` rotates, then shears about the top left corner.
+            `"ULTRALYTICS"` does that about the centre.
+        method: `"BILINEAR"`, or `"NEAREST_NEIGHBOR"`, which is torchvision's default.
     """
 
     max_rotation: NonNegative = 10.0
@@ -50,7 +52,8 @@ class RandomAffine(GeometricOp):
     max_translation: Fraction = 0.0
     output_size: tuple[Count, ...] | Count | None = None
     pad_color: tuple[float, ...] = (0.0, 0.0, 0.0)
-    style: Literal["TORCHVISION", "YOLOX"] = "TORCHVISION"
+    style: Literal["TORCHVISION", "YOLOX", "ULTRALYTICS"] = "TORCHVISION"
+    method: WarpMethod = "BILINEAR"
 
     def validate(self) -> None:
         arguments.check_order(self, "min_scale", "max_scale")
@@ -65,8 +68,9 @@ class RandomAffine(GeometricOp):
         output = as_shape("output_size", self.output_size)
         matrix = self._matrix(uniform(key, 6), floats(scene.size), floats(output or scene.size))
         fill = self.pad_color or scene._mean_fill()
-        moved = scene.warp(matrix, output, fill=fill)
-        if not (self.max_rotation or self.max_shear_x or self.max_shear_y):
+        moved = scene.warp(matrix, output, fill=fill, method=self.method)
+        is_upright = not (self.max_rotation or self.max_shear_x or self.max_shear_y)
+        if is_upright and self.method == "BILINEAR":
             # The same picture, without a lookup for each pixel.
             picture = scaled(scene._picture, matrix, output, floats(fill))
             moved = dataclasses.replace(moved, _picture=picture)
@@ -80,11 +84,15 @@ class RandomAffine(GeometricOp):
         scale = between(draws[5], self.min_scale, self.max_scale)
         cos, sin = scale * jnp.cos(angles[0]), scale * jnp.sin(angles[0])
         rotation, (along_y, along_x) = _linear(cos, -sin, sin, cos), jnp.tan(angles[1:])
+        if self.style == "TORCHVISION":
+            linear = composed(rotation, _linear(1 + along_y * along_x, along_y, along_x, 1))
+            shift = jnp.round(shift)
+        else:
+            linear = composed(_linear(1, along_y, along_x, 1), rotation)
         if self.style == "YOLOX":
-            return composed(_linear(1, along_y, along_x, 1), rotation).at[:, 2].set(shift)
-        linear = composed(rotation, _linear(1 + along_y * along_x, along_y, along_x, 1))
+            return linear.at[:, 2].set(shift)
         centre = (linear[:, :2] * size[None] / 2).sum(1)
-        return linear.at[:, 2].set(output / 2 - centre + jnp.round(shift))
+        return linear.at[:, 2].set(output / 2 - centre + shift)
 
 
 def _linear(a: Array | int, b: Array, c: Array, d: Array | int) -> Affine:

@@ -6,29 +6,51 @@ from typing import Literal
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxdet_input._src.core.arguments import NonNegative
+from jaxdet_input._src.core.arguments import AtLeastOne, Fraction, NonNegative
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.scene.scene import Scene
 
-__all__ = ["DropSmallBoxes", "RandomJitterBoxes", "ScaleBoxesToPixelCoordinates"]
+__all__ = ["DropCutBoxes", "DropSmallBoxes", "RandomJitterBoxes", "ScaleBoxesToPixelCoordinates"]
+
+
+class DropCutBoxes(Op):
+    """Drops the objects of which the crops, warps and mosaics before it have left too little.
+
+    >>> DropCutBoxes(min_visible=0.25)
+    DropCutBoxes(min_visible=0.25)
+
+    Attributes:
+        min_visible: The share of its box's area that an object needs in view, after all those ops
+            together.
+    """
+
+    min_visible: Fraction = 0.1
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        # The slack keeps rounding from dropping a box that lies wholly inside.
+        return scene.keep(scene.visible_share * (1 + 1e-4) >= self.min_visible)
 
 
 class DropSmallBoxes(Op):
     """Drops the objects whose box is too short or too narrow, such as slivers left by a crop.
 
-    >>> DropSmallBoxes()
-    DropSmallBoxes(min_size=1.0)
+    >>> DropSmallBoxes().min_size
+    1.0
 
     Attributes:
         min_size: The length that both sides must exceed, in pixels of the current picture.
+        max_aspect_ratio: What the longer side over the shorter must stay below.
     """
 
     min_size: NonNegative = 1.0
+    max_aspect_ratio: AtLeastOne | None = None
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         sides = (scene.boxes[:, 2:] - scene.boxes[:, :2]) * floats(scene.size)[None]
+        if self.max_aspect_ratio is not None:
+            scene = scene.keep(sides.max(1) < self.max_aspect_ratio * sides.min(1))
         return scene.keep((sides > self.min_size).all(1))
 
 

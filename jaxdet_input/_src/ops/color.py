@@ -185,8 +185,13 @@ def _saturation(scene: Scene, factor: Array) -> Scene:
     return scene.recolor(lambda pixels: scale_saturation(pixels, factor).clip(0, 255))
 
 
-def turn_hue(pixels: Pixels, turn: Array) -> Pixels:
-    """Adds `turn` to the hue, which runs from 0 to 1."""
+def hue_of(pixels: Pixels) -> Array:
+    """Returns the hue, which runs from 0 to 1."""
+    return _sixths(pixels) / 6 % 1
+
+
+def _sixths(pixels: Pixels) -> Array:
+    """Returns the hue in sixths of the circle, from -1 to 5."""
     red, green, blue = jnp.split(pixels, 3, -1)
     value, chroma = value_and_chroma(pixels)
     # Not `jnp.select`, whose argmax is a pass of its own over the canvas.
@@ -194,8 +199,14 @@ def turn_hue(pixels: Pixels, turn: Array) -> Pixels:
     offset = jnp.where(
         value == red, green - blue, jnp.where(value == green, blue - red, red - green)
     )
-    # The hue in sixths of the circle, counted from where each channel begins to fall.
-    angle = sector + offset / chroma + 6 * turn + np.array([[[5, 3, 1]]], np.float32)
+    return sector + offset / chroma
+
+
+def turn_hue(pixels: Pixels, turn: Array) -> Pixels:
+    """Adds `turn` to the hue, which runs from 0 to 1."""
+    value, chroma = value_and_chroma(pixels)
+    # Counted from where each channel begins to fall.
+    angle = _sixths(pixels) + 6 * turn + np.array([[[5, 3, 1]]], np.float32)
     angle -= 6 * jnp.floor(angle / 6)
     return value - chroma * jnp.minimum(angle, 4 - angle).clip(0, 1)
 

@@ -1,13 +1,20 @@
 """The two steps by which torchvision's SSD changes the size of objects: zoom out, then crop."""
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdet_input._src.core import boxes as box_math
-from jaxdet_input._src.core.arguments import Count, Fraction, Positive, Rule, Share, check_order
+from jaxdet_input._src.core.arguments import (
+    AtLeastOne,
+    Count,
+    Fraction,
+    Positive,
+    Share,
+    check_order,
+)
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.ops.base import GeometricOp
@@ -18,7 +25,6 @@ from jaxdet_input._src.scene.scene import Scene
 __all__ = ["RandomIoUCrop", "RandomZoomOut"]
 
 _MAX_PICKS = 50
-_AtLeastOne = Annotated[float, Rule("at least 1", lambda value: value >= 1)]
 
 
 class RandomZoomOut(GeometricOp):
@@ -33,8 +39,8 @@ class RandomZoomOut(GeometricOp):
     """
 
     probability: Fraction = 0.5
-    min_ratio: _AtLeastOne = 1.0
-    max_ratio: _AtLeastOne = 4.0
+    min_ratio: AtLeastOne = 1.0
+    max_ratio: AtLeastOne = 4.0
     pad_color: tuple[float, ...] = (123.0, 117.0, 104.0)
 
     def validate(self) -> None:

@@ -21,6 +21,7 @@ from jaxdet_input._src.ops.combinators import check_no_resizer
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner
 from jaxdet_input._src.ops.pad import check_color
+from jaxdet_input._src.ops.resize import detr_size
 from jaxdet_input._src.ops.run import (
     checked_inputs,
     host_inputs_of,
@@ -37,15 +38,20 @@ from jaxdet_input._src.scene.render import within
 from jaxdet_input._src.scene.scene import Scene, scene_of
 from jaxdet_input._src.scene.view import ratio
 
-__all__ = ["CopyPaste", "MixUp", "Mosaic"]
+__all__ = ["CopyPaste", "GridMosaic", "MixUp", "Mosaic"]
+
+_CORNERS = [(0, 0), (0, 1), (1, 0), (1, 1)]
 
 
 class _Mixing(GeometricOp):
     _num_partners: ClassVar[int] = 1
-    _partners_have_objects: ClassVar[bool] = True
 
     _: dataclasses.KW_ONLY
     partner_ops: tuple[Op, ...] = ()
+
+    @property
+    def _partners_have_objects(self) -> bool:
+        return True
 
     @property
     def _host_inputs(self) -> tuple[HostInput, ...]:
@@ -87,7 +93,15 @@ class _Mixing(GeometricOp):
         return partners
 
 
-class Mosaic(_Mixing):
+class _OfFour(_Mixing):
+    _num_partners: ClassVar[int] = 3
+
+    @property
+    def _partners_have_objects(self) -> bool:
+        return False
+
+
+class Mosaic(_OfFour):
     """Puts the image and three partners around a random point, as YOLOX does.
 
     Each is scaled to fit a square of `size`, and the result is a square of twice that. The image
@@ -103,9 +117,6 @@ class Mosaic(_Mixing):
         partner_ops: Run on each partner first. The ops before this one see only the image itself.
     """
 
-    _num_partners: ClassVar[int] = 3
-    _partners_have_objects: ClassVar[bool] = False
-
     size: Count = 640
     min_center: NonNegative = 0.5
     max_center: NonNegative = 1.5
@@ -120,19 +131,9 @@ class Mosaic(_Mixing):
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         side, fill = self.size, self.pad_color or 0.0
-        corners = [(0, 0), (0, 1), (1, 0), (1, 1)]
-        tiles = list(map(self._tile, [scene, *self._partners(key, scene)], corners))
-        canvases = cpu.materialize([tile._picture.canvas for tile in tiles])
-        canvas = jnp.vstack([jnp.hstack(canvases[:2]), jnp.hstack(canvases[2:])])
+        tiles = list(map(self._tile, [scene, *self._partners(key, scene)], _CORNERS))
         whole = np.array([2 * side, 2 * side], np.int32)
-        placed = [
-            tile.pad(whole, start=side * np.array(corner))
-            for tile, corner in zip(tiles, corners, strict=True)
-        ]
-        masks = None
-        if scene._picture.masks is not None:
-            masks = side_by_side([tile._picture.shown_masks() for tile in tiles], corners)
-        centred = _joined(placed, scene._picture._on(canvas, masks, whole, floats(whole)))
+        centred = _two_by_two(tiles, whole)
         shift = jnp.floor(side * uniform(key, 2, low=self.min_center, high=self.max_center)) - side
         shown = centred.crop(jnp.maximum(-shift, 0), 2 * side - jnp.abs(shift))
         return shown.pad(whole, start=jnp.maximum(shift, 0), fill=fill)
@@ -147,22 +148,71 @@ class Mosaic(_Mixing):
         return dataclasses.replace(scene, _picture=scene._picture.flat())
 
 
+class GridMosaic(_OfFour):
+    """Puts the image and three partners on a grid of two by two, uncut, as DEIM does.
+
+    Each lies in the top left of a cell that is as high and as wide as the largest of them. The
+    image itself is the top left one, and the one that `Batch.to_original` maps to.
+
+    >>> GridMosaic(size=208).pad_color
+    (0.0, 0.0, 0.0)
+
+    Attributes:
+        size: The shorter side of each of the four. A cell is rendered on a square of 1.5 times
+            that, whatever its size.
+        pad_color: Red, green and blue of the area that they leave free.
+        antialias: Whether to average over all the pixels that a shrunk pixel covers.
+        partner_ops: Run on each partner first. The ops before this one see only the image itself.
+    """
+
+    size: Count = 320
+    pad_color: tuple[float, ...] = (0.0, 0.0, 0.0)
+    antialias: bool = False
+
+    def validate(self) -> None:
+        super().validate()
+        check_color(self, "pad_color")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        scenes, side = [scene, *self._partners(key, scene)], 3 * self.size // 2
+        sizes = [detr_size(each.size, self.size, None) for each in scenes]
+        cell, square = jnp.stack(sizes).max(0), (side, side)
+
+        def tile(scene: Scene, size: Array) -> Scene:
+            on_square = jnp.round(side * ratio(floats(size), floats(cell))).clip(1)
+            scene = scene.resize(on_square, bound=square, antialias=self.antialias)
+            scene = scene.pad(square, fill=self.pad_color or 0)
+            return dataclasses.replace(scene, _picture=scene._picture.flat())
+
+        return _two_by_two(list(map(tile, scenes, sizes)), 2 * cell)
+
+
 class MixUp(_Mixing):
-    """Blends the image with a partner that has objects, and keeps the objects of both.
+    """Blends the image with a partner, and keeps the objects of both.
 
     The partner is cut to the image's size in a random place, or padded with black at the bottom
-    and the right. An image without objects stays as it is, as in YOLOX.
+    and the right.
 
     >>> MixUp().max_weight
     0.5
 
     Attributes:
         min_weight: With `max_weight`, the range of the partner's share of each pixel.
+        weigh_objects: Whether each object's entry in `Batch.weights` is multiplied by its image's
+            share, as in DEIM.
+        needs_objects: Whether the partner is one that has objects, and an image without any stays
+            as it is, as in YOLOX.
         partner_ops: Run on the partner first, for example to bring it to the image's scale.
     """
 
     min_weight: Fraction = 0.5
     max_weight: Fraction = 0.5
+    weigh_objects: bool = False
+    needs_objects: bool = True
+
+    @property
+    def _partners_have_objects(self) -> bool:
+        return self.needs_objects
 
     def validate(self) -> None:
         super().validate()
@@ -170,13 +220,18 @@ class MixUp(_Mixing):
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         draws, (partner,) = uniform(key, 3), self._partners(key, scene)
-        is_mixed = scene.valid.any() & partner.valid.any()
+        is_mixed = scene._inputs[0].example_mask  # False for a bad record that was skipped.
+        if self.needs_objects:
+            is_mixed = scene.valid.any() & partner.valid.any()
         scene, partner = _render_aligned(scene, partner, draws[:2])
         weight = jnp.where(is_mixed, between(draws[2], self.min_weight, self.max_weight), 0)
         own, other = scene._picture, partner._picture
         canvas = cpu.materialize(between(weight, floats(own.canvas), other.canvas))
         masks = None if own.masks is None else jnp.concatenate([own.masks, other.shown_masks()])
         picture = dataclasses.replace(own, canvas=canvas, masks=masks)
+        if self.weigh_objects:
+            scene = scene._with_objects(weights=scene._objects["weights"] * (1 - weight))
+            partner = partner._with_objects(weights=partner._objects["weights"] * weight)
         return _joined([scene, partner.keep(is_mixed)], picture, is_mixed)
 
 
@@ -242,6 +297,22 @@ class CopyPaste(_Mixing):
         objects = visible_where(scene._objects, is_free)
         scene = dataclasses.replace(scene, _picture=after, _objects=objects).keep(stays[:slots])
         return scene.with_boxes(jnp.where(is_covered[:slots, None], boxes[:slots], scene.boxes))
+
+
+def _two_by_two(tiles: Sequence[Scene], size: Any) -> Scene:
+    """Joins four rendered scenes, each of which fills its canvas, into a picture of `size`."""
+    pictures = [tile._picture for tile in tiles]
+    canvases = cpu.materialize([picture.canvas for picture in pictures])
+    canvas = jnp.vstack([jnp.hstack(canvases[:2]), jnp.hstack(canvases[2:])])
+    masks = None
+    if pictures[0].masks is not None:
+        masks = side_by_side([picture.shown_masks() for picture in pictures], _CORNERS)
+    whole = pictures[0]._on(canvas, masks, size, floats(canvas.shape[:2]))
+    placed = [
+        tile._reframed(whole, -floats(corner), floats((2, 2)))
+        for tile, corner in zip(tiles, _CORNERS, strict=True)
+    ]
+    return _joined(placed, whole)
 
 
 def _render_aligned(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, Scene]:

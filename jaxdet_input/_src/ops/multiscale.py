@@ -13,7 +13,7 @@ from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.limits import MAX_SHAPES
 from jaxdet_input._src.ops.base import GeometricOp
 from jaxdet_input._src.ops.draws import uniform, whole_between
-from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.ops.resize import Resizer, Rounding, detr_size
 from jaxdet_input._src.sampling.hashing import derive, root_key
 from jaxdet_input._src.scene.scene import Scene
 
@@ -23,8 +23,6 @@ __all__ = ["MultiScale", "RandomShortestSize", "RandomSizeCrop"]
 class RandomShortestSize(GeometricOp):
     """Scales the shorter side to one of `sizes`, or less if the longer would pass `max_size`.
 
-    Sides are rounded to the nearest pixel as in Detectron2, where torchvision rounds down.
-
     >>> RandomShortestSize(sizes=[640, 672, 704], max_size=1333).sizes
     (640, 672, 704)
 
@@ -33,11 +31,14 @@ class RandomShortestSize(GeometricOp):
         max_size: None sets no limit. If the image must then be rendered before it is cropped, a
             side gets at most twice the largest of `sizes` in pixels.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
+        rounding: `"NEAREST"` rounds both sides, as Detectron2 does. `"DETR"` rounds the shorter
+            one, and the longer follows from that, rounded down.
     """
 
     sizes: tuple[Count, ...]
     max_size: Count | None = None
     antialias: bool = False
+    rounding: Rounding = "NEAREST"
 
     def validate(self) -> None:
         if not self.sizes:
@@ -45,12 +46,14 @@ class RandomShortestSize(GeometricOp):
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         pick = (uniform(key) * len(self.sizes)).astype(jnp.int32)
-        size = floats(scene.size)
-        scale = jnp.take(floats(self.sizes), pick, mode="clip") / size.min()
+        size, shorter = floats(scene.size), jnp.take(floats(self.sizes), pick, mode="clip")
+        scale = shorter / size.min()
         if self.max_size:
             scale = jnp.minimum(scale, self.max_size / size.max())
         # The margin rounds a half up on every platform.
         scaled = jnp.maximum(jnp.floor(size * scale + 0.5003), 1)
+        if self.rounding == "DETR":
+            scaled = detr_size(scene.size, shorter.astype(jnp.int32), self.max_size)
         side = self.max_size or 2 * max(self.sizes)
         return scene.resize(scaled, bound=(side, side), antialias=self.antialias)
 
@@ -114,6 +117,8 @@ class MultiScale(Resizer):
             )
         if len({each._is_gray for each in self.resizers}) > 1:
             raise ConfigError("either all resizers convert to greyscale, or none does.")
+        if len({each._centers for each in self.resizers}) > 1:
+            raise ConfigError("either all resizers are letterboxes, or none is.")
 
     @property
     def output_shape(self) -> tuple[int, int]:

@@ -1,6 +1,7 @@
-"""The colour ops of torchvision's SSD and of YOLOX, whose definitions differ from TensorFlow's."""
+"""The colour ops of torchvision, YOLOX and Ultralytics, which differ from TensorFlow's."""
 
 import itertools
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +10,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdet_input._src.core.arguments import Fraction, Natural, NonNegative, check_order
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.ops.base import ColorOp
-from jaxdet_input._src.ops.color import Pixels, turn_hue, value_and_chroma
+from jaxdet_input._src.ops.color import Pixels, hue_of, scale_saturation, turn_hue, value_and_chroma
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.scene.picture import to_gray
 from jaxdet_input._src.scene.scene import Scene
 
-__all__ = ["RandomHSVJitter", "RandomPhotometricDistort"]
+__all__ = ["RandomHSVGains", "RandomHSVJitter", "RandomPhotometricDistort"]
 
 _ORDERS = np.array(list(itertools.permutations(range(3))), np.int32)
 # Less chroma than this is grey in eight bits. No common resize lands exactly on it.
@@ -96,6 +97,39 @@ class RandomHSVJitter(ColorOp):
         amounts = jnp.trunc(between(for_amount, -most, most))
         shifts = jnp.where(for_chance < self.probability, amounts, 0)
         return scene.recolor(lambda pixels: shift_hsv(pixels, shifts))
+
+
+class RandomHSVGains(ColorOp):
+    """Multiplies hue, saturation and value by random factors, as Ultralytics' YOLO models do.
+
+    Grey stays grey.
+
+    >>> RandomHSVGains(max_value=0.2).max_saturation
+    0.7
+
+    Attributes:
+        max_hue: The factor on the hue, counted from red, lies this far from 1 at most.
+        max_saturation: The same for the saturation, which stops at 1.
+        max_value: The same for the value, which stops at 255.
+        hue_mode: With `"SHIFT"`, all hues turn alike, by up to `max_hue` of the full circle. That
+            is what Ultralytics 8.4 does.
+    """
+
+    max_hue: Fraction = 0.015
+    max_saturation: Fraction = 0.7
+    max_value: Fraction = 0.4
+    hue_mode: Literal["FACTOR", "SHIFT"] = "FACTOR"
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        most = floats((self.max_hue, self.max_saturation, self.max_value))
+        changes = between(uniform(key, 3), -most, most)
+        return scene.recolor(lambda pixels: self._changed(pixels, changes))
+
+    def _changed(self, pixels: Pixels, changes: Float[Array, "3"]) -> Pixels:
+        turn = changes[0] * hue_of(pixels) if self.hue_mode == "FACTOR" else changes[0]
+        value, _ = value_and_chroma(pixels)
+        gain = jnp.minimum(1 + changes[2], 255 / jnp.maximum(value, 1))
+        return (gain * scale_saturation(turn_hue(pixels, turn), 1 + changes[1])).clip(0, 255)
 
 
 def shift_hsv(pixels: Pixels, shifts: Float[Array, "3"]) -> Pixels:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,13 +24,18 @@ __all__ = [
     "FixedShapeResizer",
     "IdentityResizer",
     "KeepAspectRatioResizer",
+    "LetterboxResizer",
     "PadToMultipleResizer",
     "Resizer",
 ]
 
+Rounding = Literal["NEAREST", "DETR"]
+
 
 class Resizer(Op):
     """Brings the picture to at most `output_shape`. The pipeline pads the bottom and the right."""
+
+    _centers: ClassVar[bool] = False  # Whether the pipeline pads all four sides instead.
 
     @property
     @abc.abstractmethod
@@ -113,6 +118,7 @@ class KeepAspectRatioResizer(Resizer):
         resize_method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
         convert_to_grayscale: Whether the output has one channel in place of three colours.
         multiple: Rounds the padded square's side up to a multiple of this.
+        rounding: As for `RandomShortestSize`.
 
     Unlike TFOD:
         It pads without `pad_to_max_dimension` too, so boxes are fractions of the padded image.
@@ -127,6 +133,7 @@ class KeepAspectRatioResizer(Resizer):
     resize_method: Method = "BILINEAR"
     convert_to_grayscale: bool = False
     multiple: Count = 1
+    rounding: Rounding = "NEAREST"
 
     def validate(self) -> None:
         check_order(self, "min_dimension", "max_dimension")
@@ -146,13 +153,59 @@ class KeepAspectRatioResizer(Resizer):
         xp: Any = scene.size.__array_namespace__()
         size = scene.size.astype(np.float32)
         scale = xp.minimum(self.min_dimension / size.min(), self.max_dimension / size.max())
+        scaled = xp.maximum(xp.round(scale * size), 1)
+        if self.rounding == "DETR":
+            scaled = detr_size(scene.size, self.min_dimension, self.max_dimension)
         return scene.resize(
-            xp.maximum(xp.round(scale * size), 1),
+            scaled,
             bound=self.output_shape,
             half_pixel_centers=self.half_pixel_centers,
             antialias=self.antialias,
             method=self.resize_method,
         )
+
+
+class LetterboxResizer(Resizer):
+    """Scales the image to fit a rectangle, and centres it there, as Ultralytics does.
+
+    With `buckets` it is centred in the batch's own shape. `Batch.true_shape` is that whole shape,
+    and `Batch.pixel_mask` tells the image from the padding.
+
+    >>> LetterboxResizer(height=384, width=640).output_shape
+    (384, 640)
+
+    Attributes:
+        pad_color: Red, green and blue from 0 to 255, or one value for every channel.
+        scale_up: Whether an image that is smaller than the rectangle is enlarged.
+        antialias: Whether to average over all the pixels that a shrunk pixel covers.
+    """
+
+    _centers: ClassVar[bool] = True
+
+    height: Count = 640
+    width: Count = 640
+    pad_color: tuple[float, ...] = (114.0, 114.0, 114.0)
+    scale_up: bool = True
+    antialias: bool = False
+
+    def validate(self) -> None:
+        check_color(self, "pad_color")
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def pad_value(self) -> tuple[float, ...]:
+        return self.pad_color or super().pad_value
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        # A static size stays static, so that a resize to the same size costs nothing.
+        xp: Any = scene.size.__array_namespace__()
+        size, room = scene.size.astype(np.float32), np.array(self.output_shape, np.float32)
+        scale = xp.minimum((room / size).min(), np.inf if self.scale_up else 1)
+        scaled = xp.clip(xp.round(scale * size), 1, room)
+        return scene.resize(scaled, bound=self.output_shape, antialias=self.antialias)
 
 
 class OpenResizer(Resizer):
@@ -270,6 +323,20 @@ class ConditionalShapeResizer(OpenResizer):
         shape = self._shape_for(scene.bound)
         scaled = _fitted(jnp.maximum(jnp.floor(size * scale), 1), shape)
         return scene._resized(scaled, shape, sampling)
+
+
+def detr_size(size: Any, shorter: Any, longest: int | None) -> Array:
+    """Scales a size as DETR does: it rounds the shorter side, and then cuts off the longer one.
+
+    The longer side stays within `longest`, which DETR's may pass by that rounding.
+    """
+    size = jnp.asarray(size, jnp.int32)
+    short, long = size.min(), size.max()
+    if longest is not None:
+        whole, rest = jnp.divmod(longest * short, long)
+        rounded = jnp.where(2 * rest + whole % 2 > long, whole + 1, whole)  # A half goes to even.
+        shorter = jnp.where(shorter * long > longest * short, rounded.clip(1), shorter)
+    return (shorter * size // short).clip(1, longest)
 
 
 def shrunk_to_fit(scene: Scene, shape: Shape) -> Scene:

@@ -31,8 +31,9 @@ def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
 def checked_inputs(op: Op, scene: Scene) -> tuple[Any, ...]:
     if len(scene._inputs) != len(op._host_inputs):
         raise ConfigError(
-            f"{type(op).__name__} needs more than its own example. Put it in `augment`, or in "
-            "Maybe, OneOf, Chain or Schedule there, and transform that pipeline's raw batches."
+            f"{type(op).__name__} needs more than its own example. Put it in `augment` or a "
+            "view, or in Maybe, OneOf, Chain or Schedule there, and transform that pipeline's "
+            "raw batches."
         )
     return scene._inputs
 

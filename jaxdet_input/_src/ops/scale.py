@@ -149,16 +149,22 @@ class ResizeImage(GeometricOp):
     Attributes:
         method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
         half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+        antialias: Whether to average over all the pixels that a shrunk pixel covers.
     """
 
     new_height: Count
     new_width: Count
     method: Method = "BILINEAR"
     half_pixel_centers: bool = True
+    antialias: bool = False
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        size = self.new_height, self.new_width
-        return scene.resize(size, half_pixel_centers=self.half_pixel_centers, method=self.method)
+        return scene.resize(
+            (self.new_height, self.new_width),
+            half_pixel_centers=self.half_pixel_centers,
+            antialias=self.antialias,
+            method=self.method,
+        )
 
 
 class RandomResizeMethod(GeometricOp):

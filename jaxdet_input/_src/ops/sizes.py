@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.ops.augmentation import Augmentation
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.on_host import OnHost
 from jaxdet_input._src.ops.resize import FixedShapeResizer, Resizer
@@ -20,7 +21,8 @@ from jaxdet_input._src.scene.scene import scene_of
 class OutputSizes:
     """Gives `Batch.true_shape` for rows whose pixels have not been read.
 
-    Results have an entry for each resizer of a `MultiScale`, and otherwise one.
+    Results have an entry for each resizer of a `MultiScale`, and otherwise one. With views, a size
+    is the least that holds them all.
 
     Args:
         row: One raw row with all its inputs, or its shapes.
@@ -33,9 +35,9 @@ class OutputSizes:
     shapes: list[Shape]
 
     def __init__(
-        self, augment: Sequence[Op], resize: Resizer, row: RawBatch, mirrored: tuple[int, ...]
+        self, augmentation: Augmentation, resize: Resizer, row: RawBatch, mirrored: tuple[int, ...]
     ) -> None:
-        self._augment, self.row, self._mirrored = augment, row, mirrored
+        self._ops, self.row, self._mirrored = augmentation.every_op, row, mirrored
         self._resizers = resizers = resize._choices
         self.fixed: list[Shape] | None = None
         if all(type(each) is FixedShapeResizer for each in resizers):  # Spares the tracing.
@@ -43,12 +45,13 @@ class OutputSizes:
             return
 
         def size_of(row: RawBatch) -> jax.Array:
-            augmented = run_ops(augment, row.key, scene_of(row, mirrored))
-            sizes = [run_ops([each], row.key, augmented).size for each in resizers]
-            self.shapes = [each._shape_for(augmented.bound) for each in resizers]
-            if all(isinstance(size, np.ndarray) for size in sizes):
-                self.fixed = [tuple(size.tolist()) for size in sizes]
-            return jnp.stack([jnp.asarray(size, jnp.int32) for size in sizes])
+            scenes = augmentation.run(row.key, scene_of(row, mirrored)).values()
+            sizes = [[run_ops([each], row.key, s).size for s in scenes] for each in resizers]
+            shapes = [[each._shape_for(scene.bound) for scene in scenes] for each in resizers]
+            self.shapes = list(map(tuple, np.max(shapes, 1).tolist()))
+            if all(isinstance(size, np.ndarray) for size in jax.tree.leaves(sizes)):
+                self.fixed = list(map(tuple, np.max(sizes, 1).tolist()))
+            return jnp.array(sizes, jnp.int32).max(1)
 
         self._on_host = OnHost(size_of, row)
 
@@ -82,7 +85,7 @@ class OutputSizes:
     def ops_that_need_content(self) -> list[str]:
         """Names the innermost ops that make a size depend on more than the draws and the size."""
         row, names = dataclasses.replace(self.row, inputs=()), []
-        for op in _innermost([*self._augment, *self._resizers]):
+        for op in _innermost([*self._ops, *self._resizers]):
 
             def size_of(row: RawBatch, op: Op = op) -> jax.Array:
                 return jnp.asarray(run_ops([op], row.key, scene_of(row, self._mirrored)).size)

@@ -15,7 +15,7 @@ from jaxdet_input._src.pipeline.options import Options
 from jaxdet_input._src.pipeline.state import States
 from jaxdet_input._src.sampling.order import Span
 
-_RECIPE_PARTS = ("recipe", "normalize", "ops", "classes", "content", "keypoints")
+_RECIPE_PARTS = ("recipe", "normalize", "ops", "views", "classes", "content", "keypoints")
 
 
 def check_hosts(

@@ -13,6 +13,7 @@ from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.host.half import HostHalf, row_shapes
 from jaxdet_input._src.io.images import Size
+from jaxdet_input._src.ops.augmentation import Augmentation
 from jaxdet_input._src.ops.sizes import OutputSizes
 from jaxdet_input._src.sampling.buckets import holds
 
@@ -23,7 +24,7 @@ class Inference:
     def __init__(self, host: HostHalf, options: OutputOptions) -> None:
         self._host = host
         self._program = Program(
-            dataclasses.replace(options, augment=(), masks=False, keypoints=False)
+            dataclasses.replace(options, augmentation=Augmentation(), masks=False, keypoints=False)
         )
         self._sizes: dict[Size, OutputSizes] = {}  # By canvas.
 
@@ -49,7 +50,7 @@ class Inference:
         """Picks the smallest shape that holds all the images."""
         canvas, options = raw.image.shape[1:3], self._host.shape_options
         if canvas not in self._sizes:
-            self._sizes[canvas] = OutputSizes((), options.resize, row_shapes(raw), ())
+            self._sizes[canvas] = OutputSizes(Augmentation(), options.resize, row_shapes(raw), ())
         sizes = self._sizes[canvas].at(raw.key, raw.original_shape, ())[:, 0]
         shapes = self._host.listed_shapes or self._host.shapes
         fits = holds(np.array(shapes), sizes)

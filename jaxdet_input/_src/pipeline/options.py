@@ -17,6 +17,7 @@ from jaxdet_input._src.core.limits import MAX_WINDOW_ROWS
 from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions, ShapeOptions
 from jaxdet_input._src.io.threads import usable_cores
+from jaxdet_input._src.ops.augmentation import Augmentation, Ops
 from jaxdet_input._src.ops.base import absent_after, copies_of, zoom_of
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.resize import Resizer
@@ -29,7 +30,8 @@ _MAX_OPEN_SIDE = 2048  # For a resizer that takes its size from the data.
 NEED_CLASSES = ("one_hot", "use_multiclass_scores", "merge_multiple_boxes", "image_labels")
 # The arguments that a resume may change without a warning, or that the state holds by themselves.
 NOT_RECIPE = {
-    *("source", "host_ops", "image_labels", "no_image_labels_means_all", "retain_original_image"),
+    *("source", "host_ops", "views"),
+    *("image_labels", "no_image_labels_means_all", "retain_original_image"),
     *(field.name for group in (OrderOptions, LoadOptions) for field in dataclasses.fields(group)),
 }
 
@@ -53,21 +55,24 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
     if given["num_classes"] is None and label_map:
         given["num_classes"] = label_map.num_classes
     given["host_ops"] = tuple(map(as_host_op, given["host_ops"]))
+    given["augmentation"] = Augmentation(augment, given["views"])
+    chains = given["augmentation"].chains
     _check_together(given)
     if source.is_sequential:
         check_sequential(given)
     _check_cache(given, source)
-    _check_classes(given, label_map)
+    for ops in chains:
+        _check_classes(given, ops, label_map)
     shapes = [each._shape_for((_MAX_OPEN_SIDE, _MAX_OPEN_SIDE)) for each in resize._choices]
     largest = tuple(map(max, zip(*shapes, strict=True)))
-    useful = max(math.ceil(max(largest) * zoom_of(augment)), ALWAYS_KEPT_SIDE)
+    useful = max(math.ceil(max(largest) * max(map(zoom_of, chains))), ALWAYS_KEPT_SIDE)
     processes = given["num_workers"] or 1
     given |= {
         "resize": resize,
         "optional_fields": tuple(name for name, option in OPTIONAL_FIELDS.items() if given[option]),
         "hierarchy": label_map if given["expand_labels_hierarchy"] else None,
         "passing_labels": absent_after(augment),
-        "most_copies": copies_of(augment),
+        "most_copies": max(map(copies_of, chains)),
         "useful_side": _MAX_OPEN_SIDE if resize._is_open else useful,
         "largest_shape": largest,
         "num_threads": given["num_threads"] or min(usable_cores(), 32 * processes),
@@ -116,8 +121,8 @@ def _check_cache(given: Mapping[str, Any], source: SourceAdapter) -> None:
         )
 
 
-def _check_classes(given: Mapping[str, Any], label_map: LabelMap | None) -> None:
-    num_classes, augment = given["num_classes"], given["augment"]
+def _check_classes(given: Mapping[str, Any], augment: Ops, label_map: LabelMap | None) -> None:
+    num_classes = given["num_classes"]
     for name in NEED_CLASSES:
         if given[name] and num_classes is None:
             raise ConfigError(f"{name} needs num_classes, or a source with a label map.")

@@ -28,9 +28,9 @@ from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.placement import Layout, place
+from jaxdet_input._src.ops.augmentation import checked_views
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.resize import Resizer
-from jaxdet_input._src.ops.run import host_inputs_of
 from jaxdet_input._src.pipeline import options
 from jaxdet_input._src.pipeline.dataset import BatchDataset
 from jaxdet_input._src.pipeline.fingerprints import changed_fields
@@ -61,6 +61,8 @@ class Pipeline:
         batch_size: The global batch size, over all devices of all hosts.
         resize: A resizer from `ops`, which fixes the size of the output.
         augment: Ops, applied in order before `resize`.
+        views: Further versions of each row, by name, for `Batch.views`. Each is `augment` with the
+            same draws, then its own ops, then `resize`, all from the same decoded image.
         host_ops: Your own steps from `Example` to `Example`, run on the host before decoding:
             `grain.transforms.Map` and `RandomMap` objects, or functions of `(example)` or
             `(example, rng)`. The generator follows from the seed and the position.
@@ -113,6 +115,8 @@ class Pipeline:
         unknown_classes: What to do with objects whose class text the label map lacks.
         canvas: The height and width that images are decoded into; larger ones are shrunk. By
             default it follows from a sample of the data and from what the recipe can use.
+        accurate_jpeg: Whether JPEGs are decoded as Pillow and OpenCV do. By default they are
+            decoded as TensorFlow does, which is a little faster and a few grey levels off.
         num_threads: The total number of threads that read and decode. By default one per core, up
             to 32 in each process.
         num_readers: How many reads are kept in flight, on threads of their own. By default 64
@@ -128,6 +132,7 @@ class Pipeline:
     batch_size: Count
     resize: Resizer
     augment: Sequence[Op] = ()
+    views: Mapping[str, Sequence[Op]] = dataclasses.field(default_factory=dict)
     host_ops: Sequence[Any] = ()
     buckets: Buckets | int | Sequence[tuple[int, int]] | None = None
     normalize: Callable[[jax.Array], jax.Array] | None = None
@@ -163,6 +168,7 @@ class Pipeline:
     max_skipped_share: Share = 0.25
     unknown_classes: Literal["error", "drop"] = "error"
     canvas: tuple[Count, Count] | None = None
+    accurate_jpeg: bool = False
     num_threads: Count | None = None
     num_readers: Natural | None = None
     prefetch: Count = 2
@@ -175,6 +181,7 @@ class Pipeline:
             object.__setattr__(self, "source", as_source(self.source))
         object.__setattr__(self, "host_ops", checked("host_ops", self.host_ops, tuple[Any, ...]))
         object.__setattr__(self, "augment", checked("augment", self.augment, tuple[Op, ...]))
+        object.__setattr__(self, "views", checked_views(self.views))
         object.__setattr__(self, "buckets", as_buckets(self.buckets))
         object.__setattr__(self, "dtype", options.float_type(self.dtype))
         object.__setattr__(self, "extras", options.checked_extras(self.extras))
@@ -439,7 +446,7 @@ class Pipeline:
         return self._program(raw)
 
     def apply(self, images: Any, *, additional_channels: Sequence[Any] | None = None) -> Batch:
-        """Returns a batch of resized and normalised images for inference, without augmentation.
+        """Returns a batch of resized and normalised images for inference, without ops or views.
 
         With buckets, it has the smallest of `shapes` that holds all the images.
 
@@ -475,7 +482,7 @@ class Pipeline:
     @functools.cached_property
     def _host(self) -> HostHalf:
         _, rows, shapes, loading, _ = self._options
-        partners = Partners(host_inputs_of(self.augment), self._order, self.seed)
+        partners = Partners(shapes.augmentation.host_inputs, self._order, self.seed)
         return HostHalf(SourceAdapter(self._data), partners, rows, shapes, loading)
 
     @functools.cached_property

@@ -24,6 +24,7 @@ _CHANGES = {
     "recipe": "the ops, the class names or other settings differ",
     "normalize": "normalize computes something else",
     "ops": "the numbers in your own ops differ",
+    "views": "the views or their ops differ",
     "host_ops": "the numbers that host_ops were made with differ",
     "classes": "the label map gives other labels to the data's classes",
     "content": "the images, their annotations or the exif option differ",
@@ -59,8 +60,11 @@ class Recipe:
         # The whole text of a state from before Grain datasets kept their sources' class names.
         inherits = any(part.source.has_inherited_names() for part in parts)
         self._without_names = hash_settings(settings | {"classes": ()}) if inherits else None
-        if numbers := list(numbers_in([*options.output.augment, options.output.resize])):
+        augmentation = options.output.augmentation
+        if numbers := list(numbers_in([*augmentation.ops, options.output.resize])):
             self._known["ops"] = hash_values(*numbers)
+        if views := augmentation.views:
+            self._known["views"] = hash_values(hash_settings(views), *numbers_in([*views.values()]))
         if host_ops:
             self._known["host_ops"] = hash_values(*(op.numbers for op in host_ops))
         if rows.keypoints:
@@ -74,7 +78,7 @@ class Recipe:
         output = self._output
         if output.normalize is None or type(output.normalize) is Normalize:
             return self._known
-        is_gray = any(isinstance(op, RGBtoGray) for op in output.augment)
+        is_gray = any(isinstance(op, RGBtoGray) for op in output.augmentation.ops)
         is_gray |= output.resize._is_gray and not output.pad_after_normalize
         channels = (1 if is_gray else 3) + self._host.options.num_additional_channels
         shape = (*self._host.shapes[-1], channels)

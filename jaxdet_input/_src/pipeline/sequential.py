@@ -19,7 +19,7 @@ def check_sequential(given: Mapping[str, Any]) -> None:
     for name in ("sampler", "buckets", "cache_mb"):
         if given[name] not in (None, 0):
             raise needs_random_access(name)
-    for op in given["augment"]:
+    for op in given["augmentation"].every_op:
         for each in op._host_inputs:
             if isinstance(each, Partner):
                 raise needs_random_access(f"{_joining_op(op)}, which draws other records,")

@@ -84,7 +84,7 @@ def describe_pipeline(
         stages=(*_on_host(on_host), *on_devices),
         warnings=(
             *drawn.warnings,
-            *_warnings(bool(program.options.augment), drawn.shuffled, steps),
+            *_warnings(bool(program.options.augmentation.every_op), drawn.shuffled, steps),
             *_padding(host, share),
         ),
         facts=facts | dict(origin),
@@ -165,6 +165,7 @@ def _decode_stage(host: HostHalf, row: RawBatch) -> Stage:
     }
     if_set = {
         "drop_crowd": options.drop_crowd,
+        "accurate_jpeg": options.accurate_jpeg,
         "partners": len(host.partners.blocks) - 1,
         "max_skipped_share": loading.on_error == "skip" and loading.max_skipped_share,
         "num_workers": loading.num_workers,
@@ -180,7 +181,7 @@ def _device_stages(program: Program, raw: RawBatch) -> list[Stage]:
 
     def trace(row: RawBatch) -> None:
         scene = scene_of(unpack_row(row), program.mirrored_keypoints)
-        for op in options.augment:
+        for op in options.augmentation.ops:
             scene = run_ops([op], row.key, scene)
             size = scene.size.tolist() if isinstance(scene.size, np.ndarray) else "??"
             shapes = {
@@ -190,6 +191,9 @@ def _device_stages(program: Program, raw: RawBatch) -> list[Stage]:
             stages.append(Stage(name_of(type(op)), _arguments(op), shapes=shapes))
 
     jax.eval_shape(trace, row_shapes(raw))
+    for name, ops in options.augmentation.views.items():
+        shapes = _shapes({key: getattr(batch.views[name], key) for key in ("image", "boxes")})
+        stages.append(Stage("view", {"name": name, "ops": _arguments(ops)}, shapes=shapes))
     resized = {"image": _to_text(np.float32, *batch.image.shape)}
     stages.append(Stage(name_of(type(options.resize)), _arguments(options.resize), shapes=resized))
     if (normalize := options.normalize) is not None:

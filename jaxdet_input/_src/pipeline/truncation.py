@@ -30,8 +30,9 @@ class TruncationReporter:
         if self._is_done or most_joined[0] <= self._max_boxes:
             return
         if isinstance(batch, Batch):
-            batch.num_truncated.copy_to_host_async()
-            self._pending.append((batch.num_truncated, batch.record_index, most_joined))
+            for each in (batch, *batch.views.values()):
+                each.num_truncated.copy_to_host_async()
+                self._pending.append((each.num_truncated, each.record_index, most_joined))
         else:  # The trainer runs the ops itself.
             self._log_risk(*most_joined)
 

@@ -8,11 +8,15 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxdet_input._src.core.boxes import area
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.raw_batch import Objects
 
 Points = Float[Array, "slots points 2"]
+# The share of each box that clipping has left. Only scenes have it, and it is dead code unless an
+# op reads it.
+VISIBLE_SHARE = "visible_share"
 
 
 def moved(objects: Objects, move: Callable[[Points], Points]) -> Objects:
@@ -27,6 +31,9 @@ def moved(objects: Objects, move: Callable[[Points], Points]) -> Objects:
 
 def clipped(objects: Objects, when: ArrayLike = True) -> Objects:
     """Cuts the boxes to the picture, and hides the points outside it."""
+    whole, cut = area(objects["boxes"]), area(objects["boxes"].clip(0, 1))
+    left = jnp.where(jnp.logical_and(when, cut < whole), cut / jnp.maximum(whole, 1e-30), 1)
+    objects = objects | {VISIBLE_SHARE: objects[VISIBLE_SHARE] * left}
     for name, *_ in fields_in(objects, "box"):
         objects = objects | {name: jnp.where(when, objects[name].clip(0, 1), objects[name])}
     always = jnp.logical_not(when)

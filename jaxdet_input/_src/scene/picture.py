@@ -81,7 +81,7 @@ class Picture:
         both_static = isinstance(self.size, np.ndarray) and isinstance(sized["size"], np.ndarray)
         if both_static and np.array_equal(self.size, sized["size"]):
             return self
-        is_full = self.view.resampled or (self.view.padded and not sampling.is_plain_bilinear)
+        is_full = self.view.resampled or (self.view.padded and sampling.method != "BILINEAR")
         picture = self.flat() if is_full else self
         view = picture.view.resized(floats(self.size), floats(size), sampling)
         return dataclasses.replace(picture, view=view, **sized)

@@ -22,7 +22,10 @@ def render(canvas: Canvas, view: View, shape: tuple[int, int], *, one_pass: bool
         gather = resample_by_pixels if one_pass else resample_by_gather
         by_gather = functools.partial(gather, shape=shape)
         picture = jax.lax.platform_dependent(canvas, view, tpu=by_matrices, default=by_gather)
-    if view.padded:
+    if view.sampling.over_fill:  # The weights leave out the fill's share.
+        rows, columns = (_weights(view, n, shape[n], canvas.shape[n]).sum(1) for n in (0, 1))
+        picture += view.fill[None, None] * (1 - rows[:, None, None] * columns[None, :, None])
+    elif view.padded:
         rows, columns = (_not_fill(view, axis, shape[axis]) for axis in (0, 1))
         share = rows[:, None, None] * columns[None, :, None]
         picture = picture * share + view.fill[None, None] * (1 - share)
@@ -119,6 +122,12 @@ def _weights(view: View, axis: int, length: int, canvas: int) -> Float[Array, "l
     centres = view.position(axis, jnp.arange(length, dtype=jnp.float32))[:, None]
     step = jnp.abs(view.scale[axis])
     radius = jnp.maximum(step, 1) if sampling.antialias else jnp.float32(1)
+    if sampling.over_fill:
+        low, high = view.outer_low[axis], view.outer_high[axis]
+        centres, low, high = centres.clip(low, high), jnp.floor(low), jnp.ceil(high)
+        total = _sum_from(low - centres, radius) - _sum_from(high + 1 - centres, radius)
+        reached = (jnp.maximum(first, low) <= taps) & (taps <= jnp.minimum(last, high))
+        return jnp.where(reached, _triangle((taps - centres) / radius), 0) / total
     if sampling.method == "BILINEAR":
         weights = _triangle((taps - clipped) / radius)
     elif sampling.method == "AREA":
@@ -137,6 +146,18 @@ def _weights(view: View, axis: int, length: int, canvas: int) -> Float[Array, "l
 
 def _triangle(distance: Array) -> Array:
     return jnp.maximum(1 - jnp.abs(distance), 0)
+
+
+def _sum_from(distance: Array, radius: Array) -> Array:
+    """Sums a triangle of this radius over the taps at `distance`, `distance + 1`, and so on."""
+
+    def falling(start: Array) -> Array:
+        count = jnp.ceil(radius - start).clip(0)
+        return count * (1 - (start + (count - 1) / 2) / radius)
+
+    fraction = distance - jnp.floor(distance)
+    whole = falling(fraction) + falling(1 - fraction)
+    return jnp.where(distance >= 0, falling(distance), whole - falling(1 - distance))
 
 
 def _cubic(distance: Array, slope: float) -> Array:

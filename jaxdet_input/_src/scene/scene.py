@@ -16,7 +16,7 @@ from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.raw_batch import Objects, RawBatch
 from jaxdet_input._src.scene import warp as warping
 from jaxdet_input._src.scene.image_labels import ImageLabels, after_renaming, labels_of
-from jaxdet_input._src.scene.objects import clipped, joined, moved, permuted
+from jaxdet_input._src.scene.objects import VISIBLE_SHARE, clipped, joined, moved, permuted
 from jaxdet_input._src.scene.picture import Picture
 from jaxdet_input._src.scene.view import Method, Sampling, View, ratio, swapped
 
@@ -71,6 +71,11 @@ class Scene:
     def valid(self) -> Bool[Array, " slots"]:
         """Tells which slots hold an object."""
         return self._objects["valid"]
+
+    @property
+    def visible_share(self) -> Float[Array, " slots"]:
+        """Returns the share of each box's area that all crops and warps so far have left."""
+        return clipped(self._objects)[VISIBLE_SHARE]
 
     def keep(self, mask: ArrayLike) -> Self:
         """Drops the objects for which `mask` is false, with all their fields."""
@@ -336,6 +341,5 @@ def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
     view = View.of(size, floats(row.true_shape), channels)
     picture = Picture(canvas, row.planes.get("masks"), view, row.original_shape, (height, width))
     to_stored = jnp.eye(2, 3, dtype=jnp.float32) * size[:, None]
-    return Scene(
-        picture, row.objects, to_stored, None, mirrored_keypoints, row.inputs, labels_of(row)
-    )
+    objects = row.objects | {VISIBLE_SHARE: jnp.ones(len(row.objects["valid"]), jnp.float32)}
+    return Scene(picture, objects, to_stored, None, mirrored_keypoints, row.inputs, labels_of(row))

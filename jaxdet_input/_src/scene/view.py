@@ -28,12 +28,14 @@ class Sampling:
             centres of its first pixels (TensorFlow 1's default), or those of first and last.
         round_masks: Whether masks take the pixel nearest to where the picture is read. Otherwise
             they take that of `NEAREST_NEIGHBOR`, which with `"first"` is the one before.
+        over_fill: Whether antialiasing averages over padding too, which came before the resize.
     """
 
     method: Method = "BILINEAR"
     align: Literal["edges", "first", "corners"] = "edges"
     antialias: bool = False
     round_masks: bool = False
+    over_fill: bool = False
 
     @property
     def is_plain_bilinear(self) -> bool:
@@ -47,6 +49,8 @@ class View:
 
     Attributes:
         low: With `high`, the part of the canvas that interpolation may reach.
+        outer_low: With `outer_high`, the same with the padding that came before a resize. It may
+            lie beyond the canvas.
         start: With `stop`, the part of the picture that holds no `fill`, if `padded`.
         ramp: Outside that part, by how much each pixel has more of `fill` than the one before.
         direction: 1 or -1: which way along the canvas the picture ran when it was resized.
@@ -58,6 +62,8 @@ class View:
     offset: Pair
     low: Pair
     high: Pair
+    outer_low: Pair
+    outer_high: Pair
     start: Pair
     stop: Pair
     ramp: Pair
@@ -72,8 +78,8 @@ class View:
     def of(cls, size: Pair, on_canvas: Pair, channels: int) -> Self:
         """Returns the view of a picture of `size` that covers the canvas's top left `on_canvas`."""
         scale, zero, one = ratio(on_canvas, size), jnp.zeros_like(size), jnp.ones_like(size)
-        fill = jnp.zeros(channels, jnp.float32)
-        return cls(scale, (scale - 1) / 2, zero, on_canvas - 1, zero, size, one, fill, one)
+        fill, reach = jnp.zeros(channels, jnp.float32), (zero, on_canvas - 1)
+        return cls(scale, (scale - 1) / 2, *reach, *reach, zero, size, one, fill, one)
 
     def flipped(self, size: Pair, axes: Bool[Array, "2"]) -> Self:
         """Mirrors a picture of `size` along `axes`."""
@@ -105,7 +111,7 @@ class View:
 
     def transposed(self, when: Array) -> Self:
         """Swaps the axes, for a canvas that had its own swapped."""
-        names = ("scale", "offset", "low", "high", "start", "stop", "ramp", "direction")
+        names = [field.name for field in dataclasses.fields(self) if field.type is Pair]
         pairs: dict[str, Any] = {name: swapped(getattr(self, name), when) for name in names}
         return dataclasses.replace(self, **pairs)
 
@@ -119,15 +125,20 @@ class View:
         first = jnp.clip(self.offset + self.scale * start, self.low, self.high)
         last = jnp.clip(self.offset + self.scale * (stop - 1), self.low, self.high)
         # Where the picture's edge is not padding, nothing blends with the fill.
+        is_padding = jnp.stack([start > 0, stop < size]) | (start >= stop)[None]
+        edges = jnp.stack([self.offset, self.offset + self.scale * (size - 1)])
+        outer = jnp.where(is_padding, edges, jnp.stack([first, last]))
         start = jnp.where(start < stop, jnp.where(start > 0, start, -_FAR), _FAR)
         return dataclasses.replace(
             self,
             low=jnp.minimum(first, last),
             high=jnp.maximum(first, last),
+            outer_low=outer.min(0),
+            outer_high=outer.max(0),
             start=start,
             stop=jnp.where(stop < size, stop, _FAR),
             direction=jnp.sign(self.scale),
-            sampling=sampling,
+            sampling=dataclasses.replace(sampling, over_fill=self.padded and sampling.antialias),
         )._read_at(step, shift)
 
     def thinned(self, size: Pair, to: Pair) -> Self:

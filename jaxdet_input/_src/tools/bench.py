@@ -34,9 +34,10 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
     pipeline.compile()  # Also fails early if the batch does not fit the devices.
     host = host_of(pipeline)
     held, threads = _stored_images(pipeline), host.loading.num_threads
+    accurate = pipeline.accurate_jpeg
     runs: dict[str, list[dict[str, float]]] = collections.defaultdict(list)
     for _ in range(rounds):
-        runs["decode"].append(_timed(lambda: _decode(held, images, threads), images))
+        runs["decode"].append(_timed(lambda: _decode(held, images, threads, accurate), images))
         runs["host"].append(_steady(pipeline.host_batches(), pipeline, batches))
         runs["device"].append(_device(pipeline, batches))
         runs["whole"].append(_steady(pipeline.iterate(), pipeline, batches))
@@ -91,12 +92,12 @@ def _stored_images(pipeline: Pipeline) -> list[bytes]:
     return images
 
 
-def _decode(held: list[bytes], images: int, threads: int) -> None:
+def _decode(held: list[bytes], images: int, threads: int, accurate: bool) -> None:
     todo = iter(range(images))  # Shared by the threads.
 
     def work() -> None:
         for index in todo:
-            decode_bytes(held[index % len(held)])
+            decode_bytes(held[index % len(held)], accurate=accurate)
 
     with ThreadPoolExecutor(threads) as pool:
         try:

@@ -12,6 +12,7 @@ from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.forms import Masks
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.boxes import ScaleBoxesToPixelCoordinates
 from jaxdet_input._src.pipeline.pipeline import Pipeline, first_rows, host_of
 from jaxdet_input._src.tools.preview.drawing import (
@@ -61,7 +62,8 @@ def draw_sheet(pipeline: Pipeline, plan: Sheet) -> Image.Image:
     is_whole &= not host.source.is_sequential
     visible = dataclasses.replace(
         pipeline,
-        augment=[op for op in pipeline.augment if not isinstance(op, ScaleBoxesToPixelCoordinates)],
+        augment=_without_box_scale(pipeline.augment),
+        views={name: _without_box_scale(ops) for name, ops in pipeline.views.items()},
         remainder=pipeline.remainder if is_whole else "pad",
         num_workers=0,
         normalize=None,
@@ -71,7 +73,8 @@ def draw_sheet(pipeline: Pipeline, plan: Sheet) -> Image.Image:
         box_format="yxyx",
         box_units="padded",
     )
-    rows, draws = min(plan.rows, pipeline.batch_size), plan.draws if visible.augment else 1
+    rows = min(plan.rows, pipeline.batch_size)
+    draws = plan.draws if visible.augment or visible.views else 1
     batches = list(_batches(visible, step, rows, draws))
     indices = [index for index in batches[0].record_index.tolist() if index >= 0]
     records, source = [*plan.records] or indices, host_of(visible).source
@@ -86,11 +89,18 @@ def draw_sheet(pipeline: Pipeline, plan: Sheet) -> Image.Image:
         for number, batch in enumerate(batches[: plan.draws]):
             own = _tiles(visible, names, batch, row, "another draw" if number else first, plan.look)
             group.extend([next(own)] if number else own)  # Channels are shown for one draw.
+            for view in batch.views:
+                title = f"its view {view}"
+                group.append(next(_tiles(visible, names, batch, row, title, plan.look, view)))
     per_group = len(groups[0])
     tiles = [tile for group in groups for tile in group]
     picture = sheet(tiles, per_group * max(columns_for(plan.look) // per_group, 1))
     picture.info["records"] = records
     return picture
+
+
+def _without_box_scale(ops: Sequence[Op]) -> list[Op]:
+    return [op for op in ops if not isinstance(op, ScaleBoxesToPixelCoordinates)]
 
 
 def _batches(pipeline: Pipeline, step: int, rows: int, draws: int) -> Iterator[Batch]:
@@ -118,12 +128,19 @@ def _stored_tile(
 
 
 def _tiles(
-    pipeline: Pipeline, names: Sequence[str], batch: Batch, row: int, title: str, look: Look
+    pipeline: Pipeline,
+    names: Sequence[str],
+    batch: Batch,
+    row: int,
+    title: str,
+    look: Look,
+    view: str = "",
 ) -> Iterator[Image.Image]:
     """Draws a row's colour image, and then each of its additional channels."""
+    batch, ops = batch.views.get(view, batch), [*pipeline.augment, *pipeline.views.get(view, ())]
     values = np.asarray(batch.image[row])
     colours = values.shape[-1] - pipeline.num_additional_channels
-    image = in_grey_levels(values, colours, pipeline.augment)
+    image = in_grey_levels(values, colours, ops)
     if is_out_of_range(image):
         image = stretched(image)
         title += f"   (values {values.min():.3g} to {values.max():.3g})"

@@ -40,7 +40,7 @@ def preview(
 ) -> Image.Image:
     """Draws stored images beside their augmentations, with class names, masks and keypoints.
 
-    A pipeline or a config brings its own ops. Data alone is flipped and cropped.
+    A pipeline or a config brings its own ops and views. Data alone is flipped and cropped.
 
     Args:
         subject: A source, a `Pipeline`, a config's path, or what `open_source` takes.
