@@ -22,6 +22,9 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "one_of": {"ops": (ops.RandomVerticalFlip(1), ops.RandomRotation90(1), ops.AdjustGamma(3))},
     "schedule": {"ops": ops.RandomVerticalFlip(1), "stop_position": 3},
     "mosaic": {"size": 160},
+    "grid_mosaic": {"size": 120, "partner_ops": ops.RandomRotation90()},
+    "letterbox_resizer": {"height": 200, "width": 200},
+    "drop_cut_boxes": {"min_visible": 0.6},
     "multi_scale": {"resizers": (ops.FixedShapeResizer(90, 120), ops.FixedShapeResizer(150, 200))},
     "mix_up": {"partner_ops": ops.RandomVerticalFlip(1)},
     "copy_paste": {
@@ -69,6 +72,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "resize_image": {"new_height": 100, "new_width": 240},
     "subtract_channel_mean": {"means": (120, 60, 0)},
 }
+# For an op that shows nothing by itself.
+BEFORE = {"drop_cut_boxes": ops.RandomSizeCrop(120, 170)}
 _OUTLINES = [
     [(55, 15), (30, 40), (80, 32), (62, 80)],
     [(150, 60), (105, 100), (200, 100), (190, 100), (190, 160), (115, 160), (115, 100)],
@@ -106,12 +111,13 @@ def write(folder: Path, classes: dict[str, Any]) -> None:
     folder.mkdir(exist_ok=True)
     _strip(ops.IdentityResizer(max_size=(HEIGHT, WIDTH))).save(folder / "before.jpg", quality=85)
     for name, cls in classes.items():
-        _strip(cls(**ARGUMENTS.get(name, {}))).save(folder / f"{name}.jpg", quality=85)
+        before = [BEFORE[name]] if name in BEFORE else []
+        _strip(cls(**ARGUMENTS.get(name, {})), before).save(folder / f"{name}.jpg", quality=85)
 
 
 def write_recipe(folder: Path, name: str) -> None:
     """Writes a strip of several draws of a recipe for training."""
-    arguments = getattr(recipes, name)()
+    arguments = getattr(recipes, name)(**{"deim": {"first_epochs": 0}}.get(name, {}))
     _strip(arguments["resize"], arguments["augment"]).save(
         folder / f"recipe_{name}.jpg", quality=85
     )
@@ -122,10 +128,10 @@ def _strip(op: ops.Op, before: Sequence[ops.Op] = ()) -> Image.Image:
     pipeline = jdi.Pipeline(
         [example()],
         batch_size=_DRAWS,
-        augment=before if op is resize else [op],
+        augment=before if op is resize else [*before, op],
         resize=resize,
         canvas=(HEIGHT, WIDTH),
-        max_boxes=16,
+        max_boxes=24,
         masks=True,
         keypoints=True,
         seed=3,

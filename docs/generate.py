@@ -63,16 +63,16 @@ def _entry(name: str, cls: Any) -> str:
         field.name if field.default is dataclasses.MISSING else f"{field.name}={field.default!r}"
         for field in sorted(dataclasses.fields(cls), key=lambda field: field.kw_only is True)
     )
-    attributes = re.findall(r"^(\w+): (.*(?:\n .*)*)", sections.get("Attributes", ""), re.MULTILINE)
     blocks = [
         f"### {cls.__name__}",
         f"`{name}({arguments})`",
         text,
-        "\n".join(f"- `{key}`: {_one_line(meaning)}" for key, meaning in attributes),
+        _bullets(sections.get("Attributes", "")),
         f"![{cls.__name__} on the picture above](gallery/{name}.jpg)",
     ]
     if shown := gallery.ARGUMENTS.get(name):
-        blocks.append(f"Shown with `{', '.join(f'{k}={v!r}' for k, v in shown.items())}`.")
+        after = f", after `{gallery.BEFORE[name]}`" if name in gallery.BEFORE else ""
+        blocks.append(f"Shown with `{', '.join(f'{k}={v!r}' for k, v in shown.items())}`{after}.")
     return "\n" + "\n\n".join(filter(None, blocks))
 
 
@@ -92,10 +92,15 @@ def _recipes() -> str:
         function = getattr(recipes, name)
         options = list(inspect.signature(function).parameters.values())[1:]
         shown = ", ".join(["split", *(f"{each.name}={each.default}" for each in options)])
-        entries.append(
-            f"### `{name}({shown})`\n\n{_parsed(function)[0]}\n\n"
-            f"![Five draws of {name}](gallery/recipe_{name}.jpg)\n"
-        )
+        text, sections = _parsed(function)
+        blocks = [
+            f"### `{name}({shown})`",
+            text,
+            _bullets(sections.get("Args", "")),
+            f"![Five draws of {name}](gallery/recipe_{name}.jpg)",
+            f"Differences: {_one_line(sections['Differences'])}",
+        ]
+        entries.append("\n\n".join(filter(None, blocks)) + "\n")
     return "\n".join(entries)
 
 
@@ -106,6 +111,11 @@ def _parsed(cls: Any) -> tuple[str, dict[str, str]]:
     return "\n\n".join(paragraphs), dict(
         zip(rest[::2], map(textwrap.dedent, rest[1::2]), strict=True)
     )
+
+
+def _bullets(section: str) -> str:
+    entries = re.findall(r"^(\w+): (.*(?:\n .*)*)", section, re.MULTILINE)
+    return "\n".join(f"- `{key}`: {_one_line(meaning)}" for key, meaning in entries)
 
 
 def _one_line(text: str) -> str:

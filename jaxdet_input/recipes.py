@@ -7,7 +7,8 @@
 Each takes `split`, `"train"` or `"eval"`, and most take `size`, the side of the square output.
 A wrong argument raises a `ConfigError`. Eval is one epoch in the stored order, without
 augmentation, and its pipeline is the one whose `apply` suits inference. Implementations disagree,
-so each recipe names the one that it follows.
+so each recipe names the one that it follows, and lists what differs. Where a recipe has
+`match_reference`, its default is a little cheaper than the reference, and True removes that gap.
 """
 
 from collections.abc import Sequence
@@ -18,52 +19,90 @@ from jaxdet_input._src.config.base import Split
 from jaxdet_input._src.core.arguments import Count, Natural, checked
 from jaxdet_input._src.core.forms import Masks
 
-__all__ = ["copy_paste", "detr", "efficientdet", "large_scale_jitter", "retinanet", "ssd", "yolox"]
+__all__ = [
+    "copy_paste",
+    "deim",
+    "detr",
+    "efficientdet",
+    "large_scale_jitter",
+    "retinanet",
+    "rt_detr",
+    "ssd",
+    "yolo11",
+    "yolox",
+]
 
 _MEAN = (123.675, 116.28, 103.53)
 _STD = (58.395, 57.12, 57.375)
 _IMAGENET: dict[str, Any] = {"normalize": ops.Normalize(_MEAN, _STD), "pad_after_normalize": True}
-_FLIP = ops.RandomHorizontalFlip()
+_FLIP, _DROP_SMALL = ops.RandomHorizontalFlip(), ops.DropSmallBoxes()
+_GREY = (114, 114, 114)
+_UNIT_RANGE: dict[str, Any] = {
+    "normalize": ops.Normalize(std=255),
+    "box_format": "cxcywh",
+    "accurate_jpeg": True,
+}
 
 
-def ssd(split: Split = "train", *, size: int = 300) -> dict[str, Any]:
+def ssd(
+    split: Split = "train", *, size: int = 300, match_reference: bool = False
+) -> dict[str, Any]:
     """Distorts colours, zooms out, IoU-crops and flips (Liu et al., 2016), as torchvision's preset.
 
     >>> ssd(size=512)["resize"].output_shape
     (512, 512)
+
+    Args:
+        match_reference: Whether to decode JPEGs as Pillow does.
+
+    Differences:
+        The IoU crop gives up after 50 picks. torchvision leaves out images without objects, for
+        which there is `drop_empty`.
     """
     augment = [ops.RandomPhotometricDistort(), ops.RandomZoomOut(), ops.RandomIoUCrop(), _FLIP]
     resize = ops.FixedShapeResizer(size, size)
-    return _recipe(split, augment, resize=resize, normalize=ops.Normalize(mean=(123, 117, 104)))
+    normalize = ops.Normalize(mean=(123, 117, 104))
+    return _recipe(split, augment, resize=resize, normalize=normalize) | _decoding(match_reference)
 
 
-def retinanet(split: Split = "train") -> dict[str, Any]:
+def retinanet(split: Split = "train", *, match_reference: bool = False) -> dict[str, Any]:
     """Picks a short side from 640 to 800 and flips (Lin et al., 2017), as Detectron2's default.
 
     It serves Faster R-CNN and Mask R-CNN too. Pixels are RGB, normalised as for ImageNet.
 
     >>> retinanet()["resize"].output_shape
     (1344, 1344)
+
+    Args:
+        match_reference: Whether to antialias, and to decode JPEGs as Pillow does.
+
+    Differences:
+        Detectron2 trains only on images with an object that is no crowd. For that, pass the source
+        through `drop_empty(source, ignore_crowds=True)`. Its configs for Caffe's weights have BGR.
     """
-    augment = [ops.RandomShortestSize(tuple(range(640, 801, 32)), 1333), _FLIP]
-    eval_resize = ops.KeepAspectRatioResizer(800, 1333, multiple=32)
+    decoding, sizes = _decoding(match_reference), tuple(range(640, 801, 32))
+    augment = [ops.RandomShortestSize(sizes, 1333, antialias=match_reference), _FLIP]
+    eval_resize = ops.KeepAspectRatioResizer(800, 1333, multiple=32, antialias=match_reference)
     resize = ops.PadToMultipleResizer(32, max_size=1333)
-    return _recipe(split, augment, eval_resize, resize=resize, **_IMAGENET)
+    return _recipe(split, augment, eval_resize, resize=resize, **_IMAGENET, **decoding)
 
 
 def efficientdet(split: Split = "train", *, size: int = 512) -> dict[str, Any]:
     """Flips and scales by 0.1 to 2 (Tan et al., 2020), as TFOD's EfficientDet configs do.
 
-    Pixels are sampled with half-pixel centres. `size` is 512 for D0, and 1536 for D7.
+    `size` is 512 for D0, and 1536 for D7.
 
     >>> efficientdet(size=640)["augment"][1].output_size
     640
+
+    Differences:
+        Pixels are sampled with half-pixel centres. A TFOD config gives TFOD's own sampling.
     """
     augment = [_FLIP, ops.RandomScaleCropAndPadToSquare(size)]
     return _recipe(split, augment, resize=ops.KeepAspectRatioResizer(size, size), **_IMAGENET)
 
 
-def detr(split: Split = "train") -> dict[str, Any]:
+def detr(split: Split = "train", *, match_reference: bool = False) -> dict[str, Any]:
     """Flips, crops and rescales at random (Carion et al., 2020), as in facebookresearch/detr.
 
     Boxes are `cxcywh` fractions of the unpadded image, which `Batch.pixel_mask` marks. Crowds
@@ -71,12 +110,23 @@ def detr(split: Split = "train") -> dict[str, Any]:
 
     >>> detr()["box_format"], detr()["box_units"]
     ('cxcywh', 'true')
+
+    Args:
+        match_reference: Whether to antialias, to round sizes as DETR does, and to decode JPEGs as
+            Pillow does.
+
+    Differences:
+        The longer side stays within 1333, which DETR's may pass by rounding. The image between the
+        two resizes is not rounded to bytes.
     """
-    crop = ops.RandomShortestSize((400, 500, 600), None), ops.RandomSizeCrop(384, 600)
-    augment = [_FLIP, ops.Maybe(crop), ops.RandomShortestSize(tuple(range(480, 801, 32)), 1333)]
-    eval_resize, resize = ops.KeepAspectRatioResizer(800, 1333), ops.IdentityResizer(max_size=1333)
+    decoding = _decoding(match_reference)
+    options: dict[str, Any] = {"antialias": True, "rounding": "DETR"} if match_reference else {}
+    crop = ops.RandomShortestSize((400, 500, 600), None, **options), ops.RandomSizeCrop(384, 600)
+    scale = ops.RandomShortestSize(tuple(range(480, 801, 32)), 1333, **options)
+    augment, resize = [_FLIP, ops.Maybe(crop), scale], ops.IdentityResizer(max_size=1333)
+    eval_resize = ops.KeepAspectRatioResizer(800, 1333, **options)
     targets: dict[str, Any] = {"box_format": "cxcywh", "box_units": "true", "drop_crowd": True}
-    return _recipe(split, augment, eval_resize, resize=resize, **_IMAGENET, **targets)
+    return _recipe(split, augment, eval_resize, resize=resize, **_IMAGENET, **targets, **decoding)
 
 
 def large_scale_jitter(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
@@ -86,6 +136,9 @@ def large_scale_jitter(split: Split = "train", *, size: int = 1024) -> dict[str,
 
     >>> large_scale_jitter()["resize"].output_shape
     (1024, 1024)
+
+    Differences:
+        None is known. Detectron2's version draws one place for both axes, and pads with grey.
     """
     augment = [_FLIP, ops.RandomScaleCrop(size)]
     eval_resize, resize = ops.KeepAspectRatioResizer(size, size), ops.IdentityResizer(max_size=size)
@@ -100,6 +153,9 @@ def copy_paste(split: Split = "train", *, size: int = 1024) -> dict[str, Any]:
 
     >>> copy_paste()["masks"].relative_to
     'box'
+
+    Differences:
+        Partners are drawn with replacement, and not from a second shuffled stream.
     """
     arguments = large_scale_jitter(split, size=size)
     arguments["masks"] = Masks(112, "box")
@@ -116,11 +172,11 @@ def yolox(
     num_epochs: int = 300,
     final_epochs: int = 15,
     multi_scale: bool = False,
+    match_reference: bool = False,
 ) -> dict[str, Any]:
     """Applies mosaic, affine, mixup, HSV jitter and flip (Ge et al., 2021), as YOLOX does.
 
-    It follows commit 6ddff48, but keeps one size unless `multi_scale` is set. Boxes are `cxcywh` in
-    pixels, and pixels are RGB from 0 to 255.
+    It follows commit 6ddff48. Boxes are `cxcywh` in pixels, and pixels are from 0 to 255.
 
     >>> yolox(num_epochs=100)["augment"][0].stop_epoch
     85.0
@@ -130,10 +186,17 @@ def yolox(
         final_epochs: How many of those, at the end, go without mosaic, affine and mixup.
         multi_scale: Whether training redraws the output's side every ten steps as YOLOX does,
             from 160 under `size` to 160 over it in steps of 32. That compiles eleven shapes.
+        match_reference: Whether to end the mosaic one epoch earlier, to turn on `multi_scale`, and
+            to decode JPEGs as OpenCV does.
+
+    Differences:
+        Pixels are RGB, and BGR with `normalize=ops.Normalize(bgr=True)`. Sides are rounded, not cut
+        off. If all its boxes are too small, YOLOX takes the image before HSV jitter and flip.
     """
-    stop = checked("num_epochs", num_epochs, Count) - checked("final_epochs", final_epochs, Natural)
-    grey, fit = (114, 114, 114), ops.RandomShortestSize((size,), size)
-    partner = fit, ops.PadToSize(size, size, grey), ops.RandomImageScale(0.5, 1.5), _FLIP
+    decoding = _decoding(match_reference)
+    stop = max(_first_final_epoch(num_epochs, final_epochs) - match_reference, 0)
+    fit = ops.RandomShortestSize((size,), size)
+    partner = fit, ops.PadToSize(size, size, _GREY), ops.RandomImageScale(0.5, 1.5), _FLIP
     affine = ops.RandomAffine(
         max_rotation=10,
         min_scale=0.1,
@@ -142,24 +205,211 @@ def yolox(
         max_shear_y=2,
         max_translation=0.1,
         output_size=size,
-        pad_color=grey,
+        pad_color=_GREY,
         style="YOLOX",
     )
     mixing = ops.Mosaic(size), affine, ops.MixUp(partner_ops=partner)
-    schedule = ops.Schedule(mixing, stop_epoch=max(stop, 0), otherwise=(fit,))
+    schedule = ops.Schedule(mixing, stop_epoch=stop, otherwise=(fit,))
     offsets = (0, *range(-160, 0, 32), *range(32, 161, 32))
     sides = [size + offset for offset in offsets if not offset or size + offset >= 32]
-    fixed, *others = (ops.KeepAspectRatioResizer(n, n, per_channel_pad_value=grey) for n in sides)
-    is_drawn = checked("multi_scale", multi_scale, bool)
+    fixed, *others = (ops.KeepAspectRatioResizer(n, n, per_channel_pad_value=_GREY) for n in sides)
+    is_drawn = checked("multi_scale", multi_scale, bool) or match_reference
     return {"num_epochs": num_epochs} | _recipe(
         split,
-        [schedule, ops.RandomHSVJitter(), _FLIP, ops.DropSmallBoxes()],
+        [schedule, ops.RandomHSVJitter(), _FLIP, _DROP_SMALL],
         fixed,
         resize=ops.MultiScale((fixed, *others), every=10) if is_drawn else fixed,
         max_boxes=120,
         box_format="cxcywh",
         box_units="pixels",
+        **decoding,
     )
+
+
+def rt_detr(
+    split: Split = "train",
+    *,
+    size: int = 640,
+    num_epochs: int = 72,
+    final_epochs: int = 1,
+    multi_scale: bool = True,
+    antialias: bool = True,
+) -> dict[str, Any]:
+    """Distorts colours, zooms out, IoU-crops and flips (Lv et al., 2024), as RT-DETRv2 does.
+
+    It follows lyuwenyu/RT-DETR at 31e55a4. Images are stretched to a square, pixels are from 0
+    to 1, and boxes are `cxcywh` fractions.
+
+    >>> sorted({each.height for each in rt_detr()["resize"].resizers})
+    [480, 512, 544, 576, 608, 640, 672, 704, 736, 768, 800]
+
+    Args:
+        num_epochs: How many epochs the training stream has.
+        final_epochs: How many of those, at the end, only flip, and have one size.
+        multi_scale: Whether each batch is resized again by nearest pixels, to 0.75 to 1.25 times
+            `size` in steps of 32. `size` itself is three times as likely as another.
+        antialias: Whether to resize as Pillow does. It is slow on a CPU.
+
+    Differences:
+        The IoU crop gives up after 50 picks. All hosts draw the same size, where each of the
+        reference's processes draws its own. Pixels are not rounded to bytes between the ops.
+    """
+    stop = _first_final_epoch(num_epochs, final_epochs)
+    plain, strong = _rt_detr_ops(size, antialias)
+    augment = [ops.Schedule(strong, stop_epoch=stop, otherwise=plain), _DROP_SMALL]
+    resize, eval_resize = _rt_detr_resizers(size, stop, multi_scale, antialias)
+    found = _recipe(split, augment, eval_resize, resize=resize, **_UNIT_RANGE)
+    return {"num_epochs": num_epochs} | found
+
+
+def deim(
+    split: Split = "train",
+    *,
+    size: int = 640,
+    num_epochs: int = 58,
+    first_epochs: int = 4,
+    mosaic_epochs: int | None = None,
+    final_epochs: int = 8,
+    multi_scale: bool = True,
+    antialias: bool = True,
+) -> dict[str, Any]:
+    """Adds mosaic and mixup to `rt_detr` for a part of the training (Huang et al., 2025), as DEIM.
+
+    Half of the images then become a rotated mosaic in place of the zoom and the crop, and half of
+    the results are blended with another. `Batch.weights` holds each object's share of the blend.
+
+    >>> schedule = deim()["augment"][0]
+    >>> schedule.start_epoch, schedule.stop_epoch, schedule.otherwise[0].stop_epoch
+    (4.0, 29.0, 50.0)
+
+    Args:
+        num_epochs: How many epochs the training stream has.
+        first_epochs: How many of those, at the start, only flip.
+        mosaic_epochs: How many after these have mosaic and mixup. By default half of all that come
+            before the final ones.
+        final_epochs: How many, at the end, only flip, and have one size.
+        multi_scale: With `antialias`, as for `rt_detr`.
+
+    Differences:
+        Those of `rt_detr`. Mixup is drawn for each row, with a partner of its own, where DEIM
+        blends half of the batches with their own next rows. So a row does not depend on its batch,
+        and costs 3.75 decodes on average. Each cell of a mosaic has 480 x 480 pixels.
+    """
+    stop = _first_final_epoch(num_epochs, final_epochs)
+    start = min(checked("first_epochs", first_epochs, Natural), stop)
+    length = checked("mosaic_epochs", mosaic_epochs, Natural | None)
+    middle = min(start + (stop // 2 if length is None else length), stop)
+    plain, strong = _rt_detr_ops(size, antialias)
+    mosaic = (
+        ops.GridMosaic(max(size // 2, 1), antialias=antialias),
+        ops.RandomAffine(10, 0.5, 1.5, max_translation=0.1, method="NEAREST_NEIGHBOR"),
+        ops.RandomPhotometricDistort(),
+        *plain,
+    )
+    either = (ops.Maybe(mosaic, otherwise=strong),)
+    mix_up = ops.MixUp(0.45, 0.55, weigh_objects=True, needs_objects=False, partner_ops=either)
+    dense = (*either, ops.Maybe((mix_up,)))
+    others = ops.Schedule(strong, start_epoch=start, stop_epoch=stop, otherwise=plain)
+    schedule = ops.Schedule(dense, start_epoch=start, stop_epoch=middle, otherwise=(others,))
+    resize, eval_resize = _rt_detr_resizers(size, stop, multi_scale, antialias)
+    shared: dict[str, Any] = {"resize": resize, "max_boxes": 300, **_UNIT_RANGE}
+    return {"num_epochs": num_epochs} | _recipe(
+        split, [schedule, _DROP_SMALL], eval_resize, **shared
+    )
+
+
+def yolo11(
+    split: Split = "train",
+    *,
+    size: int = 640,
+    num_epochs: int = 100,
+    final_epochs: int = 10,
+    multi_scale: bool = False,
+) -> dict[str, Any]:
+    """Applies mosaic, scale and shift, HSV gains and flip, with the defaults of Ultralytics 8.4.
+
+    Pixels are from 0 to 1, and boxes are `cxcywh` fractions. Eval is a centred letterbox: add
+    `buckets=8` for batches of like shape.
+
+    >>> yolo11()["augment"][0].stop_epoch, yolo11("eval")["resize"].output_shape
+    (90.0, (640, 640))
+
+    Args:
+        num_epochs: How many epochs the training stream has.
+        final_epochs: How many of those, at the end, go without mosaic.
+        multi_scale: Whether each batch is resized again, to 0.5 to 1.5 times `size` in steps of 32.
+            At 640 that compiles 21 shapes.
+
+    Differences:
+        Partners come from the whole dataset, as with Ultralytics' `cache="ram"`, and not from the
+        latest images. What the mosaic's own edge cuts off a box counts against it too. With masks,
+        Ultralytics keeps boxes of which 1% is left. Its validation pads a further 16 pixels on each
+        side. Sides are rounded to the nearest pixel, not up or down.
+    """
+    stop = _first_final_epoch(num_epochs, final_epochs)
+    affine = ops.RandomAffine(
+        max_rotation=0,
+        min_scale=0.5,
+        max_scale=1.5,
+        max_translation=0.1,
+        output_size=size,
+        pad_color=_GREY,
+        style="ULTRALYTICS",
+    )
+    fit = ops.RandomShortestSize((size,), size)
+    augment = [
+        ops.Schedule((ops.Mosaic(size), affine), stop_epoch=stop, otherwise=(fit, affine)),
+        ops.DropCutBoxes(min_visible=0.1),
+        ops.DropSmallBoxes(min_size=2, max_aspect_ratio=100),
+        ops.RandomHSVGains(hue_mode="SHIFT"),
+        _FLIP,
+    ]
+    resize: ops.Resizer = ops.FixedShapeResizer(size, size)
+    if checked("multi_scale", multi_scale, bool):
+        sides = size, *_other_sides(size, 0.5)
+        resize = ops.MultiScale(tuple(ops.FixedShapeResizer(side, side) for side in sides))
+    shared: dict[str, Any] = {"resize": resize, "max_boxes": 300, **_UNIT_RANGE}
+    letterbox = ops.LetterboxResizer(size, size)
+    return {"num_epochs": num_epochs} | _recipe(split, augment, letterbox, **shared)
+
+
+def _rt_detr_ops(size: int, antialias: bool) -> tuple[tuple[ops.Op, ...], tuple[ops.Op, ...]]:
+    """Returns the ops without and with strong augmentation. Both end with a square of `size`."""
+    plain = _DROP_SMALL, _FLIP, ops.ResizeImage(size, size, antialias=antialias)
+    zoom_out, crop = ops.RandomZoomOut(pad_color=(0,)), ops.Maybe((ops.RandomIoUCrop(),), 0.8)
+    return plain, (ops.RandomPhotometricDistort(), zoom_out, crop, *plain)
+
+
+def _rt_detr_resizers(
+    size: int, stop_epoch: int, multi_scale: bool, antialias: bool
+) -> tuple[ops.Resizer, ops.Resizer]:
+    """Returns the resizers for training and for eval."""
+    fixed = ops.FixedShapeResizer(size, size, antialias=antialias)
+    if not checked("multi_scale", multi_scale, bool):
+        return fixed, fixed
+    # PyTorch's "nearest" takes the pixel at or before each place.
+    choices = (
+        ops.FixedShapeResizer(
+            side, side, half_pixel_centers=False, resize_method="NEAREST_NEIGHBOR"
+        )
+        for side in _other_sides(size, 0.25)
+    )
+    return ops.MultiScale((fixed, fixed, fixed, *choices), stop_epoch=stop_epoch), fixed
+
+
+def _other_sides(size: int, spread: float) -> list[int]:
+    """Lists the multiples of 32 within this share of `size`, without `size` itself."""
+    low, high = (int(size * factor) // 32 for factor in (1 - spread, 1 + spread))
+    return [32 * n for n in range(max(low, 1), high + 1) if 32 * n != size]
+
+
+def _first_final_epoch(num_epochs: int, final_epochs: int) -> int:
+    total = checked("num_epochs", num_epochs, Count)
+    return max(total - checked("final_epochs", final_epochs, Natural), 0)
+
+
+def _decoding(match_reference: bool) -> dict[str, Any]:
+    return {"accurate_jpeg": True} if checked("match_reference", match_reference, bool) else {}
 
 
 def _recipe(

@@ -20,7 +20,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
 from jaxdet_input._src.config.base import Split
-from jaxdet_input._src.pipeline.pipeline import program_of
+from jaxdet_input._src.pipeline.pipeline import host_of, program_of
 from jaxdet_input._src.scene.warp import WARP_SCOPE
 
 CONFIGS = Path(__file__).parent.parent / "configs"
@@ -135,13 +135,12 @@ def pipeline_of(config: Path, split: Split) -> jdi.Pipeline:
 
 
 def lower(pipeline: jdi.Pipeline, sharding: NamedSharding) -> jax.stages.Lowered:
-    """Lowers what `pipeline.iterate(sharding)` launches, at `ROWS_PER_CHIP` rows per device."""
-    rows = ROWS_PER_CHIP * sharding.num_devices
-    with pipeline.host_batches() as batches:
-        raw = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype, sharding=sharding),
-            next(batches),
-        )
+    """Lowers the fullest program that `iterate` may launch, at `ROWS_PER_CHIP` rows per device."""
+    rows, steps = ROWS_PER_CHIP * sharding.num_devices, host_of(pipeline).steps
+    raw = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype, sharding=sharding),
+        steps.blank(steps.fullest_form),
+    )
     return program_of(pipeline).trace(raw).lower()
 
 
