@@ -24,6 +24,7 @@ from jaxdet_input._src.tools.demo import write_demo
 sys.path.insert(0, str(ROOT / "examples"))
 
 import detector
+import teacher_student
 from evaluate import evaluate
 
 pytestmark = pytest.mark.xdist_group("trainer")
@@ -141,6 +142,25 @@ def test_the_pmap_version_trains_and_evaluates(config):
     done = run_script(EXAMPLES / "train_pmap.py", config, "--steps", 3, before=two_devices)
     assert metrics_of(done)["images"] == 10
     assert 0 < float(done.stdout.splitlines()[0].removeprefix("step 3: loss ")) < 10
+
+
+def test_the_teacher_and_student_train_and_evaluate(config):
+    arguments = "--steps", 3, "--labelled", 0.5
+    done = run_script(EXAMPLES / "teacher_student.py", config, *arguments, before=two_devices)
+    assert metrics_of(done)["images"] == 10
+
+
+def test_a_perfect_teacher_gives_the_strong_view_its_own_boxes():
+    views = {"strong": [ops.RandomHorizontalFlip(), ops.RandomZoomOut()]}
+    weak = small_pipeline(
+        augment=teacher_student.WEAK, views=views, **detector.CONVENTION
+    ).batch_at(0)
+    found = detector.Detections(weak.boxes, weak.valid.astype(float), weak.labels)
+    guessed, strong = jax.device_get(
+        (jax.jit(teacher_student.pseudo_labelled)(weak, found), weak.views["strong"])
+    )
+    assert_same((guessed.valid, guessed.labels), (strong.valid, strong.labels))
+    np.testing.assert_allclose(guessed.boxes[:, :3], strong.boxes[:, :3], atol=1e-4)
 
 
 @pytest.mark.parametrize(("shift", "least", "most"), [(0.0, 0.999, 1.0), (0.5, 0.0, 0.1)])
