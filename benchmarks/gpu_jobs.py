@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from gpu_data import write_records
 from probes import seconds_per_batch, waited_shares
+from recipe_cases import busiest
 from suite import CONFIGS
 
 import jaxdet_input as jdi
@@ -51,7 +52,7 @@ def pipeline_of(case: str, source: Any, scale: Scale) -> jdi.Pipeline:
         config = Path(__file__).parent / f"configs/{case}.config"
         pipeline = jdi.Pipeline.from_config(config, source=source)
     else:
-        pipeline = jdi.Pipeline(source, batch_size=1, **getattr(jdi.recipes, case)())
+        pipeline = jdi.Pipeline(source, batch_size=1, **busiest(case))
     side = max(pipeline.resize.output_shape)
     size = next(size for most, size in scale.batch_sizes.items() if side <= most)
     return dataclasses.replace(pipeline, batch_size=size, num_epochs=None)

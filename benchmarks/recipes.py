@@ -6,6 +6,8 @@ The data needs masks. Decoding, the host half and the whole pipeline take turns,
 
 import argparse
 
+from recipe_cases import busiest
+
 import jaxdet_input as jdi
 from jaxdet_input._src.tools.bench import measure
 
@@ -23,8 +25,7 @@ def main() -> None:
     print("| Recipe | Output | Decoding, ms | Host half / decoding | Whole / decoding | MB sent |")
     print("|---|---|--:|--:|--:|--:|")
     for name in args.recipes:
-        arguments = getattr(jdi.recipes, name)() | {"num_epochs": None}
-        pipeline = jdi.Pipeline(source, batch_size=args.batch_size, **arguments)
+        pipeline = jdi.Pipeline(source, batch_size=args.batch_size, **busiest(name))
         report = measure(pipeline, args.batches, args.rounds)
         decode, whole = (report[part]["cpu_ms_per_image"] for part in ("decode", "whole"))
         sent = pipeline.describe().facts["bytes_sent_per_step"] / args.batch_size / 1e6

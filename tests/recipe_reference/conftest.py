@@ -1,0 +1,1 @@
+collect_ignore = ["record.py"]  # It needs torchvision and Ultralytics.
