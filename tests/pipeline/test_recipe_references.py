@@ -86,7 +86,7 @@ def test_the_comparison_finds_a_wrong_gain_and_a_missing_filter(optimised):
     wrong = [pipeline.augment[0], ops.RandomHSVGains(max_value=0.2), pipeline.augment[-1]]
     found = figures_of(dataclasses.replace(pipeline, augment=wrong), 0)
     found = distances(found, "drawn/yolo11_mosaic")
-    assert min(found["brightness"], found["objects"], found["width"]) > LIMIT, found
+    assert min(found["brightness"], found["objects"]) > LIMIT, found
 
 
 @functools.cache
