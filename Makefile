@@ -39,7 +39,7 @@ GPU_PYTHON ?= $(if $(wildcard $(WHEELS)),$(PYTHON),$(BENCH_PYTHON))
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-contract test-tf lint tpu-check gpu-check gpu-wheels
-.PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-growth
+.PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-mosaics bench-growth
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -116,6 +116,9 @@ bench-sources: $(VENV)/.installed
 bench-formats: $(VENV)/.installed-dev
 	JAX_PLATFORMS=cpu HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/formats.py --input "$(BENCH_COCO)"
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/open_images.py
+
+bench-mosaics: $(VENV)/.installed
+	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/mosaics.py --input "$(BENCH_COCO)"
 
 bench-growth: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/growth.py
