@@ -194,7 +194,9 @@ def yolox(
         off. If all its boxes are too small, YOLOX takes the image before HSV jitter and flip.
     """
     decoding = _decoding(match_reference)
-    stop = max(_first_final_epoch(num_epochs, final_epochs) - match_reference, 0)
+    stop = _first_final_epoch(num_epochs, final_epochs)
+    if match_reference:
+        stop = max(stop - 1, 0)
     fit = ops.RandomShortestSize((size,), size)
     partner = fit, ops.PadToSize(size, size, _GREY), ops.RandomImageScale(0.5, 1.5), _FLIP
     affine = ops.RandomAffine(
@@ -288,12 +290,13 @@ def deim(
         mosaic_epochs: How many after these have mosaic and mixup. By default half of all that come
             before the final ones.
         final_epochs: How many, at the end, only flip, and have one size.
-        multi_scale: With `antialias`, as for `rt_detr`.
+        multi_scale: As for `rt_detr`.
+        antialias: As for `rt_detr`.
 
     Differences:
         Those of `rt_detr`. Mixup is drawn for each row, with a partner of its own, where DEIM
         blends half of the batches with their own next rows. So a row does not depend on its batch,
-        and costs 3.75 decodes on average. Each cell of a mosaic has 480 x 480 pixels.
+        and costs 3.75 decodes on average. Each cell of a mosaic is rendered at 480 x 480.
     """
     stop = _first_final_epoch(num_epochs, final_epochs)
     start = min(checked("first_epochs", first_epochs, Natural), stop)
@@ -347,6 +350,7 @@ def yolo11(
         side. Sides are rounded to the nearest pixel, not up or down.
     """
     stop = _first_final_epoch(num_epochs, final_epochs)
+    size = checked("size", size, Count)
     affine = ops.RandomAffine(
         max_rotation=0,
         min_scale=0.5,
@@ -375,6 +379,7 @@ def yolo11(
 
 def _rt_detr_ops(size: int, antialias: bool) -> tuple[tuple[ops.Op, ...], tuple[ops.Op, ...]]:
     """Returns the ops without and with strong augmentation. Both end with a square of `size`."""
+    size = checked("size", size, Count)
     plain = _DROP_SMALL, _FLIP, ops.ResizeImage(size, size, antialias=antialias)
     zoom_out, crop = ops.RandomZoomOut(pad_color=(0,)), ops.Maybe((ops.RandomIoUCrop(),), 0.8)
     return plain, (ops.RandomPhotometricDistort(), zoom_out, crop, *plain)

@@ -187,7 +187,7 @@ def test_the_shipped_configs_trace(path, split):
         path, split, input="train.record", label_map="labels.pbtxt", batch_size=8
     )
     batch = jax.eval_shape(pipeline.transform, next(pipeline.host_batches()))
-    assert batch.image.shape == (8, *pipeline.resize.output_shape, 3)
+    assert batch.image.shape in [(8, *each.output_shape, 3) for each in pipeline.resize._choices]
 
 
 def test_label_ids_are_never_shifted(folder):

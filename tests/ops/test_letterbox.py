@@ -30,10 +30,10 @@ def test_the_picture_is_centred_and_maps_back(scale_up, window):
     assert batch.true_shape.tolist() == [[33, 40]]
 
 
-def test_the_padding_may_be_a_normalised_value():
-    resize = ops.LetterboxResizer(20, 20, pad_color=-1)
+def test_the_padding_is_a_colour_even_if_other_padding_would_follow_normalising():
+    resize = ops.LetterboxResizer(20, 20, pad_color=51)
     batch = served(resize, normalize=ops.Normalize(std=255), pad_after_normalize=True)
-    np.testing.assert_allclose(batch.image[0, :, 0, 0], [-1] * 5 + [1] * 10 + [-1] * 5)
+    np.testing.assert_allclose(batch.image[0, :, 0, 0], [0.2] * 5 + [1] * 10 + [0.2] * 5, 1e-6)
 
 
 def test_annotations_follow_after_other_padding():

@@ -30,6 +30,31 @@ def test_the_yaml_is_the_recipe(name, split):
     assert found.drop_crowd == (split == "train" or name == "detr")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (recipes.yolo11(size=64, num_epochs=10), ["starts and stops at epoch 0."]),
+        (recipes.deim(size=64, num_epochs=12), ["starts and stops at epoch 4."]),
+        (recipes.yolo11(size=64) | {"num_epochs": 20}, ["switches at epoch 90, after the data"]),
+        (recipes.yolo11(size=64, num_epochs=10, final_epochs=0), []),
+        (recipes.yolo11(size=64) | {"num_epochs": None}, []),
+    ],
+)
+def test_a_schedule_that_does_not_fit_the_run_is_named(arguments, expected, caplog):
+    pipeline = jdi.Pipeline(SOURCE, batch_size=8, **arguments)
+    pipeline.host_batches().close()
+    assert len(caplog.messages) == len(expected)
+    assert all(part in whole for part, whole in zip(expected, caplog.messages, strict=True))
+    if "after" in caplog.text:
+        assert caplog.messages[0] in pipeline.describe().warnings
+
+
+@pytest.mark.parametrize("name", ["rt_detr", "deim", "yolo11"])
+def test_a_size_that_is_no_side_is_named(name):
+    with pytest.raises(jdi.ConfigError, match=r"^size must be"):
+        getattr(recipes, name)(size=(384, 640))
+
+
 def test_detr_gets_centred_boxes_of_the_unpadded_image_and_a_pixel_mask(optimised):
     example = dataclasses.replace(annotated(0, (60, 80)), is_crowd=[0, 1, 0])
     pipeline = jdi.Pipeline([example], batch_size=6, **recipes.detr() | {"normalize": None})

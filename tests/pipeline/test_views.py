@@ -101,6 +101,8 @@ def test_from_view_does_not_widen_boxes_for_a_rotation_that_both_share():
 def test_wrong_boxes_are_named(batch):
     with pytest.raises(jdi.ConfigError, match=r"boxes must have shape \[8, n, 4\]"):
         batch.from_original(np.zeros((3, 4)))
+    with pytest.raises(jdi.ConfigError, match="but its rows differ in length"):
+        batch.from_original([np.zeros((count, 4)) for count in range(8)])
     with pytest.raises(jdi.ConfigError, match="format must be"):
         batch.from_original(batch.boxes, format="coco")
     with pytest.raises(jdi.ConfigError, match="view must be a Batch, but is a str"):

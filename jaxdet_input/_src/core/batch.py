@@ -167,7 +167,7 @@ class Batch:
             `[B, n, 4]` float32, as from `from_original`.
 
         Raises:
-            ConfigError: If `view` is no `Batch`, or it or `boxes` has other rows.
+            ConfigError: If `view` is no `Batch`, or it or `boxes` has another number of rows.
         """
         if not isinstance(view, Batch):
             raise ConfigError(f"view must be a Batch, but is a {type(view).__name__}.")
@@ -314,12 +314,15 @@ class Batch:
 
     def _rows_of(self, name: str, values: Any, *axes: int | str) -> Any:
         """Returns `values` if its shape is `[*B, *axes]`, where a named axis has any length."""
-        values = values if isinstance(values, jax.Array) else np.asarray(values)
         expected = (*self.example_mask.shape, *axes)
+        wanted = f"{name} must have shape [{', '.join(map(str, expected))}]"
+        try:
+            values = values if isinstance(values, jax.Array) else np.asarray(values)
+        except ValueError:
+            raise ConfigError(f"{wanted}, but its rows differ in length. Pad them.") from None
         pairs = zip(expected, values.shape, strict=False)
         if values.ndim != len(expected) or any(isinstance(a, int) and a != b for a, b in pairs):
-            shown = ", ".join(map(str, expected))
-            raise ConfigError(f"{name} must have shape [{shown}], but has {list(values.shape)}.")
+            raise ConfigError(f"{wanted}, but has {list(values.shape)}.")
         return values
 
 

@@ -210,7 +210,8 @@ def _image(
     image = render(picture.canvas, picture.view, shape, one_pass=one_pass)
     if normalize is None:
         return finish(image)
-    return finish(normalize(image)) if options.pad_after_normalize else normalize(finish(image))
+    pads_last = options.pad_after_normalize and not options.resize._centers
+    return finish(normalize(image)) if pads_last else normalize(finish(image))
 
 
 def _originals(

@@ -169,13 +169,14 @@ class LetterboxResizer(Resizer):
     """Scales the image to fit a rectangle, and centres it there, as Ultralytics does.
 
     With `buckets` it is centred in the batch's own shape. `Batch.true_shape` is that whole shape,
-    and `Batch.pixel_mask` tells the image from the padding.
+    so `box_units="true"` equals `"padded"`, and `Batch.pixel_mask` tells the padding.
 
     >>> LetterboxResizer(height=384, width=640).output_shape
     (384, 640)
 
     Attributes:
-        pad_color: Red, green and blue from 0 to 255, or one value for every channel.
+        pad_color: Red, green and blue from 0 to 255, or one value for every channel. It is
+            normalised with the image, even with `pad_after_normalize`.
         scale_up: Whether an image that is smaller than the rectangle is enlarged.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
     """

@@ -106,7 +106,7 @@ class Pipeline:
             image's value.
         dtype: The type of `Batch.image`.
         box_format: The format of `Batch.boxes`.
-        box_units: Fractions of the padded output, fractions of its unpadded part, or pixels.
+        box_units: Fractions of the padded output, fractions of `Batch.true_shape`, or pixels.
         on_error: With `"skip"`, a bad record becomes a masked row. A file that changes or vanishes
             under a run is an error all the same.
         max_skipped_share: With `"skip"`, a larger share of bad records is still an error. One

@@ -24,6 +24,7 @@ from jaxdet_input._src.pipeline.agreement import check_hosts, warning_off_thread
 from jaxdet_input._src.pipeline.iterator import BatchIterator
 from jaxdet_input._src.pipeline.options import Options
 from jaxdet_input._src.pipeline.recipe import Recipe
+from jaxdet_input._src.pipeline.schedules import schedule_mistakes
 from jaxdet_input._src.pipeline.sequential import stream_mistakes
 from jaxdet_input._src.pipeline.state import States, StreamIdentity
 from jaxdet_input._src.pipeline.truncation import TruncationReporter
@@ -145,6 +146,9 @@ class Runner:
                 f"examples, which do not fill a batch of {span.batch_size}.",
                 stacklevel=4,
             )
+        if span.steps > 1:  # `batch_at` would repeat them with every call.
+            for mistake in schedule_mistakes(self._host.partners):
+                LOG.warning("%s", mistake)
         if isinstance(order := self._order, StreamOrder):
             stages = source_stages(self._host.source.source)
             for mistake in stream_mistakes(stages, order, self._options.order):

@@ -21,6 +21,7 @@ from jaxdet_input._src.host.picture_share import picture_share
 from jaxdet_input._src.ops.base import Op, name_of
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.run import run_ops
+from jaxdet_input._src.pipeline.schedules import schedule_mistakes
 from jaxdet_input._src.pipeline.sequential import describe_stream
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, OrderOptions, Span
@@ -85,6 +86,7 @@ def describe_pipeline(
         warnings=(
             *drawn.warnings,
             *_warnings(bool(program.options.augmentation.every_op), drawn.shuffled, steps),
+            *schedule_mistakes(host.partners),
             *_padding(host, share),
         ),
         facts=facts | dict(origin),

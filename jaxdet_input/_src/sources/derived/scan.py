@@ -108,5 +108,5 @@ def _cache_file(source: Source, ignore_crowds: bool = False) -> File | None:
     if type(source) is not RecordSource:  # A subclass may change the labels.
         return None
     parts = [source.fingerprint, source._stamps, classes_key(source.label_map)]
-    key = ascii(parts + ["without crowds"] * ignore_crowds).encode()
+    key = ascii([*parts, "without crowds"] if ignore_crowds else parts).encode()
     return cache_folder() / f"{hashlib.sha256(key).hexdigest()[:32]}.classes"
