@@ -76,6 +76,7 @@ def compare(pipeline: jdi.Pipeline, saved: Path) -> dict[str, Any]:
     return {
         **{key: max(one[key] for one in each) for key in ("pixels", "pixels_over_1", "boxes")},
         "other_fields": sorted({name for one in each for name in one["other_fields"]}),
+        "takes_nearest": "NEAREST_NEIGHBOR" in repr(pipeline.augment),
     }
 
 

@@ -10,6 +10,7 @@ Row = Mapping[str, Any]
 
 JOBS = ("compare", "repeat", "speed")
 MOST_GREY_LEVELS, MOST_BOX_ERROR = 1, 1e-4
+MOST_TIPPED = 1e-3  # Where an op takes the nearest pixel, rounding may pick its neighbour.
 
 
 def _rate(part: str) -> Callable[[Any], str]:
@@ -60,7 +61,8 @@ def failures(row: Row) -> Iterator[str]:
         if error := row.get(job, {"error": "has not run"}).get("error"):
             yield f"{job} {error}"
     if found := _result(row, "compare"):
-        if found["pixels"] > MOST_GREY_LEVELS:
+        is_tipped = found["takes_nearest"] and found["pixels_over_1"] <= MOST_TIPPED
+        if found["pixels"] > MOST_GREY_LEVELS and not is_tipped:
             yield f"{found['pixels_over_1']:.1e} of the values are off by more than a grey level"
         if found["boxes"] > MOST_BOX_ERROR:
             yield f"a box is off by {found['boxes']:.1e}"

@@ -93,7 +93,7 @@ def test_the_same_batches_on_any_devices_and_after_any_resume(name):
 
 
 SCHEDULES = {
-    "rt_detr": ({"num_epochs": 2, "multi_scale": False}, [False, False]),
+    "rt_detr": ({"num_epochs": 2, "size": 64}, [False, False]),  # Its sizes stop too.
     "yolo11": ({"num_epochs": 2, "final_epochs": 1}, [True, False]),
     "deim": (
         {"num_epochs": 4, "first_epochs": 1, "final_epochs": 1, "multi_scale": False},
@@ -106,7 +106,7 @@ SCHEDULES = {
 def test_a_run_resumes_across_each_boundary_of_a_schedule(name):
     """Epochs have 12 rows, so some boundaries lie within a batch and some between two."""
     options, has_mosaic = SCHEDULES[name]
-    arguments = getattr(recipes, name)(size=32, **options) | {"max_boxes": 24}
+    arguments = getattr(recipes, name)(**{"size": 32} | options) | {"max_boxes": 24}
     pipeline = jdi.Pipeline(SOURCE, batch_size=8, max_input_boxes=24, **arguments)
     expected, states = [], []
     with pipeline.iterate(over(1)) as batches:

@@ -22,7 +22,8 @@ import suite
 H100 = {"backend": "gpu", "device": "H100", "cores": 16, "jax": "0", "bytes_per_s": 3e12}
 SPEEDS = {"device": 15_000, "transfer": 9e3, "decode": 5e3, "host": 4900, "whole": 4800}
 GOOD = {
-    "compare": {"pixels": 0.01, "pixels_over_1": 0, "boxes": 1e-7, "other_fields": []},
+    "compare": {"pixels": 0.01, "pixels_over_1": 0, "boxes": 1e-7, "other_fields": []}
+    | {"takes_nearest": False},
     "repeat": {"rerun": True, "resume": True},
     "speed": {
         name: {"images_per_s": speed, "bytes_per_image": 1e8}
@@ -84,7 +85,8 @@ def test_each_result_is_saved_as_it_comes(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("job", "change", "message"),
     [
-        ("compare", {"pixels": 1.5, "pixels_over_1": 0.01}, "more than a grey level"),
+        ("compare", {"pixels": 1.5, "pixels_over_1": 1e-6}, "more than a grey level"),
+        ("compare", {"pixels": 9, "pixels_over_1": 0.01, "takes_nearest": True}, "a grey level"),
         ("compare", {"boxes": 2e-4}, "a box is off by 2.0e-04"),
         ("compare", {"other_fields": ["labels"]}, "differ from the CPU's: labels"),
         ("repeat", {"rerun": False}, "a rerun differs"),
@@ -94,6 +96,11 @@ def test_each_result_is_saved_as_it_comes(tmp_path, monkeypatch):
 def test_each_fault_fails_the_check(job, change, message):
     (failure,) = gpu_table.failures(GOOD | {job: GOOD[job] | change})
     assert message in failure
+
+
+def test_a_few_nearest_pixels_may_be_their_neighbours():
+    tipped = GOOD["compare"] | {"pixels": 40, "pixels_over_1": 1e-5, "takes_nearest": True}
+    assert not [*gpu_table.failures(GOOD | {"compare": tipped})]
 
 
 def test_a_missed_speed_is_reported_but_is_no_failure():
