@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -37,21 +37,25 @@ def search(request: Request, root: str) -> list[str]:
 
 def open_image_folder(request: Request) -> RowSource:
     """Opens the images that the lines name, in the order of the lines."""
-    shards, files = _of_several_splits(request) or ([], find_files(request, search, _KIND))
+    lines_of = functools.cache(_Lines.of)  # Looking for splits may read a file already.
+    found = _of_several_splits(request, lines_of)
+    shards, files = found or ([], find_files(request, search, _KIND))
     own = files.opened()
-    shards = shards or [_Lines.of(file, files.image_folder(file)) for file in own]
+    shards = shards or [lines_of(file, files.image_folder(file)) for file in own]
     report_empty(own, [shard.path for shard in shards if not len(shard)], request.report)
     container = files.container(lambda: usages_in(_INDEXER, own), _INDEXER)
     return open_rows([shard for shard in shards if len(shard)], container, request)
 
 
-def _of_several_splits(request: Request) -> tuple[list["_Lines"], DataFiles] | None:
+def _of_several_splits(
+    request: Request, lines_of: Callable[[File, str], "_Lines"]
+) -> tuple[list["_Lines"], DataFiles] | None:
     """Takes the split's lines of an only file, if that names images in folders such as `train/`."""
     files = find_files(trial := request.on_trial(split=None), search, _KIND)
     if len(files.own) > 1 or splits_in("/".join(files.own[0].split("/")[-2:])):
         return None
     (file,) = files.opened()
-    lines = _Lines.of(file, files.image_folder(file))
+    lines = lines_of(file, files.image_folder(file))
     folders = [_FOLDER.search(lines.lines[index]) for index in range(len(lines))]
     names = [found[1].decode() if found else "." for found in folders]
     if not any(map(splits_in, {*names})):
