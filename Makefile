@@ -38,7 +38,11 @@ GPU_PYTHON ?= $(if $(wildcard $(WHEELS)),$(PYTHON),$(BENCH_PYTHON))
 # Without bytecode, every process pays seconds to import JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-contract test-tf lint tpu-check gpu-check gpu-wheels
+# The stamps of those environments that this file creates, among the words of some commands.
+OWN_VENVS = $(VENV) $(TF_VENV) .venv-cuda .venv-grain .venv-tfod
+stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/python),$(1)))
+
+.PHONY: demo test test-contract test-tf test-tfod lint tpu-check gpu-check gpu-wheels
 .PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-mosaics bench-growth
 
 demo: $(VENV)/.installed
@@ -57,6 +61,10 @@ test-contract: $(VENV)/.installed-dev
 test-tf: $(TF_VENV)/.installed
 	$(TF_VENV)/bin/pytest -q tests/describe/test_tf_data.py
 
+# Compares targets with real TFOD's, on the real records and configs in $(SHARED).
+test-tfod: $(VENV)/.installed-dev $(call stamps,$(TFOD_PYTHON))
+	TFOD_PYTHON=$(TFOD_PYTHON) $(BIN)/pytest -q tests/targets/test_tfod_targets.py
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -66,10 +74,6 @@ lint: $(VENV)/.installed-dev
 
 tpu-check: $(TPU_VENV)/.installed
 	tpu_scripts/compile_check.sh $(TPU_VENV)/bin/python
-
-# The stamps of those environments that this file creates, among the words of some commands.
-OWN_VENVS = $(VENV) $(TF_VENV) .venv-cuda .venv-grain .venv-tfod
-stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/python),$(1)))
 
 gpu-check: $(call stamps,$(GPU_PYTHON))
 ifneq ($(wildcard $(WHEELS)),)

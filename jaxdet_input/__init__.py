@@ -1,14 +1,14 @@
 """An exact, resumable, on-device input pipeline for object detection in JAX.
 
-The public interface is what this module, `ops`, `recipes`, `checkpoint` and `testing` export.
-`_src` is private.
+The public interface is what this module, `ops`, `recipes`, `targets`, `evaluation`, `checkpoint`
+and `testing` export. `_src` is private.
 """
 
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from jaxdet_input import ops, recipes
+from jaxdet_input import ops, recipes, targets
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.buckets import Buckets
 from jaxdet_input._src.core.errors import ConfigError, DataError, StateError
@@ -73,6 +73,7 @@ __all__ = [
     "shuffle_batch",
     "shuffle_buffer",
     "split",
+    "targets",
     "testing",
 ]
 

@@ -85,15 +85,18 @@ def _add_input_arguments(parser: argparse._ActionsContainer) -> None:
 
 
 def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
-    """Adds the options that decide which records a step has."""
+    """Adds the options that decide what a step holds."""
     parser.add_argument("--batch-size", type=count, help="in place of the config's")
     parser.add_argument("--seed", type=int, help="in place of the config's")
     parser.add_argument("--buckets", type=count, metavar="N", help="lets batches have N shapes")
+    parser.add_argument(
+        "--targets", action="store_const", const=True, help="adds those of a TFOD config's model"
+    )
 
 
 def pipeline_of(args: argparse.Namespace, **overrides: Any) -> Pipeline:
     """Builds the pipeline that the options describe."""
-    overrides |= given(args, "batch_size", "seed", "buckets", "reader")
+    overrides |= given(args, "batch_size", "seed", "buckets", "targets", "reader")
     return Pipeline.from_config(
         args.config, args.split, input=args.input, label_map=args.label_map, **overrides
     )
@@ -119,5 +122,5 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 
 def target_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """Returns the keyword arguments of `check` and `preview` that describe the data or config."""
-    names = ("input", "reader", "unknown_classes", "batch_size", "seed", "buckets")
+    names = ("input", "reader", "unknown_classes", "batch_size", "seed", "buckets", "targets")
     return source_arguments(args) | given(args, *names)

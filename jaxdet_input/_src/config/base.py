@@ -12,6 +12,8 @@ from jaxdet_input._src.sources.splits import SplitIfAny
 
 Split = Literal["train", "eval"]
 Deferred = dict[str, Callable[[], Any]]
+# Gives the names of a pipeline's keypoints: none if they have no names, and None without keypoints.
+KeypointNames = Callable[[], tuple[str, ...] | None]
 
 # The keys of `Config.source` that are not `open_source`'s. `config/data.py` reads them.
 MIXING_KEYS = ("mix", "weight", "weights", "drop_empty", "repeat_rare")
@@ -48,6 +50,8 @@ class Config:
     pipeline: Deferred
     source: Deferred
     ignored: tuple[str, ...] = ()  # The file's fields that have no effect on this split.
+    targets: Callable[[KeypointNames], Any] | None = None  # Reads those of a TFOD model.
+    target_fields: tuple[str, ...] = ()  # Those of `ignored` that `targets` reads.
 
     def arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the arguments of `Pipeline`, except the source."""
@@ -56,6 +60,15 @@ class Config:
             replaced |= {"shuffle", "num_epochs"}
         found = {name: read() for name, read in self.pipeline.items() if name not in replaced}
         found |= overrides
+        if overrides.get("targets") is True and not self.targets:
+            found["targets"] = value_of(self.pipeline, "targets")
+            if found["targets"] is None:
+                raise ConfigError(
+                    f"{self.path} has no `targets` for the {self.split} split. Add the key, as in "
+                    "`targets: center_heatmaps`."
+                )
+        elif isinstance(found.get("targets"), bool):
+            found["targets"] = None  # A TFOD model's come last, since they may need the data.
         if found.get("source", True) is None:  # `apply` takes any number of images.
             found.setdefault("batch_size", 1)
         for name in {"batch_size", "resize"} - found.keys():

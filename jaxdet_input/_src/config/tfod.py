@@ -2,12 +2,14 @@
 
 import dataclasses
 import difflib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from jaxdet_input._src.config import tfod_fields as fields
 from jaxdet_input._src.config.base import Config, Split
 from jaxdet_input._src.config.tfod_preprocess import normalization_of
+from jaxdet_input._src.config.tfod_targets import TARGET_FIELDS, targets_of
 from jaxdet_input._src.core.arguments import Count, Natural, NonNegative, build
 from jaxdet_input._src.core.errors import located, unknown
 from jaxdet_input._src.core.forms import Keypoints
@@ -81,7 +83,10 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
     }
     if reader.all(_WEIGHTS):
         source["weights"] = lambda: reader.repeated(_WEIGHTS, NonNegative)
-    return Config(path, split, pipeline, source, _ignored_fields(model, settings, reader, split))
+    ignored = _ignored_fields(model, settings, reader, split)
+    of_targets = tuple(f"model.{model.name}.{name}" for name in TARGET_FIELDS)
+    targets = functools.partial(targets_of, model, split)
+    return Config(path, split, pipeline, source, ignored, targets, of_targets)
 
 
 def _ignored_fields(model: Node, settings: Node, reader: Node, split: Split) -> tuple[str, ...]:

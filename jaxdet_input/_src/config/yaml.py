@@ -17,6 +17,7 @@ import yaml
 from jaxdet_input._src.config.base import Config, Deferred, DropEmpty, Split
 from jaxdet_input._src.config.host_ops import parse_host_ops, without_random
 from jaxdet_input._src.config.shares import check_divisions
+from jaxdet_input._src.config.yaml_targets import parse_targets
 from jaxdet_input._src.core.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.core.buckets import as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
@@ -294,4 +295,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "normalize": lambda arguments: None if arguments is None else _construct(Normalize, arguments),
     "extras": _parse_extras,
     "buckets": as_buckets,
+    "targets": parse_targets,
 }

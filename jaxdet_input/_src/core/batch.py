@@ -60,7 +60,8 @@ class Batch:
         key: Threefry key data for the trainer's own draws, which follows from the position.
         extras: The user's own fields.
         views: A `Batch` of the same rows for each of `Pipeline.views`. Each has its own objects,
-            in its own slots, and no `original_image`.
+            in its own slots, its own `targets`, and no `original_image`.
+        targets: What the function `Pipeline.targets` returns for these rows.
     """
 
     image: Float[Array, "*B H W C"]
@@ -101,14 +102,13 @@ class Batch:
     views: dict[str, "Batch"] = struct.field(default_factory=dict)
     # The top left and the bottom right corner of a picture that the resizer centred.
     _window: Int[Array, "*B 2 2"] | None = None
+    targets: Any = None
 
     @property
     def pixel_mask(self) -> Bool[Array, "*B H W"]:
         """Returns true for the image, false for the resizer's padding. DETR's is the opposite."""
         leading = tuple(range(self.example_mask.ndim))
-        start, stop = jnp.zeros_like(self.true_shape), self.true_shape
-        if self._window is not None:
-            start, stop = self._window[..., 0, :], self._window[..., 1, :]
+        start, stop = jnp.unstack(picture_window(self), axis=-2)
 
         def along(axis: int) -> Array:
             pixels = jnp.arange(self.image.shape[axis - 3], dtype=jnp.int32)
@@ -150,7 +150,7 @@ class Batch:
             ConfigError: If `boxes` has another shape, or `format` is unknown.
         """
         checked("format", format, BoxFormat)
-        stored = from_format(floats(self._rows_of("boxes", boxes, "n", 4)), format)
+        stored = from_format(floats(with_shape(self, "boxes", boxes, "n", 4)), format)
         return self._around_stored(stored[..., _CORNERS])
 
     def from_view(self, view: "Batch", boxes: ArrayLike) -> Array:
@@ -172,7 +172,7 @@ class Batch:
         if not isinstance(view, Batch):
             raise ConfigError(f"view must be a Batch, but is a {type(view).__name__}.")
         corners = view._stored_corners(boxes)
-        return self._around_stored(self._rows_of("The view's boxes", corners, "n", 4, 2))
+        return self._around_stored(with_shape(self, "The view's boxes", corners, "n", 4, 2))
 
     def keypoints_to_original(
         self, keypoints: ArrayLike, *, format: Literal["xy", "yx"] = "xy"
@@ -190,7 +190,7 @@ class Batch:
             ConfigError: If `keypoints` has another shape, or `format` is unknown.
         """
         checked("format", format, Literal["xy", "yx"])
-        keypoints = self._rows_of("keypoints", keypoints, "n", "P", 2)
+        keypoints = with_shape(self, "keypoints", keypoints, "n", "P", 2)
         points = points_to_format(floats(keypoints), self.box_format)
         stored = self._map_to_stored(points * self._box_unit[..., None, :2])
         return stored if format == "yx" else jnp.flip(stored, -1)
@@ -214,9 +214,9 @@ class Batch:
             ConfigError: If a shape is wrong, or if the pipeline's masks cover their boxes and
                 `boxes` is not given.
         """
-        values = np.asarray(self._rows_of("masks", masks, "n", "h", "w"))
+        values = np.asarray(with_shape(self, "masks", masks, "n", "h", "w"))
         if boxes is not None:
-            corners = self._rows_of("boxes", boxes, values.shape[-3], 4)
+            corners = with_shape(self, "boxes", boxes, values.shape[-3], 4)
             windows = np.asarray(self._in_pixels(corners))
         elif self._masks_in_boxes:
             raise ConfigError("The pipeline's masks are relative to their boxes: pass `boxes` too.")
@@ -295,7 +295,7 @@ class Batch:
         return from_format(floats(boxes), self.box_format) * self._box_unit
 
     def _stored_corners(self, boxes: ArrayLike) -> Float[Array, "*B n 4 2"]:
-        pixels = self._in_pixels(self._rows_of("boxes", boxes, "n", 4))
+        pixels = self._in_pixels(with_shape(self, "boxes", boxes, "n", 4))
         return self._map_to_stored(pixels[..., _CORNERS])
 
     def _around_stored(self, corners: Float[Array, "*B n 4 2"]) -> Float[Array, "*B n 4"]:
@@ -312,23 +312,37 @@ class Batch:
         by_y, by_x, shift = (self._to_stored[..., None, None, :, column] for column in range(3))
         return points[..., :1] * by_y + points[..., 1:] * by_x + shift
 
-    def _rows_of(self, name: str, values: Any, *axes: int | str) -> Any:
-        """Returns `values` if its shape is `[*B, *axes]`, where a named axis has any length."""
-        expected = (*self.example_mask.shape, *axes)
-        wanted = f"{name} must have shape [{', '.join(map(str, expected))}]"
-        try:
-            values = values if isinstance(values, jax.Array) else np.asarray(values)
-        except ValueError:
-            raise ConfigError(f"{wanted}, but its rows differ in length. Pad them.") from None
-        pairs = zip(expected, values.shape, strict=False)
-        if values.ndim != len(expected) or any(isinstance(a, int) and a != b for a, b in pairs):
-            raise ConfigError(f"{wanted}, but has {list(values.shape)}.")
-        return values
+
+def with_shape(batch: Batch, name: str, values: Any, *axes: int | str) -> Any:
+    """Returns `values` if its shape is `[*B, *axes]`, where a named axis has any length."""
+    expected = (*batch.example_mask.shape, *axes)
+    wanted = f"{name} must have shape [{', '.join(map(str, expected))}]"
+    try:
+        values = values if isinstance(values, jax.Array) else np.asarray(values)
+    except ValueError:
+        raise ConfigError(f"{wanted}, but its rows differ in length. Pad them.") from None
+    pairs = zip(expected, values.shape, strict=False)
+    if values.ndim != len(expected) or any(isinstance(a, int) and a != b for a, b in pairs):
+        raise ConfigError(f"{wanted}, but has {list(values.shape)}.")
+    return values
 
 
 def in_fractions(batch: Batch, boxes: ArrayLike) -> Array:
     """Converts boxes `[B, n, 4]` in a batch's convention to `yxyx` fractions of its image."""
-    return batch._in_pixels(batch._rows_of("boxes", boxes, "n", 4)) / batch._unit("padded")
+    corners = from_format(floats(with_shape(batch, "boxes", boxes, "n", 4)), batch.box_format)
+    return corners * (batch._box_unit / batch._unit("padded"))
+
+
+def from_fractions(batch: Batch, boxes: Float[Array, "*B n 4"]) -> Float[Array, "*B n 4"]:
+    """Inverts `in_fractions`."""
+    return to_format(boxes * (batch._unit("padded") / batch._box_unit), batch.box_format)
+
+
+def picture_window(batch: Batch) -> Int[Array, "*B 2 2"]:
+    """Returns the top left and the bottom right corner of the picture within the padding."""
+    if batch._window is not None:
+        return batch._window
+    return jnp.stack([jnp.zeros_like(batch.true_shape), batch.true_shape], -2)
 
 
 def keypoints_in_fractions(batch: Batch) -> Array:

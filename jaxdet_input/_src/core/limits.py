@@ -11,6 +11,7 @@ MAX_CONFIG_DEPTH = 64
 MAX_CONFIG_VALUES = 1_000_000
 MAX_CONFIG_CHARACTERS = 100_000  # Of one name, number or string in the text format.
 MAX_SHAPES = 64
+MAX_ANCHORS = 2**24  # Of one image.
 MAX_TILE_SIDE = 4096  # Of one image that `preview` or `draw` shows.
 MAX_WINDOW_ROWS = 2**22
 FEW_BAD_OBJECTS = 10  # So many unreadable objects of a dataset are left out,

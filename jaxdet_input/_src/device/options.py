@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxtyping import Array
 
+from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.core.forms import Keypoints, Masks
 from jaxdet_input._src.ops.augmentation import Augmentation
@@ -31,3 +32,4 @@ class OutputOptions:
     keypoints: bool | Keypoints
     retain_original_image: bool
     dtype: Any
+    targets: Callable[[Batch], Any] | None

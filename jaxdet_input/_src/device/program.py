@@ -13,10 +13,11 @@ from jaxtyping import Array
 
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.fields import EXTRA
 from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.device.encode import encode_objects
 from jaxdet_input._src.device.options import OutputOptions
-from jaxdet_input._src.device.targets import encode_targets
 from jaxdet_input._src.device.unpack import unpack_row
 from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.resize import shrunk_to_fit
@@ -97,7 +98,8 @@ class Program:
             return [_resized(options, row.key, each, None).scene._picture.view for each in scenes]
 
         is_plain = isinstance(options.normalize, Normalize | None) and not options.resize._is_gray
-        if raw.mask_tiles or "masks" in raw.planes or options.retain_original_image or not is_plain:
+        is_plain &= options.targets is None and not options.retain_original_image
+        if raw.mask_tiles or "masks" in raw.planes or not is_plain:
             return False
         axes = raw.example_mask.ndim
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
@@ -120,7 +122,9 @@ class Program:
             # The bucket is known to hold only the augmented picture.
             bucket = None if options.augmentation.ops else bucket
             originals: dict[str, Any] = _originals(options, row.key, stored, bucket)
-        return dataclasses.replace(batches.pop(None), views=batches, **originals)
+        batch = dataclasses.replace(batches.pop(None), **originals)
+        views = {name: _with_targets(options.targets, view) for name, view in batches.items()}
+        return dataclasses.replace(_with_targets(options.targets, batch), views=views)
 
     def _options_for(self, raw: RawBatch) -> OutputOptions:
         """Returns the options with the resizer that the host drew for this batch."""
@@ -148,9 +152,9 @@ def _batch(options: OutputOptions, row: RawBatch, augmented: Scene, one_pass: bo
     scene = placed.scene
     with jax.named_scope("render"):
         image = _image(options, placed, options.normalize, one_pass).astype(options.dtype)
-    with jax.named_scope("targets"):
+    with jax.named_scope("objects"):
         largest = options.resize._shape_for(augmented.bound)
-        fields, num_cut = encode_targets(options, scene, placed.shape, largest)
+        fields, num_cut = encode_objects(options, scene, placed.shape, largest)
     num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
     fields |= {k: v for k, v in row.per_image.items() if k not in scene._image_labels}
     fields |= delivered(scene._image_labels, row.example_mask)
@@ -174,6 +178,25 @@ def _batch(options: OutputOptions, row: RawBatch, augmented: Scene, one_pass: bo
         _masks_in_boxes=getattr(options.masks, "relative_to", None) == "box",
         **fields,
     )
+
+
+def _with_targets(function: Callable[[Batch], Any] | None, row: Batch) -> Batch:
+    """Calls the function on a batch of one, so that no row's targets depend on its neighbours."""
+    if function is None:
+        return row
+
+    def of_row(path: Any, values: Any) -> Array:
+        if jnp.shape(values)[:1] != (1,):
+            raise ConfigError(
+                "targets is called with one row at a time, and every array that it returns must "
+                f"start with that batch axis, but targets{jax.tree_util.keystr(path)} has the "
+                f"shape {list(jnp.shape(values))}."
+            )
+        return jnp.asarray(values)[0]
+
+    with jax.named_scope("targets"):
+        targets = function(jax.tree.map(lambda values: values[None], row))
+    return dataclasses.replace(row, targets=jax.tree.map_with_path(of_row, targets))
 
 
 def _resized(options: OutputOptions, key: Array, scene: Scene, bucket: Shape | None) -> _Placed:

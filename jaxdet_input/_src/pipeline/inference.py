@@ -23,9 +23,8 @@ class Inference:
 
     def __init__(self, host: HostHalf, options: OutputOptions) -> None:
         self._host = host
-        self._program = Program(
-            dataclasses.replace(options, augmentation=Augmentation(), masks=False, keypoints=False)
-        )
+        plain = dataclasses.replace(options, masks=False, keypoints=False, targets=None)
+        self._program = Program(dataclasses.replace(plain, augmentation=Augmentation()))
         self._sizes: dict[Size, OutputSizes] = {}  # By canvas.
 
     def __call__(self, images: Any, additional_channels: Sequence[Any] | None) -> Batch:

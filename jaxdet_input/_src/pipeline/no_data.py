@@ -25,7 +25,7 @@ class NoData:
 
 def for_serving(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Turns off the arguments that need data or a label map, and do not change the pixels."""
-    changes: dict[str, Any] = {"sampler": None, "expand_labels_hierarchy": False}
+    changes: dict[str, Any] = {"sampler": None, "expand_labels_hierarchy": False, "targets": None}
     if arguments["num_classes"] is None:
         changes |= dict.fromkeys(NEED_CLASSES, False)
     if arguments["buckets"] and isinstance(arguments["buckets"].shapes, int):

@@ -25,6 +25,7 @@ from jaxdet_input._src.pipeline.host_ops import as_host_op
 from jaxdet_input._src.pipeline.sequential import check_sequential
 from jaxdet_input._src.sampling.order import OrderOptions
 from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.targets.heatmaps import CenterHeatmaps
 
 _MAX_OPEN_SIDE = 2048  # For a resizer that takes its size from the data.
 NEED_CLASSES = ("one_hot", "use_multiclass_scores", "merge_multiple_boxes", "image_labels")
@@ -58,6 +59,7 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
     given["augmentation"] = Augmentation(augment, given["views"])
     chains = given["augmentation"].chains
     _check_together(given)
+    _check_targets(given)
     if source.is_sequential:
         check_sequential(given)
     _check_cache(given, source)
@@ -107,6 +109,23 @@ def _check_together(given: Mapping[str, Any]) -> None:
         )
     if (slots or max_boxes) < max_boxes:
         raise ConfigError(f"max_input_boxes ({slots}) must be at least max_boxes ({max_boxes}).")
+
+
+def _check_targets(given: Mapping[str, Any]) -> None:
+    targets = given["targets"]
+    if targets is not None and (not callable(targets) or isinstance(targets, type)):
+        raise ConfigError(
+            "targets must be a function of a batch, such as MatchAnchors(Anchors()) or "
+            f"CenterHeatmaps(), but is {targets!r:.200}. Only from_config takes True."
+        )
+    if isinstance(targets, CenterHeatmaps):
+        if given["num_classes"] is None:
+            raise ConfigError("CenterHeatmaps needs num_classes, or a source with a label map.")
+        if given["merge_multiple_boxes"]:
+            raise ConfigError(
+                "CenterHeatmaps draws one class for each object, so merge_multiple_boxes would "
+                "lose the others. Turn it off: equal boxes then have a peak in each class."
+            )
 
 
 def _check_cache(given: Mapping[str, Any], source: SourceAdapter) -> None:

@@ -107,6 +107,8 @@ class Pipeline:
         dtype: The type of `Batch.image`.
         box_format: The format of `Batch.boxes`.
         box_units: Fractions of the padded output, fractions of `Batch.true_shape`, or pixels.
+        targets: A JAX function of a `Batch`, such as `targets.MatchAnchors`, whose result becomes
+            `Batch.targets`. It runs in the device program, on one row of one view at a time.
         on_error: With `"skip"`, a bad record becomes a masked row. A file that changes or vanishes
             under a run is an error all the same.
         max_skipped_share: With `"skip"`, a larger share of bad records is still an error. One
@@ -164,6 +166,7 @@ class Pipeline:
     dtype: Any = jnp.float32
     box_format: BoxFormat = "yxyx"
     box_units: BoxUnits = "padded"
+    targets: Callable[[Batch], Any] | None = None
     on_error: Literal["raise", "skip"] = "raise"
     max_skipped_share: Share = 0.25
     unknown_classes: Literal["error", "drop"] = "error"
@@ -211,6 +214,7 @@ class Pipeline:
             reader: Which of several eval readers, by name or from 0. By default the first.
             **overrides: `Pipeline` arguments. The config's own value is then not even read.
                 `source=None` opens no data, for `apply` alone. So does a config that names none.
+                `targets=True` builds the targets that a TFOD config's model is trained with.
 
         Raises:
             ConfigError: If the config, the label map or an argument is wrong.
@@ -230,6 +234,11 @@ class Pipeline:
             pipeline = cls(**arguments)
         given = {"input": input, "label_map": label_map}
         ignored = config.ignored if "source" in overrides else ignored_in(config, input)
+        if overrides.get("targets") is True and config.targets:
+            targets = config.targets(pipeline._keypoint_names)
+            with located(str(path)):
+                pipeline = dataclasses.replace(pipeline, targets=targets)
+            ignored = [name for name in ignored if name not in config.target_fields]
         if is_sequential(pipeline.source) and pipeline.shuffle:
             ignored = [name for name in ignored if not name.endswith(".shuffle_buffer_size")]
         if lacks_data:
@@ -446,7 +455,7 @@ class Pipeline:
         return self._program(raw)
 
     def apply(self, images: Any, *, additional_channels: Sequence[Any] | None = None) -> Batch:
-        """Returns a batch of resized and normalised images for inference, without ops or views.
+        """Returns a batch of resized and normalised images for inference, without ops or targets.
 
         With buckets, it has the smallest of `shapes` that holds all the images.
 
@@ -498,6 +507,9 @@ class Pipeline:
     @functools.cached_property
     def _inference(self) -> Inference:
         return Inference(self._host, self._options.output)
+
+    def _keypoint_names(self) -> tuple[str, ...] | None:
+        return self._host.keypoint_names() if self.keypoints and self.source is not None else None
 
     def _need_random_access(self, what: str, otherwise: str = "") -> None:
         if is_sequential(self.source):

@@ -28,6 +28,9 @@ from jaxdet_input._src.sampling.order import Order, OrderOptions, Span
 from jaxdet_input._src.sampling.stream_order import StreamOrder
 from jaxdet_input._src.scene.scene import scene_of
 from jaxdet_input._src.sources.stages import source_stages
+from jaxdet_input._src.targets.anchors import AnchorGenerator
+from jaxdet_input._src.targets.heatmaps import CenterHeatmaps
+from jaxdet_input._src.targets.matching import MatchAnchors
 
 _TARGET_ARGUMENTS = (
     *("max_boxes", "one_hot", "use_multiclass_scores", "merge_multiple_boxes", "box_format"),
@@ -204,7 +207,19 @@ def _device_stages(program: Program, raw: RawBatch) -> list[Stage]:
         own["pad_after_normalize"] = options.pad_after_normalize
         stages.append(Stage("normalize", own))
     targets = {name: _arguments(getattr(options, name)) for name in _TARGET_ARGUMENTS}
-    return [*stages, Stage("targets", targets, shapes=_shapes(vars(batch)))]
+    stages.append(Stage("targets", targets, shapes=_shapes(vars(batch) | {"targets": None})))
+    return [*stages, *_target_stages(options.targets, batch.targets)]
+
+
+def _target_stages(function: Any, targets: Any) -> Iterator[Stage]:
+    if function is None:
+        return
+    leaves = jax.tree.leaves_with_path({"targets": targets})
+    shapes = _shapes({jax.tree_util.keystr(k, simple=True, separator="."): v for k, v in leaves})
+    if isinstance(function, MatchAnchors | CenterHeatmaps):
+        yield Stage(name_of(type(function)), _arguments(function), shapes=shapes)
+    else:
+        yield Stage("targets_function", {"function": function}, shapes=shapes)
 
 
 def _shares(order: Order | MixedOrder) -> dict[str, list[float]]:
@@ -243,7 +258,8 @@ def _padding(host: HostHalf, share: float | None) -> Iterator[str]:
 def _arguments(value: Any) -> Any:
     """Converts dataclasses to dicts, recursively."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: _arguments(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        fields = {f.name: _arguments(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {name_of(type(value)): fields} if isinstance(value, AnchorGenerator) else fields
     if not isinstance(value, tuple | list):
         return value
     return [

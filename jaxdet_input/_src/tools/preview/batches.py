@@ -30,6 +30,7 @@ from jaxdet_input._src.tools.preview.rows import (
     objects_of,
     stretched,
 )
+from jaxdet_input._src.tools.preview.targets import drawable, target_tiles
 
 _MASK_SHARE = 0.6  # Of a tile's side.
 
@@ -72,6 +73,7 @@ def draw_sheet(pipeline: Pipeline, plan: Sheet) -> Image.Image:
         dtype=jnp.float32,
         box_format="yxyx",
         box_units="padded",
+        targets=drawable(pipeline.targets),
     )
     rows = min(plan.rows, pipeline.batch_size)
     draws = plan.draws if visible.augment or visible.views else 1
@@ -88,7 +90,7 @@ def draw_sheet(pipeline: Pipeline, plan: Sheet) -> Image.Image:
         first += "" if plan.stored else f": record {records[row]}"
         for number, batch in enumerate(batches[: plan.draws]):
             own = _tiles(visible, names, batch, row, "another draw" if number else first, plan.look)
-            group.extend([next(own)] if number else own)  # Channels are shown for one draw.
+            group.extend([next(own)] if number else own)  # The rest is shown for one draw.
             for view in batch.views:
                 title = f"its view {view}"
                 group.append(next(_tiles(visible, names, batch, row, title, plan.look, view)))
@@ -136,7 +138,7 @@ def _tiles(
     look: Look,
     view: str = "",
 ) -> Iterator[Image.Image]:
-    """Draws a row's colour image, and then each of its additional channels."""
+    """Draws a row's colour image, its targets, and then each of its additional channels."""
     batch, ops = batch.views.get(view, batch), [*pipeline.augment, *pipeline.views.get(view, ())]
     values = np.asarray(batch.image[row])
     colours = values.shape[-1] - pipeline.num_additional_channels
@@ -150,6 +152,7 @@ def _tiles(
     objects.update(look._asdict(), names=names)
     points = host_of(pipeline).keypoint_names()
     yield captioned(draw(image[..., :colours], keypoint_names=points, **objects), title)
+    yield from target_tiles(pipeline.targets, batch, row, image[..., :colours], look.side)
     objects.update(masks=None, keypoints=None)
     for channel in range(pipeline.num_additional_channels):
         picture = draw(image[..., colours + channel], **objects)

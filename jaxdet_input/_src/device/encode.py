@@ -20,7 +20,7 @@ from jaxdet_input._src.scene.scene import Scene
 _MERGE_STEPS = 9999  # Boxes are the same if their corners are, on a grid this fine.
 
 
-def encode_targets(
+def encode_objects(
     options: OutputOptions, scene: Scene, shape: Shape, largest: Shape
 ) -> tuple[dict[str, Any], Array]:
     """Returns the fields, and the number of objects that did not fit.

@@ -1,0 +1,1 @@
+"""What a loss needs of a batch: matched anchors, and heatmaps."""

@@ -1,0 +1,272 @@
+"""The targets of CenterNet (Zhou et al., 2019), as TFOD makes them."""
+
+import dataclasses
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxdet_input._src.core.arguments import Arguments, Count, Positive, Rule
+from jaxdet_input._src.core.batch import (
+    Batch,
+    from_fractions,
+    keypoints_in_fractions,
+    with_shape,
+)
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.targets.rows import Fields, Objects, Row, over_blocks, over_rows, rows_of
+
+Shape = tuple[int, int]
+Overlap = Annotated[float, Rule("above 0 and below 1", lambda value: 0 < value < 1)]
+_KEYPOINT_OVERLAP = 0.7  # TFOD's keypoints do not follow the setting for boxes.
+
+
+@struct.dataclass
+class HeatmapTargets(Fields):
+    """What `CenterHeatmaps` returns, on a grid of `h` by `w` cells.
+
+    Pairs are `(y, x)` and in cells, whatever the pipeline's box format. A slot without an object,
+    and a keypoint that is not visible, hold zeros. Without keypoints, their fields are None.
+
+    Attributes:
+        heatmaps: For each class, the highest of its objects' Gaussians. Each peaks at the object's
+            weight, in the cell of its centre.
+        heatmap_mask: False where a loss should not look: padding, masked rows and crowds.
+        indices: The cell of each object's centre.
+        offsets: From that cell's corner to the centre.
+        sizes: The height and the width.
+        weights: The object's weight, and 0 for an ignored crowd.
+        keypoint_heatmaps: Like `heatmaps`, for each of the `P` keypoints.
+        keypoint_mask: Like `heatmap_mask`, and false within an object that lacks this keypoint.
+        keypoint_indices: The cell of each keypoint.
+        keypoint_offsets: From that cell's corner to the keypoint.
+        keypoint_displacements: From the corner of the object's cell to the keypoint.
+        keypoint_weights: `Batch.keypoint_weights` times the object's weight.
+    """
+
+    heatmaps: Float[Array, "*B h w K"]
+    heatmap_mask: Bool[Array, "*B h w K"]
+    indices: Int[Array, "*B M 2"]
+    offsets: Float[Array, "*B M 2"]
+    sizes: Float[Array, "*B M 2"]
+    weights: Float[Array, "*B M"]
+    keypoint_heatmaps: Float[Array, "*B h w P"] | None = None
+    keypoint_mask: Bool[Array, "*B h w P"] | None = None
+    keypoint_indices: Int[Array, "*B M P 2"] | None = None
+    keypoint_offsets: Float[Array, "*B M P 2"] | None = None
+    keypoint_displacements: Float[Array, "*B M P 2"] | None = None
+    keypoint_weights: Float[Array, "*B M P"] | None = None
+
+
+class CenterHeatmaps(Arguments):
+    """Draws a Gaussian at each object's centre and keypoints. It is a function of a `Batch`.
+
+    The grid has `ceil(side / stride)` cells along each axis. The pipeline must know `num_classes`.
+
+    >>> import jaxdet_input as jdi
+    >>> example = jdi.Example(np.zeros((64, 64, 3), np.uint8), [[0, 0, 0.5, 0.25]], [1])
+    >>> resize = jdi.ops.FixedShapeResizer(64, 64)
+    >>> batch = jdi.Pipeline([example], batch_size=8, resize=resize, num_classes=3).batch_at(0)
+    >>> targets = jax.device_get(jax.jit(CenterHeatmaps(stride=4))(batch))
+    >>> targets.heatmaps.shape, targets.indices[0, 0].tolist(), targets.heatmaps[0, 4, 2].tolist()
+    ((8, 16, 16, 3), [4, 2], [0.0, 1.0, 0.0])
+
+    Attributes:
+        stride: The pixels per cell.
+        min_overlap: Sets the Gaussians' width, by how far a box's corners may move while it keeps
+            this IoU with the object.
+        ignore_crowds: Whether a crowd is no object, and masks its class within its box. Otherwise
+            it is drawn like any object, as in TFOD.
+        keypoint_stds: For each keypoint, or one for all, a factor on the width of its Gaussian.
+
+    Raises:
+        ConfigError: If an argument is invalid.
+    """
+
+    stride: Count = 4
+    min_overlap: Overlap = 0.7
+    ignore_crowds: bool = True
+    keypoint_stds: tuple[Positive, ...] | Positive = (1.0,)
+
+    def __call__(self, batch: Batch) -> HeatmapTargets:
+        """Returns the targets of a batch with any leading axes. It may run within `jit`.
+
+        Raises:
+            ConfigError: If the number of classes is unknown, or `keypoint_stds` has a wrong length.
+        """
+        rows, keypoints = rows_of(batch, self.ignore_crowds), None
+        if (num_classes := batch.num_classes) is None:
+            raise ConfigError("CenterHeatmaps needs num_classes, or a source with a label map.")
+        if batch.keypoints is not None:
+            if (given := np.size(self.keypoint_stds)) not in (1, batch.keypoints.shape[-2]):
+                raise ConfigError(
+                    f"keypoint_stds has {given} entries, but there are "
+                    f"{batch.keypoints.shape[-2]} keypoints."
+                )
+            points = keypoints_in_fractions(batch)
+            keypoints = points, batch.keypoint_visibility, batch.keypoint_weights
+
+        def of_row(row: Row, keypoints: Any) -> HeatmapTargets:
+            return self._row(row, keypoints, self._cells(batch), num_classes)
+
+        with jax.named_scope("center_heatmaps"):
+            return over_rows(of_row, rows, keypoints)
+
+    def decode(
+        self, indices: ArrayLike, offsets: ArrayLike, sizes: ArrayLike, batch: Batch
+    ) -> Float[Array, "*B n 4"]:
+        """Converts the peaks that a model found to boxes. It does not clip.
+
+        Args:
+            indices: `[B, n, 2]`, as in `HeatmapTargets`, like `offsets` and `sizes`.
+            batch: The batch, or the view, that they are for.
+
+        Returns:
+            `[B, n, 4]` float32, in the pipeline's `box_format` and `box_units`.
+
+        Raises:
+            ConfigError: If an array has another shape.
+        """
+        cells = floats(with_shape(batch, "indices", indices, "n", 2))
+        centres = cells + floats(with_shape(batch, "offsets", offsets, cells.shape[-2], 2))
+        half = floats(with_shape(batch, "sizes", sizes, cells.shape[-2], 2)) / 2
+        boxes = jnp.concatenate([centres - half, centres + half], -1)
+        return from_fractions(
+            batch, boxes / np.broadcast_to(np.tile(self._cells(batch), 2), boxes.shape)
+        )
+
+    def _cells(self, batch: Batch) -> np.ndarray:
+        """Returns the image's height and width in cells, which need not be whole."""
+        return np.array(batch.image.shape[-3:-1], np.float32) / self.stride
+
+    def _row(self, row: Row, keypoints: Any, cells: np.ndarray, num_classes: int) -> HeatmapTargets:
+        shape = int(np.ceil(cells[0])), int(np.ceil(cells[1]))
+        objects = row.objects._replace(boxes=row.objects.boxes * np.tile(cells, 2)[None])
+        sizes = objects.boxes[:, 2:] - objects.boxes[:, :2]
+        centres = objects.boxes[:, :2] + sizes / 2
+        indices, weights = _cell_of(centres, shape), jnp.where(objects.counts, objects.weights, 0)
+        window = floats(jnp.concatenate([*row.window]))[None] / self.stride
+        in_picture = _touched(window, shape)[0] & row.is_real
+
+        def draw(planes: Array, block: Any) -> Array:
+            labels, *gaussians = block
+            return planes.at[labels].max(_gaussians(shape, *gaussians), mode="drop")
+
+        def cover(planes: Array, block: Objects) -> Array:
+            covered = _touched(block.boxes, shape) & block.is_region[:, None, None]
+            return planes.at[block.labels].max(covered, mode="drop")
+
+        slots = objects.labels, indices, _sigmas(sizes, self.min_overlap), weights
+        empty = jnp.zeros((num_classes, *shape), jnp.float32)
+        heat = over_blocks(draw, empty, slots, objects.counts)
+        mask = jnp.broadcast_to(in_picture, heat.shape)
+        if self.ignore_crowds:
+            mask &= ~over_blocks(cover, empty > 0, objects, objects.is_region) | (heat >= 1)
+        counts = objects.counts[:, None]
+        targets = HeatmapTargets(
+            heatmaps=jnp.moveaxis(heat, 0, -1),
+            heatmap_mask=jnp.moveaxis(mask, 0, -1),
+            indices=jnp.where(counts, indices, 0),
+            offsets=jnp.where(counts, centres - floats(indices), 0),
+            sizes=jnp.where(counts, sizes, 0),
+            weights=weights,
+        )
+        if keypoints is None:
+            return targets
+        points, visible, point_weights = keypoints
+        scaled = points * cells[None, None], visible & counts, point_weights
+        return self._with_keypoints(targets, objects, in_picture, *scaled)
+
+    def _with_keypoints(
+        self,
+        targets: HeatmapTargets,
+        objects: Objects,
+        in_picture: Bool[Array, "h w"],
+        points: Float[Array, "M P 2"],
+        visible: Bool[Array, "M P"],
+        weights: Float[Array, "M P"],
+    ) -> HeatmapTargets:
+        shape, is_live = (
+            (in_picture.shape[0], in_picture.shape[1]),
+            objects.counts | objects.is_region,
+        )
+        indices, shown = _cell_of(points, shape), visible[..., None]
+        stds = np.broadcast_to(np.array(self.keypoint_stds, np.float32), (1, points.shape[1]))
+        sigmas = _sigmas(targets.sizes, _KEYPOINT_OVERLAP)[:, None] * stds
+        peaks = floats(visible) * targets.weights[:, None]
+
+        def draw(planes: tuple[Array, Array], block: Any) -> tuple[Array, Array]:
+            (heat, hidden), (boxes, is_lacking, *gaussians) = planes, block
+            inside = _corners_within(boxes, shape)[:, None] & is_lacking[..., None, None]
+            return jnp.maximum(heat, _gaussians(shape, *gaussians).max(0)), hidden | inside.any(0)
+
+        empty = jnp.zeros((points.shape[1], *shape), jnp.float32)
+        slots = objects.boxes, is_live[:, None] & (peaks == 0), indices, sigmas, peaks
+        heat, hidden = over_blocks(draw, (empty, empty > 0), slots, is_live)
+        return dataclasses.replace(
+            targets,
+            keypoint_heatmaps=jnp.moveaxis(heat, 0, -1),
+            keypoint_mask=jnp.moveaxis(in_picture[None] & ~hidden, 0, -1),
+            keypoint_indices=jnp.where(shown, indices, 0),
+            keypoint_offsets=jnp.where(shown, points - floats(indices), 0),
+            keypoint_displacements=jnp.where(shown, points - floats(targets.indices)[:, None], 0),
+            keypoint_weights=weights * peaks,
+        )
+
+
+def _cell_of(points: Float[Array, "*n 2"], shape: Shape) -> Int[Array, "*n 2"]:
+    last = np.broadcast_to(np.array(shape, np.int32) - 1, points.shape)
+    return jnp.floor(points).astype(jnp.int32).clip(0, last)
+
+
+def _sigmas(sizes: Float[Array, "M 2"], iou: float) -> Float[Array, " M"]:
+    """Returns a sixth of the diameter within which a box's corners may move and keep the IoU.
+
+    The three cases are a box that shifts, shrinks and grows. Each root is divided by 2 and not by
+    `2 * a`, as in CenterNet's own code and in every model that was tuned with it.
+    """
+    total, product = sizes.sum(-1), sizes.prod(-1)
+
+    def root(a: float, b: Array, c: Array) -> Array:
+        return (jnp.sqrt(jnp.maximum(b * b - 4 * a * c, 0)) - b) / 2
+
+    radii = (
+        root(1, -total, product * (1 - iou) / (1 + iou)),
+        root(4, -2 * total, (1 - iou) * product),
+        root(4 * iou, 2 * iou * total, (iou - 1) * product),
+    )
+    return (2 * jnp.maximum(jnp.floor(jnp.stack(radii).min(0)), 0) + 1) / 6
+
+
+def _gaussians(
+    shape: Shape, cells: Int[Array, "*n 2"], sigmas: Float[Array, " *n"], peaks: Float[Array, " *n"]
+) -> Float[Array, "*n h w"]:
+    spread = 2 * jnp.where(peaks > 0, sigmas, 1)[..., None] ** 2
+    rows, columns = (
+        jnp.exp(-((_places(count, peaks) - floats(cells[..., axis, None])) ** 2) / spread)
+        for axis, count in enumerate(shape)
+    )
+    return (peaks[..., None] * rows)[..., :, None] * columns[..., None, :]
+
+
+def _places(count: int, like: Array) -> np.ndarray:
+    return np.arange(count, dtype=np.float32).reshape(*(1,) * like.ndim, count)
+
+
+def _corners_within(boxes: Float[Array, "n 4"], shape: Shape) -> Bool[Array, "n h w"]:
+    """Tells for each cell whether its top left corner lies in a box."""
+    rows, columns = (
+        (boxes[:, axis, None] <= places) & (places < boxes[:, axis + 2, None])
+        for axis, places in enumerate(_places(count, boxes[:, 0]) for count in shape)
+    )
+    return rows[:, :, None] & columns[:, None, :]
+
+
+def _touched(boxes: Float[Array, "n 4"], shape: Shape) -> Bool[Array, "n h w"]:
+    """Tells for each cell whether any of it lies in a box."""
+    return _corners_within(jnp.concatenate([jnp.floor(boxes[:, :2]), boxes[:, 2:]], -1), shape)
