@@ -25,7 +25,7 @@ from jaxdet_input._src.sources.derived.split import split
 from jaxdet_input._src.sources.open import open_source
 
 if TYPE_CHECKING:
-    from jaxdet_input import checkpoint, testing
+    from jaxdet_input import checkpoint, evaluation, testing
     from jaxdet_input._src.describe.describe import describe
     from jaxdet_input._src.pipeline.iterator import BatchIterator
     from jaxdet_input._src.pipeline.pipeline import Pipeline
@@ -63,6 +63,7 @@ __all__ = [
     "describe",
     "draw",
     "drop_empty",
+    "evaluation",
     "mix",
     "open_source",
     "ops",
@@ -90,6 +91,7 @@ _LAZY = {
     "draw": "._src.tools.preview.predictions",
     "preview": "._src.tools.preview.run",
     "checkpoint": ".checkpoint",
+    "evaluation": ".evaluation",
     "testing": ".testing",
 }
 

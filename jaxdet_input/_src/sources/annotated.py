@@ -127,6 +127,9 @@ class AnnotatedSource(FileSource):
     def _written_box(self, record: int, number: int) -> tuple[str, bool]:
         return self._examples.written_box(self._rows(record)[number])
 
+    def _quoted_ids(self) -> Collection[str]:
+        return self._table.quoted_ids
+
     def _stated_sizes(self) -> np.ndarray:
         return np.asarray(self._table.sizes).reshape(-1, 2)
 

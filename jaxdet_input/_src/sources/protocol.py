@@ -109,6 +109,10 @@ class FullSource(Source, Protocol):
         """Returns an object's box as its file has it, if known, and whether that is in pixels."""
         return "", False
 
+    def _quoted_ids(self) -> Collection[str]:
+        """Tells whether the file has the ids of `"images"` or of `"classes"` as text."""
+        return ()
+
     def _stated_sizes(self) -> np.ndarray | None:
         """Returns the sizes `[n, 2]` that are known without reading a record, 0 where one is not.
 
@@ -220,6 +224,9 @@ class SourceAdapter:
 
     def written_box(self, index: int, number: int) -> tuple[str, bool]:
         return self._own_or_default(FullSource._written_box, index, number)
+
+    def quoted_ids(self) -> Collection[str]:
+        return self._own_or_default(FullSource._quoted_ids)
 
     def stated_sizes(self) -> np.ndarray | None:
         if (sizes := getattr(self.source, "image_sizes", None)) is not None:

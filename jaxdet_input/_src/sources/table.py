@@ -90,6 +90,7 @@ class Table:
         errors: By record, why it cannot be read.
         faults: What is wrong but belongs to no record.
         bad_objects: The objects that cannot be read, and so are not in the table.
+        quoted_ids: As `FullSource._quoted_ids` returns them.
         formats: For each object, the place in `BOX_FORMATS` of the format that its file has, or -1
             if its box was worked out from a shape or a rotation.
         masks: For each object, its `segmentation` as COCO's JSON spells it, or nothing. Parsing
@@ -102,6 +103,7 @@ class Table:
         self.errors: dict[int, str] = {}
         self.faults: list[str] = []
         self.bad_objects: list[BadObject] = []
+        self.quoted_ids: set[str] = set()
         self.source_ids, self.files, self.places = StringList(), StringList(), StringList()
         self.sizes = array.array("q")
         self.negative, self.not_exhaustive = BytesList(), BytesList()

@@ -135,6 +135,9 @@ class DerivedSource:
         part, within = self._find(index)
         return part.source.written_box(part._stored(within), number)
 
+    def _quoted_ids(self) -> Collection[str]:
+        return {kind for part in self._parts for kind in part.source.quoted_ids()}
+
     def _map_parts(self, change: Callable[[Part], Part]) -> "DerivedSource":
         content = self._content
         if isinstance(content, Part):

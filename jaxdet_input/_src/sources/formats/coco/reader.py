@@ -58,6 +58,8 @@ def read(request: Request) -> Annotations:
         reader.add_images(document.images)
         reader.add_objects(document.annotations, keypoints)
         ends.append(len(table))
+        if any(isinstance(category.id, str) for category in document.categories):
+            table.quoted_ids.add("classes")
     table.note_duplicate_images(ends)
     parents = {
         str(c.supercategory)
@@ -137,6 +139,8 @@ class _Reader:
                 id_ = id_key(as_dict(entry).get("id", f"none (entry {number})"))
                 images.append(schema.Image(id_))
                 causes[number] = f"its entry in `images` is unreadable: {error}."
+        if any(isinstance(image.id, str) for image in images):
+            self.table.quoted_ids.add("images")
         names = [image.name for image in images]
         search = ImageSearch(self.request, self.file, names)
         for number, (image, name) in enumerate(zip(images, names, strict=True)):

@@ -1,0 +1,1 @@
+"""COCO's evaluation of predictions on batches, against the ground truth of their source."""

@@ -1,0 +1,151 @@
+"""Maps the predictions on a batch to the pixels of the dataset's annotations."""
+
+import collections
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxdet_input._src.core.batch import Batch, in_fractions
+from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.paste import pasted_part
+from jaxdet_input._src.evaluation.hosts import OwnRows
+from jaxdet_input._src.evaluation.objects import Objects, mask_areas, run_lengths
+from jaxdet_input._src.io.images import Size
+
+_MOST_PER_CLASS = 100  # Of one image. COCO's evaluation looks at no more.
+
+
+class Predictions(NamedTuple):
+    """The arguments of `CocoEvaluator.add`."""
+
+    boxes: Any
+    scores: Any
+    labels: Any
+    valid: Any
+    masks: Any
+    box_masks: Any
+    keypoints: Any
+
+
+class Found(NamedTuple):
+    """A record's detections.
+
+    Attributes:
+        size: That of the stored image, as the batch has it.
+        dropped: By cause, how many detections could not be used.
+    """
+
+    record: int
+    size: Size
+    objects: Objects
+    dropped: collections.Counter[str]
+
+
+def detections_in(
+    batch: Batch, given: Predictions, frame_of: Callable[[int, Size], Size], num_classes: int | None
+) -> Iterator[Found]:
+    """Yields the detections of each real row of this host."""
+    rows = OwnRows(batch)
+    own, batch = _checked(rows, given), rows.batch
+    if not batch.example_mask.any():
+        return
+    # The trainer may have set a mesh over all hosts, but each host has its own rows here.
+    with jax.set_mesh(Mesh(np.array(jax.local_devices()[:1]), "host")):
+        boxes, windows, points = jax.device_get(_restored(batch, own.boxes, own.keypoints))
+    for row in np.flatnonzero(batch.example_mask).tolist():
+        index, (height, width) = int(batch.record_index[row]), batch.original_shape[row].tolist()
+        frame = frame_of(index, (height, width))
+        scale = np.array([frame[1] / width, frame[0] / height])
+        geometry = boxes[row] if points is None else points[row]
+        slots, dropped = _usable(own, row, geometry, num_classes)
+        xywh, shapes = boxes[row, slots] * np.tile(scale, 2), None
+        areas = xywh[:, 2:].prod(1)
+        if points is not None:
+            xy = points[row, slots] * scale
+            shapes, areas = (
+                np.concatenate([xy, np.ones_like(xy[..., :1])], -1),
+                np.ptp(xy, 1).prod(1),
+            )
+        elif own.masks is not None or own.box_masks is not None:
+            to_frame = np.asarray(batch._to_stored[row], float) * scale[::-1, None]
+            if own.masks is None:
+                masks = [(own.box_masks[row, slot], windows[row, slot]) for slot in slots]
+            else:
+                masks = [_occupied(own.masks[row, slot], batch.image.shape[1:3]) for slot in slots]
+            shapes = np.array([_encoded(*each, to_frame, frame) for each in masks], object)
+            areas = mask_areas(shapes)
+        labels, scores = own.labels[row, slots].astype(np.int64), own.scores[row, slots]
+        yield Found(index, (height, width), Objects(labels, xywh, areas, shapes, scores), dropped)
+
+
+def _checked(rows: OwnRows, given: Predictions) -> Predictions:
+    """Returns this host's rows of each array, after checking their shapes and types."""
+    scores = rows.of("scores", given.scores, "n").astype(float)
+    axes: dict[str, tuple[int | str, ...]] = {"boxes": (4,), "labels": (), "valid": ()}
+    axes |= {"masks": ("h", "w"), "box_masks": ("h", "w"), "keypoints": ("P", 2)}
+    own = {
+        name: rows.of(name, values, scores.shape[1], *axes[name])
+        for name in axes
+        if (values := getattr(given, name)) is not None
+    }
+    if own["labels"].dtype.kind not in "iu" and (np.nan_to_num(own["labels"], nan=0.5) % 1).any():
+        raise ConfigError("labels must be integers. Are scores and labels in each other's place?")
+    own.setdefault("boxes", np.zeros((*scores.shape, 4), np.float32))
+    own["valid"] = own["valid"].astype(bool) if "valid" in own else np.ones(scores.shape, bool)
+    return Predictions(**dict.fromkeys(axes) | own, scores=scores)
+
+
+@jax.jit
+def _restored(batch: Batch, boxes: Any, keypoints: Any) -> tuple[Any, Any, Any]:
+    """Returns the boxes in stored pixels and in the batch's, and the keypoints in stored pixels."""
+    size = np.array(batch.image.shape[1:3] * 2, np.float32)
+    points = None if keypoints is None else batch.keypoints_to_original(keypoints)
+    return (
+        batch.to_original(boxes, format="xywh"),
+        in_fractions(batch, boxes) * size[None, None],
+        points,
+    )
+
+
+def _usable(
+    own: Predictions, row: int, geometry: np.ndarray, num_classes: int | None
+) -> tuple[np.ndarray, collections.Counter[str]]:
+    """Returns the slots of a row that count, in their given order."""
+    scores, labels = own.scores[row], own.labels[row]
+    is_kept, dropped = (
+        own.valid[row] & (labels >= 0) & (scores != -np.inf),
+        collections.Counter[str](),
+    )
+    is_finite = np.isfinite(scores) & np.isfinite(geometry).all(tuple(range(1, geometry.ndim)))
+    causes = {"hold NaN or infinity": ~is_finite}
+    if num_classes is not None:
+        causes[f"have a label above {num_classes - 1}, the dataset's last"] = labels >= num_classes
+    for cause, is_bad in causes.items():
+        dropped[cause] = int((is_kept & is_bad).sum())
+        is_kept &= ~is_bad
+    slots = np.flatnonzero(is_kept)
+    if len(slots) > _MOST_PER_CLASS:
+        slots = slots[np.lexsort((-scores[slots], labels[slots]))]
+        ranks = np.arange(len(slots)) - np.searchsorted(labels[slots], labels[slots])
+        slots = np.sort(slots[ranks < _MOST_PER_CLASS])
+    return slots, +dropped
+
+
+def _occupied(mask: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Cuts a mask over the whole image down to its object. Returns that part, and its window."""
+    is_set = mask.astype(np.float32) >= 0.5
+    rows, columns = np.flatnonzero(is_set.any(1)), np.flatnonzero(is_set.any(0))
+    if not len(rows):
+        return mask, np.zeros(4)
+    # One more cell on each side, since the edge is interpolated.
+    top, left = start = np.maximum([rows[0] - 1, columns[0] - 1], 0)
+    bottom, right = stop = np.minimum([rows[-1] + 2, columns[-1] + 2], mask.shape)
+    return mask[top:bottom, left:right], (np.array([start, stop]) * size / mask.shape).ravel()
+
+
+def _encoded(mask: np.ndarray, window: np.ndarray, to_frame: np.ndarray, frame: Size) -> Any:
+    corner, values = pasted_part(mask, window, to_frame, frame)
+    return run_lengths(values >= 0.5, corner, frame)

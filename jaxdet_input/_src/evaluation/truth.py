@@ -1,0 +1,180 @@
+"""Reads the ground truth from a source, as it is stored: nothing is clipped or cut."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from PIL import Image
+
+from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError
+from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.describe.description import ENDLESS
+from jaxdet_input._src.evaluation.hosts import on_every_host
+from jaxdet_input._src.evaluation.objects import IouType, Objects, mask_areas, run_lengths
+from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
+from jaxdet_input._src.io.images import Size, same_aspect, stored_size
+from jaxdet_input._src.io.masks import StoredMasks
+from jaxdet_input._src.io.threads import deferred
+from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
+from jaxdet_input._src.sampling.stream_order import StreamOrder
+from jaxdet_input._src.sources.accept import as_source
+from jaxdet_input._src.sources.derived.source import parts_of
+from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.sources.stages import source_stages
+from jaxdet_input._src.streams.stream import iterate_pass
+
+_FIELDS = {"bbox": (), "segm": ("masks",), "keypoints": ("keypoints",)}
+
+
+class Truth(NamedTuple):
+    """A record's image id, the size of its stored image, and its objects."""
+
+    source_id: str
+    size: Size
+    objects: Objects
+
+
+class GroundTruth:
+    """The records that an evaluation covers.
+
+    Args:
+        subject: A source, or a pipeline, which may use only some records and pick keypoints.
+        num_keypoints: How many keypoints an object has, if they are evaluated.
+    """
+
+    def __init__(self, subject: Any, iou_type: IouType, num_keypoints: int) -> None:
+        self._iou_type, self._num_keypoints = iou_type, num_keypoints
+        self._host = None
+        if isinstance(subject, Pipeline):
+            self._host, subject = host_of(subject), subject.source
+        self.source = SourceAdapter(as_source(subject))
+        if self.source.is_sequential and source_stages(self.source.source)[-1].size == ENDLESS:
+            raise ConfigError(
+                "The stream never ends, so it cannot be evaluated. Leave out repeat()."
+            )
+
+    @functools.cached_property
+    def records(self) -> dict[int, Truth | str]:
+        """Returns by index each record, or why it is unreadable. Every host must call it."""
+        shares = on_every_host(self._read_share)
+        return dict(sorted(itertools.chain(*shares), key=lambda pair: pair[0]))
+
+    def frame(self, index: int, size: Size) -> Size:
+        """Returns the size that a record's annotations refer to. Its file may have been shrunk."""
+        if 0 <= index < len(self._stated_sizes):
+            height, width = self._stated_sizes[index].tolist()
+            if height and same_aspect((height, width), size):
+                return height, width
+        return size
+
+    def check_keypoints(self, count: int, subject: str) -> None:
+        if count != self._num_keypoints:
+            raise ConfigError(
+                f"{subject} {count} keypoints, but there are {self._num_keypoints} "
+                "keypoint_sigmas. Give one for each; the default is for COCO's people."
+            )
+
+    @functools.cached_property
+    def _stated_sizes(self) -> np.ndarray:
+        found = [np.zeros((0, 2), int)]
+        for part in () if self.source.is_sequential else parts_of(self.source):
+            if (sizes := part.source.stated_sizes()) is None:
+                sizes = np.zeros((len(part.source), 2), int)
+            found.append(sizes if part.kept is None else sizes[part.kept])
+        return np.concatenate(found)
+
+    def _read_share(self) -> list[tuple[int, Truth | str]]:
+        def read(record: tuple[int, Callable[[], Example]]) -> Truth | str:
+            index, example = record[0], None
+            try:
+                return self._truth(index, example := record[1]())
+            except FileAccessError:
+                raise
+            except DataError as error:
+                return str(error) if example is None else f"{self.source.locate(index)}: {error}"
+
+        own = itertools.islice(self._readers(), jax.process_index(), None, jax.process_count())
+        threads = self.source.default_readers
+        return [(index, result()) for (index, _), result in deferred(read, own, threads)]
+
+    def _readers(self) -> Iterator[tuple[int, Callable[[], Example]]]:
+        order, fields = self._host and self._host.partners.order, _FIELDS[self._iou_type]
+        if self.source.is_sequential:
+            stream, stride = (
+                self.source.source,
+                order.stride if isinstance(order, StreamOrder) else 1,
+            )
+            parser = stream._with_fields(fields)
+            with contextlib.closing(iterate_pass(stream._records(None, 0), 0)) as records:
+                for index, content in itertools.islice(records, 0, None, stride):
+                    yield index, functools.partial(parser.parse, index, content)
+            return
+        source, indices = self.source.with_fields(fields), np.arange(len(self.source))
+        if order:
+            indices = np.unique(np.concatenate([p.records(np.arange(p.size)) for p in order.pools]))
+        yield from ((index, functools.partial(source.read, index)) for index in indices.tolist())
+
+    def _truth(self, index: int, example: Example) -> Truth:
+        size = stored_size(example.image)
+        frame = self.frame(index, size)
+        corners = _in_pixels(example.boxes.reshape(-1, 2, 2), frame)
+        boxes = np.concatenate([corners[:, 0], corners[:, 1] - corners[:, 0]], 1)
+        is_crowd = np.zeros(len(boxes), bool) if example.is_crowd is None else example.is_crowd
+        areas, shapes = boxes[:, 2:].prod(1), None
+        if self._iou_type == "segm":
+            shapes, is_absent = _masks(example, corners, frame)
+            areas, is_crowd = mask_areas(shapes), is_crowd | is_absent
+        elif self._iou_type == "keypoints":
+            shapes = self._keypoints(example, frame)
+        if example.area is not None:
+            stated = example.area.astype(float) * (np.prod(frame) / np.prod(size))
+            areas = np.where(stated > 0, stated, areas)
+        objects = Objects(example.labels, boxes, areas, shapes, is_crowd=is_crowd)
+        is_known = (example.labels >= 0) & np.isfinite(boxes).all(1)
+        return Truth(example.source_id, size, objects.take(is_known))
+
+    def _keypoints(self, example: Example, frame: Size) -> np.ndarray:
+        names = self._host.keypoint_names() if self._host else ()
+        if names:
+            self.check_keypoints(len(names), "The pipeline has")
+        elif stored := stored_keypoints(example):
+            self.check_keypoints(stored[0].shape[1], "The objects have")
+        points, labelled = keypoints_of(example, self._num_keypoints, names)
+        return np.concatenate([_in_pixels(points, frame), labelled[..., None]], -1)
+
+
+def _in_pixels(fractions: np.ndarray, frame: Size) -> np.ndarray:
+    """Converts `(y, x)` fractions to `(x, y)` pixels, undoing the rounding to float32 if it can.
+
+    Annotations are mostly whole or hundredths of pixels, and IoUs of exactly 0.5 then occur.
+
+    >>> _in_pixels(np.float32([[1 / 3, 0.1]]), (300, 333)).tolist()
+    [[33.3, 100.0]]
+    """
+    with np.errstate(invalid="ignore"):
+        pixels = fractions * np.array(frame, float)
+        is_round = np.abs(pixels.round(2) - pixels) <= np.abs(pixels) * 2.0**-23
+    return np.where(is_round, pixels.round(2), pixels)[..., ::-1]
+
+
+def _masks(example: Example, corners: np.ndarray, frame: Size) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the encoded masks, and which objects have none. Those get their box instead."""
+    stored = required_field(example, "masks")
+    masks = StoredMasks.of([None] * len(corners) if stored is None else stored, example.image)
+    if len(masks) != len(corners):
+        raise DataError(f"there are {len(masks)} masks, but {len(corners)} boxes.")
+    is_absent, encoded = np.array([item is None for item in masks.items], bool), []
+    for mask, box, lacks in zip(masks, corners, is_absent, strict=True):
+        if mask.shape != frame:
+            mask = np.array(Image.fromarray(mask).resize(frame[::-1], Image.Resampling.NEAREST))
+        if lacks:
+            (left, top), (right, bottom) = (
+                np.nan_to_num(box).clip(0, max(frame)).round().astype(int)
+            )
+            mask[top:bottom, left:right] = True
+        encoded.append(run_lengths(mask > 0, (0, 0), frame))
+    return np.array(encoded, object), is_absent
