@@ -107,7 +107,7 @@ def training(source: Any, args: argparse.Namespace) -> Iterator[Row]:
     sharding = NamedSharding(mesh, PartitionSpec("data"))
 
     def contender(buckets: jdi.Buckets | None) -> Callable[[], float]:
-        pipeline = retinanet(source, SMALL_BATCH, buckets=buckets, **detector.CONVENTION)
+        pipeline = retinanet(source, SMALL_BATCH, buckets=buckets, targets=detector.HEATMAPS)
         trainer = Trainer(detector.num_classes(pipeline), 1000, mesh)
         trainer.compile(pipeline, sharding)
 

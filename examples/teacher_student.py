@@ -32,16 +32,14 @@ def pseudo_labelled(weak: jdi.Batch, found: detector.Detections) -> jdi.Batch:
     """Returns the strong view, with the confident detections on the weak view as its objects."""
     strong = weak.views["strong"]
     boxes = strong.from_original(weak.to_original(found.boxes))
-    centres, size = boxes[..., :2], strong.true_shape[:, None, ::-1].astype(float)
-    valid = (found.scores > MIN_SCORE) & ((centres >= 0) & (centres < size)).all(-1)
-    return dataclasses.replace(
-        strong, boxes=boxes, labels=found.labels, valid=valid, is_crowd=jnp.zeros_like(valid)
-    )
+    valid = (found.scores > MIN_SCORE) & ((boxes[..., :2] >= 0) & (boxes[..., :2] < 1)).all(-1)
+    plain: dict[str, Any] = {"weights": valid.astype(float), "is_crowd": jnp.zeros_like(valid)}
+    return dataclasses.replace(strong, boxes=boxes, labels=found.labels, valid=valid, **plain)
 
 
 def main(config: str, steps: int, labelled: float) -> None:
     """Prints the teacher's COCO mAP. The unlabelled images count from a third of the steps on."""
-    base = jdi.Pipeline.from_config(config, "train", **detector.CONVENTION)
+    base = jdi.Pipeline.from_config(config, "train", box_format="cxcywh", box_units="true")
     parts = jdi.split(base.source, {"labelled": labelled, "unlabelled": 1 - labelled})
     supervised = dataclasses.replace(base, source=parts["labelled"])
     two_views = dataclasses.replace(
@@ -51,7 +49,7 @@ def main(config: str, steps: int, labelled: float) -> None:
     graph, initial = jax.jit(lambda: nnx.split(detector.Detector(num_classes)))()
 
     def detect(params: Any, batch: jdi.Batch) -> detector.Detections:
-        return detector.decode(nnx.merge(graph, params)(batch.image), limit=20)
+        return detector.decode(nnx.merge(graph, params)(batch.image), batch, limit=20)
 
     @jax.jit
     def update(state: Any, known: jdi.Batch, weak: jdi.Batch, weight: float) -> Any:
@@ -60,7 +58,10 @@ def main(config: str, steps: int, labelled: float) -> None:
 
         def loss_of(params: Any) -> jax.Array:
             model = nnx.merge(graph, params)
-            first, second = (detector.loss(model(each.image), each) for each in (known, guessed))
+            first, second = (
+                detector.loss(model(each.image), detector.HEATMAPS(each))
+                for each in (known, guessed)
+            )
             return first + weight * second
 
         updates, moments = optimizer.update(jax.grad(loss_of)(student), moments, student)
@@ -72,7 +73,7 @@ def main(config: str, steps: int, labelled: float) -> None:
         for step, known, weak in zip(range(steps), first, second, strict=False):
             state = jax.block_until_ready(update(state, known, weak, float(3 * step >= steps)))
 
-    held_out = jdi.Pipeline.from_config(config, "eval", **detector.CONVENTION)
+    held_out = jdi.Pipeline.from_config(config, "eval")
     print(json.dumps(evaluate(held_out, jax.jit(lambda batch: detect(state[1], batch)))))
 
 

@@ -66,14 +66,14 @@ class Trainer:
 
     def _step(self, state: State, batch: jdi.Batch) -> tuple[State, jax.Array]:
         def loss_of(params: Any) -> jax.Array:
-            return detector.loss(nnx.merge(self._graph, params)(batch.image), batch)
+            return detector.loss(nnx.merge(self._graph, params)(batch.image), batch.targets)
 
         loss, gradients = jax.value_and_grad(loss_of)(state.params)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, updates), optimizer), loss
 
     def _detect(self, params: Any, batch: jdi.Batch) -> detector.Detections:
-        return detector.decode(nnx.merge(self._graph, params)(batch.image))
+        return detector.decode(nnx.merge(self._graph, params)(batch.image), batch)
 
 
 def train(
@@ -127,12 +127,13 @@ def run(args: argparse.Namespace) -> int:
     cluster.join(args)
     preemption = cluster.Preemption()
     overrides: dict[str, Any] = {"label_map": args.label_map, "masks": False, "keypoints": False}
-    overrides |= detector.CONVENTION
     if args.batch_size:
         overrides["batch_size"] = args.batch_size
     if args.buckets:
         overrides["buckets"] = args.buckets
-    training = jdi.Pipeline.from_config(args.config, "train", input=args.input, **overrides)
+    training = jdi.Pipeline.from_config(
+        args.config, "train", input=args.input, targets=detector.HEATMAPS, **overrides
+    )
     held_out = jdi.Pipeline.from_config(args.config, "eval", input=args.eval_input, **overrides)
 
     mesh = Mesh(np.array(jax.devices()), "data")

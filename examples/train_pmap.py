@@ -16,14 +16,14 @@ import jaxdet_input as jdi
 
 def main(config: str, steps: int) -> None:
     """Prints the loss as it goes, and COCO mAP at the end."""
-    training = jdi.Pipeline.from_config(config, "train", **detector.CONVENTION)
-    held_out = jdi.Pipeline.from_config(config, "eval", **detector.CONVENTION)
+    training = jdi.Pipeline.from_config(config, "train", targets=detector.HEATMAPS)
+    held_out = jdi.Pipeline.from_config(config, "eval")
     num_classes = detector.num_classes(training)
     graph, initial = jax.jit(lambda: nnx.split(detector.Detector(num_classes)))()
     optimizer = detector.optimizer(steps)
 
     def loss_of(params: Any, batch: jdi.Batch) -> jax.Array:
-        return detector.loss(nnx.merge(graph, params)(batch.image), batch)
+        return detector.loss(nnx.merge(graph, params)(batch.image), batch.targets)
 
     def update(params: Any, moments: Any, batch: jdi.Batch) -> tuple[Any, Any, jax.Array]:
         loss, gradients = jax.lax.pmean(jax.value_and_grad(loss_of)(params, batch), "devices")
@@ -40,7 +40,7 @@ def main(config: str, steps: int) -> None:
                 print(f"step {step}: loss {np.mean(loss):.3f}", flush=True)
 
     model = nnx.merge(graph, jax.tree.map(lambda copies: copies[0], jax.device_get(params)))
-    detect = jax.jit(lambda batch: detector.decode(model(batch.image)))
+    detect = jax.jit(lambda batch: detector.decode(model(batch.image), batch))
     print(json.dumps(evaluate(held_out, detect)))
 
 

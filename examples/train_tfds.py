@@ -40,7 +40,7 @@ def pipeline_of(dataset: str, size: int) -> jdi.Pipeline:
         host_ops=[AddNoise()],
         augment=[jdi.ops.RandomHorizontalFlip()],
         resize=jdi.ops.FixedShapeResizer(size, size),
-        **detector.CONVENTION,
+        targets=detector.HEATMAPS,
     )
 
 

@@ -152,9 +152,8 @@ def test_the_teacher_and_student_train_and_evaluate(config):
 
 def test_a_perfect_teacher_gives_the_strong_view_its_own_boxes():
     views = {"strong": [ops.RandomHorizontalFlip(), ops.RandomZoomOut()]}
-    weak = small_pipeline(
-        augment=teacher_student.WEAK, views=views, **detector.CONVENTION
-    ).batch_at(0)
+    convention = {"box_format": "cxcywh", "box_units": "true"}
+    weak = small_pipeline(augment=teacher_student.WEAK, views=views, **convention).batch_at(0)
     found = detector.Detections(weak.boxes, weak.valid.astype(float), weak.labels)
     guessed, strong = jax.device_get(
         (jax.jit(teacher_student.pseudo_labelled)(weak, found), weak.views["strong"])
@@ -168,7 +167,7 @@ def test_the_pipelines_own_boxes_score_1_and_shifted_ones_do_not(shift, least, m
     pipeline = small_pipeline(
         augment=[ops.RandomHorizontalFlip()],
         resize=ops.KeepAspectRatioResizer(24, 32),
-        **detector.CONVENTION,
+        box_format="cxcywh",
     )
 
     def detect(batch):
@@ -191,9 +190,8 @@ def batch():
         for i, n in enumerate([3, 3, 2, 1, 0, 3])
     ]
     resize = ops.FixedShapeResizer(96, 120)
-    pipeline = small_pipeline(
-        source, resize=resize, shuffle=False, num_epochs=1, **detector.CONVENTION
-    )
+    options = {"shuffle": False, "num_epochs": 1, "num_classes": 3, "box_units": "pixels"}
+    pipeline = small_pipeline(source, resize=resize, targets=detector.HEATMAPS, **options)
     return jax.device_get(pipeline.batch_at(0))
 
 
@@ -201,10 +199,12 @@ GRID = (8, 6, 8, 3)
 
 
 def test_targets_decode_to_their_boxes(batch):
-    wanted = jax.device_get(jax.jit(detector.targets, static_argnums=1)(batch, GRID))
-    found = jax.device_get(
-        jax.jit(detector.decode)(detector.Maps(wanted.heat - 0.99, wanted.boxes))
-    )
+    wanted, boxes = batch.targets, np.zeros((*GRID[:3], 4), np.float32)
+    for row, slot in np.argwhere(wanted.weights):
+        y, x = wanted.indices[row, slot]
+        boxes[row, y, x] = *(wanted.offsets[row, slot] - 0.5), *np.log(wanted.sizes[row, slot])
+    maps = detector.Maps(wanted.heatmaps - 0.99, boxes)
+    found = jax.device_get(jax.jit(detector.decode)(maps, batch))
     for row, objects in enumerate(batch.valid & ~batch.is_crowd):
         kept = found.scores[row] > 0.5
         decoded = np.column_stack([found.labels[row], found.boxes[row]])[kept]
@@ -214,14 +214,18 @@ def test_targets_decode_to_their_boxes(batch):
 
 def test_the_loss_ignores_crowds_masked_rows_and_empty_slots(batch):
     maps = detector.Maps(np.zeros(GRID, np.float32), np.zeros((*GRID[:3], 4), np.float32))
-    loss_and_gradient = jax.jit(jax.value_and_grad(detector.loss))
+
+    @jax.jit
+    def loss_and_gradient(maps, batch):
+        return jax.value_and_grad(detector.loss)(maps, detector.HEATMAPS(batch))
+
     batch = dataclasses.replace(batch, example_mask=np.arange(8) < 5)
     loss, gradient = jax.device_get(loss_and_gradient(maps, batch))
 
     assert gradient.logits[1:5].all()
     assert not gradient.logits[5:].any() and not gradient.boxes[5:].any()
     under_crowd = np.zeros(GRID[1:], bool)
-    under_crowd[0:3, 1:3, 2] = True
+    under_crowd[0:3, 0:3, 2] = True
     np.testing.assert_array_equal(gradient.logits[0] == 0, under_crowd)
 
     littered = dataclasses.replace(
