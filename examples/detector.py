@@ -61,7 +61,7 @@ class Detector(nnx.Module):
 
 
 def loss(maps: Maps, wanted: jdi.targets.HeatmapTargets) -> Float[Array, ""]:
-    """CenterNet's focal loss on the scores, plus L1 on the boxes, per object in the batch."""
+    """CenterNet's focal loss on the scores, plus twice the L1 of the boxes, per object in the batch."""
     scores = nnx.sigmoid(maps.logits)
     focal = jnp.where(
         wanted.heatmaps == 1,
@@ -70,7 +70,7 @@ def loss(maps: Maps, wanted: jdi.targets.HeatmapTargets) -> Float[Array, ""]:
     )
     boxes = jnp.concatenate([wanted.offsets - 0.5, jnp.log(jnp.maximum(wanted.sizes, 1e-2))], -1)
     l1 = jnp.abs(_at(maps.boxes, wanted.indices) - boxes).sum(-1)
-    total = jnp.where(wanted.heatmap_mask, focal, 0).sum() + (l1 * wanted.weights).sum()
+    total = jnp.where(wanted.heatmap_mask, focal, 0).sum() + 2 * (l1 * wanted.weights).sum()
     return total / jnp.maximum(wanted.weights.sum(), 1.0)
 
 
