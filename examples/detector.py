@@ -61,7 +61,7 @@ class Detector(nnx.Module):
 
 
 def loss(maps: Maps, wanted: jdi.targets.HeatmapTargets) -> Float[Array, ""]:
-    """CenterNet's focal loss on the scores, plus twice the L1 of the boxes, per object in the batch."""
+    """CenterNet's focal loss on the scores, plus twice the L1 of the boxes, per object."""
     scores = nnx.sigmoid(maps.logits)
     focal = jnp.where(
         wanted.heatmaps == 1,
