@@ -44,6 +44,7 @@ stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/pytho
 
 .PHONY: demo test test-contract test-tf test-tfod lint tpu-check gpu-check gpu-wheels
 .PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-mosaics bench-growth
+.PHONY: bench-targets bench-evaluation
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -123,6 +124,12 @@ bench-formats: $(VENV)/.installed-dev
 
 bench-mosaics: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/mosaics.py --input "$(BENCH_COCO)"
+
+bench-targets: $(VENV)/.installed $(call stamps,$(TFOD_PYTHON))
+	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/matching.py --input "$(BENCH_COCO)" --tfod-python $(TFOD_PYTHON)
+
+bench-evaluation: $(VENV)/.installed
+	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/evaluation.py --input "$(BENCH_COCO)"
 
 bench-growth: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/growth.py

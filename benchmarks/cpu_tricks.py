@@ -18,11 +18,13 @@ import jax.numpy as jnp
 import jaxdet_input as jdi
 from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.masks import bits_of
+from jaxdet_input.targets import Anchors, MatchAnchors
 
 _RECIPES = {
     "ssd": jdi.recipes.ssd(),
     "ssd in bfloat16": jdi.recipes.ssd() | {"dtype": jnp.bfloat16},
     "efficientdet in bfloat16": jdi.recipes.efficientdet() | {"dtype": jnp.bfloat16},
+    "ssd with targets": jdi.recipes.ssd(size=640) | {"targets": MatchAnchors(Anchors())},
     "yolox": jdi.recipes.yolox(),
     "yolox's final epochs": jdi.recipes.yolox(final_epochs=300),
     "copy_paste": jdi.recipes.copy_paste(),
@@ -37,6 +39,7 @@ CASES: list[tuple[str, Callable[..., Any], str]] = [
     ("ignores_first_argument", lambda traced: False, "efficientdet in bfloat16"),
     ("pixel_reader", lambda canvas, y, x: _reader_by_channel(canvas, y, x), "yolox"),
     ("sum_rows", lambda weights, pixels: (pixels * weights[:, None, None]).sum(0), "ssd"),
+    ("first_maximum", lambda x, axis: (x.max(axis), x.argmax(axis)), "ssd with targets"),
     ("or_planes", lambda planes: jnp.bitwise_or.reduce(planes, axis=0), "copy_paste"),
     ("count_bits", lambda planes: bits_of(planes).sum((1, 2)).astype(jnp.float32), "copy_paste"),
 ]

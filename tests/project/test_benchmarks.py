@@ -184,3 +184,12 @@ def test_the_benchmarks_of_formats_report_every_case(tmp_path):
     sizes = "--images", 5, "--boxes", 20, "--labels", 9
     done = run_script(ROOT / "benchmarks/open_images.py", *sizes)
     assert done.stdout.count("at the peak") == 2, done.stderr
+
+
+def test_the_benchmark_of_evaluation_gets_the_figures_of_pycocotools(tmp_path):
+    objects = [annotation(area=640, iscrowd=0)]
+    write(tmp_path, {"a.json": coco(objects), "a.jpg": DATASETS["coco"]["train/a.jpg"]})
+    sizes = "--images", 3, "--turns", 1
+    done = run_script(ROOT / "benchmarks/evaluation.py", "--input", tmp_path / "a.json", *sizes)
+    assert "Ratio: " in done.stdout, done.stderr
+    assert float(done.stdout.split()[-1]) < 1e-9

@@ -9,6 +9,7 @@ from helpers import assert_same, over
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.targets import matching
 from jaxdet_input.targets import (
     AnchorGenerator,
@@ -156,6 +157,14 @@ def test_anchors_of_your_own():
     assert labels(batch, Halves()) == [-1, 10]
     with pytest.raises(jdi.ConfigError, match=r"Halves.boxes must return \[A, 4\] boxes"):
         labels(batch, Halves(0))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_maximum_on_a_cpu_is_the_first_like_argmax(axis):
+    values = np.random.default_rng(0).integers(-2, 3, (8, 999)).astype(np.float32)
+    highest, first = jax.jit(cpu.first_maximum, static_argnums=1)(values, axis)
+    np.testing.assert_array_equal(highest, values.max(axis))
+    np.testing.assert_array_equal(first, values.argmax(axis))
 
 
 def test_the_lookup_for_tpus_equals_a_gather():

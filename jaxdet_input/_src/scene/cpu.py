@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 
 T = TypeVar("T")
 
@@ -142,6 +142,32 @@ def sum_rows(weights: Array, pixels: Array) -> Float[Array, "width channels"]:
         pixels,
         cpu=functools.partial(jnp.einsum, "h,hwc->wc"),
         default=lambda weights, pixels: (pixels * weights[:, None, None]).sum(0),
+    )
+
+
+def first_maximum(values: Float[Array, "few many"], axis: int) -> tuple[Array, Int[Array, " n"]]:
+    """Returns `max` and `argmax`. A CPU vectorises neither `argmax` nor a reduction across rows.
+
+    The values must be materialised, since each is compared with itself. Gain: 1.2.
+    """
+
+    def across_rows(values: Array) -> tuple[Array, Array]:
+        highest = functools.reduce(jnp.maximum, values)
+        first = jnp.zeros_like(highest, jnp.int32)
+        for row in reversed(range(len(values))):
+            first = jnp.where(values[row] == highest, row, first)
+        return highest, first
+
+    def along_rows(values: Array) -> tuple[Array, Array]:
+        highest = values.max(1)
+        places = jnp.arange(values.shape[1], dtype=jnp.float32)[None]  # Exact up to 2**24.
+        first = jnp.where(values == highest[:, None], places, jnp.inf).min(1)
+        return highest, first.astype(jnp.int32)
+
+    return jax.lax.platform_dependent(
+        values,
+        cpu=along_rows if axis else across_rows,
+        default=lambda values: (values.max(axis), jax.lax.argmax(values, axis, jnp.int32)),
     )
 
 

@@ -1,5 +1,6 @@
 """Matches anchors with objects by their intersection over union (IoU)."""
 
+import functools
 from typing import Literal, NamedTuple
 
 import jax
@@ -11,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdet_input._src.core.arguments import Arguments, Fraction, NonNegative, check_order
 from jaxdet_input._src.core.batch import Batch, from_fractions, with_shape
-from jaxdet_input._src.core.boxes import area, floats, overlap
+from jaxdet_input._src.core.boxes import area, floats
+from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.targets.anchors import AnchorGenerator, Boxes
 from jaxdet_input._src.targets.coder import BoxCoder
 from jaxdet_input._src.targets.rows import (
@@ -26,6 +28,7 @@ from jaxdet_input._src.targets.rows import (
 
 BACKGROUND, IGNORED = -1, -2
 _CROWD_SHARE = 0.5  # Of an anchor, as COCO's evaluation excuses a detection at IoU 0.5.
+_COVERED = -2  # In place of an IoU, for an anchor within a crowd.
 _ROUNDING = 1e-3  # In pixels.
 
 
@@ -175,25 +178,19 @@ class _Best(NamedTuple):
 
 
 def _best_overlaps(anchors: Boxes, usable: Bool[Array, " A"], objects: Objects) -> _Best:
-    areas, count = area(anchors), len(objects.labels)  # type: ignore[arg-type]
+    count = len(objects.labels)
 
     def update(best: _Best, inputs: tuple[Objects, Array]) -> _Best:
         block, numbers = inputs
-        shared = overlap(block.boxes, jnp.asarray(anchors))
-        iou = jnp.where(shared > 0, shared / (area(block.boxes)[:, None] + areas[None] - shared), 0)
-        iou = jnp.where(block.counts[:, None] & usable[None], iou, -1)
-        covered = block.is_region[:, None] & (shared >= _CROWD_SHARE * areas[None])
-        highest, slot = best.iou, best.slot
-        for one, number in zip(iou, numbers, strict=True):
-            highest, slot = jnp.maximum(one, highest), jnp.where(one > highest, number, slot)
-        places = jnp.where(block.counts, numbers, count)
-        anchor = jax.lax.argmax(iou, 1, jnp.int32)
+        ious = cpu.materialize(_ious(anchors, usable, block))
+        (iou, place), (object_iou, anchor) = (cpu.first_maximum(ious, axis) for axis in (0, 1))
+        slots = jnp.where(block.counts, numbers, count)
         return _Best(
-            highest,
-            slot,
-            best.in_region | covered.any(0),
-            best.object_iou.at[places].set(iou.max(1), mode="drop"),
-            best.object_anchor.at[places].set(anchor, mode="drop"),
+            jnp.maximum(iou, best.iou),
+            jnp.where(iou > best.iou, numbers[0] + place, best.slot),
+            best.in_region | (functools.reduce(jnp.minimum, ious) == _COVERED),
+            best.object_iou.at[slots].set(object_iou, mode="drop"),
+            best.object_anchor.at[slots].set(anchor, mode="drop"),
         )
 
     start = _Best(
@@ -205,6 +202,24 @@ def _best_overlaps(anchors: Boxes, usable: Bool[Array, " A"], objects: Objects) 
     )
     slots = objects, slot_numbers(objects)
     return over_blocks(update, start, slots, objects.counts | objects.is_region)
+
+
+def _ious(anchors: Boxes, usable: Bool[Array, " A"], block: Objects) -> Float[Array, "n A"]:
+    """Returns the IoUs, and -1 or `_COVERED` for a pair that cannot match."""
+    # Each edge lies in one run of memory, which a CPU needs to work on many anchors at once.
+    edges, boxes = np.ascontiguousarray(anchors.T)[:, None], block.boxes.T[..., None]
+    height, width = (
+        jnp.minimum(boxes[axis + 2], edges[axis + 2]) - jnp.maximum(boxes[axis], edges[axis])
+        for axis in (0, 1)
+    )
+    # A product that is clipped cannot fuse with the sum, which would round ties unlike TFOD.
+    shared = jnp.maximum(jnp.maximum(height, 0) * width, 0)
+    own, areas = jnp.maximum(area(block.boxes), 0)[:, None], area(anchors)[None]  # type: ignore[arg-type]
+    ious = jnp.where(shared > 0, shared / (own + areas - shared), 0)
+    is_covered = block.is_region[:, None] & (shared >= _CROWD_SHARE * areas)
+    return jnp.where(
+        block.counts[:, None] & usable[None], ious, jnp.where(is_covered, _COVERED, -1)
+    )
 
 
 def _take(table: Array, slots: Int[Array, " A"]) -> Array:
