@@ -32,7 +32,7 @@ def repeated(annotations: Path, count: int, folder: Path) -> Path:
     originals = itertools.cycle(enumerate(content["images"]))
     for number, (index, image) in enumerate(itertools.islice(originals, count)):
         if number == index:
-            (folder / f"{index}.jpg").write_bytes(source[index].image)
+            (folder / f"{index}.jpg").write_bytes(bytes(source[index].image))
         images.append(image | {"id": number + 1, "file_name": f"{index}.jpg"})
         own = (each for each in content["annotations"] if each["image_id"] == image["id"])
         objects += [each | {"image_id": number + 1} for each in own]
@@ -48,7 +48,7 @@ def predicted(batch: jdi.Batch, num_classes: int, rng: np.random.Generator) -> A
     near = batch.boxes + batch.boxes[..., [2, 3, 2, 3]] * rng.uniform(-0.15, 0.15, (*shape, 4))
     boxes = np.where(batch.valid[..., None], near, rng.uniform(0, 0.5, (*shape, 4)))
     slots = rng.integers(batch.valid.sum(1, keepdims=True).clip(1), size=shape)
-    present = np.take_along_axis(batch.labels, slots, 1).clip(0)
+    present = np.take_along_axis(np.asarray(batch.labels), slots, 1).clip(0)
     guesses = np.where(rng.random(shape) < 0.5, present, rng.integers(num_classes, size=shape))
     scores = rng.random(shape) * np.where(batch.valid, 1, 0.5)
     labels = np.where(batch.valid, batch.labels, guesses)
@@ -96,6 +96,7 @@ def main() -> None:
             source, batch_size=64, resize=resize, max_boxes=DETECTIONS, box_format="xywh"
         )
         batches = jax.device_get(list(pipeline.epoch(0)))
+        assert source.label_map
         predictions = [predicted(each, source.label_map.num_classes, rng) for each in batches]
         ours(path, predictions).write_results(results := Path(folder, "results.json"))
         mine, other, gaps = np.transpose(
