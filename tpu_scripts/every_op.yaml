@@ -1,4 +1,4 @@
-# Not a recipe: every TFOD option and target at once, for compile_check.sh to compile them all.
+# Not a recipe: every TFOD option and annotation at once, for compile_check.sh to compile them all.
 version: 1
 batch_size: 8
 masks: true
