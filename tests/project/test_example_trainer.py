@@ -225,7 +225,7 @@ def test_the_loss_ignores_crowds_masked_rows_and_empty_slots(batch):
     assert gradient.logits[1:5].all()
     assert not gradient.logits[5:].any() and not gradient.boxes[5:].any()
     under_crowd = np.zeros(GRID[1:], bool)
-    under_crowd[0:3, 0:3, 2] = True
+    under_crowd[0:3, 0:3, 2] = True  # The box ends where the fourth column begins.
     np.testing.assert_array_equal(gradient.logits[0] == 0, under_crowd)
 
     littered = dataclasses.replace(

@@ -23,6 +23,7 @@ from jaxdet_input._src.targets.rows import Fields, Objects, Row, over_blocks, ov
 
 Shape = tuple[int, int]
 Overlap = Annotated[float, Rule("above 0 and below 1", lambda value: 0 < value < 1)]
+_ROUNDING = 1e-4  # In cells.
 _KEYPOINT_OVERLAP = 0.7  # TFOD's keypoints do not follow the setting for boxes.
 
 
@@ -269,4 +270,5 @@ def _corners_within(boxes: Float[Array, "n 4"], shape: Shape) -> Bool[Array, "n 
 
 def _touched(boxes: Float[Array, "n 4"], shape: Shape) -> Bool[Array, "n h w"]:
     """Tells for each cell whether any of it lies in a box."""
-    return _corners_within(jnp.concatenate([jnp.floor(boxes[:, :2]), boxes[:, 2:]], -1), shape)
+    starts, stops = jnp.floor(boxes[:, :2] + _ROUNDING), boxes[:, 2:] - _ROUNDING
+    return _corners_within(jnp.concatenate([starts, stops], -1), shape)
