@@ -8,11 +8,13 @@ import pickle
 import shutil
 import socket
 
+import containers
 import grain
 import jax
 import numpy as np
 import pytest
 import scored
+from annotated import HEIGHT, JPEG, WIDTH, annotation, coco, write
 from forks import exit_status, forked
 from helpers import NAMES, SHARED, examples, needs_shared, over, record, write_tfrecord
 from pycocotools import mask as coco_mask
@@ -98,6 +100,49 @@ def test_the_results_file_has_the_datasets_own_ids_and_pixels(options, tmp_path)
     evaluator.write_results(results := tmp_path / "new/results.json")
     assert_equal_figures(found := evaluator.compute(), pycocotools(path, results))
     assert found["AP"] > 0.2
+
+
+@pytest.mark.parametrize("form", ["grain", "part", "parquet", "tar"])
+def test_any_source_of_shrunk_images_gives_the_annotations_pixels(form, tmp_path):
+    if form in ("parquet", "tar"):
+        rows = [containers.row(width=2 * WIDTH, height=2 * HEIGHT)]
+        source = jdi.open_source(containers.stored(form, tmp_path, train=rows))
+    else:
+        write(tmp_path, {"a.json": coco([annotation()]), "a.jpg": JPEG})
+        content = json.loads((tmp_path / "a.json").read_text())
+        content["images"][0] |= {"width": 2 * WIDTH, "height": 2 * HEIGHT}
+        (tmp_path / "a.json").write_text(json.dumps(content))
+        wrap = grain.MapDataset.source if form == "grain" else jdi.drop_empty
+        source = wrap(jdi.open_source(tmp_path / "a.json"))
+    evaluator = filled(source, pipeline_on(source).iterate(over(1)), itself)
+    evaluator.write_results(tmp_path / "results.json")
+    (entry,) = json.loads((tmp_path / "results.json").read_text())
+    assert entry["bbox"] == pytest.approx([8, 10, 32, 20], abs=1e-3)
+
+
+def test_the_masks_of_shrunk_images_are_drawn_at_the_annotations_size(tmp_path):
+    path = scored.write_dataset(tmp_path, shrink=2)
+    assert_shapes_equal_pycocotools(path, "masks", tmp_path / "results.json")
+
+
+def test_boxes_in_another_convention_are_reported(source, batches):
+    def scaled(factors):
+        return filled(
+            source, batches, lambda b: (b.boxes * np.float32([[factors]]), *itself(b)[1:])
+        )
+
+    with pytest.warns(UserWarning, match="detections have a negative height or width"):
+        assert scaled([1, 1, -1, -1]).compute()["AP50"] == 0
+    for factor in (64, 1 / 64):
+        with pytest.warns(UserWarning, match="Are they in the batch's box_units"):
+            scaled([factor] * 4).compute()
+
+
+def test_a_pipeline_that_joins_images_is_reported(source):
+    pipeline = dataclasses.replace(pipeline_on(source), augment=[jdi.ops.Mosaic(64)])
+    with pytest.warns(UserWarning, match="joins several images") as caught:
+        CocoEvaluator(pipeline)
+    assert caught[0].filename == __file__
 
 
 def shapes_of(batch, kind):
@@ -295,6 +340,7 @@ def test_mistakes_are_named(source, batches, tmp_path):
     boxes, scores, labels = predict(batch)
     points = np.zeros((8, 12, 5, 2))
     endless = grain.MapDataset.source(examples(2)).repeat().to_iter_dataset()
+    stream = grain.MapDataset.source(examples(2)).to_iter_dataset()
     plain = list(pipeline_on(examples(8)).iterate(over(1)))
     without_masks = CocoEvaluator(examples(8), "segm")
     without_masks.add(plain[0], *itself(plain[0]), masks=np.ones((8, 4, 2, 2)))
@@ -304,6 +350,15 @@ def test_mistakes_are_named(source, batches, tmp_path):
             batch, boxes[:, 1:], scores, labels
         ),
         "labels must be integers": lambda: evaluator.add(batch, boxes, labels, scores),
+        "integers from 0, but are None": lambda: evaluator.add(batch, boxes, scores, None),
+        "integers from 0, but are array": lambda: evaluator.add(
+            batch, boxes, scores, np.full((8, 12), "kite")
+        ),
+        "has values from 255 to 255": lambda: without_masks.add(
+            plain[0], *itself(plain[0]), masks=np.full((8, 4, 2, 2), 255, np.uint8)
+        ),
+        "pipeline has no data": lambda: CocoEvaluator(pipeline_on(None)),
+        "pass shuffle=False": lambda: CocoEvaluator(pipeline_on(stream, sample_1_of_n_examples=3)),
         "must be a Batch, but is a dict": lambda: evaluator.add({}, boxes, scores, labels),
         "add runs on the host": lambda: jax.jit(evaluator.add)(batch, boxes, scores, labels),
         "needs masks or else box_masks": lambda: CocoEvaluator(source, "segm").add(

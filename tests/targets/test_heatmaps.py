@@ -66,6 +66,14 @@ def test_keypoints_have_peaks_and_an_object_that_lacks_one_is_masked(batch):
     assert found.keypoint_mask[8:, :8].all() and not found.keypoint_mask[3, 6].any()
 
 
+def test_a_peak_counts_within_a_crowd_or_an_object_that_lacks_the_keypoint(batch):
+    light = dataclasses.replace(batch, weights=batch.weights / 2)
+    found = first_row(CenterHeatmaps(), light)
+    assert found.heatmap_mask[(*found.indices[1], 0)]
+    assert np.argwhere(found.keypoint_mask[:5]).tolist() == [[1, 1, 0]]
+    assert not first_row(CenterHeatmaps(mask_keypoint_peaks=True), light).keypoint_mask[:5].any()
+
+
 def test_decoding_gives_the_objects_in_the_batchs_convention(batch):
     function = CenterHeatmaps(stride=8)
     found = jax.jit(function)(batch)

@@ -63,6 +63,14 @@ def test_the_functions_run_under_shard_map_and_on_explicit_axes(pipeline):
     assert boxes.shape == (8, 60, 4)
 
 
+def test_a_step_on_explicit_axes_needs_no_set_mesh(pipeline):
+    batch = pipeline.batch_at(0, over(2))
+    mesh = jax.make_mesh((2,), ("data",), (AxisType.Explicit,))
+    explicit = jax.device_put(batch, NamedSharding(mesh, P("data")))
+    assert_close(jax.jit(everything)(explicit), batch.targets)
+    assert_close(MATCH(explicit), batch.targets["anchors"])
+
+
 def test_pmap_and_microbatches_have_the_same_targets(pipeline):
     with pipeline.iterate(over(2), layout="pmap", microbatches=2) as batches:
         (batch,) = take(batches, 1)
@@ -112,6 +120,21 @@ def test_a_run_resumes_with_workers_and_warns_of_other_targets():
     other = small_pipeline(targets=dataclasses.replace(MATCH, positive_iou=0.6))
     with other.iterate(over(1)) as batches, pytest.warns(UserWarning, match="settings differ"):
         batches.set_state(state)
+
+
+def test_a_resume_warns_of_other_targets_within_your_own_function():
+    def with_threshold(iou):
+        match = dataclasses.replace(MATCH, positive_iou=iou)
+        return small_pipeline(targets=lambda batch: {"anchors": match(batch)}).host_batches()
+
+    with with_threshold(0.5) as first, with_threshold(0.5) as same, with_threshold(0.6) as other:
+        assert same.get_state() == first.get_state()
+        with pytest.warns(UserWarning, match="the numbers that targets uses differ"):
+            other.set_state(first.get_state())
+
+
+def test_levels_may_be_a_range():
+    assert Anchors(levels=range(3, 8)) == Anchors()
 
 
 def test_a_function_that_is_none_or_drops_the_batch_axis_is_refused():

@@ -160,8 +160,10 @@ def _ssd_anchors(generator: Node, model: Node) -> dict[str, Any]:
         "min_scale": generator.get("min_scale", Positive, 0.2),
         "max_scale": generator.get("max_scale", Positive, 0.95),
         "scales": generator.repeated("scales", Positive),
-        "interpolated_aspect_ratio": max(generator.get(names[5], float, 1), 0),
-        "reduce_first_map": generator.get(names[6], bool, True),
+        "interpolated_aspect_ratio": max(
+            generator.get("interpolated_scale_aspect_ratio", float, 1), 0
+        ),
+        "reduce_first_map": generator.get("reduce_boxes_in_lowest_layer", bool, True),
         "base_size": [generator.get(name, Positive, 1) for name in _both("base_anchor_{}")],
         "steps": per_layer("{}_stride"),
         "offsets": per_layer("{}_offset"),
@@ -204,7 +206,9 @@ def _center_net(model: Node, keypoint_names: KeypointNames) -> CenterHeatmaps:
     overlap = centres.get("min_box_overlap_iou", float, 0.7)
     stds = tuple(_keypoint_stds(model, keypoint_names)) or (1.0,)
     with located(centres.where):
-        return CenterHeatmaps(min_overlap=overlap, ignore_crowds=False, keypoint_stds=stds)
+        return CenterHeatmaps(
+            min_overlap=overlap, ignore_crowds=False, keypoint_stds=stds, mask_keypoint_peaks=True
+        )
 
 
 def _keypoint_stds(model: Node, keypoint_names: KeypointNames) -> Iterator[float]:

@@ -71,6 +71,7 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
             return "true"
         require(value in parameters, " or ".join(map(repr, parameters)))
     elif origin is tuple:
+        value = tuple(value) if isinstance(value, range) else value
         if parameters[-1] is Ellipsis:
             # Protobuf's text format writes a list of one as a plain value.
             value = value if isinstance(value, list | tuple) else [value]

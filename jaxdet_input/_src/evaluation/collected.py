@@ -54,9 +54,9 @@ class Collected:
                 yield f"{len(indices):,} {of_all} {what} Such as: {first}."
         if causes := self._unreadable:
             yield f"{len(causes):,} {of_all} cannot be read, and are left out. Such as: {causes[0]}"
-        dropped = sum((each.dropped for each in self.found.values()), collections.Counter[str]())
-        for cause, count in sorted(dropped.items(), reverse=True):
-            yield f"{count:,} detections {cause}, and are left out."
+        faults = sum((each.faults for each in self.found.values()), collections.Counter[str]())
+        for fault, count in sorted(faults.items(), reverse=True):
+            yield f"{count:,} detections {fault}"
 
     def _check(self, found: Found, truth: Truth | str | None) -> None:
         if isinstance(truth, str):

@@ -1,7 +1,7 @@
 """Maps the predictions on a batch to the pixels of the dataset's annotations."""
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +16,10 @@ from jaxdet_input._src.evaluation.objects import Objects, mask_areas, run_length
 from jaxdet_input._src.io.images import Size
 
 _MOST_PER_CLASS = 100  # Of one image. COCO's evaluation looks at no more.
+_INVERTED = (
+    "have a negative height or width, and match nothing. Are they in the batch's box_format?"
+)
+_STRAY = "lie outside the image, or within its first pixel. Are they in the batch's box_units?"
 
 
 class Predictions(NamedTuple):
@@ -35,13 +39,13 @@ class Found(NamedTuple):
 
     Attributes:
         size: That of the stored image, as the batch has it.
-        dropped: By cause, how many detections could not be used.
+        faults: How many detections have each fault, by the rest of the sentence that reports it.
     """
 
     record: int
     size: Size
     objects: Objects
-    dropped: collections.Counter[str]
+    faults: collections.Counter[str]
 
 
 def detections_in(
@@ -60,8 +64,12 @@ def detections_in(
         frame = frame_of(index, (height, width))
         scale = np.array([frame[1] / width, frame[0] / height])
         geometry = boxes[row] if points is None else points[row]
-        slots, dropped = _usable(own, row, geometry, num_classes)
+        slots, faults = _usable(own, row, geometry, num_classes)
         xywh, shapes = boxes[row, slots] * np.tile(scale, 2), None
+        if points is None and own.masks is None:
+            is_inverted, is_stray = _doubtful(windows[row, slots], batch.image.shape[1:3])
+            xywh[is_inverted, 2:] = 0
+            faults.update({_INVERTED: int(is_inverted.sum()), _STRAY: int(is_stray.sum())})
         areas = xywh[:, 2:].prod(1)
         if points is not None:
             xy = points[row, slots] * scale
@@ -75,10 +83,11 @@ def detections_in(
                 masks = [(own.box_masks[row, slot], windows[row, slot]) for slot in slots]
             else:
                 masks = [_occupied(own.masks[row, slot], batch.image.shape[1:3]) for slot in slots]
+            _check_probabilities(mask for mask, _ in masks)
             shapes = np.array([_encoded(*each, to_frame, frame) for each in masks], object)
             areas = mask_areas(shapes)
         labels, scores = own.labels[row, slots].astype(np.int64), own.scores[row, slots]
-        yield Found(index, (height, width), Objects(labels, xywh, areas, shapes, scores), dropped)
+        yield Found(index, (height, width), Objects(labels, xywh, areas, shapes, scores), +faults)
 
 
 def _checked(rows: OwnRows, given: Predictions) -> Predictions:
@@ -91,7 +100,9 @@ def _checked(rows: OwnRows, given: Predictions) -> Predictions:
         for name in axes
         if (values := getattr(given, name)) is not None
     }
-    if own["labels"].dtype.kind not in "iu" and (np.nan_to_num(own["labels"], nan=0.5) % 1).any():
+    if (labels := own.get("labels")) is None or labels.dtype.kind in "OSU":
+        raise ConfigError(f"labels must be integers from 0, but are {given.labels!r:.80}.")
+    if labels.dtype.kind not in "iu" and (np.nan_to_num(labels, nan=0.5) % 1).any():
         raise ConfigError("labels must be integers. Are scores and labels in each other's place?")
     own.setdefault("boxes", np.zeros((*scores.shape, 4), np.float32))
     own["valid"] = own["valid"].astype(bool) if "valid" in own else np.ones(scores.shape, bool)
@@ -115,23 +126,38 @@ def _usable(
 ) -> tuple[np.ndarray, collections.Counter[str]]:
     """Returns the slots of a row that count, in their given order."""
     scores, labels = own.scores[row], own.labels[row]
-    is_kept, dropped = (
-        own.valid[row] & (labels >= 0) & (scores != -np.inf),
-        collections.Counter[str](),
-    )
+    is_kept = own.valid[row] & (labels >= 0) & (scores != -np.inf)
+    faults = collections.Counter[str]()
     is_finite = np.isfinite(scores) & np.isfinite(geometry).all(tuple(range(1, geometry.ndim)))
     causes = {"hold NaN or infinity": ~is_finite}
     if num_classes is not None:
         causes[f"have a label above {num_classes - 1}, the dataset's last"] = labels >= num_classes
     for cause, is_bad in causes.items():
-        dropped[cause] = int((is_kept & is_bad).sum())
+        faults[f"{cause}, and are left out."] = int((is_kept & is_bad).sum())
         is_kept &= ~is_bad
     slots = np.flatnonzero(is_kept)
     if len(slots) > _MOST_PER_CLASS:
         slots = slots[np.lexsort((-scores[slots], labels[slots]))]
         ranks = np.arange(len(slots)) - np.searchsorted(labels[slots], labels[slots])
         slots = np.sort(slots[ranks < _MOST_PER_CLASS])
-    return slots, +dropped
+    return slots, faults
+
+
+def _doubtful(boxes: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Tells which boxes, `yxyx` in the batch's pixels, are inverted, and which are far astray."""
+    starts, stops = boxes[:, :2], boxes[:, 2:]
+    is_stray = (starts > size).any(1) | (stops <= 1).all(1)
+    return np.asarray((stops < starts).any(1)), np.asarray(is_stray & (stops > starts).all(1))
+
+
+def _check_probabilities(masks: Iterable[np.ndarray]) -> None:
+    for mask in masks:
+        low, high = float(mask.min()), float(mask.max())
+        if low < -0.1 or high > 1.1:
+            raise ConfigError(
+                f"Masks must be booleans or probabilities, but one has values from {low:g} to "
+                f"{high:g}. Apply a sigmoid to logits, or divide grey levels by 255."
+            )
 
 
 def _occupied(mask: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

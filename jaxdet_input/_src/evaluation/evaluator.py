@@ -113,8 +113,9 @@ class CocoEvaluator:
         used = {name: given[name] if name in (*needs, "boxes") else None for name in given}
         if used["box_masks"] is not None and boxes is None:
             raise ConfigError("box_masks need their boxes.")
-        if used["masks"] is not None and batch._masks_in_boxes and masks is batch.masks:
-            raise ConfigError("The pipeline's masks cover their boxes: pass them as box_masks.")
+        sizes = (getattr(each, "shape", ())[-2:] for each in (used["masks"], batch.masks))
+        if batch._masks_in_boxes and len(set(sizes)) == 1:
+            raise ConfigError("Masks of this size cover their boxes: pass them as box_masks.")
         predictions = Predictions(**used, scores=scores, labels=labels, valid=valid)
         num_classes = self._label_map.num_classes or None
         found = list(detections_in(batch, predictions, self._truth.frame, num_classes))
@@ -196,12 +197,10 @@ class CocoEvaluator:
         known = self._label_map.names
         names = {label: known[label] if label < len(known) else "" for label in per_class}
         counts = collections.Counter(names.values())
-        return {
-            name if name and counts[name] == 1 else f"label {label} {name}".strip(): per_class[
-                label
-            ]
-            for label, name in names.items()
-        }
+        for label, name in names.items():
+            if not name or counts[name] > 1:
+                names[label] = f"label {label} {name}".strip()
+        return {names[label]: value for label, value in per_class.items()}
 
     def _entries(self, image_id: ClassId, objects: Objects) -> Iterator[dict[str, Any]]:
         classes = self._label_map.to_ids(objects.labels).tolist()

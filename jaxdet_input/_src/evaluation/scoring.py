@@ -38,6 +38,9 @@ class Listed(NamedTuple):
     def take(self, rows: np.ndarray) -> "Listed":
         return Listed(self.images[rows], self.objects.take(rows))
 
+    def of_class(self, label: int) -> "Listed":
+        return self.take(np.flatnonzero(self.objects.labels == label))
+
 
 def score(
     truth: Listed, found: Listed, iou_type: IouType, sigmas: Sequence[float]
@@ -46,8 +49,7 @@ def score(
     labels = np.unique(truth.objects.labels).tolist()
 
     def curves(label: int) -> tuple[int, np.ndarray, np.ndarray]:
-        own = (each.take(np.flatnonzero(each.objects.labels == label)) for each in (truth, found))
-        scorer = _OneClass(next(own), next(own), iou_type)
+        scorer = _OneClass(truth.of_class(label), found.of_class(label), iou_type)
         scorer.params.kpt_oks_sigmas = np.array(sigmas)
         scorer.evaluate()
         scorer.accumulate()

@@ -1,6 +1,7 @@
 """Reads the ground truth from a source, as it is stored: nothing is clipped or cut."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -12,9 +13,11 @@ from PIL import Image
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError
 from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.describe.description import ENDLESS
 from jaxdet_input._src.evaluation.hosts import on_every_host
 from jaxdet_input._src.evaluation.objects import IouType, Objects, mask_areas, run_lengths
+from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
 from jaxdet_input._src.io.images import Size, same_aspect, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
@@ -22,8 +25,8 @@ from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
 from jaxdet_input._src.sampling.stream_order import StreamOrder
 from jaxdet_input._src.sources.accept import as_source
-from jaxdet_input._src.sources.derived.source import parts_of
 from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.sources.segmentation import Segmentation
 from jaxdet_input._src.sources.stages import source_stages
 from jaxdet_input._src.streams.stream import iterate_pass
 
@@ -48,9 +51,10 @@ class GroundTruth:
 
     def __init__(self, subject: Any, iou_type: IouType, num_keypoints: int) -> None:
         self._iou_type, self._num_keypoints = iou_type, num_keypoints
+        self._declared: dict[int, Size | None] = {}
         self._host = None
         if isinstance(subject, Pipeline):
-            self._host, subject = host_of(subject), subject.source
+            self._host, subject = _host_for_evaluation(subject), subject.source
         self.source = SourceAdapter(as_source(subject))
         if self.source.is_sequential and source_stages(self.source.source)[-1].size == ENDLESS:
             raise ConfigError(
@@ -65,11 +69,11 @@ class GroundTruth:
 
     def frame(self, index: int, size: Size) -> Size:
         """Returns the size that a record's annotations refer to. Its file may have been shrunk."""
-        if 0 <= index < len(self._stated_sizes):
-            height, width = self._stated_sizes[index].tolist()
-            if height and same_aspect((height, width), size):
-                return height, width
-        return size
+        if index not in self._declared:
+            is_known = not self.source.is_sequential and 0 <= index < len(self.source)
+            self._declared[index] = self.source.declared_size(index) if is_known else None
+        declared = self._declared[index]
+        return declared if declared and same_aspect(declared, size) else size
 
     def check_keypoints(self, count: int, subject: str) -> None:
         if count != self._num_keypoints:
@@ -77,15 +81,6 @@ class GroundTruth:
                 f"{subject} {count} keypoints, but there are {self._num_keypoints} "
                 "keypoint_sigmas. Give one for each; the default is for COCO's people."
             )
-
-    @functools.cached_property
-    def _stated_sizes(self) -> np.ndarray:
-        found = [np.zeros((0, 2), int)]
-        for part in () if self.source.is_sequential else parts_of(self.source):
-            if (sizes := part.source.stated_sizes()) is None:
-                sizes = np.zeros((len(part.source), 2), int)
-            found.append(sizes if part.kept is None else sizes[part.kept])
-        return np.concatenate(found)
 
     def _read_share(self) -> list[tuple[int, Truth | str]]:
         def read(record: tuple[int, Callable[[], Example]]) -> Truth | str:
@@ -147,6 +142,25 @@ class GroundTruth:
         return np.concatenate([_in_pixels(points, frame), labelled[..., None]], -1)
 
 
+def _host_for_evaluation(pipeline: Pipeline) -> HostHalf:
+    if pipeline.source is None:
+        raise ConfigError("The pipeline has no data to compare with. Give it a source.")
+    host = host_of(pipeline)
+    order = host.partners.order
+    if isinstance(order, StreamOrder) and order.stride > 1 and pipeline.shuffle:
+        raise ConfigError(
+            "Which records sample_1_of_n_examples takes from a sequential source depends on the "
+            "shuffle. To evaluate them, pass shuffle=False."
+        )
+    if len(host.partners.blocks) > 1:
+        warn(
+            "The pipeline joins several images in a row, but a row is compared with one record. "
+            "Evaluate with a pipeline without augment.",
+            stacklevel=4,
+        )
+    return host
+
+
 def _in_pixels(fractions: np.ndarray, frame: Size) -> np.ndarray:
     """Converts `(y, x)` fractions to `(x, y)` pixels, undoing the rounding to float32 if it can.
 
@@ -167,8 +181,12 @@ def _masks(example: Example, corners: np.ndarray, frame: Size) -> tuple[np.ndarr
     masks = StoredMasks.of([None] * len(corners) if stored is None else stored, example.image)
     if len(masks) != len(corners):
         raise DataError(f"there are {len(masks)} masks, but {len(corners)} boxes.")
-    is_absent, encoded = np.array([item is None for item in masks.items], bool), []
-    for mask, box, lacks in zip(masks, corners, is_absent, strict=True):
+    items = [
+        dataclasses.replace(item, size=frame) if isinstance(item, Segmentation) else item
+        for item in masks.items
+    ]
+    is_absent, encoded = np.array([item is None for item in items], bool), []
+    for mask, box, lacks in zip(StoredMasks(items, example.image), corners, is_absent, strict=True):
         if mask.shape != frame:
             mask = np.array(Image.fromarray(mask).resize(frame[::-1], Image.Resampling.NEAREST))
         if lacks:

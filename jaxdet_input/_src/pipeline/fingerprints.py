@@ -12,6 +12,10 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from jaxdet_input._src.targets.heatmaps import CenterHeatmaps
+from jaxdet_input._src.targets.matching import MatchAnchors
+
+_TARGETS = (MatchAnchors, CenterHeatmaps)
 _NUMBERS = (int, float, tuple)
 _ARRAYS = (np.ndarray, np.generic, jax.Array)
 # Steps that JAX adds and renames from release to release, and that compute nothing.
@@ -83,6 +87,8 @@ def _parts(value: Any) -> list[Any]:
         return list(value)
     if isinstance(value, functools.partial):
         return [value.func, value.args, sorted(value.keywords.items())]
+    if isinstance(value, _TARGETS):
+        return [int(hash_settings({"targets": value}), 16)]
     if dataclasses.is_dataclass(value) and hasattr(value, "apply"):  # An op.
         if _is_ours(type(value)):  # Only the ops within it count, so that options may be added.
             nested = (each for each in vars(value).values() if isinstance(each, tuple))
@@ -92,7 +98,11 @@ def _parts(value: Any) -> list[Any]:
         return []
     reached = [value.__globals__.get(name) for name in sorted(_global_names(value.__code__))]
     reached += [cell.cell_contents for cell in value.__closure__ or ()]
-    own = [each for each in reached if not callable(each) or _module_of(each) == value.__module__]
+    own = [
+        each
+        for each in reached
+        if not callable(each) or _module_of(each) == value.__module__ or isinstance(each, _TARGETS)
+    ]
     return [*own, value.__defaults__, sorted((value.__kwdefaults__ or {}).items())]
 
 

@@ -5,6 +5,7 @@ lacks is not compared, so an older state, which may have only the hash, restores
 """
 
 import functools
+import types
 from typing import Any
 
 from jaxdet_input._src.host.half import HostHalf
@@ -25,6 +26,7 @@ _CHANGES = {
     "normalize": "normalize computes something else",
     "ops": "the numbers in your own ops differ",
     "views": "the views or their ops differ",
+    "targets": "the numbers that targets uses differ",
     "host_ops": "the numbers that host_ops were made with differ",
     "classes": "the label map gives other labels to the data's classes",
     "content": "the images, their annotations or the exif option differ",
@@ -65,6 +67,8 @@ class Recipe:
             self._known["ops"] = hash_values(*numbers)
         if views := augmentation.views:
             self._known["views"] = hash_values(hash_settings(views), *numbers_in([*views.values()]))
+        if isinstance(targets := options.output.targets, types.FunctionType | functools.partial):
+            self._known["targets"] = hash_values(*numbers_in(targets))
         if host_ops:
             self._known["host_ops"] = hash_values(*(op.numbers for op in host_ops))
         if rows.keypoints:

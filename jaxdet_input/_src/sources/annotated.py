@@ -130,6 +130,9 @@ class AnnotatedSource(FileSource):
     def _quoted_ids(self) -> Collection[str]:
         return self._table.quoted_ids
 
+    def _declared_size(self, record: int) -> Size | None:
+        return self._table.declared_size(record)
+
     def _stated_sizes(self) -> np.ndarray:
         return np.asarray(self._table.sizes).reshape(-1, 2)
 

@@ -113,6 +113,10 @@ class FullSource(Source, Protocol):
         """Tells whether the file has the ids of `"images"` or of `"classes"` as text."""
         return ()
 
+    def _declared_size(self, index: int) -> Size | None:
+        """Returns the image's size by its annotations. The file may have been shrunk since."""
+        return None
+
     def _stated_sizes(self) -> np.ndarray | None:
         """Returns the sizes `[n, 2]` that are known without reading a record, 0 where one is not.
 
@@ -227,6 +231,9 @@ class SourceAdapter:
 
     def quoted_ids(self) -> Collection[str]:
         return self._own_or_default(FullSource._quoted_ids)
+
+    def declared_size(self, index: int) -> Size | None:
+        return self._own_or_default(FullSource._declared_size, index)
 
     def stated_sizes(self) -> np.ndarray | None:
         if (sizes := getattr(self.source, "image_sizes", None)) is not None:

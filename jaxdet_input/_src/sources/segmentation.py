@@ -1,6 +1,6 @@
 """COCO's polygons and run-length encodings, drawn by pycocotools as its evaluation draws them."""
 
-import functools
+import dataclasses
 import re
 from typing import Any
 
@@ -12,7 +12,6 @@ from pycocotools import mask as coco_mask
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.limits import MAX_PIXELS
 from jaxdet_input._src.io.images import Size
-from jaxdet_input._src.io.masks import StoredMask
 from jaxdet_input._src.sources.box_formats import hull, to_corners
 
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
@@ -20,19 +19,29 @@ _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
 _MAX_DISTANCE = 10
 
 
-def parse_mask(text: bytes, size: Size, frame: Size) -> StoredMask:
-    """Returns a function that draws a `segmentation`, or None if it holds no shape.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Segmentation:
+    """Polygons or an RLE whose coordinates refer to `frame`. A call draws it in `size`."""
 
-    `size` is the image's size, and `frame` the size that the coordinates refer to.
-    """
+    shape: list[np.ndarray] | dict[str, Any]
+    size: Size
+    frame: Size
+
+    def __call__(self) -> np.ndarray:
+        if isinstance(self.shape, dict):
+            return _from_runs(self.shape, self.size, self.frame)
+        return _from_polygons(self.shape, self.size, self.frame)
+
+
+def parse_mask(text: bytes, size: Size, frame: Size) -> Segmentation | None:
+    """Checks a `segmentation` of an image of some `size`. Returns None if it holds no shape."""
     if not (shape := _shape(text)):
         return None
     if isinstance(shape, dict):
         _check_runs(shape, frame)
-        return functools.partial(_from_runs, shape, size, frame)
-    if not all((np.abs(polygon) <= _MAX_DISTANCE * max(frame)).all() for polygon in shape):
+    elif not all((np.abs(polygon) <= _MAX_DISTANCE * max(frame)).all() for polygon in shape):
         raise DataError("a point of the polygon is not a number, or lies far outside the image.")
-    return functools.partial(_from_polygons, shape, size, frame)
+    return Segmentation(shape, size, frame)
 
 
 def polygon_box(text: bytes) -> tuple[float, ...] | None:

@@ -40,7 +40,7 @@ class Grid(NamedTuple):
 
 
 class AnchorGenerator(Arguments, abc.ABC):
-    """The base of anchor generators. A subclass is a frozen dataclass that defines `boxes`."""
+    """The base of anchor generators. A subclass is a frozen dataclass whose `boxes` uses NumPy."""
 
     @abc.abstractmethod
     def boxes(self, height: int, width: int) -> Boxes:
@@ -273,7 +273,8 @@ def _every_pair(scales: Sequence[float], ratios: Sequence[float]) -> list[tuple[
 def _grid(
     size: tuple[int, int], stride: int, per_cell: int, multiple: int = 1, margin: int = 0
 ) -> Grid:
-    rows, columns = (-((margin - side - -side % multiple) // stride) for side in size)
+    padded = (math.ceil(side / multiple) * multiple for side in size)
+    rows, columns = (math.ceil((side - margin) / stride) for side in padded)
     return Grid(rows, columns, per_cell)
 
 

@@ -19,7 +19,15 @@ from jaxdet_input._src.core.batch import (
 )
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.targets.rows import Fields, Objects, Row, over_blocks, over_rows, rows_of
+from jaxdet_input._src.targets.rows import (
+    Fields,
+    Row,
+    Slots,
+    on_own_mesh,
+    over_blocks,
+    over_rows,
+    rows_of,
+)
 
 Shape = tuple[int, int]
 Overlap = Annotated[float, Rule("above 0 and below 1", lambda value: 0 < value < 1)]
@@ -84,6 +92,8 @@ class CenterHeatmaps(Arguments):
         ignore_crowds: Whether a crowd is no object, and masks its class within its box. Otherwise
             it is drawn like any object, as in TFOD.
         keypoint_stds: For each keypoint, or one for all, a factor on the width of its Gaussian.
+        mask_keypoint_peaks: Whether an object that lacks a keypoint also masks the peaks of other
+            objects within its box, as in TFOD.
 
     Raises:
         ConfigError: If an argument is invalid.
@@ -93,6 +103,7 @@ class CenterHeatmaps(Arguments):
     min_overlap: Overlap = 0.7
     ignore_crowds: bool = True
     keypoint_stds: tuple[Positive, ...] | Positive = (1.0,)
+    mask_keypoint_peaks: bool = False
 
     def __call__(self, batch: Batch) -> HeatmapTargets:
         """Returns the targets of a batch with any leading axes. It may run within `jit`.
@@ -100,23 +111,8 @@ class CenterHeatmaps(Arguments):
         Raises:
             ConfigError: If the number of classes is unknown, or `keypoint_stds` has a wrong length.
         """
-        rows, keypoints = rows_of(batch, self.ignore_crowds), None
-        if (num_classes := batch.num_classes) is None:
-            raise ConfigError("CenterHeatmaps needs num_classes, or a source with a label map.")
-        if batch.keypoints is not None:
-            if (given := np.size(self.keypoint_stds)) not in (1, batch.keypoints.shape[-2]):
-                raise ConfigError(
-                    f"keypoint_stds has {given} entries, but there are "
-                    f"{batch.keypoints.shape[-2]} keypoints."
-                )
-            points = keypoints_in_fractions(batch)
-            keypoints = points, batch.keypoint_visibility, batch.keypoint_weights
-
-        def of_row(row: Row, keypoints: Any) -> HeatmapTargets:
-            return self._row(row, keypoints, self._cells(batch), num_classes)
-
-        with jax.named_scope("center_heatmaps"):
-            return over_rows(of_row, rows, keypoints)
+        with jax.named_scope("center_heatmaps"), on_own_mesh(batch):
+            return self._rows(batch)
 
     def decode(
         self, indices: ArrayLike, offsets: ArrayLike, sizes: ArrayLike, batch: Batch
@@ -141,6 +137,24 @@ class CenterHeatmaps(Arguments):
             batch, boxes / np.broadcast_to(np.tile(self._cells(batch), 2), boxes.shape)
         )
 
+    def _rows(self, batch: Batch) -> HeatmapTargets:
+        rows, keypoints = rows_of(batch, self.ignore_crowds), None
+        if (num_classes := batch.num_classes) is None:
+            raise ConfigError("CenterHeatmaps needs num_classes, or a source with a label map.")
+        if batch.keypoints is not None:
+            if (given := np.size(self.keypoint_stds)) not in (1, batch.keypoints.shape[-2]):
+                raise ConfigError(
+                    f"keypoint_stds has {given} entries, but there are "
+                    f"{batch.keypoints.shape[-2]} keypoints."
+                )
+            points = keypoints_in_fractions(batch)
+            keypoints = points, batch.keypoint_visibility, batch.keypoint_weights
+
+        def of_row(row: Row, keypoints: Any) -> HeatmapTargets:
+            return self._row(row, keypoints, self._cells(batch), num_classes)
+
+        return over_rows(of_row, rows, keypoints)
+
     def _cells(self, batch: Batch) -> np.ndarray:
         """Returns the image's height and width in cells, which need not be whole."""
         return np.array(batch.image.shape[-3:-1], np.float32) / self.stride
@@ -150,7 +164,8 @@ class CenterHeatmaps(Arguments):
         objects = row.objects._replace(boxes=row.objects.boxes * np.tile(cells, 2)[None])
         sizes = objects.boxes[:, 2:] - objects.boxes[:, :2]
         centres = objects.boxes[:, :2] + sizes / 2
-        indices, weights = _cell_of(centres, shape), jnp.where(objects.counts, objects.weights, 0)
+        indices = _cell_of(centres, shape)
+        weights = jnp.where(objects.is_object, objects.weights, 0)
         window = floats(jnp.concatenate([*row.window]))[None] / self.stride
         in_picture = _touched(window, shape)[0] & row.is_real
 
@@ -158,44 +173,43 @@ class CenterHeatmaps(Arguments):
             labels, *gaussians = block
             return planes.at[labels].max(_gaussians(shape, *gaussians), mode="drop")
 
-        def cover(planes: Array, block: Objects) -> Array:
+        def cover(planes: Array, block: Slots) -> Array:
             covered = _touched(block.boxes, shape) & block.is_region[:, None, None]
             return planes.at[block.labels].max(covered, mode="drop")
 
         slots = objects.labels, indices, _sigmas(sizes, self.min_overlap), weights
         empty = jnp.zeros((num_classes, *shape), jnp.float32)
-        heat = over_blocks(draw, empty, slots, objects.counts)
+        heat = over_blocks(draw, empty, slots, objects.is_object)
         mask = jnp.broadcast_to(in_picture, heat.shape)
         if self.ignore_crowds:
-            mask &= ~over_blocks(cover, empty > 0, objects, objects.is_region) | (heat >= 1)
-        counts = objects.counts[:, None]
+            in_crowd = over_blocks(cover, empty > 0, objects, objects.is_region)
+            mask &= ~in_crowd | _marked(heat, objects.labels, indices, weights)
+        is_object = objects.is_object[:, None]
         targets = HeatmapTargets(
             heatmaps=jnp.moveaxis(heat, 0, -1),
             heatmap_mask=jnp.moveaxis(mask, 0, -1),
-            indices=jnp.where(counts, indices, 0),
-            offsets=jnp.where(counts, centres - floats(indices), 0),
-            sizes=jnp.where(counts, sizes, 0),
+            indices=jnp.where(is_object, indices, 0),
+            offsets=jnp.where(is_object, centres - floats(indices), 0),
+            sizes=jnp.where(is_object, sizes, 0),
             weights=weights,
         )
         if keypoints is None:
             return targets
         points, visible, point_weights = keypoints
-        scaled = points * cells[None, None], visible & counts, point_weights
+        scaled = points * cells[None, None], visible & is_object, point_weights
         return self._with_keypoints(targets, objects, in_picture, *scaled)
 
     def _with_keypoints(
         self,
         targets: HeatmapTargets,
-        objects: Objects,
+        objects: Slots,
         in_picture: Bool[Array, "h w"],
         points: Float[Array, "M P 2"],
         visible: Bool[Array, "M P"],
         weights: Float[Array, "M P"],
     ) -> HeatmapTargets:
-        shape, is_live = (
-            (in_picture.shape[0], in_picture.shape[1]),
-            objects.counts | objects.is_region,
-        )
+        shape = in_picture.shape[0], in_picture.shape[1]
+        is_live = objects.is_object | objects.is_region
         indices, shown = _cell_of(points, shape), visible[..., None]
         stds = np.broadcast_to(np.array(self.keypoint_stds, np.float32), (1, points.shape[1]))
         sigmas = _sigmas(targets.sizes, _KEYPOINT_OVERLAP)[:, None] * stds
@@ -209,6 +223,8 @@ class CenterHeatmaps(Arguments):
         empty = jnp.zeros((points.shape[1], *shape), jnp.float32)
         slots = objects.boxes, is_live[:, None] & (peaks == 0), indices, sigmas, peaks
         heat, hidden = over_blocks(draw, (empty, empty > 0), slots, is_live)
+        if not self.mask_keypoint_peaks:
+            hidden &= ~_marked(heat, np.arange(len(heat), dtype=np.int32)[None], indices, peaks)
         return dataclasses.replace(
             targets,
             keypoint_heatmaps=jnp.moveaxis(heat, 0, -1),
@@ -223,6 +239,12 @@ class CenterHeatmaps(Arguments):
 def _cell_of(points: Float[Array, "*n 2"], shape: Shape) -> Int[Array, "*n 2"]:
     last = np.broadcast_to(np.array(shape, np.int32) - 1, points.shape)
     return jnp.floor(points).astype(jnp.int32).clip(0, last)
+
+
+def _marked(like: Array, planes: Any, cells: Int[Array, "*n 2"], peaks: Array) -> Array:
+    """Tells for each plane and cell whether a Gaussian has its peak there."""
+    places = jnp.zeros_like(like, bool).at[planes, cells[..., 0], cells[..., 1]]
+    return places.max(peaks > 0, mode="drop")
 
 
 def _sigmas(sizes: Float[Array, "M 2"], iou: float) -> Float[Array, " M"]:

@@ -18,8 +18,9 @@ from jaxdet_input._src.targets.anchors import AnchorGenerator, Boxes
 from jaxdet_input._src.targets.coder import BoxCoder
 from jaxdet_input._src.targets.rows import (
     Fields,
-    Objects,
     Row,
+    Slots,
+    on_own_mesh,
     over_blocks,
     over_rows,
     rows_of,
@@ -68,7 +69,7 @@ class MatchAnchors(Arguments):
         negative_iou: An anchor whose best IoU is lower is background. Between the two it is
             ignored.
         best_anchor: Whether each object also takes the anchor that it overlaps most, however
-            little. One of weight 0 does not.
+            little. One of weight 0 does not, and of two that want one anchor the first gets it.
         coder: Makes the offsets.
         ignore_crowds: Whether a crowd is no object, and the background anchors that lie at least
             half within one are ignored. Otherwise it is matched like any object, as in TFOD.
@@ -96,8 +97,8 @@ class MatchAnchors(Arguments):
 
     def __call__(self, batch: Batch) -> AnchorTargets:
         """Returns the targets of a batch with any leading axes. It may run within `jit`."""
-        rows, size = rows_of(batch, self.ignore_crowds), batch.image.shape[-3:-1]
-        with jax.named_scope("match_anchors"):
+        with jax.named_scope("match_anchors"), on_own_mesh(batch):
+            rows, size = rows_of(batch, self.ignore_crowds), batch.image.shape[-3:-1]
             return over_rows(lambda row: self._row(row, size), rows)
 
     def decode(self, offsets: ArrayLike, batch: Batch) -> Float[Array, "*B A 4"]:
@@ -154,7 +155,8 @@ class MatchAnchors(Arguments):
         is_matched = matches >= 0
         is_background = usable & (best.iou < self.negative_iou) & ~best.in_region
 
-        boxes, labels, weights = (_take(values, matches) for values in objects[:3])
+        tables = objects.boxes, objects.labels, objects.weights
+        boxes, labels, weights = (_take(table, matches) for table in tables)
         return AnchorTargets(
             labels=jnp.where(is_matched, labels, jnp.where(is_background, BACKGROUND, IGNORED)),
             offsets=jnp.where(is_matched[:, None], self.coder.encode(boxes, anchors), 0),
@@ -177,14 +179,14 @@ class _Best(NamedTuple):
     object_anchor: Int[Array, " M"]
 
 
-def _best_overlaps(anchors: Boxes, usable: Bool[Array, " A"], objects: Objects) -> _Best:
+def _best_overlaps(anchors: Boxes, usable: Bool[Array, " A"], objects: Slots) -> _Best:
     count = len(objects.labels)
 
-    def update(best: _Best, inputs: tuple[Objects, Array]) -> _Best:
+    def update(best: _Best, inputs: tuple[Slots, Array]) -> _Best:
         block, numbers = inputs
         ious = cpu.materialize(_ious(anchors, usable, block))
         (iou, place), (object_iou, anchor) = (cpu.first_maximum(ious, axis) for axis in (0, 1))
-        slots = jnp.where(block.counts, numbers, count)
+        slots = jnp.where(block.is_object, numbers, count)
         return _Best(
             jnp.maximum(iou, best.iou),
             jnp.where(iou > best.iou, numbers[0] + place, best.slot),
@@ -201,10 +203,10 @@ def _best_overlaps(anchors: Boxes, usable: Bool[Array, " A"], objects: Objects) 
         jnp.zeros(count, jnp.int32),
     )
     slots = objects, slot_numbers(objects)
-    return over_blocks(update, start, slots, objects.counts | objects.is_region)
+    return over_blocks(update, start, slots, objects.is_object | objects.is_region)
 
 
-def _ious(anchors: Boxes, usable: Bool[Array, " A"], block: Objects) -> Float[Array, "n A"]:
+def _ious(anchors: Boxes, usable: Bool[Array, " A"], block: Slots) -> Float[Array, "n A"]:
     """Returns the IoUs, and -1 or `_COVERED` for a pair that cannot match."""
     # Each edge lies in one run of memory, which a CPU needs to work on many anchors at once.
     edges, boxes = np.ascontiguousarray(anchors.T)[:, None], block.boxes.T[..., None]
@@ -218,7 +220,7 @@ def _ious(anchors: Boxes, usable: Bool[Array, " A"], block: Objects) -> Float[Ar
     ious = jnp.where(shared > 0, shared / (own + areas - shared), 0)
     is_covered = block.is_region[:, None] & (shared >= _CROWD_SHARE * areas)
     return jnp.where(
-        block.counts[:, None] & usable[None], ious, jnp.where(is_covered, _COVERED, -1)
+        block.is_object[:, None] & usable[None], ious, jnp.where(is_covered, _COVERED, -1)
     )
 
 

@@ -1,9 +1,10 @@
 """What the target functions share: loops over a batch's rows and over a row's objects."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -27,20 +28,20 @@ class Fields:
         return getattr(self, name)
 
 
-class Objects(NamedTuple):
+class Slots(NamedTuple):
     """A batch's objects, with boxes as `yxyx` fractions of the padded image."""
 
     boxes: Float[Array, "*B M 4"]
     labels: Int[Array, "*B M"]
     weights: Float[Array, "*B M"]
-    counts: Bool[Array, "*B M"]  # Whether a slot is something to detect.
+    is_object: Bool[Array, "*B M"]  # Whether a slot is something to detect.
     is_region: Bool[Array, "*B M"]  # Whether it is a crowd to ignore.
 
 
 class Row(NamedTuple):
     """What the targets of a row follow from."""
 
-    objects: Objects
+    objects: Slots
     is_real: Bool[Array, " *B"]
     window: Int[Array, "*B 2 2"]  # The corners of the picture within the padding, in pixels.
 
@@ -51,8 +52,20 @@ def rows_of(batch: Batch, ignore_crowds: bool) -> Row:
     live = batch.valid & (batch.labels >= 0) & batch.example_mask[..., None]
     is_region = live & batch.is_crowd & ignore_crowds
     boxes = in_fractions(batch, batch.boxes)
-    objects = Objects(boxes, batch.labels, batch.weights, live & ~is_region, is_region)
+    objects = Slots(boxes, batch.labels, batch.weights, live & ~is_region, is_region)
     return Row(objects, jnp.asarray(batch.example_mask), picture_window(batch))
+
+
+def on_own_mesh(batch: Any) -> contextlib.AbstractContextManager[Any]:
+    """Enters the mesh of a batch on explicit axes, which loops need, unless the caller has."""
+    if not isinstance(batch, Batch) or not isinstance(rows := batch.example_mask, jax.Array):
+        return contextlib.nullcontext()
+    mesh = jax.typeof(rows).sharding.mesh
+    if not mesh.explicit_axes or not jax.sharding.get_abstract_mesh().empty:
+        return contextlib.nullcontext()
+    if isinstance(rows, jax.core.Tracer):
+        return jax.sharding.use_abstract_mesh(mesh)
+    return jax.set_mesh(cast(Any, rows.sharding).mesh)
 
 
 def over_rows(function: Callable[..., T], rows: Row, *more: Any) -> T:
@@ -94,5 +107,5 @@ def over_blocks(
     return jax.lax.scan(step, state, jax.tree.map(in_blocks, (slots, is_used)))[0]
 
 
-def slot_numbers(objects: Objects) -> Int[Array, " M"]:
+def slot_numbers(objects: Slots) -> Int[Array, " M"]:
     return jnp.arange(len(objects.labels), dtype=jnp.int32)

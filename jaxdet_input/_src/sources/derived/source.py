@@ -15,6 +15,7 @@ import numpy.typing as npt
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.describe.description import Stage, joined
+from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.sampling.mixed_order import Interleaving, SourceStream, interleave
 from jaxdet_input._src.sources.accept import as_source
 from jaxdet_input._src.sources.derived.part import ClassScan, Part
@@ -134,6 +135,10 @@ class DerivedSource:
     def _written_box(self, index: int, number: int) -> tuple[str, bool]:
         part, within = self._find(index)
         return part.source.written_box(part._stored(within), number)
+
+    def _declared_size(self, index: int) -> Size | None:
+        part, within = self._find(index)
+        return part.source.declared_size(part._stored(within))
 
     def _quoted_ids(self) -> Collection[str]:
         return {kind for part in self._parts for kind in part.source.quoted_ids()}

@@ -20,6 +20,7 @@ from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.messages import LOG, printable, warn
 from jaxdet_input._src.describe.description import Stage
 from jaxdet_input._src.describe.grain_datasets import grain_stages
+from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.derived.part import ClassScan, Part
 from jaxdet_input._src.sources.derived.scan import read_each, read_with_progress
@@ -172,6 +173,13 @@ class GrainSource(grain.MapDataset[Example]):
     def _image_file(self, index: int) -> str:
         source, route = self._find(index)
         return source.image_file(route.place)
+
+    def _declared_size(self, index: int) -> Size | None:
+        source, route = self._find(index)
+        return source.declared_size(route.place)
+
+    def _quoted_ids(self) -> Collection[str]:
+        return {kind for each in self._sources for kind in each.quoted_ids()}
 
     def _stated_sizes(self) -> np.ndarray | None:
         if (own := SourceAdapter(self._dataset).stated_sizes()) is not None:

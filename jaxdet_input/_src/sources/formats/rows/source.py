@@ -14,6 +14,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.io.files import for_each
+from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.io.remote import SCHEME, RemotePath
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.formats.rows import columns
@@ -175,6 +176,11 @@ class RowSource(UnlistedImages, ShardedSource):
         with contextlib.suppress(DataError):  # A `parse` may have its image from anywhere.
             return self._parse(index, columns.image_of)[1]
         return ""
+
+    def _declared_size(self, index: int) -> Size | None:
+        if isinstance(self._parser, UserParser):
+            return None
+        return self._parse(index, self._parser.table_of)[0].declared_size(0)
 
     def _written_box(self, index: int, number: int) -> tuple[str, bool]:
         if isinstance(self._parser, UserParser):
