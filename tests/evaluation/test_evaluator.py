@@ -137,6 +137,13 @@ def test_boxes_in_another_convention_are_reported(source, batches):
         with pytest.warns(UserWarning, match="Are they in the batch's box_units"):
             scaled([factor] * 4).compute()
 
+    def one_astray(batch):
+        boxes, scores, labels = map(np.array, predict(batch))
+        boxes[:, 0] += 9
+        return boxes, scores, labels
+
+    assert filled(source, batches, one_astray).compute()["AP"] > 0  # Without a warning.
+
 
 def test_a_pipeline_that_joins_images_is_reported(source):
     pipeline = dataclasses.replace(pipeline_on(source), augment=[jdi.ops.Mosaic(64)])

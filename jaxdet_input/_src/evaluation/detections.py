@@ -69,7 +69,9 @@ def detections_in(
         if points is None and own.masks is None:
             is_inverted, is_stray = _doubtful(windows[row, slots], batch.image.shape[1:3])
             xywh[is_inverted, 2:] = 0
-            faults.update({_INVERTED: int(is_inverted.sum()), _STRAY: int(is_stray.sum())})
+            faults[_INVERTED] = int(is_inverted.sum())
+            if 2 * is_stray.sum() > len(slots):  # Any model has a few.
+                faults[_STRAY] = int(is_stray.sum())
         areas = xywh[:, 2:].prod(1)
         if points is not None:
             xy = points[row, slots] * scale
