@@ -18,7 +18,7 @@ import numpy as np
 import jaxdet_input as jdi
 
 SIDE, SLOTS = 640, 100
-MATCH = jdi.targets.MatchAnchors(jdi.targets.Anchors(), ignore_crowds=False)
+MATCH = jdi.targets.MatchAnchors(jdi.targets.Anchors(scales_per_octave=2), ignore_crowds=False)
 FORMS = ("padded", "unpadded")
 # As in the device program on a CPU, which works through a batch row by row.
 BY_ROW = jax.jit(lambda batch: jax.lax.map(MATCH, batch))
@@ -73,6 +73,7 @@ def main() -> None:
     stored = jax.device_get(pipeline.batch_at(0))
     anchors = MATCH.anchors.boxes(SIDE, SIDE) / np.float32(SIDE)
     command = [args.tfod_python, str(Path(__file__).with_name("peer_tfod_assigner.py"))]
+    print(f"{len(anchors):,} anchors, {SLOTS} slots\n")
     print("| Objects per image | Ours | CPU ms per image | / TFOD padded | / TFOD unpadded |")
     print("|--:|---|--:|--:|--:|")
     with (

@@ -32,7 +32,7 @@ def prepared(path: str, form: str) -> Any:
 
     columns = data["boxes"], data["labels"][..., None], data["valid"]
     rows = [
-        [tf.constant(values[row, own], tf.float32) for row, own in enumerate(kept)]
+        [tf.constant(values[row, own]) for row, own in enumerate(kept)]
         for values in (each.astype(np.float32) for each in columns)
     ]
     call = functools.partial(assign, tf.constant(data["anchors"]), *rows)
