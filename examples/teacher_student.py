@@ -33,8 +33,10 @@ def pseudo_labelled(weak: jdi.Batch, found: detector.Detections) -> jdi.Batch:
     strong = weak.views["strong"]
     boxes = strong.from_original(weak.to_original(found.boxes))
     valid = (found.scores > MIN_SCORE) & ((boxes[..., :2] >= 0) & (boxes[..., :2] < 1)).all(-1)
-    plain: dict[str, Any] = {"weights": valid.astype(float), "is_crowd": jnp.zeros_like(valid)}
-    return dataclasses.replace(strong, boxes=boxes, labels=found.labels, valid=valid, **plain)
+    weights, is_crowd = valid.astype(float), jnp.zeros_like(valid)
+    return dataclasses.replace(
+        strong, boxes=boxes, labels=found.labels, valid=valid, weights=weights, is_crowd=is_crowd
+    )
 
 
 def main(config: str, steps: int, labelled: float) -> None:

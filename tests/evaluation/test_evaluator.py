@@ -27,6 +27,8 @@ from jaxdet_input.evaluation import CocoEvaluator
 pytestmark = [
     pytest.mark.xdist_group("evaluation"),
     pytest.mark.filterwarnings("ignore:.*but max_boxes is 4"),
+    # `pytest.warns` repeats the warning of pycocotools without its module.
+    pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning"),
 ]
 REAL = SHARED / "data/coco/annotations"
 

@@ -113,8 +113,8 @@ class CocoEvaluator:
         used = {name: given[name] if name in (*needs, "boxes") else None for name in given}
         if used["box_masks"] is not None and boxes is None:
             raise ConfigError("box_masks need their boxes.")
-        sizes = (getattr(each, "shape", ())[-2:] for each in (used["masks"], batch.masks))
-        if batch._masks_in_boxes and len(set(sizes)) == 1:
+        size = getattr(used["masks"], "shape", ())[-2:]
+        if batch._masks_in_boxes and batch.masks is not None and size == batch.masks.shape[-2:]:
             raise ConfigError("Masks of this size cover their boxes: pass them as box_masks.")
         predictions = Predictions(**used, scores=scores, labels=labels, valid=valid)
         num_classes = self._label_map.num_classes or None

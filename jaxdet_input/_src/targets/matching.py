@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdet_input._src.core.arguments import Arguments, Fraction, NonNegative, check_order
 from jaxdet_input._src.core.batch import Batch, from_fractions, with_shape
-from jaxdet_input._src.core.boxes import area, floats
+from jaxdet_input._src.core.boxes import area, floats, overlap
 from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.targets.anchors import AnchorGenerator, Boxes
 from jaxdet_input._src.targets.coder import BoxCoder
@@ -208,14 +208,10 @@ def _best_overlaps(anchors: Boxes, usable: Bool[Array, " A"], objects: Slots) ->
 
 def _ious(anchors: Boxes, usable: Bool[Array, " A"], block: Slots) -> Float[Array, "n A"]:
     """Returns the IoUs, and -1 or `_COVERED` for a pair that cannot match."""
-    # Each edge lies in one run of memory, which a CPU needs to work on many anchors at once.
-    edges, boxes = np.ascontiguousarray(anchors.T)[:, None], block.boxes.T[..., None]
-    height, width = (
-        jnp.minimum(boxes[axis + 2], edges[axis + 2]) - jnp.maximum(boxes[axis], edges[axis])
-        for axis in (0, 1)
-    )
+    # NumPy slices the anchors, so each edge lies in one run of memory, which a CPU can vectorise.
+    shared = overlap(block.boxes, anchors)  # type: ignore[arg-type]
     # A product that is clipped cannot fuse with the sum, which would round ties unlike TFOD.
-    shared = jnp.maximum(jnp.maximum(height, 0) * width, 0)
+    shared = jnp.maximum(shared, 0)
     own, areas = jnp.maximum(area(block.boxes), 0)[:, None], area(anchors)[None]  # type: ignore[arg-type]
     ious = jnp.where(shared > 0, shared / (own + areas - shared), 0)
     is_covered = block.is_region[:, None] & (shared >= _CROWD_SHARE * areas)
