@@ -13,7 +13,7 @@ from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.buckets import Buckets
 from jaxdet_input._src.core.errors import ConfigError, DataError, StateError
 from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.core.forms import Keypoints, Masks
+from jaxdet_input._src.core.forms import DensePose, Keypoints, Masks, Points
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.describe.description import Description, Stage
@@ -46,6 +46,7 @@ __all__ = [
     "CheckReport",
     "ConfigError",
     "DataError",
+    "DensePose",
     "Description",
     "EpochSampler",
     "Example",
@@ -53,6 +54,7 @@ __all__ = [
     "LabelMap",
     "Masks",
     "Pipeline",
+    "Points",
     "RawBatch",
     "Stage",
     "StateError",

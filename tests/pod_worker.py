@@ -16,7 +16,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxdet_input as jdi
 from jaxdet_input._src.io import shared_scan
-from jaxdet_input._src.sources.derived import tables
+from jaxdet_input._src.sources.derived import table_scan, tables
 from jaxdet_input._src.sources.formats.records import tfrecord, tfrecord_index
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
@@ -83,7 +83,7 @@ def indexing(folder, host):
 
 def sizing():
     """The table of sizes, and the records that this host read for it."""
-    tables._PIECE_RECORDS, source = 5, Recording(varied(20))
+    table_scan._PIECE_RECORDS, source = 5, Recording(varied(20))
     source.fingerprint = "twenty"
     return tables.image_sizes(SourceAdapter(source)).tolist(), source.read
 

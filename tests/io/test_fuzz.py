@@ -115,7 +115,7 @@ def example(rng):
         junk = b"".join(soup(rng, [b"\xff", b"\x0a", b"\x0b", b"\x12\x00", rng.randbytes(2)], 6))
         content = content[:place] + junk + content[place + rng.randrange(4) :]
     label_map = rng.choice([None, jdi.LabelMap(NAMES)])
-    load(tf_example.parse(content, label_map, OPTIONAL_FIELDS), rng)
+    load(tf_example.TfodParser(label_map).example(content, OPTIONAL_FIELDS, lambda: 0), rng)
 
 
 def yolo_rows(rng):

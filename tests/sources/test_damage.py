@@ -116,7 +116,9 @@ def test_manifests():
 
 def test_records_that_were_damaged_before_their_checksum_was_taken(folder):
     def read():
-        example = tf_example.parse(Path("one").read_bytes(), jdi.LabelMap(NAMES), OPTIONAL_FIELDS)
+        example = tf_example.TfodParser(jdi.LabelMap(NAMES)).example(
+            Path("one").read_bytes(), OPTIONAL_FIELDS, lambda: 0
+        )
         asked = {"masks": True, "keypoints": True, "num_additional_channels": 2}
         pipeline = small_pipeline([example], unknown_classes="drop", batch_size=1, **asked)
         with pipeline.host_batches(over(1)) as batches:

@@ -12,7 +12,7 @@ from PIL import Image
 import jaxdet_input as jdi
 from jaxdet_input._src.io import images, table_file
 from jaxdet_input._src.sources import image_files
-from jaxdet_input._src.sources.derived import tables
+from jaxdet_input._src.sources.derived import table_scan, tables
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
 SIZES = [list(painted(index).image.shape[:2]) for index in range(12)]
@@ -22,7 +22,7 @@ SIZES = [list(painted(index).image.shape[:2]) for index in range(12)]
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXDET_INPUT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(tables, "_CHECKED_RECORDS", 2)
-    monkeypatch.setattr(tables, "_PIECE_RECORDS", 5)
+    monkeypatch.setattr(table_scan, "_PIECE_RECORDS", 5)
     return tmp_path / "cache"
 
 

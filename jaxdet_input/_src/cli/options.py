@@ -37,6 +37,11 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         "--yolo-rows", choices=get_args(YoloRows), help="what rows of over five numbers are"
     )
     data.add_argument(
+        "--frames",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        help="of sequence examples: random, all, or a number from 0",
+    )
+    data.add_argument(
         "--parse", metavar="FILE.py:FUNCTION", help="makes an Example of a row, in any layout"
     )
 

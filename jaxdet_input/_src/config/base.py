@@ -82,6 +82,8 @@ class Config:
         replaced |= {"shares", "split_seed", "part"}  # `config/shares.py` reads them.
         if path is not None and "path" in self.source:
             replaced |= {"images", "box_format", "yolo_rows", "parse"}  # Those of the old data.
+        if path is not None and "frames" in self.source and not is_records(path):
+            replaced.add("frames")
         found = {name: read() for name, read in self.source.items() if name not in replaced}
         # Both splits must divide the same data, or their parts would overlap.
         default = "train" if "shares" in self.source else self.split

@@ -9,6 +9,7 @@ from jaxdet_input._src.config.shares import has_shares, part_of
 from jaxdet_input._src.core.errors import ConfigError, located
 from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare
+from jaxdet_input._src.sources.formats.records.frames import with_every_frame
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.protocol import Source
 
@@ -34,7 +35,11 @@ def open_data(config: Config, path: Any, label_map: Any) -> Source:
                 f"{config.path} divides sources of its mix, which the input replaces. Put the "
                 "shares beside `mix`, where they apply to the input too."
             )
-        source = part_of(open_source(**config.source_arguments(path, label_map)), config)
+        source = open_source(**config.source_arguments(path, label_map))
+        # Shares must divide the same records for both splits, or their parts would overlap.
+        if config.split == "eval" and not config.source.keys() & {"frames", "shares"}:
+            source = with_every_frame(source)
+        source = part_of(source, config)
     if options := _value(config, "drop_empty"):
         source = drop_empty(source, **{} if options is True else vars(options))
     if config.split == "train" and (threshold := _value(config, "repeat_rare")):

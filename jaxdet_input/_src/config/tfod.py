@@ -45,6 +45,12 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
         "sample_1_of_n_examples": lambda: reader.get("sample_1_of_n_examples", Natural, 1) or 1,
         "masks": lambda: reader.get("load_instance_masks", bool, False),
         "keypoints": lambda: _keypoints(reader),
+        "keypoint_depths": lambda: (
+            reader.get("load_keypoint_depth_features", bool, False) and bool(_keypoints(reader))
+        ),
+        "track_ids": lambda: reader.get("load_track_id", bool, False),
+        "dense_pose": lambda: reader.get("load_dense_pose", bool, False),
+        "context_features": lambda: _context_shape(model, reader),
         "num_additional_channels": lambda: reader.get("num_additional_channels", Natural, 0),
         "expand_labels_hierarchy": lambda: reader.get("expand_labels_hierarchy", bool, False),
         "image_labels": lambda: True,
@@ -81,6 +87,8 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
             (field.path() or None) if (field := reader.one("label_map_path")) else None
         ),
     }
+    if _has_one_frame(reader, split):
+        source["frames"] = lambda: reader.get("frame_index", Natural)
     if reader.all(_WEIGHTS):
         source["weights"] = lambda: reader.repeated(_WEIGHTS, NonNegative)
     ignored = _ignored_fields(model, settings, reader, split)
@@ -92,10 +100,13 @@ def read_tfod(path: File, split: Split, which_reader: str | int | None) -> Confi
 def _ignored_fields(model: Node, settings: Node, reader: Node, split: Split) -> tuple[str, ...]:
     train_only = fields.TRAIN_READER_FIELDS if split == "eval" else []
     no_effect = [*fields.IGNORED_READER_FIELDS, "shuffle_buffer_size", *train_only]
+    no_effect += [] if _has_one_frame(reader, split) else ["frame_index"]
     used = fields.SETTINGS[split]
     names = [f"{reader.name}.{f.name}" for f in reader.children if f.name in no_effect]
     names += [f"{settings.name}.{f.name}" for f in settings.children if f.name not in used]
-    unused = [f.name for f in model.children if f.name not in fields.MODEL_FIELDS]
+    has_context = reader.get("load_context_features", bool, False)
+    read = [*fields.MODEL_FIELDS, *["context_config"] * has_context]
+    unused = [f.name for f in model.children if f.name not in read]
     names += [f"model.{model.name}.{name}" for name in unused]
     return tuple(dict.fromkeys(names))
 
@@ -130,13 +141,30 @@ def _reader(root: Node, split: Split, which: str | int | None) -> Node:
     elif which is not None:
         raise root.error("`reader` picks one of several eval readers, so it needs split='eval'.")
     reader = root.block(name)
-    harmless = fields.UNSUPPORTED_READER_FIELDS
-    reader.check_names([*fields.TRANSLATED_READER_FIELDS, *fields.IGNORED_READER_FIELDS, *harmless])
-    for field in reader.children:
-        if field.name in harmless and _enum_name(field.name, field.value()) != harmless[field.name]:
-            shown = " ".join([field.name + ":" * bool(field.tokens), *field.tokens])
-            raise field.error(f"`{shown}` is not supported, and ignoring it would change the data.")
+    if field := reader.one("external_input_reader"):
+        raise field.error(
+            f"`{field.name}` is not supported, and ignoring it would change the data."
+        )
+    reader.check_names([*fields.TRANSLATED_READER_FIELDS, *fields.IGNORED_READER_FIELDS])
     return reader
+
+
+def _has_one_frame(reader: Node, split: Split) -> bool:
+    """Tells whether `frame_index` picks a frame. Otherwise training draws one, and eval has all."""
+    field = reader.one("input_type")
+    kind = _enum_name(field.name, field.value()) if field else "TF_EXAMPLE"
+    if field and kind not in (known := fields.ENUMS["input_type"].values()):
+        raise field.error(str(unknown("input_type", kind, known)))
+    is_used = split == "train" and kind == "TF_SEQUENCE_EXAMPLE"
+    return is_used and reader.get("frame_index", int, -1) != -1
+
+
+def _context_shape(model: Node, reader: Node) -> tuple[int, int] | None:
+    if not reader.get("load_context_features", bool, False):
+        return None
+    context = model.block("context_config")
+    count = context.get("max_num_context_features", Count, 2000)
+    return count, context.get("context_feature_length", Count, 2057)
 
 
 def _resizer(model: Node, settings: Node) -> Op:

@@ -27,7 +27,7 @@ ENUMS = {
     "condition": {1: "GREATER", 2: "SMALLER"},
     "jitter_mode": {0: "DEFAULT", 1: "EXPAND", 2: "SHRINK", 4: "EXPAND_SYMMETRIC"}
     | {5: "SHRINK_SYMMETRIC", 6: "EXPAND_SYMMETRIC_XY", 7: "SHRINK_SYMMETRIC_XY"},
-    "input_type": {1: "TF_EXAMPLE"},
+    "input_type": {1: "TF_EXAMPLE", 2: "TF_SEQUENCE_EXAMPLE"},
 }
 
 MODEL_FIELDS = ["num_classes", "image_resizer", "feature_extractor"]
@@ -37,6 +37,8 @@ TRANSLATED_READER_FIELDS = [
     *("sample_1_of_n_examples", "max_number_of_boxes", "load_instance_masks", "num_keypoints"),
     *("keypoint_type_weight", "use_keypoint_label_map", "num_additional_channels", "name"),
     *("expand_labels_hierarchy", "sample_from_datasets_weights", "shuffle_buffer_size"),
+    *("input_type", "frame_index", "load_context_features", "load_dense_pose", "load_track_id"),
+    "load_keypoint_depth_features",
 ]
 # Eval is one padded epoch, whatever these say.
 TRAIN_READER_FIELDS = ["num_epochs", "drop_remainder"]
@@ -49,16 +51,7 @@ IGNORED_READER_FIELDS = [
     # The records tell the masks' type, and scores are loaded when they are used.
     *("mask_type", "load_multiclass_scores"),
     # No effect on a batch.
-    *("use_display_name", "include_source_id", "frame_index"),
+    *("use_display_name", "include_source_id"),
+    # Text cannot go to the devices. The ids are among each example's `image_extras`.
+    "load_context_image_ids",
 ]
-
-# These would change the data, so each is accepted only with the value that does nothing.
-UNSUPPORTED_READER_FIELDS = {
-    "input_type": "TF_EXAMPLE",
-    "external_input_reader": None,
-    "load_context_features": False,
-    "load_context_image_ids": False,
-    "load_dense_pose": False,
-    "load_track_id": False,
-    "load_keypoint_depth_features": False,
-}

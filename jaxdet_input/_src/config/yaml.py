@@ -21,6 +21,7 @@ from jaxdet_input._src.config.yaml_targets import parse_targets
 from jaxdet_input._src.core.arguments import Natural, NonNegative, Share, build, checked
 from jaxdet_input._src.core.buckets import as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
+from jaxdet_input._src.core.forms import DensePose, Points
 from jaxdet_input._src.core.limits import MAX_CONFIG_BYTES
 from jaxdet_input._src.io.bounded_yaml import BoundedLoader, explained
 from jaxdet_input._src.io.files import File, as_file
@@ -30,6 +31,8 @@ from jaxdet_input._src.ops.base import Op, op_class, registered
 from jaxdet_input._src.ops.normalize import Normalize
 from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.sources.derived.split import checked_shares
+from jaxdet_input._src.sources.folders import join
+from jaxdet_input._src.sources.request import checked_frames
 
 VERSION = 1
 
@@ -115,6 +118,8 @@ def read_yaml(path: File, split: Split, annotations: dict[str, Any]) -> Config:
     for level in (root, sections[split]):
         for key in level.keys() & keys - {"source"}:
             parse = _PARSERS.get(key, partial(checked, key, annotation=annotations[key]))
+            if key == "dense_pose":
+                parse = partial(_parse_dense_pose, path.parent)
             pipeline[key] = partial(level.parse, key, parse)
         if level is root and split == "eval":
             pipeline |= {key: partial(_EVAL_DEFAULTS.get, key) for key in _EVAL_DEFAULTS}
@@ -179,12 +184,13 @@ def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = 
     if not isinstance(source := level.get("source"), _Mapping):
         return {"path": partial(level.parse, "source", as_pattern)} if source else {}
     mixing_keys = ("mix", "split_seed", "drop_empty", "repeat_rare", *["weight"] * in_mix)
-    source.check_keys("source key", (*_SOURCE_KEYS, "parse", *mixing_keys))
+    source.check_keys("source key", (*_SOURCE_KEYS, "parse", "frames", *mixing_keys))
     as_path = partial(resolve, is_pattern=False)
     parsers: dict[str, Callable[[Any], Any]] = {"path": as_pattern, "parse": _function}
     parsers |= {"label_map": as_path, "images": as_path}
     as_text = partial(checked, "The value", annotation=str | None)
     parsers |= {k: partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
+    parsers["frames"] = checked_frames
     parsers["split_seed"] = partial(checked, "split_seed", annotation=int)
     found: Deferred = {k: partial(source.parse, k, parsers.get(k, as_text)) for k in source}
     if isinstance(source.get("split"), dict):
@@ -275,15 +281,26 @@ def _parse_views(entries: Any) -> dict[str, Any]:
     return checked_views(views)
 
 
-def _parse_extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct]:
+def _parse_dense_pose(folder: File, value: Any) -> bool | DensePose:
+    form = checked("dense_pose", value, bool | DensePose)
+    if isinstance(form, bool) or form.symmetry is None:
+        return form
+    return dataclasses.replace(form, symmetry=join(str(folder), str(as_file(form.symmetry))))
+
+
+def _parse_extras(entries: Any) -> dict[str, jax.ShapeDtypeStruct | Points]:
     def spec(shape: Any = (), dtype: str = "float32") -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(checked("shape", shape, tuple[Natural, ...]), jnp.dtype(dtype))
 
     try:
-        return {name: spec(**entry) for name, entry in dict(entries or {}).items()}
+        return {
+            name: Points(entry["points"]) if [*entry] == ["points"] else spec(**entry)
+            for name, entry in dict(entries or {}).items()
+        }
     except (TypeError, ValueError):
         raise ConfigError(
-            f"extras must be like `name: {{shape: [2], dtype: int32}}`, but is {entries!r:.200}."
+            f"extras must be like `name: {{shape: [2], dtype: int32}}` or "
+            f"`name: {{points: 4}}`, but is {entries!r:.200}."
         ) from None
 
 

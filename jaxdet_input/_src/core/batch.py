@@ -21,6 +21,7 @@ from jaxdet_input._src.core.boxes import (
 )
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.paste import paste_masks
+from jaxdet_input._src.core.rotated import corners_of, nearest_rectangles
 
 _CORNERS = np.array([[0, 1], [0, 3], [2, 1], [2, 3]])  # Of a `yxyx` box.
 
@@ -59,6 +60,16 @@ class Batch:
         num_truncated: Objects lost to `max_boxes` or `max_input_boxes`.
         key: Threefry key data for the trainer's own draws, which follows from the position.
         extras: The user's own fields.
+        rotated_boxes: `(cx, cy, w, h, angle)` in pixels of `image`, whatever `box_units` says.
+            `w >= h`, and the angle is from -π/2 to below π/2, clockwise on the screen. One that
+            reaches out of the picture stays whole, and only its entry in `boxes` is cut.
+        segmentation: Each pixel's zero-based class; -1 where it is ignored, and in all padding.
+        track_ids: As stored; -1 for an object without one, and in empty slots.
+        keypoint_depths: As stored, like `keypoint_depth_weights`; 0 where not known.
+        dense_pose_points: Places in the image, delivered as keypoints are. `dense_pose_parts` and
+            `dense_pose_vu` are those on the body, where `dense_pose_visibility` is true.
+        context_features: As stored, in the image's type. Zeros follow the first
+            `num_context_features`.
         views: A `Batch` of the same rows for each of `Pipeline.views`. Each has its own objects,
             in its own slots, its own `targets`, and no `original_image`.
         targets: What the function `Pipeline.targets` returns for these rows.
@@ -103,6 +114,17 @@ class Batch:
     # The top left and the bottom right corner of a picture that the resizer centred.
     _window: Int[Array, "*B 2 2"] | None = None
     targets: Any = None
+    rotated_boxes: Float[Array, "*B M 5"] | None = None
+    segmentation: Int[Array, "*B H W"] | None = None
+    track_ids: Int[Array, "*B M"] | None = None
+    keypoint_depths: Float[Array, "*B M P"] | None = None
+    keypoint_depth_weights: Float[Array, "*B M P"] | None = None
+    dense_pose_points: Float[Array, "*B M D 2"] | None = None
+    dense_pose_visibility: Bool[Array, "*B M D"] | None = None
+    dense_pose_parts: Int[Array, "*B M D"] | None = None
+    dense_pose_vu: Float[Array, "*B M D 2"] | None = None
+    context_features: Float[Array, "*B C L"] | None = None
+    num_context_features: Int[Array, " *B"] | None = None
 
     @property
     def pixel_mask(self) -> Bool[Array, "*B H W"]:
@@ -173,6 +195,27 @@ class Batch:
             raise ConfigError(f"view must be a Batch, but is a {type(view).__name__}.")
         corners = view._stored_corners(boxes)
         return self._around_stored(with_shape(self, "The view's boxes", corners, "n", 4, 2))
+
+    def rotated_boxes_to_original(
+        self, rotated_boxes: ArrayLike, *, format: Literal["cxcywha", "corners"] = "cxcywha"
+    ) -> Array:
+        """Maps rotated boxes back to pixels of the stored image. It does not clip.
+
+        Args:
+            rotated_boxes: `[B, n, 5]`, as in `self.rotated_boxes`, but of any sides and angle.
+            format: `"corners"` gives `(x, y)` pairs, as DOTA's evaluation wants them. They are no
+                rectangle after an uneven resize, where `"cxcywha"` gives the nearest one.
+
+        Returns:
+            `[B, n, 5]` or `[B, n, 4, 2]`, float32.
+
+        Raises:
+            ConfigError: If `rotated_boxes` has another shape, or `format` is unknown.
+        """
+        checked("format", format, Literal["cxcywha", "corners"])
+        rectangles = floats(with_shape(self, "rotated_boxes", rotated_boxes, "n", 5))
+        stored = self._map_to_stored(corners_of(rectangles))
+        return jnp.flip(stored, -1) if format == "corners" else nearest_rectangles(stored)
 
     def keypoints_to_original(
         self, keypoints: ArrayLike, *, format: Literal["xy", "yx"] = "xy"
@@ -259,6 +302,8 @@ class Batch:
             "original_image_spatial_shape": self.original_shape,
             "original_image": self.original_image,
             "image_additional_channels": self.original_additional_channels,
+            "context_features": self.context_features,
+            "valid_context_size": self.num_context_features,
         }
         labels = {
             "num_groundtruth_boxes": self.valid.sum(-1, dtype=jnp.int32),
@@ -278,8 +323,27 @@ class Batch:
             "groundtruth_image_classes": self.image_classes,
             "groundtruth_verified_neg_classes": self.verified_neg_classes,
             "groundtruth_not_exhaustive_classes": self.not_exhaustive_classes,
+            "groundtruth_keypoint_depths": self.keypoint_depths,
+            "groundtruth_keypoint_depth_weights": self.keypoint_depth_weights,
+            **self._dense_pose_as_tfod(to_padded[..., None, :2]),
         }
+        if self.track_ids is not None:
+            labels["groundtruth_track_ids"] = jnp.where(self.valid, self.track_ids, 0)
         return _drop_none(features), _drop_none(labels)
+
+    def _dense_pose_as_tfod(self, to_padded: Array) -> dict[str, Array]:
+        """Moves each object's visible points to the front, and makes the others zeros."""
+        if (visible := self.dense_pose_visibility) is None:
+            return {}
+        points = points_to_format(floats(self.dense_pose_points), self.box_format) * to_padded
+        columns = [points, floats(self.dense_pose_vu), floats(self.dense_pose_parts)[..., None]]
+        rows = jnp.where(visible[..., None], jnp.concatenate(columns, -1), 0)
+        rows = jnp.take_along_axis(rows, jnp.argsort(~visible, stable=True)[..., None], -2)
+        return {
+            "groundtruth_dp_num_points": visible.sum(-1, dtype=jnp.int32),
+            "groundtruth_dp_part_ids": rows[..., 4].astype(jnp.int32),
+            "groundtruth_dp_surface_coords": rows[..., :4],
+        }
 
     def _unit(self, units: BoxUnits) -> Array:
         return unit_in_pixels(units, self.image.shape[-3:-1], self.true_shape)
@@ -345,10 +409,10 @@ def picture_window(batch: Batch) -> Int[Array, "*B 2 2"]:
     return jnp.stack([jnp.zeros_like(batch.true_shape), batch.true_shape], -2)
 
 
-def keypoints_in_fractions(batch: Batch) -> Array:
-    """Returns a batch's keypoints as `(y, x)` fractions of its image."""
+def points_in_fractions(batch: Batch, points: ArrayLike) -> Array:
+    """Converts points `[B, n, P, 2]` in a batch's convention to `(y, x)` fractions of its image."""
     scale = (batch._box_unit / batch._unit("padded"))[..., None, :2]
-    return points_to_format(floats(batch.keypoints), batch.box_format) * scale
+    return points_to_format(floats(points), batch.box_format) * scale
 
 
 def _bounds(corners: Float[Array, "*n 4 2"]) -> Float[Array, "*n 4"]:

@@ -8,8 +8,11 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.fields import PLAIN_FIELDS, Field
+from jaxdet_input._src.core.rotated import upright_hulls
 
-_CHECKED = (Field("labels", np.int64), *PLAIN_FIELDS)
+# The other fields are checked where they are used, so that a step which drops objects may ignore
+# those that its pipeline does not ask for.
+_CHECKED = (Field("labels", np.int64), *(field for field in PLAIN_FIELDS if not field.group))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,7 +24,8 @@ class Example:
 
     Attributes:
         image: Encoded bytes, or a uint8 array `[height, width]` or `[height, width, 1, 3 or 4]`.
-        boxes: `[n, 4]`, `(ymin, xmin, ymax, xmax)` as fractions of the image.
+        boxes: `[n, 4]`, `(ymin, xmin, ymax, xmax)` as fractions of the image. With
+            `rotated_boxes` they may be left out, and are then the upright boxes around those.
         labels: `[n]`, zero-based.
         source_id: The dataset's own name for the image.
         weights: `[n]` loss weights; 1 by default.
@@ -40,8 +44,18 @@ class Example:
         image_confidences: For each of those, 1 if it is present and 0 if it is absent.
         negative_labels: The classes known to be absent, as in LVIS.
         not_exhaustive_labels: The classes of which some objects have no box.
-        object_extras: Your own arrays, with one row per object.
-        image_extras: Your own arrays for the whole image.
+        rotated_boxes: `[n, 4, 2]`, four corners in any order, `(y, x)` as fractions of the image.
+            An object whose corners are all NaN has only its upright box.
+        segmentation: Each pixel's label, as integers `[height, width]` or an encoded image. -1 is
+            ignored, and so is 255 in 8 bits and 65535 in 16. `np.asarray` decodes a source's map.
+        track_ids: `[n]`, which tell the same object in other images; -1 by default.
+        keypoint_depths: `[n, K]`, NaN where not known.
+        keypoint_depth_weights: `[n, K]`; by default 1 where the depth is known.
+        dense_pose: For each object an array `[points, 5]` of `(y, x, v, u, part)`: a place as
+            fractions of the image, and the place on the body's surface. Parts run from 0 to 23.
+        context_features: `[count, length]`, features of other images, as Context R-CNN takes them.
+        object_extras: Your own arrays, with one row per object, or lists of text.
+        image_extras: Your own arrays or text for the whole image.
         unknown_names: The class text of objects that the label map lacks. Their label is -1.
         left_out: For each object that the source could not read, or whose mask or keypoints it
             could not, the cause. A pipeline counts them.
@@ -79,11 +93,20 @@ class Example:
     unknown_names: Sequence[str] = ()
     left_out: Sequence[str] = ()
     faults: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    rotated_boxes: Any = None
+    segmentation: Any = dataclasses.field(default=None, repr=False)
+    track_ids: Any = None
+    keypoint_depths: Any = None
+    keypoint_depth_weights: Any = None
+    dense_pose: Any = dataclasses.field(default=None, repr=False)
+    context_features: Any = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         boxes = as_array("boxes", self.boxes, np.float32)
         if boxes.size == 0:
             boxes = boxes.reshape(0, 4)
+            if self.rotated_boxes is not None and (count := np.size(self.labels)):
+                boxes = upright_hulls(_shaped(self, "rotated_boxes", np.float32, (count, 4, 2)))
         if boxes.shape[1:] != (4,):
             raise DataError(f"boxes must have shape [n, 4], but has {list(boxes.shape)}.")
         object.__setattr__(self, "boxes", boxes)
@@ -92,14 +115,62 @@ class Example:
         if labels.dtype.kind not in "iu" and (labels.dtype.kind != "f" or not _are_whole(labels)):
             raise DataError(f"labels must be integers, but are {self.labels!r}.")
         for field in _CHECKED:
-            if (values := getattr(self, field.name)) is not None:
-                values = as_array(field.name, values, field.dtype)
-                if values.shape != (expected := field.shape_with(len(boxes))):
-                    raise DataError(
-                        f"{field.name} has shape {list(values.shape)}, but boxes has {len(boxes)} "
-                        f"rows, so {list(expected)} is expected."
-                    )
+            if getattr(self, field.name) is not None:
+                values = _shaped(self, field.name, field.dtype, field.shape_with(len(boxes)))
                 object.__setattr__(self, field.name, values)
+
+
+def checked_field(example: Example, name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
+    """Returns an optional field as an array of this shape, or None if the example lacks it."""
+    return None if required_field(example, name) is None else _shaped(example, name, dtype, shape)
+
+
+def plain_values(example: Example, field: Field) -> Any:
+    """Returns what `checked_field` does, for a plain field of the table."""
+    return checked_field(example, field.name, field.dtype, field.shape_with(len(example.boxes)))
+
+
+def dense_pose_of(example: Example) -> list[np.ndarray]:
+    """Returns each object's DensePose points `[points, 5]`, or nothing if the example has none."""
+    if (stored := required_field(example, "dense_pose")) is None:
+        return []
+    each = [as_array("dense_pose", () if own is None else own, np.float32) for own in stored]
+    if len(each) != len(example.boxes) or any(own.size and own.shape[1:] != (5,) for own in each):
+        raise DataError(
+            f"dense_pose must have an array [points, 5] for each of {len(example.boxes)} objects, "
+            f"but has {[list(own.shape) for own in each]!s:.80}."
+        )
+    return [own.reshape(-1, 5) for own in each]
+
+
+def context_of(example: Example, length: int | None) -> np.ndarray:
+    """Returns the context features `[count, length]`. With None, any length will do."""
+    if (stored := required_field(example, "context_features")) is None:
+        raise DataError("it has no context features.")
+    features = as_array("context_features", stored, np.float32)
+    if not features.size:
+        return features.reshape(0, length or features.shape[-1])
+    if features.ndim != 2 or length not in (None, features.shape[1]):
+        raise DataError(
+            f"context_features has shape {list(features.shape)}, but [count, "
+            f"{length or 'length'}] is expected."
+        )
+    return features
+
+
+def _shaped(example: Example, name: str, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+    stored = getattr(example, name)
+    values = as_array(name, stored, dtype)
+    if dtype is np.int32 and not np.array_equal(values, stored):
+        raise DataError(f"{name} must be whole numbers of 32 bits, but is {stored!r:.80}.")
+    if len(shape) > 1 and not values.size and 0 in shape:
+        return values.reshape(shape)
+    if values.shape != shape:
+        raise DataError(
+            f"{name} has shape {list(values.shape)}, but boxes has {shape[0]} rows, so "
+            f"{list(shape)} is expected."
+        )
+    return values
 
 
 def _are_whole(values: np.ndarray) -> bool:

@@ -1,8 +1,9 @@
-"""The forms in which a pipeline can deliver masks and keypoints."""
+"""The forms in which a pipeline can deliver masks, keypoints and other points."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from jaxdet_input._src.core.arguments import Arguments, Count, NonNegative
 from jaxdet_input._src.core.errors import ConfigError
@@ -62,6 +63,44 @@ class Keypoints(Arguments):
         if len(set(given.values())) > 1:
             raise ConfigError(f"these must agree on the number of keypoints, but say {given}.")
         object.__setattr__(self, "count", max(given.values(), default=None))
+
+
+class Points(Arguments):
+    """Declares one of `Pipeline.extras` as points that move with the picture.
+
+    `Example` holds them as `(y, x)` in fractions of the image, with NaN where there is none:
+    `[n, count, 2]` in `object_extras`, or `[count, 2]` in `image_extras`. `Batch.extras` has them
+    in the order and units of keypoints, and which are visible under `<name>_visibility`. A flip
+    leaves their order as it is.
+
+    >>> Points(4)
+    Points(count=4)
+
+    Attributes:
+        count: How many each object has, or each image.
+    """
+
+    count: Count
+
+
+class DensePose(Arguments):
+    """The room for DensePose points and the means to flip them, for `Pipeline(dense_pose=...)`.
+
+    >>> DensePose(symmetry="UV_symmetry_transforms.mat").max_points
+    336
+
+    Attributes:
+        max_points: The most that an object has. The default holds those of DensePose-COCO.
+        symmetry: The path of DensePose's `UV_symmetry_transforms.mat`, which tells where each
+            place on the body's surface has its mirror image. A flip needs it.
+    """
+
+    max_points: Count = 336
+    symmetry: Any = None
+
+    def validate(self) -> None:
+        if not isinstance(self.symmetry, str | os.PathLike | None):
+            raise ConfigError(f"symmetry must be a file's path, but is {self.symmetry!r:.80}.")
 
 
 def as_shape(name: str, size: object) -> tuple[int, int] | None:

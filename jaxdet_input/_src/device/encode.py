@@ -1,4 +1,4 @@
-"""Encodes the objects of a finished scene as the fields of a `Batch`."""
+"""Encodes the annotations of a finished scene as the fields of a `Batch`."""
 
 from typing import Any
 
@@ -11,8 +11,10 @@ from jaxdet_input._src.core.boxes import floats, points_to_format, to_format, un
 from jaxdet_input._src.core.fields import FIELDS, fields_in
 from jaxdet_input._src.core.forms import Masks, as_shape
 from jaxdet_input._src.core.raw_batch import Objects
+from jaxdet_input._src.core.rotated import nearest_rectangles
 from jaxdet_input._src.device.options import OutputOptions
-from jaxdet_input._src.scene.masks import crop_planes, render_planes, unpack
+from jaxdet_input._src.scene.maps import classes_in
+from jaxdet_input._src.scene.masks import crop_planes, render_planes, render_whole, unpack
 from jaxdet_input._src.scene.objects import VISIBLE_SHARE
 from jaxdet_input._src.scene.picture import Picture, Shape
 from jaxdet_input._src.scene.scene import Scene
@@ -32,6 +34,8 @@ def encode_objects(
     firsts, before = None, scene
     if options.merge_multiple_boxes:
         padded = scene.boxes * (in_pixels / unit_in_pixels("padded", largest, true_shape))
+        if (corners := scene._objects.get("rotated_boxes")) is not None:
+            padded = jnp.concatenate([padded, jnp.sort(corners, 1).reshape(-1, 8)], 1)
         firsts = _first_of_same(padded, scene.valid)
         scene = scene.keep(firsts == jnp.arange(len(firsts), dtype=jnp.int32))
     slots = jnp.argsort(~scene.valid, stable=True)[: options.max_boxes].astype(jnp.int32)
@@ -40,7 +44,12 @@ def encode_objects(
     to_units = in_pixels / unit_in_pixels(options.box_units, shape, true_shape)
     if scene._box_scale is not None:
         to_units *= jnp.tile(scene._box_scale, 2)[None]
-    fields = _encoded(options, objects, to_units)
+    fields = _encoded(options, objects, to_units, in_pixels)
+    per_image = _encoded(options, scene._per_image, to_units, in_pixels)
+    fields |= {name: values[0] for name, values in per_image.items()}
+    if (planes := scene._picture.planes.get("segmentation")) is not None:
+        view, size = scene._picture.view, floats(scene.size)
+        fields["segmentation"] = classes_in(render_whole(planes, view, size, shape))
     valid = objects["valid"]
     if firsts is not None:
         fields["classes"] = _k_hot(options, before, jnp.cumsum(scene.valid)[firsts] - 1, len(slots))
@@ -63,7 +72,9 @@ def _one_hot(options: OutputOptions, labels: Array) -> Array:
     return jax.nn.one_hot(labels, options.num_classes or 0, dtype=jnp.float32)
 
 
-def _encoded(options: OutputOptions, objects: Objects, to_units: Array) -> dict[str, Any]:
+def _encoded(
+    options: OutputOptions, objects: Objects, to_units: Array, in_pixels: Array
+) -> dict[str, Any]:
     """Returns the fields that a `Batch` has, with coordinates in its format and units."""
     fields = {name: values for name, values in objects.items() if name != VISIBLE_SHARE}
     for field in fields_in(objects):
@@ -72,6 +83,8 @@ def _encoded(options: OutputOptions, objects: Objects, to_units: Array) -> dict[
             del fields[field.name]
         elif field.geometry == "box":
             fields[field.name] = to_format(values * to_units, options.box_format)
+        elif field.geometry == "corners":
+            fields[field.name] = nearest_rectangles(values * in_pixels[None, :, :2])
         elif field.geometry == "points":
             visible = objects[field.visibility][..., None]
             shown = jnp.where(visible, values * to_units[None, :, :2], 0)
@@ -79,7 +92,7 @@ def _encoded(options: OutputOptions, objects: Objects, to_units: Array) -> dict[
     return fields
 
 
-def _first_of_same(boxes: Float[Array, "n 4"], valid: Bool[Array, " n"]) -> Int[Array, " n"]:
+def _first_of_same(boxes: Float[Array, "n values"], valid: Bool[Array, " n"]) -> Int[Array, " n"]:
     """Returns for each valid box the slot of the first that equals it. Sorting finds them."""
     places = jnp.arange(len(boxes), dtype=jnp.int32)
     columns = floats(valid), *jnp.floor(boxes * _MERGE_STEPS).T

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.core.fields import EXTRA
+from jaxdet_input._src.core.fields import EXTRA, POINTS
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.encode import encode_objects
 from jaxdet_input._src.device.options import OutputOptions
@@ -99,7 +99,7 @@ class Program:
 
         is_plain = isinstance(options.normalize, Normalize | None) and not options.resize._is_gray
         is_plain &= options.targets is None and not options.retain_original_image
-        if raw.mask_tiles or "masks" in raw.planes or not is_plain:
+        if raw.mask_tiles or raw.planes.keys() & {"masks", "segmentation"} or not is_plain:
             return False
         axes = raw.example_mask.ndim
         row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), raw)
@@ -156,9 +156,14 @@ def _batch(options: OutputOptions, row: RawBatch, augmented: Scene, one_pass: bo
         largest = options.resize._shape_for(augmented.bound)
         fields, num_cut = encode_objects(options, scene, placed.shape, largest)
     num_cut += sum(each.num_truncated for each in row.inputs if isinstance(each, RawBatch))
-    fields |= {k: v for k, v in row.per_image.items() if k not in scene._image_labels}
+    in_scene = scene._image_labels | scene._per_image
+    fields |= {name: values for name, values in row.per_image.items() if name not in in_scene}
     fields |= delivered(scene._image_labels, row.example_mask)
-    extras = {k.removeprefix(EXTRA): fields.pop(k) for k in [*fields] if k.startswith(EXTRA)}
+    if row.inputs and "segmentation" in fields:
+        fields["segmentation"] = jnp.where(row.example_mask, fields["segmentation"], -1)
+    extras = {
+        k.partition(".")[2]: fields.pop(k) for k in [*fields] if k.startswith((EXTRA, POINTS))
+    }
     per_pixel = jnp.append(1 / floats(scene.size), jnp.float32(1))
     return Batch(
         image=image,

@@ -15,7 +15,7 @@ from jaxdet_input._src.core.arguments import Positive, checked
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.errors import ConfigError, DataError, listing
 from jaxdet_input._src.core.label_map import ClassId, LabelMap
-from jaxdet_input._src.core.messages import warn
+from jaxdet_input._src.core.messages import LOG, warn
 from jaxdet_input._src.evaluation.collected import Collected
 from jaxdet_input._src.evaluation.detections import Found, Predictions, detections_in
 from jaxdet_input._src.evaluation.hosts import on_every_host
@@ -67,6 +67,11 @@ class CocoEvaluator:
         self._truth = GroundTruth(source, self._iou_type, len(self._sigmas))
         self._label_map = self._truth.source.label_map or LabelMap(())
         self._found: list[Found] = []
+        if not self._truth.source.is_sequential and self._truth.source.is_random():
+            LOG.warning(
+                "The source draws anew on each visit, so a batch may not show what it is scored "
+                "against. Open sequences with frames='all'."
+            )
 
     def add(
         self,

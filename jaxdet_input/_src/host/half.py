@@ -15,11 +15,12 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.forms import Keypoints, mirror_permutation
-from jaxdet_input._src.core.messages import warn
+from jaxdet_input._src.core.messages import LOG, warn
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.buckets import BucketPlanner, with_largest
 from jaxdet_input._src.host.cache import RowCache
+from jaxdet_input._src.host.dense_pose import read_symmetry
 from jaxdet_input._src.host.host_ops import HostOps
 from jaxdet_input._src.host.loader import Loader
 from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions, ShapeOptions
@@ -67,7 +68,10 @@ class HostHalf:
         form = Keypoints() if options.keypoints is True else options.keypoints
         # Only the smallest crops can use the last quarter.
         min_side = max(0.75 * useful, ALWAYS_KEPT_SIDE, *output)
-        return RowFormat(
+        asked, dense_pose = options.optional_fields, options.dense_pose
+        if "rotated_boxes" in asked and not self.sample.has_rotated_boxes:
+            LOG.warning("No sampled example has rotated boxes, so they start as the upright ones.")
+        rows = RowFormat(
             options,
             self.checker,
             options.canvas or self.sample.canvas(useful, output),
@@ -75,7 +79,12 @@ class HostHalf:
             self.sample.keypoints(form, self.source.label_map) if form else None,
             *(self.sample.split_extras(options.extras) if options.extras else ({}, {})),
             min_side=math.inf if options.canvas else min_side,
+            symmetry=read_symmetry(path) if dense_pose and (path := dense_pose.symmetry) else None,
         )
+        if "segmentation" not in asked:
+            return rows
+        dtype = self.sample.map_dtype(self.checker, self.loading.num_readers)
+        return dataclasses.replace(rows, map_dtype=dtype)
 
     @functools.cached_property
     def loader(self) -> Loader:
@@ -135,6 +144,13 @@ class HostHalf:
             return None
         return list(map(tuple, with_largest(np.array(buckets.shapes)).tolist()))
 
+    @property
+    def maps_have_labels(self) -> bool:
+        """Tells whether there are segmentation maps whose classes the label map names."""
+        return "segmentation" in self.options.optional_fields and [*self.sample.map_classes] == [
+            True
+        ]
+
     def keypoint_names(self) -> tuple[str, ...]:
         """Returns a name for each keypoint, from the options, the data or the label map, if any."""
         if not (form := self.row_format.keypoints):
@@ -186,7 +202,7 @@ class HostHalf:
 
     def _default_slots(self) -> int:
         max_boxes, most = self.options.max_boxes, self.sample.most_objects
-        if "masks" in self.options.optional_fields:
+        if {"masks", "dense_pose"} & {*self.options.optional_fields}:  # Each slot costs much.
             return 8 * math.ceil(max(max_boxes, 2 * most) / 8)
         return 2 * max(128, max_boxes, most)
 

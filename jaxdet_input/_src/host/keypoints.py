@@ -1,11 +1,12 @@
 """Checks an example's keypoints, and arranges them as the pipeline expects."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, listing
-from jaxdet_input._src.core.example import Example, as_array, required_field
+from jaxdet_input._src.core.example import Example, as_array, checked_field, required_field
 
 
 def stored_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
@@ -52,19 +53,39 @@ def keypoints_of(
     example: Example, count: int, names: tuple[str, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns `count` keypoints per object, matched by name if both sides have names."""
-    stored = stored_keypoints(example)
-    points = np.zeros((len(example.boxes), count, 2), np.float32)
-    labelled = np.zeros(points.shape[:2], bool)
-    if stored is None:
-        return points, labelled
-    own_names, own_count = list(example.keypoint_names), stored[0].shape[1]
+    if (stored := stored_keypoints(example)) is None:
+        shape = len(example.boxes), count
+        return np.zeros((*shape, 2), np.float32), np.zeros(shape, bool)
+    points, labelled = (_arranged(each, example, count, names) for each in stored)
+    return points, labelled
+
+
+def depths_of(example: Example, count: int, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """Returns the depths of those keypoints and their weights by field name, if there are any."""
+    stored = unchecked_keypoints(example)
+    shape = stored[1].shape if stored else (len(example.boxes), 0)
+    if (
+        depths := checked_field(example, "keypoint_depths", np.float32, shape)
+    ) is None or not stored:
+        return {}
+    weights = checked_field(example, "keypoint_depth_weights", np.float32, shape)
+    found = {"keypoint_depths": depths, "keypoint_depth_weights": 1 if weights is None else weights}
+    return {
+        name: _arranged(np.where(np.isfinite(depths), values, 0), example, count, names)
+        for name, values in found.items()
+    }
+
+
+def _arranged(values: np.ndarray, example: Example, count: int, names: tuple[str, ...]) -> Any:
+    """Puts the columns of `[n, K, ...]` in the order of `names`, with zeros for those it lacks."""
+    own_names, own_count = list(example.keypoint_names), values.shape[1]
     if names and len(own_names) == own_count and tuple(own_names) != names:
         firsts = {name: own for own, name in reversed(list(enumerate(own_names)))}
         columns = [column for column, name in enumerate(names) if name in firsts]
-        own = [firsts[names[column]] for column in columns]
-        points[:, columns], labelled[:, columns] = stored[0][:, own], stored[1][:, own]
-        return points, labelled
+        arranged = np.zeros((len(values), count, *values.shape[2:]), values.dtype)
+        arranged[:, columns] = values[:, [firsts[names[column]] for column in columns]]
+        return arranged
     if own_count != count:
         which = f" ({listing(own_names, 4)})" if own_names else ""
         raise DataError(f"each object has {own_count} keypoints{which}, but {count} are expected.")
-    return stored
+    return values

@@ -1,11 +1,13 @@
-"""Writes the layers that align with the image's pixels: masks and additional channels."""
+"""Writes the layers that align with the image's pixels: masks, classes, additional channels."""
 
 import numpy as np
 from PIL import Image
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, required_field
-from jaxdet_input._src.io.images import Size, decode_channel, is_darkened
+from jaxdet_input._src.host.annotations import ObjectChecker
+from jaxdet_input._src.io.images import Size, decode_channel, is_darkened, stored_size
+from jaxdet_input._src.io.maps import IN_ONE_BYTE, StoredMap, resized_map
 from jaxdet_input._src.io.masks import StoredMasks
 
 
@@ -28,6 +30,42 @@ def write_masks(planes: np.ndarray, example: Example, kept: np.ndarray, size: Si
         if masks.items[index] is not None:
             mask = _resized(f"mask {index}", masks[index].view(np.uint8), size, smooth=False)
             planes[slot // 8, : size[0], : size[1]] |= mask * np.uint8(1 << slot % 8)
+
+
+def map_of(example: Example) -> StoredMap | None:
+    """Returns an example's segmentation map, without decoding it."""
+    stored = required_field(example, "segmentation")
+    return None if stored is None else StoredMap.of(stored)
+
+
+def write_map(
+    plane: np.ndarray, example: Example, checker: ObjectChecker, counts: dict[str, int]
+) -> bool:
+    """Fills a zeroed plane with each pixel's class plus one. Returns whether those are labels."""
+    if (stored := map_of(example)) is None:
+        counts["missing_maps"] = 1
+        return True
+    classes, size = np.asarray(stored), stored_size(example.image)
+    fitted = resized_map(classes, size, plane.shape)
+    if classes.shape != size:
+        counts["resized_maps"] = 1
+    highest, limit = classes.max(), checker.num_classes
+    if stored.has_labels and limit and highest >= limit:
+        for label in sorted(
+            {*np.unique(classes[classes >= limit]).tolist()} - checker.passing_labels
+        ):
+            hint = " To have it ignored, make it -1, or the map uint8." * (label == IN_ONE_BYTE)
+            raise DataError(
+                f"the segmentation map holds the label {label}, but with num_classes={limit}, "
+                f"labels run from 0 to {limit - 1}.{hint}"
+            )
+    if highest >= np.iinfo(plane.dtype).max:
+        raise DataError(
+            f"the segmentation map holds the class {highest}, but maps are sent in one byte, since "
+            "the sampled ones fit into that. Save all maps with 16 bits."
+        )
+    np.add(fitted, 1, out=plane, casting="unsafe")
+    return stored.has_labels
 
 
 def write_channels(canvas: np.ndarray, example: Example, size: Size) -> bool:

@@ -20,7 +20,7 @@ from jaxdet_input._src.host.repairs import RepairCounts
 from jaxdet_input._src.host.rows import RowFormat, mask_row
 from jaxdet_input._src.host.sample import has_known_class
 from jaxdet_input._src.ops.host_inputs import Partner
-from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.sources.protocol import FIRST_VISIT, SourceAdapter, Visit
 
 Reads = dict[int, Future[Example]]  # The reads in flight, by row.
 
@@ -32,7 +32,7 @@ class Job:
     row: int
     index: int
     partner: Partner | None = None
-    visit: int = 0  # Picks the draws of a source that has random steps.
+    visit: Visit = FIRST_VISIT
     record: Any = None  # What a stream gave for it.
     source_id: str = ""
     has_objects: bool = False  # Of a known class.
@@ -62,9 +62,13 @@ class Loader:
         blocks, rows = self.partners.blocks, len(positions)
         jobs = [Job(row, index, blocks[row // rows]) for row, index in enumerate(records.tolist())]
         if self._has_random_source:
-            for job, visit in zip(jobs, self.partners.visits(positions), strict=True):
+            for job, visit in zip(jobs, self.visits(positions), strict=True):
                 job.visit = visit
         return jobs
+
+    def visits(self, positions: np.ndarray) -> list[Visit]:
+        """Returns what picks the source's own draws, for those same rows."""
+        return [Visit(number, self.partners.seed) for number in self.partners.visits(positions)]
 
     def read(self, job: Job) -> Example:
         """Returns a job's example as the source has it."""

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 
 from jaxdet_input._src.core.buckets import Buckets
-from jaxdet_input._src.core.forms import Keypoints
+from jaxdet_input._src.core.forms import DensePose, Keypoints, Points
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.host_ops import HostOp
 from jaxdet_input._src.io.images import Size
@@ -17,7 +18,7 @@ from jaxdet_input._src.ops.resize import Resizer
 # so that ordinary images keep TFOD's pixels.
 ALWAYS_KEPT_SIDE = 1024
 
-Extras = Mapping[str, jax.ShapeDtypeStruct]
+Extras = Mapping[str, jax.ShapeDtypeStruct | Points]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,9 @@ class RowOptions:
     mask_buffer_kb: int | None
     keypoints: bool | Keypoints
     extras: Extras
+    dense_pose: DensePose | None
+    context_features: tuple[int, int] | None
+    dtype: Any
     num_additional_channels: int
     no_image_labels_means_all: bool
     drop_crowd: bool

@@ -79,6 +79,8 @@ def fit_row(raw: RawBatch, row: int, canvas: Size, slots: int) -> None:
     if "masks" in raw.planes:
         planes = raw.planes["masks"][row, : math.ceil(np.count_nonzero(valid) / 8)]
         layers += [(plane, Image.Resampling.NEAREST) for plane in planes]
+    if "segmentation" in raw.planes:
+        layers.append((raw.planes["segmentation"][row], Image.Resampling.NEAREST))
     if "additional_channels" in raw.planes:
         channels = np.moveaxis(raw.planes["additional_channels"][row], -1, 0)
         layers += [(channel, Image.Resampling.BILINEAR) for channel in channels]

@@ -10,9 +10,12 @@ KINDS = {
     "skipped_records": "Skipped a bad record",
     "unknown_class_objects": "Dropped an object whose class is not in the label map",
     "unreadable_objects": "Left out an object, or its mask or keypoints, that cannot be read",
-    "degenerate_boxes": "Dropped a box that has no area or is NaN",
+    "degenerate_boxes": "Dropped a box, upright or rotated, that has no area or is NaN",
     "clipped_boxes": "Clipped a box that reaches a little outside its image",
     "missing_masks": "Gave an empty mask, of weight 0, to an object that has none",
+    "missing_maps": "Ignored all pixels of an image that has no segmentation map",
+    "resized_maps": "Resized a segmentation map that is not of its image's size",
+    "truncated_context": "Left out context features that `context_features=` has no room for",
     "unknown_image_labels": "Dropped a class of a whole image that is out of range",
     "shrunk_images": "Shrank an image that is larger than the canvas, which `canvas=` sets",
     "dark_images": (

@@ -17,7 +17,8 @@ class RowArrays:
     def __init__(self, raw: RawBatch) -> None:
         self.raw, self._planes = raw, fields_in(raw.planes)
         self._annotations = [raw.true_shape, raw.original_shape, raw.example_mask]
-        self._annotations += jax.tree.leaves([raw.num_truncated, raw.objects, raw.per_image])
+        small = {name: each for name, each in raw.per_image.items() if name != "context_features"}
+        self._annotations += jax.tree.leaves([raw.num_truncated, raw.objects, small])
 
     def __getitem__(self, row: int) -> list[np.ndarray]:
         return [array[row] for array in self._annotations] + self._layers(row)
@@ -39,4 +40,6 @@ class RowArrays:
             planes = math.ceil(np.count_nonzero(raw.objects["valid"][row]) / 8)
             used = {"H": height, "W": width, "planes": planes}
             layers.append(raw.planes[field.name][row, *(slice(used.get(n)) for n in field.shape)])
+        if (context := raw.per_image.get("context_features")) is not None:  # Most of it is padding.
+            layers.append(context[row, : raw.per_image["num_context_features"][row]])
         return layers

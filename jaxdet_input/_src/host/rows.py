@@ -3,22 +3,23 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError, listing
-from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.core.fields import EXTRA, FIELDS, Field
+from jaxdet_input._src.core.example import Example, context_of, plain_values
+from jaxdet_input._src.core.fields import FIELDS, Field
 from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
-from jaxdet_input._src.host.keypoints import keypoints_of
-from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
+from jaxdet_input._src.host.dense_pose import dense_pose_fields
+from jaxdet_input._src.host.extras import extra_fields, extra_values
+from jaxdet_input._src.host.keypoints import depths_of, keypoints_of
+from jaxdet_input._src.host.layers import masks_of, write_channels, write_map, write_masks
 from jaxdet_input._src.host.memory import lazy_zeros
 from jaxdet_input._src.host.options import Extras, RowOptions
+from jaxdet_input._src.host.rotated import with_rotated_boxes
 from jaxdet_input._src.io.images import Size, decode_into, is_darkened, stored_size
 
 
@@ -34,6 +35,8 @@ class RowFormat:
     object_extras: Extras = dataclasses.field(default_factory=dict)
     image_extras: Extras = dataclasses.field(default_factory=dict)
     min_side: float = math.inf  # The longer side that a shrunk image must keep, if it fits.
+    map_dtype: Any = np.uint16  # What a segmentation map is sent as.
+    symmetry: np.ndarray | None = dataclasses.field(default=None, compare=False)  # Of DensePose.
 
     @functools.cached_property
     def _min_size(self) -> Size:
@@ -44,10 +47,15 @@ class RowFormat:
     @functools.cached_property
     def fields(self) -> list[Field]:
         """Returns the fields that a row holds, with the user's own."""
-        fields = [field for field in FIELDS if field.group in (None, *self.options.optional_fields)]
-        objects = [Field(EXTRA + k, v.dtype, v.shape) for k, v in self.object_extras.items()]
-        images = [Field(EXTRA + k, v.dtype, v.shape, "image") for k, v in self.image_extras.items()]
-        return fields + objects + images
+        dtypes = {"segmentation": self.map_dtype, "context_features": self.options.dtype}
+        fields = [
+            field._replace(dtype=dtypes.get(field.name, field.dtype))
+            for field in FIELDS
+            if field.group in (None, *self.options.optional_fields)
+            and (field.name != "mirrored_vu" or self.symmetry is not None)
+        ]
+        own = extra_fields(self.object_extras, "object"), extra_fields(self.image_extras, "image")
+        return [*fields, *own[0], *own[1]]
 
     @functools.cached_property
     def _plain_fields(self) -> list[Field]:
@@ -58,6 +66,8 @@ class RowFormat:
         sizes: dict[Any, Any] = {
             "K": self.checker.num_classes,
             "P": self.keypoints and self.keypoints.count,
+            "D": self.options.dense_pose and self.options.dense_pose.max_points,
+            **dict(zip("CL", self.options.context_features or (), strict=False)),
             "A": self.options.num_additional_channels,
             "H": self.canvas[0],
             "W": self.canvas[1],
@@ -92,6 +102,8 @@ class RowFormat:
         self, example: Example, raw: RawBatch, row: int, counts: dict[str, int]
     ) -> np.ndarray:
         """Writes a row's annotations, counts repairs, and returns the kept objects' indices."""
+        if "rotated_boxes" in raw.objects:
+            example = with_rotated_boxes(example)
         kept, boxes = self.checker(example, counts)
         if example.left_out:
             counts["unreadable_objects"] += len(example.left_out)
@@ -108,7 +120,7 @@ class RowFormat:
         objects["boxes"][live], objects["valid"][live] = boxes, True
         objects["labels"][live] = labels[: self.slots]
         for field in self._plain_fields:
-            values = getattr(example, field.name)
+            values = plain_values(example, field) if field.group else getattr(example, field.name)
             if field.per == "image":
                 raw.per_image[field.name][row] = field.default if values is None else values
             elif values is not None or field.default:
@@ -131,6 +143,9 @@ class RowFormat:
             counts["dark_images"] = 1
         if "masks" in raw.planes:
             write_masks(raw.planes["masks"][row], example, kept, fitted)
+        if "segmentation" in raw.planes:
+            plane = raw.planes["segmentation"][row, : fitted[0], : fitted[1]]
+            raw.per_image["map_has_labels"][row] = write_map(plane, example, self.checker, counts)
         channels = raw.planes.get("additional_channels")
         if channels is not None and write_channels(channels[row], example, fitted):
             counts["dark_images"] = 1
@@ -144,11 +159,13 @@ class RowFormat:
         live = row, slice(len(kept))
         if self.object_extras:
             count = len(example.boxes)
-            for name, values in declared_extras(self.object_extras, example.object_extras, count):
-                objects[EXTRA + name][live] = values[kept]
+            for name, values in extra_values(self.object_extras, example.object_extras, count):
+                objects[name][live] = values[kept]
         if self.image_extras:
-            for name, values in declared_extras(self.image_extras, example.image_extras):
-                raw.per_image[EXTRA + name][row] = values
+            for name, values in extra_values(self.image_extras, example.image_extras):
+                raw.per_image[name][row] = values
+        if "rotated_boxes" in objects:
+            objects["rotated_boxes"][live] = example.rotated_boxes[kept]
         if "masks" in raw.planes:
             masks = masks_of(example).items
             present = np.array([masks[index] is not None for index in kept], bool)
@@ -159,6 +176,20 @@ class RowFormat:
             points, labelled = keypoints_of(example, self.keypoints.count, self.keypoints.names)
             objects["keypoints"][live] = points[kept]
             objects["keypoint_visibility"][live] = labelled[kept]
+            if "keypoint_depths" in objects:
+                for name, values in depths_of(
+                    example, points.shape[1], self.keypoints.names
+                ).items():
+                    objects[name][live] = values[kept]
+        if "dense_pose_points" in objects:
+            room = objects["dense_pose_points"].shape[2]
+            for name, values in dense_pose_fields(example, kept, room, self.symmetry).items():
+                objects[name][live] = values
+        if (context := raw.per_image.get("context_features")) is not None:
+            features = context_of(example, context.shape[2])
+            raw.per_image["num_context_features"][row] = count = min(len(features), len(context[0]))
+            context[row, :count] = features[:count]
+            counts["truncated_context"] += len(features) - count
         if "scores" in objects and num_classes:
             objects["scores"][live] = scores_of(example, kept, objects["labels"][live], num_classes)
         if "image_classes" in raw.per_image and num_classes:
@@ -178,30 +209,3 @@ def mask_row(raw: RawBatch, row: int) -> None:
         if array[row].any():  # Writing would take memory.
             array[row] = 0
     raw.true_shape[row] = raw.original_shape[row] = 1
-
-
-def declared_extras(
-    declared: Extras, stored: Mapping[str, Any], *rows: int
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields each extra in its declared shape. It may be stored flat, as in records."""
-    for name, spec in declared.items():
-        shape = (*rows, *spec.shape)
-        if not math.prod(shape):
-            continue
-        if name not in stored:
-            raise DataError(f"the extra {name!r} is missing. Found: {listing(stored) or 'none'}.")
-        values = np.asarray(stored[name])
-        if values.shape not in (shape, (math.prod(shape),)):
-            raise DataError(
-                f"the extra {name!r} has shape {list(values.shape)}, but {list(shape)} is expected."
-            )
-        if not _fits(values, spec.dtype):
-            raise DataError(f"the extra {name!r} holds {values}, which {spec.dtype} cannot.")
-        yield name, values.reshape(shape)
-
-
-def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
-    if values.dtype.kind in "OSU":
-        return False
-    with np.errstate(invalid="ignore"):
-        return dtype.kind not in "biu" or np.array_equal(values.astype(dtype), values)

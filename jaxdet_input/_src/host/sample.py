@@ -21,6 +21,7 @@ from jaxdet_input._src.host.host_ops import HostOps
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.io.images import Size, fitted_size, stored_size
+from jaxdet_input._src.io.maps import IN_ONE_BYTE, StoredMap
 from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.derived.part import Part
@@ -32,7 +33,7 @@ T = TypeVar("T")
 Read = tuple[int, Callable[[], Example]]  # A record's index, and a function that reads it.
 
 _SAMPLE_SIZE = 64  # Saved states of users' own sources depend on it.
-_CLASS_SEARCH_SIZE = 4096
+_CLASS_SEARCH_SIZE, _MAP_SEARCH_SIZE = 4096, 1024
 CANVAS_MULTIPLE = 32
 _MIN_CANVAS_SIDE = 512
 
@@ -56,6 +57,9 @@ class DataSample:
         self.image_extras: set[str] = set()
         self.keypoint_counts: set[int] = set()
         self.keypoint_names: tuple[str, ...] = ()
+        self.has_rotated_boxes = False
+        # For maps of labels (True) and for the others, the most classes that one can have.
+        self.map_classes: dict[bool, int] = {}
         self.is_complete = True
         derived = source.source if isinstance(source.source, DerivedSource) else None
         parts = list(map(SourceAdapter, derived._parts)) if derived else [source]
@@ -132,6 +136,24 @@ class DataSample:
             )
         return dataclasses.replace(form, count=max(self.keypoint_counts, default=len(listed)))
 
+    def map_dtype(self, checker: ObjectChecker, num_readers: int) -> type:
+        """Returns the smallest type that holds the segmentation maps' classes."""
+        found = dict(self.map_classes)
+        if not found and not self.is_complete:  # Some datasets have maps for only a few images.
+            for index, read in _sampled(self._source, _MAP_SEARCH_SIZE, num_readers):
+                with contextlib.suppress(DataError):
+                    _note_map(found, self._host_ops.run_fixed(read(), self._source, index))
+                if found:
+                    break
+        if not found:
+            raise DataError(
+                "No sampled example has a segmentation map. For the objects' own masks, pass "
+                "masks=True in place of segmentation=True."
+            )
+        if True in found and checker.num_classes:
+            found[True] = max(checker.num_classes, max(checker.passing_labels, default=0) + 1)
+        return np.uint8 if max(found.values()) <= IN_ONE_BYTE else np.uint16
+
     def _add_source(
         self, source: SourceAdapter, start: int, checker: ObjectChecker, num_readers: int
     ) -> str:
@@ -179,12 +201,23 @@ class DataSample:
 
     def _add_annotations(self, example: Example) -> None:
         self.object_counts.append(len(example.boxes))
+        self.has_rotated_boxes |= example.rotated_boxes is not None
+        _note_map(self.map_classes, example)
         self.object_extras.update(example.object_extras)
         self.image_extras.update(example.image_extras)
         self.keypoint_names = tuple(dict.fromkeys([*self.keypoint_names, *example.keypoint_names]))
         with contextlib.suppress(DataError):
             if stored := stored_keypoints(example):
                 self.keypoint_counts.add(stored[0].shape[1])
+
+
+def _note_map(most_classes: dict[bool, int], example: Example) -> None:
+    if example.segmentation is not None:
+        stored = StoredMap.of(example.segmentation)
+        before = most_classes.get(stored.has_labels, 0)
+        most_classes[stored.has_labels] = max(before, stored.most_classes)
+    elif "segmentation" in example.faults:  # Its own error says more than that there is no map.
+        most_classes.setdefault(False, 0)
 
 
 def _sampled(source: SourceAdapter, count: int, num_readers: int) -> Iterator[Read]:

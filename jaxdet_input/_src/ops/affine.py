@@ -1,6 +1,7 @@
 """Random rotation, shear, scale and translation."""
 
 import dataclasses
+import math
 from typing import Annotated, Literal
 
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jaxdet_input._src.ops.pad import check_color
 from jaxdet_input._src.scene.scene import Scene
 from jaxdet_input._src.scene.warp import Affine, WarpMethod, composed, scaled
 
-__all__ = ["RandomAffine"]
+__all__ = ["RandomAffine", "RandomRotation"]
 
 _Shear = Annotated[float, Rule("at least 0 and below 90", lambda value: 0 <= value < 90)]
 
@@ -24,8 +25,8 @@ _Shear = Annotated[float, Rule("at least 0 and below 90", lambda value: 0 <= val
 class RandomAffine(GeometricOp):
     """Rotates, shears, scales and shifts the image, each by a uniformly drawn amount.
 
-    A box becomes the bounds of its mask if it has one, and of its moved corners otherwise. Boxes
-    are cut to the result, and objects that leave it are dropped.
+    A box becomes the bounds of its mask if it has one, and otherwise of its rotated box or its
+    moved corners. Boxes are cut to the result, and objects that leave it are dropped.
 
     >>> RandomAffine(min_scale=0.1, max_scale=2, output_size=640, style="YOLOX").output_size
     (640, 640)
@@ -93,6 +94,51 @@ class RandomAffine(GeometricOp):
             return linear.at[:, 2].set(shift)
         centre = (linear[:, :2] * size[None] / 2).sum(1)
         return linear.at[:, 2].set(output / 2 - centre + shift)
+
+
+class RandomRotation(GeometricOp):
+    """Rotates the image about its centre by a uniformly drawn angle, which may be any.
+
+    An upright box grows when it turns, unless it has a mask or the pipeline has rotated boxes.
+    Boxes are cut to the result, and objects that leave it are dropped.
+
+    >>> RandomRotation(min_degrees=30, max_degrees=30).expand
+    False
+
+    Attributes:
+        min_degrees: With `max_degrees`, the range of the angle, clockwise on the screen.
+        probability: How often it rotates.
+        expand: Whether the image grows to hold its corners. Otherwise they are cut off.
+        pad_color: Red, green and blue from 0 to 255. If it is empty, the picture's mean.
+        method: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`.
+    """
+
+    min_degrees: float = -180.0
+    max_degrees: float = 180.0
+    probability: Fraction = 1.0
+    expand: bool = False
+    pad_color: tuple[float, ...] = (0.0, 0.0, 0.0)
+    method: WarpMethod = "BILINEAR"
+
+    def validate(self) -> None:
+        arguments.check_order(self, "min_degrees", "max_degrees")
+        check_color(self, "pad_color")
+
+    def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        draws, size = uniform(key, 2), floats(scene.size)
+        degrees = between(draws[0], self.min_degrees, self.max_degrees)
+        angle = jnp.radians(jnp.where(draws[1] < self.probability, degrees, 0))
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+        linear, grown, bound = _linear(cos, sin, -sin, cos), None, None
+        if self.expand:
+            # The margin keeps a quarter turn from adding a pixel.
+            grown = jnp.ceil((jnp.abs(linear[:, :2]) * size[None]).sum(1) - 0.01)
+            bound = (math.ceil(math.hypot(*scene.bound)),) * 2
+        centre = (linear[:, :2] * size[None] / 2).sum(1)
+        matrix = linear.at[:, 2].set((size if grown is None else grown) / 2 - centre)
+        fill = self.pad_color or scene._mean_fill()
+        turned = scene.warp(matrix, grown, bound=bound, fill=fill, method=self.method)
+        return turned.fit_boxes_to_masks()
 
 
 def _linear(a: Array | int, b: Array, c: Array, d: Array | int) -> Affine:

@@ -23,7 +23,7 @@ class DropCutBoxes(Op):
 
     Attributes:
         min_visible: The share of its box's area that an object needs in view, after all those ops
-            together.
+            together. With rotated boxes, it is the share of those.
     """
 
     min_visible: Fraction = 0.1
@@ -56,6 +56,8 @@ class DropSmallBoxes(Op):
 
 class RandomJitterBoxes(Op):
     """Moves each side of each box a little, within the image. Masks and keypoints stay.
+
+    A rotated box is stretched as its upright one is.
 
     >>> RandomJitterBoxes(ratio=0.2, jitter_mode="EXPAND")
     RandomJitterBoxes(ratio=0.2, jitter_mode='EXPAND')

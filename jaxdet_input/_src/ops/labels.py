@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxdet_input._src.core.arguments import Count, Fraction, Positive
 from jaxdet_input._src.ops.base import Op
@@ -15,6 +15,8 @@ __all__ = ["ConvertClassLogitsToSoftmax", "DropLabelProbabilistically", "RemapLa
 
 class DropLabelProbabilistically(Op):
     """Drops each object of one class with a given probability.
+
+    If that is 1, the class's pixels in `Batch.segmentation` become ignored.
 
     >>> DropLabelProbabilistically(label=3)
     DropLabelProbabilistically(label=3, drop_probability=1.0)
@@ -30,12 +32,14 @@ class DropLabelProbabilistically(Op):
         return before | {self.label - 1} if self.drop_probability == 1 else before
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
+        if self.drop_probability == 1:
+            scene = scene._with_map_labels(lambda own: jnp.where(own == self.label - 1, -1, own))
         spared = uniform(key, len(scene.labels)) >= self.drop_probability
         return scene.keep(spared | (scene.labels != self.label - 1))
 
 
 class RemapLabels(Op):
-    """Moves the objects of some classes into another class.
+    """Moves the objects of some classes into another class, and their pixels in a map of labels.
 
     >>> RemapLabels(original_labels=[2, 3], new_label=1)
     RemapLabels(original_labels=(2, 3), new_label=1)
@@ -57,8 +61,11 @@ class RemapLabels(Op):
         return frozenset([self.new_label - 1])
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        chosen = jnp.isin(scene.labels + 1, np.array(self.original_labels, np.int32))
-        return scene.with_labels(jnp.where(chosen, self.new_label - 1, scene.labels))
+        def remapped(labels: Array) -> Array:
+            chosen = jnp.isin(labels + 1, np.array(self.original_labels, np.int32))
+            return jnp.where(chosen, self.new_label - 1, labels)
+
+        return scene.with_labels(remapped(scene.labels))._with_map_labels(remapped)
 
 
 class ConvertClassLogitsToSoftmax(Op):

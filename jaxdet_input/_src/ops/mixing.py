@@ -191,7 +191,8 @@ class MixUp(_Mixing):
     """Blends the image with a partner, and keeps the objects of both.
 
     The partner is cut to the image's size in a random place, or padded with black at the bottom
-    and the right.
+    and the right. Classes cannot be blended, so `Batch.segmentation` has those of the image with
+    the larger share, or of the example itself if the shares are equal.
 
     >>> MixUp().max_weight
     0.5
@@ -227,8 +228,11 @@ class MixUp(_Mixing):
         weight = jnp.where(is_mixed, between(draws[2], self.min_weight, self.max_weight), 0)
         own, other = scene._picture, partner._picture
         canvas = cpu.materialize(between(weight, floats(own.canvas), other.canvas))
-        masks = None if own.masks is None else jnp.concatenate([own.masks, other.shown_masks()])
-        picture = dataclasses.replace(own, canvas=canvas, masks=masks)
+        picture = dataclasses.replace(own, canvas=canvas)
+        if own.masks is not None:
+            picture = picture.with_planes(masks=jnp.concatenate([own.masks, other.shown_masks()]))
+        if (classes := other.planes.get("segmentation")) is not None:
+            picture = _with_classes_of(other, picture, (weight > 0.5) & classes.any(0))
         if self.weigh_objects:
             scene = scene._with_objects(weights=scene._objects["weights"] * (1 - weight))
             partner = partner._with_objects(weights=partner._objects["weights"] * weight)
@@ -239,8 +243,9 @@ class CopyPaste(_Mixing):
     """Pastes some of a partner's objects through their masks (Ghiasi et al., 2021).
 
     Of its `n` objects, crowds aside, from 0 to `n` are chosen. Each object that they cover loses
-    those pixels and keypoints, and gets the box of what is left. The partner is brought to the
-    image's size as in `MixUp`. It needs `Pipeline(masks=...)`.
+    those pixels and keypoints, and gets the box of what is left. The pasted pixels bring their
+    classes along. The partner is brought to the image's size as in `MixUp`. It needs
+    `Pipeline(masks=...)`.
 
     >>> CopyPaste().min_area
     300.0
@@ -276,7 +281,9 @@ class CopyPaste(_Mixing):
         partner = dataclasses.replace(
             partner, _image_labels=of_objects_alone(partner._image_labels)
         )
-        picture = dataclasses.replace(own, canvas=canvas, masks=masks)
+        picture = dataclasses.replace(own, canvas=canvas).with_planes(masks=masks)
+        if "segmentation" in own.planes:
+            picture = _with_classes_of(partner._picture, picture, pasted)
         return _joined([scene, partner], picture, partner.valid.any())
 
     def _covered(self, scene: Scene, pasted: Bool[Array, "height width"]) -> Scene:
@@ -288,15 +295,21 @@ class CopyPaste(_Mixing):
         boxes, pixel = new / jnp.tile(extent, 2)[None], ratio(size, extent)
         shifts = jnp.abs(new - old) * jnp.tile(pixel, 2)[None]
         stays = (shifts.max(1) <= self.max_shift + 1e-3) | (area * pixel.prod() > self.min_area)
-        after = dataclasses.replace(before, masks=jnp.where(pasted[None], 0, planes))
+        after = before.with_planes(masks=jnp.where(pasted[None], 0, planes))
 
         def is_free(points: Array) -> Array:
             pixels = (points * extent[None, None]).astype(jnp.int32)
             return ~pasted.at[pixels[..., 0], pixels[..., 1]].get(mode="clip")
 
-        objects = visible_where(scene._objects, is_free)
-        scene = dataclasses.replace(scene, _picture=after, _objects=objects).keep(stays[:slots])
-        return scene.with_boxes(jnp.where(is_covered[:slots, None], boxes[:slots], scene.boxes))
+        scene = scene._with_points(lambda fields: visible_where(fields, is_free))
+        scene = dataclasses.replace(scene, _picture=after).keep(stays[:slots])
+        return scene._with_bounds(jnp.where(is_covered[:slots, None], boxes[:slots], scene.boxes))
+
+
+def _with_classes_of(other: Picture, picture: Picture, region: Array) -> Picture:
+    """Gives a region of a picture the classes that another, on the same canvas, has there."""
+    own, theirs = picture.planes["segmentation"], other.planes["segmentation"]
+    return picture.with_planes(segmentation=jnp.where(region[None], theirs, own))
 
 
 def _two_by_two(tiles: Sequence[Scene], size: Any) -> Scene:
@@ -304,10 +317,13 @@ def _two_by_two(tiles: Sequence[Scene], size: Any) -> Scene:
     pictures = [tile._picture for tile in tiles]
     canvases = cpu.materialize([picture.canvas for picture in pictures])
     canvas = jnp.vstack([jnp.hstack(canvases[:2]), jnp.hstack(canvases[2:])])
-    masks = None
+    planes = {}
     if pictures[0].masks is not None:
-        masks = side_by_side([picture.shown_masks() for picture in pictures], _CORNERS)
-    whole = pictures[0]._on(canvas, masks, size, floats(canvas.shape[:2]))
+        planes["masks"] = side_by_side([picture.shown_masks() for picture in pictures], _CORNERS)
+    if "segmentation" in pictures[0].planes:
+        maps = [picture.planes["segmentation"] for picture in pictures]
+        planes["segmentation"] = jnp.block([maps[:2], maps[2:]])
+    whole = pictures[0]._on(canvas, planes, size, floats(canvas.shape[:2]))
     placed = [
         tile._reframed(whole, -floats(corner), floats((2, 2)))
         for tile, corner in zip(tiles, _CORNERS, strict=True)
@@ -326,7 +342,7 @@ def _render_aligned(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, 
     if not is_covering:  # Padding a padded picture would render it once more.
         partner = partner.pad(size, bound=own.bound)
     rendered = partner._picture.thinned(own.extent, own.bound).flat()
-    other = dataclasses.replace(own, canvas=rendered.canvas, masks=rendered.masks)
+    other = dataclasses.replace(own, canvas=rendered.canvas, planes=rendered.planes)
     return dataclasses.replace(scene, _picture=own), dataclasses.replace(partner, _picture=other)
 
 

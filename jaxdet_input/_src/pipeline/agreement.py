@@ -35,6 +35,7 @@ def check_hosts(
         "canvas": steps.row_format.canvas,
         "max_input_boxes": steps.row_format.slots,
         "the optional fields": [*rows.optional_fields, output.retain_original_image],
+        "the type of segmentation maps": steps.row_format.map_dtype.__name__,
         "the slots and tiles that are sent": [*steps.rooms.ordinary, *steps.rooms.crowded],
         "the fingerprint of the sizes and buckets": steps.planner and steps.planner.fingerprint,
     }

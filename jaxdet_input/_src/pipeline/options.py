@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS, VISIBILITY
+from jaxdet_input._src.core.forms import DensePose, Points
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import MAX_WINDOW_ROWS
 from jaxdet_input._src.device.options import OutputOptions
@@ -72,6 +73,7 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
     given |= {
         "resize": resize,
         "optional_fields": tuple(name for name, option in OPTIONAL_FIELDS.items() if given[option]),
+        "dense_pose": DensePose() if given["dense_pose"] is True else given["dense_pose"] or None,
         "hierarchy": label_map if given["expand_labels_hierarchy"] else None,
         "passing_labels": absent_after(augment),
         "most_copies": max(map(copies_of, chains)),
@@ -95,6 +97,8 @@ def _check_together(given: Mapping[str, Any]) -> None:
         raise ConfigError(f"normalize must be a function, but is {normalize!r}.")
     if given["sampler"] is not None and (given["num_epochs"] is not None or not given["shuffle"]):
         raise ConfigError("A sampler takes the place of shuffle and num_epochs: set them on it.")
+    if given["keypoint_depths"] and not given["keypoints"]:
+        raise ConfigError("keypoint_depths needs keypoints=True.")
     if given["num_workers"] and sys.platform != "linux":
         raise ConfigError(f"num_workers needs Linux, but this is {sys.platform}. Leave it at 0.")
     if (buckets := given["buckets"]) and isinstance(given["resize"], MultiScale):
@@ -129,14 +133,16 @@ def _check_targets(given: Mapping[str, Any]) -> None:
 
 
 def _check_cache(given: Mapping[str, Any], source: SourceAdapter) -> None:
+    if not given["cache_mb"]:
+        return
     random = [f"the host op {op.name}" for op in given["host_ops"] if op.is_random]
     if source.is_random():
-        random.append("the source's random_map")
-    if given["cache_mb"] and random:
+        random.append("the source's random_map, or its choice of a frame,")
+    if random:
         raise ConfigError(
             f"cache_mb keeps decoded rows, so {random[0]} would draw once for all epochs. Leave "
             "out the cache, or use an op in `augment`, which comes after it. host_ops that draw "
-            "nothing can be cached."
+            "nothing can be cached, and so can a source with frames='all'."
         )
 
 
@@ -167,12 +173,17 @@ def float_type(dtype: Any) -> Any:
     raise ConfigError(f"dtype must be float32, bfloat16 or float16, but is {dtype!r}.")
 
 
-def checked_extras(extras: Any) -> dict[str, jax.ShapeDtypeStruct]:
+def checked_extras(extras: Any) -> dict[str, jax.ShapeDtypeStruct | Points]:
     extras = extras or {}
-    specs = extras.values() if isinstance(extras, Mapping) else [extras]
-    if not all(isinstance(spec, jax.ShapeDtypeStruct) for spec in specs):
-        raise ConfigError(f"extras must map names to jax.ShapeDtypeStruct, but is {extras!r}.")
+    specs = extras.values() if isinstance(extras, Mapping) else [None]
+    if not all(isinstance(spec, jax.ShapeDtypeStruct | Points) for spec in specs):
+        raise ConfigError(
+            f"extras must map names to jax.ShapeDtypeStruct or Points, but is {extras!r}."
+        )
     for name, spec in extras.items():
-        if jax.dtypes.canonicalize_dtype(spec.dtype) != spec.dtype:
+        if isinstance(spec, Points):
+            if (taken := name + VISIBILITY) in extras:
+                raise ConfigError(f"The extra {taken!r} comes with the points {name!r}. Rename it.")
+        elif jax.dtypes.canonicalize_dtype(spec.dtype) != spec.dtype:
             raise ConfigError(f"JAX would cut the extra {name!r} from {spec.dtype} to 32 bits.")
     return dict(extras)

@@ -19,7 +19,7 @@ from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.boxes import BoxFormat, BoxUnits
 from jaxdet_input._src.core.buckets import Buckets, as_buckets
 from jaxdet_input._src.core.errors import ConfigError, located, unknown
-from jaxdet_input._src.core.forms import Keypoints, Masks
+from jaxdet_input._src.core.forms import DensePose, Keypoints, Masks, Points
 from jaxdet_input._src.core.internals import is_called_by_grain
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.raw_batch import RawBatch
@@ -82,8 +82,8 @@ class Pipeline:
         remainder: What a finite stream does with its last, partial batch.
         max_boxes: The object slots of the output. It cuts last, after augmentation.
         max_input_boxes: The slots before augmentation. By default 256, or twice `max_boxes` or
-            twice the most in a sample of the data, whichever is largest. With masks,
-            where each slot costs a bit per pixel, only `max_boxes` or twice that most.
+            twice the most in a sample of the data, whichever is largest. With masks or
+            DensePose, where each slot costs much, only `max_boxes` or twice that most.
         mask_buffer_kb: The KiB in which a row's masks are sent. Masks that need more are sent at a
             lower resolution, and counted. By default twice the most in a sample, or more.
         num_classes: By default the label map's highest id.
@@ -99,11 +99,19 @@ class Pipeline:
         no_image_labels_means_all: Whether an unlabelled image counts as checked for all classes.
         masks: True for instance masks at the output's size, or a `Masks`.
         keypoints: True for keypoints as they are stored, or a `Keypoints`.
+        rotated_boxes: Whether to deliver `Batch.rotated_boxes`. `Batch.boxes` then stay tight
+            around them, and crops go by their area.
+        segmentation: Whether to deliver `Batch.segmentation`, each pixel's class.
+        track_ids: Whether to deliver `Batch.track_ids`.
+        keypoint_depths: Whether to deliver the keypoints' depths, with their weights.
+        dense_pose: True for DensePose points, or a `DensePose`, which a flip needs.
+        context_features: The most context features of an image and the length of one, to deliver
+            `Batch.context_features`.
         num_additional_channels: How many channels follow red, green and blue in `Batch.image`.
         retain_original_image: Whether to deliver `Batch.original_image`.
         max_size: For a resizer that takes one, such as the `IdentityResizer` of a TFOD config.
         extras: Your own fields of `Example`, each with the shape and type of one object's or one
-            image's value.
+            image's value, or as `Points` that move with the picture.
         dtype: The type of `Batch.image`.
         box_format: The format of `Batch.boxes`.
         box_units: Fractions of the padded output, fractions of `Batch.true_shape`, or pixels.
@@ -159,10 +167,16 @@ class Pipeline:
     no_image_labels_means_all: bool = True
     masks: bool | Masks = False
     keypoints: bool | Keypoints = False
+    rotated_boxes: bool = False
+    segmentation: bool = False
+    track_ids: bool = False
+    keypoint_depths: bool = False
+    dense_pose: bool | DensePose = False
+    context_features: tuple[Count, Count] | None = None
     num_additional_channels: Natural = 0
     retain_original_image: bool = False
     max_size: tuple[Count, ...] | Count | None = None
-    extras: Mapping[str, jax.ShapeDtypeStruct] = dataclasses.field(default_factory=dict)
+    extras: Mapping[str, jax.ShapeDtypeStruct | Points] = dataclasses.field(default_factory=dict)
     dtype: Any = jnp.float32
     box_format: BoxFormat = "yxyx"
     box_units: BoxUnits = "padded"

@@ -24,6 +24,12 @@ def render_planes(planes: Planes, view: View, size: Array, rows: Array, columns:
     return cpu.map_used_planes(planes_by_tables, planes, *cpu.materialize(tables))
 
 
+def render_whole(planes: Planes, view: View, size: Array, shape: tuple[int, int]) -> Planes:
+    """Reads a picture of `size` into the top left of planes of this shape."""
+    rows, columns = (jnp.arange(length, dtype=jnp.float32) for length in shape)
+    return render_planes(planes, view, size, rows, columns)
+
+
 def crop_planes(
     planes: Planes,
     view: View,

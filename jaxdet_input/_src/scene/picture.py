@@ -1,4 +1,4 @@
-"""The pixels and masks of one example, which move lazily: as a canvas and a view of it."""
+"""The pixels, masks and classes of one example, which move lazily: as a canvas and a view of it."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.scene import cpu
-from jaxdet_input._src.scene.masks import Planes, bounds, render_planes
+from jaxdet_input._src.scene.masks import Planes, bounds, render_whole
 from jaxdet_input._src.scene.render import Canvas, mean_color, render, within
 from jaxdet_input._src.scene.view import Pair, Sampling, View, swapped
 
@@ -26,13 +26,15 @@ class Picture:
     """A canvas and its view. Sizes are in the picture's pixels; the canvas may have fewer.
 
     Attributes:
+        planes: What lies over the canvas and is never blended: `masks` and `segmentation`, if the
+            pipeline has them.
         size: A NumPy array if it is the same for all examples.
         bound: The shape of a fresh canvas, should one be needed.
         colors: 3, or 1 for grey. Any further channels are additional ones.
     """
 
     canvas: Canvas
-    masks: Planes | None
+    planes: dict[str, Planes]
     view: View
     size: Any
     bound: Shape = struct.field(pytree_node=False)
@@ -43,6 +45,17 @@ class Picture:
         """Returns the part of the canvas that a `flat` picture covers."""
         return self.view.high + 1
 
+    @property
+    def masks(self) -> Planes | None:
+        return self.planes.get("masks")
+
+    def each_plane(self, function: Callable[[Planes], Planes]) -> dict[str, Planes]:
+        """Returns `planes` after a function that moves their pixels."""
+        return {name: function(planes) for name, planes in self.planes.items()}
+
+    def with_planes(self, **changes: Planes) -> Self:
+        return dataclasses.replace(self, planes=self.planes | changes)
+
     def flat(self) -> Self:
         """Renders the picture into the top left of a canvas of size `bound`, shrunk to fit."""
         if not self.view.moved:
@@ -50,11 +63,8 @@ class Picture:
         size = floats(self.size)
         fitted = jnp.minimum(size, floats(self.bound))
         view = self.view.thinned(size, fitted)
-        masks = self.masks
-        if masks is not None:
-            rows, columns = (jnp.arange(length, dtype=jnp.float32) for length in self.bound)
-            masks = render_planes(masks, view, fitted, rows, columns)
-        return self._on(render(self.canvas, view, self.bound), masks, self.size, fitted)
+        planes = self.each_plane(lambda each: render_whole(each, view, fitted, self.bound))
+        return self._on(render(self.canvas, view, self.bound), planes, self.size, fitted)
 
     def flipped(self, axes: Array) -> Self:
         """Mirrors the picture along the axes that are true."""
@@ -104,7 +114,7 @@ class Picture:
         return dataclasses.replace(
             self,
             canvas=transpose(self.canvas, 0),
-            masks=None if self.masks is None else transpose(self.masks, 1),
+            planes=self.each_plane(lambda each: transpose(each, 1)),
             view=self.view.transposed(when),
             size=self.size if is_square else swapped(jnp.asarray(self.size), when),
             bound=(max(self.bound), max(self.bound)),
@@ -117,14 +127,14 @@ class Picture:
         pixels = jnp.arange(2 * picture.canvas.shape[axis], dtype=jnp.int32)
         in_copy = pixels >= length
         sources = jnp.where(in_copy, pixels - length, pixels)
-        masks = picture.masks
-        if masks is not None:
-            masks = jnp.take(masks, sources, axis + 1, mode="clip")
+        planes = picture.each_plane(lambda each: jnp.take(each, sources, axis + 1, mode="clip"))
+        if (masks := planes.get("masks")) is not None:
             in_copy = jnp.expand_dims(in_copy, (0, 2 - axis))
-            masks = jnp.concatenate([jnp.where(in_copy, 0, masks), jnp.where(in_copy, masks, 0)])
+            halves = jnp.where(in_copy, 0, masks), jnp.where(in_copy, masks, 0)
+            planes["masks"] = jnp.concatenate(halves)
         factor = 1 + ((jnp.arange(2) == axis) & when).astype(jnp.int32)
         canvas = jnp.take(picture.canvas, sources, axis, mode="clip")
-        return picture._on(canvas, masks, self.size * factor, picture.extent * floats(factor))
+        return picture._on(canvas, planes, self.size * factor, picture.extent * floats(factor))
 
     def recolored(self, function: Callable[[Array], Array], *, all_channels: bool) -> Self:
         """Applies a function of single pixels to the canvas and the fill."""
@@ -177,12 +187,12 @@ class Picture:
     def _unresampled(self) -> Self:
         return self.flat() if self.view.resampled else self
 
-    def _on(self, canvas: Canvas, masks: Planes | None, size: Any, extent: Pair) -> Self:
+    def _on(self, canvas: Canvas, planes: dict[str, Planes], size: Any, extent: Pair) -> Self:
         height, width, channels = canvas.shape
         view = View.of(floats(size), extent, channels)
         canvas = cpu.materialize(canvas)
         return dataclasses.replace(
-            self, canvas=canvas, masks=masks, view=view, size=size, bound=(height, width)
+            self, canvas=canvas, planes=planes, view=view, size=size, bound=(height, width)
         )
 
 

@@ -9,30 +9,34 @@ from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdet_input._src.core import boxes as box_math
 from jaxdet_input._src.core.arguments import checked
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.raw_batch import Objects, RawBatch
+from jaxdet_input._src.scene import maps
+from jaxdet_input._src.scene import objects as changes
 from jaxdet_input._src.scene import warp as warping
 from jaxdet_input._src.scene.image_labels import ImageLabels, after_renaming, labels_of
-from jaxdet_input._src.scene.objects import VISIBLE_SHARE, clipped, joined, moved, permuted
+from jaxdet_input._src.scene.objects import VISIBLE_SHARE, Points, areas, clipped, joined, moved
 from jaxdet_input._src.scene.picture import Picture
 from jaxdet_input._src.scene.view import Method, Sampling, View, ratio, swapped
 
 __all__ = ["Scene"]
 
 Pixels = ArrayLike | Sequence[ArrayLike]
+_HAS_LABELS = "map_has_labels"
 
 
 @struct.dataclass
 class Scene:
     """A picture and its objects. Each method returns a new scene in which both moved together.
 
-    Boxes, masks and keypoints all follow. No method touches a pixel, except where it says so: the
-    picture is resampled once, after the last op. Sizes and offsets are `(y, x)` in whole pixels of
-    the current picture, which starts at the stored image's size however large the canvas is.
-    A method raises a `ConfigError` for an argument that it cannot use, when the op is traced.
+    Boxes, rotated boxes, masks, points and the map of classes all follow. No method touches a
+    pixel, except where it says so: the picture is resampled once, after the last op. Sizes and
+    offsets are `(y, x)` in whole pixels of the current picture, which starts at the stored image's
+    size however large the canvas is. A method raises a `ConfigError` for an argument that it cannot
+    use, when the op is traced.
     """
 
     _picture: Picture
@@ -46,6 +50,8 @@ class Scene:
     # What the host gave for the `HostInput`s of the op that is running.
     _inputs: tuple[Any, ...] = ()
     _image_labels: ImageLabels = struct.field(default_factory=dict)
+    # The other fields of the whole image that ops move or read, as those of a single object.
+    _per_image: Objects = struct.field(default_factory=dict)
 
     @property
     def size(self) -> Any:
@@ -74,7 +80,10 @@ class Scene:
 
     @property
     def visible_share(self) -> Float[Array, " slots"]:
-        """Returns the share of each box's area that all crops and warps so far have left."""
+        """Returns the share of each box's area that all crops and warps so far have left.
+
+        In a pipeline with rotated boxes, it is the share of those.
+        """
         return clipped(self._objects)[VISIBLE_SHARE]
 
     def keep(self, mask: ArrayLike) -> Self:
@@ -82,8 +91,11 @@ class Scene:
         return self._with_objects(valid=self.valid & mask)
 
     def with_boxes(self, boxes: Float[Array, "slots 4"]) -> Self:
-        """Replaces the boxes and moves nothing else. An object without area is dropped."""
-        return self._with_objects(boxes=boxes).keep((boxes[:, 2:] > boxes[:, :2]).all(1))
+        """Replaces the boxes, and drops an object without area.
+
+        A rotated box is stretched as its upright one is. Nothing else moves.
+        """
+        return self._with_objects(**changes.stretched(self._objects, boxes))._with_bounds(boxes)
 
     def fit_boxes_to_masks(self) -> Self:
         """Makes each box the bounds of its mask, if it has one. A moved picture is rendered first.
@@ -95,7 +107,7 @@ class Scene:
         picture = self._picture.flat()
         tight = picture.mask_bounds()[: len(self.boxes)]
         boxes = jnp.where(self._objects["has_mask"][:, None], tight, self.boxes)
-        return dataclasses.replace(self, _picture=picture).with_boxes(boxes)
+        return dataclasses.replace(self, _picture=picture)._with_bounds(boxes)
 
     def with_labels(self, labels: Int[Array, " slots"]) -> Self:
         """Replaces the labels. A class that an object is given no longer counts as absent."""
@@ -121,7 +133,8 @@ class Scene:
                 "which are pairs. Give the flip a keypoint_flip_permutation; if there are no "
                 f"pairs, it is {list(range(points.shape[1]))}."
             )
-        return self._flipped(axis, when)._permuted(permutation, when)
+        scene = self._flipped(axis, when)._permuted(permutation, when)
+        return scene._with_objects(**changes.mirrored_bodies(scene._objects, when))
 
     def rotate90(self, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()) -> Self:
         """Turns the picture a quarter counter-clockwise, which copies the canvas.
@@ -133,9 +146,8 @@ class Scene:
         turn = jnp.asarray(when)
         linear, shift = self._to_stored[:, :2], self._to_stored[:, 2]
         scene = dataclasses.replace(
-            self,
+            self._moved(lambda points: swapped(points, turn)),
             _picture=self._picture.transposed(turn),
-            _objects=moved(self._objects, lambda points: swapped(points, turn)),
             _to_stored=jnp.column_stack([swapped(linear, turn), shift]),
         )
         return scene._flipped(0, when)._permuted(keypoint_permutation, when)
@@ -155,7 +167,8 @@ class Scene:
         Args:
             start: The window's top left pixel.
             size: Its height and width.
-            min_overlap: The share of its box that an object needs in the window to stay.
+            min_overlap: The share of its box, or of its rotated box, that an object needs in the
+                window to stay.
             clip_boxes: Whether to cut the boxes to the window, and hide the keypoints outside it.
             when: If false, nothing happens.
             bound: The largest result, if that is known. It makes later renderings cheaper.
@@ -164,14 +177,13 @@ class Scene:
         first = jnp.where(when, jnp.clip(floats(start), 0, full - 1), 0)
         extent = jnp.where(when, jnp.clip(floats(size), 1, full - first), full)
         window = jnp.concatenate([first / full, ratio(first + extent, full)])
-        shared = box_math.overlap(window[None], self.boxes)[0]
+        shared = areas(self._objects, window)
         # The slack keeps rounding from dropping a box that lies wholly inside.
-        stays = (shared > 0) & (shared * (1 + 1e-5) >= min_overlap * box_math.area(self.boxes))
+        stays = (shared > 0) & (shared * (1 + 1e-5) >= min_overlap * areas(self._objects))
         scene = self.keep(stays | jnp.logical_not(when))._reframed(
             self._picture.cropped(first, extent, bound), first / full, ratio(extent, full)
         )
-        objects = clipped(scene._objects, jnp.logical_and(clip_boxes, when))
-        return dataclasses.replace(scene, _objects=objects)
+        return scene._clipped(jnp.logical_and(clip_boxes, when))
 
     def pad(
         self,
@@ -227,8 +239,8 @@ class Scene:
     ) -> Self:
         """Renders the picture through an affine map, and drops the objects that leave it.
 
-        Each box is fitted around its moved corners. Keypoints keep their order, so mirror with
-        `flip`.
+        Each box is fitted around its moved corners, or those of its rotated box. Keypoints keep
+        their order, so mirror with `flip`.
 
         Args:
             matrix: `[2, 3]`. It takes `(y, x, 1)` to the new `(y, x)`, both in pixels from the top
@@ -236,7 +248,7 @@ class Scene:
             size: The new height and width; by default the old ones.
             bound: The largest `size`; needed if that is traced.
             fill: The colour around the old picture, as in `pad`.
-            method: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`. Masks always take the nearest pixel.
+            method: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`. Masks and maps take the nearest pixel.
             clip_boxes: Whether to cut the boxes to the picture, and hide the keypoints outside it.
         """
         affine, method = floats(matrix), checked("method", method, warping.WarpMethod)
@@ -244,14 +256,16 @@ class Scene:
             raise ConfigError(f"matrix must have shape [2, 3], but has {list(affine.shape)}.")
         picture = warping.warped(self._picture, affine, size, bound, floats(fill), method)
         in_fractions = warping.rescaled(affine, floats(self.size), 1 / floats(picture.size))
-        objects = moved(self._objects, lambda points: warping.mapped_points(in_fractions, points))
-        shown = objects["boxes"].clip(0, 1)
+        scene = self._moved(lambda points: warping.mapped_points(in_fractions, points))
+        scene = scene._with_objects(**changes.tightened(scene._objects))
+        shown = scene.boxes.clip(0, 1)
         # The margin keeps rounding from leaving a trace of a box that ends at the edge.
         stays = (shown[:, 2:] - shown[:, :2] > 1e-6).all(1) & (warping.determinant(affine) != 0)
+        if "rotated_boxes" in scene._objects:
+            stays &= areas(scene._objects, floats((0, 0, 1, 1))) > 0
         return dataclasses.replace(
-            self,
+            scene._clipped(clip_boxes),
             _picture=picture,
-            _objects=clipped(objects, clip_boxes),
             _to_stored=warping.composed(self._to_stored, warping.inverted(in_fractions)),
         ).keep(stays)
 
@@ -312,10 +326,37 @@ class Scene:
     def _permuted(self, permutation: Sequence[int], when: ArrayLike) -> Self:
         if "keypoints" not in self._objects or not permutation:
             return self
-        return dataclasses.replace(self, _objects=permuted(self._objects, permutation, when))
+        return self._with_objects(**changes.permuted(self._objects, permutation, when))
 
-    def _with_objects(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, _objects=self._objects | changes)
+    def _with_objects(self, **fields: Any) -> Self:
+        return dataclasses.replace(self, _objects=self._objects | fields)
+
+    def _with_bounds(self, boxes: Float[Array, "slots 4"]) -> Self:
+        """Replaces the boxes by the bounds of what shows of their objects."""
+        return self._with_objects(boxes=boxes).keep((boxes[:, 2:] > boxes[:, :2]).all(1))
+
+    def _with_map_labels(self, change: Callable[[Array], Array]) -> Self:
+        """Changes the classes in the map, unless that numbers them otherwise than the objects."""
+        if (planes := self._picture.planes.get("segmentation")) is None:
+            return self
+        changed = jnp.where(
+            self._per_image[_HAS_LABELS][0], maps.relabelled(planes, change), planes
+        )
+        return dataclasses.replace(self, _picture=self._picture.with_planes(segmentation=changed))
+
+    def _with_points(self, change: Callable[[Objects], Objects]) -> Self:
+        """Changes the objects, and in the same way the points of the whole image."""
+        objects, per_image = change(self._objects), change(self._per_image)
+        return dataclasses.replace(self, _objects=objects, _per_image=per_image)
+
+    def _moved(self, move: Callable[[Points], Points]) -> Self:
+        return self._with_points(lambda fields: moved(fields, move))
+
+    def _clipped(self, when: ArrayLike) -> Self:
+        per_image = self._per_image and changes.hidden_outside(self._per_image, when)
+        return dataclasses.replace(
+            self, _objects=clipped(self._objects, when), _per_image=per_image
+        )
 
     def _reframed(self, picture: Picture, origin: Array, extent: Array) -> Self:
         """Moves everything that has coordinates into the frame of a new picture.
@@ -323,12 +364,12 @@ class Scene:
         The frame starts at `origin` and spans `extent`, both in fractions of the current picture.
         A negative extent mirrors.
         """
-        objects = moved(self._objects, lambda p: (p - origin[None, None]) / extent[None, None])
+        scene = self._moved(lambda points: (points - origin[None, None]) / extent[None, None])
         linear, shift = self._to_stored[:, :2], self._to_stored[:, 2]
         to_stored = jnp.column_stack(
             [linear * extent[None], shift + (linear * origin[None]).sum(1)]
         )
-        return dataclasses.replace(self, _picture=picture, _objects=objects, _to_stored=to_stored)
+        return dataclasses.replace(scene, _picture=picture, _to_stored=to_stored)
 
 
 def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
@@ -339,7 +380,16 @@ def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
     height, width, channels = canvas.shape
     size = floats(row.original_shape)
     view = View.of(size, floats(row.true_shape), channels)
-    picture = Picture(canvas, row.planes.get("masks"), view, row.original_shape, (height, width))
+    planes = {"masks": row.planes["masks"]} if "masks" in row.planes else {}
+    if "segmentation" in row.planes:
+        planes["segmentation"] = maps.to_planes(row.planes["segmentation"])
+    picture = Picture(canvas, planes, view, row.original_shape, (height, width))
     to_stored = jnp.eye(2, 3, dtype=jnp.float32) * size[:, None]
     objects = row.objects | {VISIBLE_SHARE: jnp.ones(len(row.objects["valid"]), jnp.float32)}
-    return Scene(picture, objects, to_stored, None, mirrored_keypoints, row.inputs, labels_of(row))
+    points = fields_in(row.per_image, "points")
+    names = {_HAS_LABELS, *(name for field in points for name in (field.name, field.visibility))}
+    per_image = {name: values[None] for name, values in row.per_image.items() if name in names}
+    labels = labels_of(row)
+    return Scene(
+        picture, objects, to_stored, None, mirrored_keypoints, row.inputs, labels, per_image
+    )

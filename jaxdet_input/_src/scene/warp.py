@@ -34,7 +34,7 @@ def warped(
     fill: Array,
     method: WarpMethod,
 ) -> Picture:
-    """Renders the picture and its masks through an affine map, onto a fresh canvas.
+    """Renders the picture and its planes through an affine map, onto a fresh canvas.
 
     Args:
         matrix: Where a point goes, in pixels from the picture's top left corner.
@@ -50,28 +50,25 @@ def scaled(picture: Picture, matrix: Affine, size: Shape | None, fill: Array) ->
     picture = picture._unresampled()
     back, shape, *frame = _frame(picture, matrix, size, None, floats((1, 1)))
     (y, x), own_size = _sources(back, shape), floats(picture.size)
-    rows, columns, masks = y[:, 0], x[0], picture.masks
-    if masks is not None:
-        masks = render_planes(masks, picture.view, own_size, rows, columns)
+    rows, columns = y[:, 0], x[0]
+    planes = picture.each_plane(lambda p: render_planes(p, picture.view, own_size, rows, columns))
     view = picture.view.resized(own_size, own_size, Sampling())
     view = view._read_at(back.diagonal(), jnp.stack([rows[0], columns[0]]))
     share = _within(rows, own_size[0])[:, None] * _within(columns, own_size[1])[None]
     pixels = _over(render(picture.canvas, view, shape), share, _colour(picture, fill))
-    return picture._on(cpu.materialize(pixels), masks, *frame)
+    return picture._on(cpu.materialize(pixels), planes, *frame)
 
 
 @jax.named_scope(WARP_SCOPE)
 def looked_up(picture: Picture, rows: Sources, columns: Sources, fill: Array) -> Picture:
-    """Rearranges the pixels and masks of a flat picture. A pixel from outside it is `fill`."""
+    """Rearranges the pixels and planes of a flat picture. A pixel from outside it is `fill`."""
     height, width = picture.extent.astype(jnp.int32)
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    masks = picture.masks
-    if masks is not None:
-        masks = planes_at(masks, jnp.where(inside, rows, -1), columns)
+    planes = picture.each_plane(lambda each: planes_at(each, jnp.where(inside, rows, -1), columns))
     index = rows * picture.canvas.shape[1] + columns
     found = jnp.take(picture.canvas.reshape(-1, len(fill)), index, 0, mode="clip")
     canvas = jnp.where(inside[..., None], floats(found), fill[None, None])
-    return dataclasses.replace(picture, canvas=canvas, masks=masks)
+    return dataclasses.replace(picture, canvas=canvas, planes=planes)
 
 
 def grid(shape: tuple[int, ...]) -> tuple[Float[Array, "height 1"], Float[Array, "1 width"]]:
@@ -127,12 +124,12 @@ def _blended(
     """Reads the picture through its view, so that crops and padding are free."""
     picture = picture._unresampled()
     back, shape, *frame = _frame(picture, matrix, size, bound, floats((1, 1)))
-    points, masks = _sources(back, shape), picture.masks
-    if masks is not None:
+    points, planes = _sources(back, shape), picture.planes
+    if planes:
         view, own_size = picture.view, floats(picture.size)
-        found = (lookup(view, own_size, *pair, rounding=True) for pair in enumerate(points))
-        masks = planes_at(masks, *found)
-    return picture._on(_bilinear(picture, *points, fill), masks, *frame)
+        found = [lookup(view, own_size, *pair, rounding=True) for pair in enumerate(points)]
+        planes = picture.each_plane(lambda each: planes_at(each, *found))
+    return picture._on(_bilinear(picture, *points, fill), planes, *frame)
 
 
 def _unblended(
@@ -143,7 +140,7 @@ def _unblended(
     back, shape, *frame = _frame(picture, matrix, size, bound, to_canvas)
     y, x = _sources(back, shape)
     result = looked_up(picture, nearest(y), nearest(x), fill)
-    return picture._on(result.canvas, result.masks, *frame)
+    return picture._on(result.canvas, result.planes, *frame)
 
 
 def _frame(

@@ -19,6 +19,7 @@ from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.bad_objects import settle_bad_objects
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.image_files import IMAGES_IN_STATE, ImageFiles, size_from_header
+from jaxdet_input._src.sources.map_files import MapFiles
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import CROWD, Annotations
 from jaxdet_input._src.sources.table_examples import Picture, TableExamples
@@ -41,6 +42,9 @@ class AnnotatedSource(FileSource):
         )
         super().__init__(self._relabeling.label_map, table.faults)
         self._images = ImageFiles.of(table.files, request.folders)
+        self._maps = None
+        if found.maps and found.maps.records:
+            self._maps = MapFiles(found.maps, self._relabeling, request.folders)
         self._exif = request.exif
         self._examples = TableExamples(found, self._relabeling, request.exif)
         self._order = np.argsort(table.records, kind="stable").astype(np.int32)
@@ -53,7 +57,8 @@ class AnnotatedSource(FileSource):
         try:
             rows = self._rows(record := self._in_range(index))
             picture, causes = self._picture(record), self._left_out.get(record, ())
-            return self._examples.example(record, rows, picture, self._fields, causes)
+            example = self._examples.example(record, rows, picture, self._fields, causes)
+            return self._maps.added_to(example, record, self._fields) if self._maps else example
         except DataError as error:
             raise type(error)(f"{self.locate(index)}: {error}") from None
 
@@ -79,10 +84,13 @@ class AnnotatedSource(FileSource):
     def _with_fields(self, fields: Collection[str]) -> Self:
         narrow = super()._with_fields(fields)
         narrow._images = dataclasses.replace(self._images)  # Each pipeline watches for itself.
+        narrow._maps = self._maps and self._maps.unwatched()
         return narrow
 
     def _watch(self, is_on: bool) -> None:
         self._images.watch(is_on)
+        if self._maps and self._maps.are_read(self._fields):
+            self._maps.files.watch(is_on)
 
     def _class_table(self) -> list[int]:
         return self._relabeling.table.tolist()
@@ -93,6 +101,8 @@ class AnnotatedSource(FileSource):
         areas = np.nan_to_num(np.asarray(table.areas)[order], nan=-1)
         arrays = np.asarray(table.flags)[order], areas, table.sizes, self._images.is_absent
         texts = {"masks": table.masks, "keypoints": table.keypoints}
+        if table.corners.has_content:
+            texts["rotated_boxes"] = table.corners
         return (
             self._exif,
             [zlib.crc32(values.tobytes()) for values in arrays],
@@ -106,6 +116,7 @@ class AnnotatedSource(FileSource):
                 if name in self._fields
             ],
             self._images.checksums(spread(len(self), IMAGES_IN_STATE)),
+            *(self._maps.content_key() if self._maps and self._maps.are_read(self._fields) else ()),
         )
 
     def _source_id(self, index: int) -> str:

@@ -1,5 +1,6 @@
 """The ways in which annotation files give a box. A table holds `(ymin, xmin, ymax, xmax)`."""
 
+import cmath
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
@@ -59,6 +60,20 @@ def turned(yxyx: Sequence[float], radians: float, size: Sequence[float]) -> tupl
     if 0 < y < size[0] and 0 < x < size[1]:
         return max(top, 0), max(left, 0), min(bottom, size[0]), min(right, size[1])
     return top, left, bottom, right
+
+
+def turned_corners(yxyx: Sequence[float], radians: float) -> list[float]:
+    """Returns `x, y, x, y, ...` of a box that is turned clockwise about its centre.
+
+    >>> [round(value) for value in turned_corners((4, 0, 6, 10), math.pi / 2)]
+    [6, 0, 6, 10, 4, 10, 4, 0]
+    """
+    x, y, width, height = from_corners(yxyx, "cxcywh")
+    if not math.isfinite(radians) or width < 0 or height < 0:
+        return []
+    turn = cmath.rect(1, radians)
+    halves = (complex(a * width, b * height) / 2 for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1)))
+    return [value for half in halves for value in (x + (half * turn).real, y + (half * turn).imag)]
 
 
 def box_text(values: Sequence[float], format: BoxFormat) -> str:

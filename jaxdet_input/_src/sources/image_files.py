@@ -18,8 +18,8 @@ from jaxdet_input._src.io.files import Stamp, as_file, for_each, local_stamp, re
 from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.io.remote import SCHEME, RemotePath
 from jaxdet_input._src.sources.base import FileSource
+from jaxdet_input._src.sources.columns import StringList
 from jaxdet_input._src.sources.folders import Folders
-from jaxdet_input._src.sources.table import StringList
 
 IMAGES_IN_STATE = 16  # How many images a state has the checksums of. Saved states depend on it.
 

@@ -19,13 +19,17 @@ class ImageSearch:
 
     Args:
         annotated_in: The file or folder of annotations, near which the images are sought.
+        maps_in: A folder of segmentation maps, which may have the images' names.
     """
 
-    def __init__(self, request: Request, annotated_in: str, names: Sequence[str]) -> None:
+    def __init__(
+        self, request: Request, annotated_in: str, names: Sequence[str], maps_in: str = ""
+    ) -> None:
         self._request, self._folders, self._where = request, request.folders, annotated_in
         self._sample = [*dict.fromkeys(names[index] for index in spread(len(names), _SAMPLE_SIZE))]
         self._records: dict[str, tuple[str, int]] = {}  # By file, if names lose their folders.
         levels = [[request.images]] if request.images else self._folders_by_level()
+        levels = [[folder for folder in level if folder != maps_in] for level in levels]
         # Names that are absolute paths come last, so that a copy of a dataset uses its own images.
         choices = [(n, f, p) for p in (0, 2, 1) for n, level in enumerate(levels) for f in level]
         self._choice, most, furthest = (request.images or parent(annotated_in), 0), 0, len(levels)

@@ -18,7 +18,7 @@ from jaxdet_input._src.sources.folders import absolute
 from jaxdet_input._src.sources.formats.tfds.reader import folder_and_split
 from jaxdet_input._src.sources.paths import PathLike, Paths
 from jaxdet_input._src.sources.registry import FORMAT_NAMES, open_request
-from jaxdet_input._src.sources.request import Parse, Request, YoloRows
+from jaxdet_input._src.sources.request import Frames, Parse, Request, YoloRows, checked_frames
 
 
 def open_source(
@@ -32,6 +32,7 @@ def open_source(
     box_format: BoxFormat | None = None,
     yolo_rows: YoloRows | None = None,
     parse: Parse | None = None,
+    frames: Frames | None = None,
 ) -> FileSource:
     """Opens a dataset in any of the formats of `docs/datasets.md`.
 
@@ -43,9 +44,9 @@ def open_source(
         path: A file, a folder, a glob, `name@N`, `name-?????-of-00010`, `name-{000..099}.tar`, or a
             list of them. Local, or `gs://` with the extra `gcs`. Or `tfds:name/config`, a prepared
             TFDS builder, a `tfds.data_source`, or a `datasets.Dataset` or `DatasetDict`.
-        format: `"tfrecord"`, `"array_record"`, `"coco"`, `"voc"`, `"yolo"`, `"csv"`, `"tfds"`,
-            `"open_images"`, `"parquet"`, `"imagefolder"` or `"webdataset"`. By default the files'
-            names and their content tell.
+        format: `"tfrecord"`, `"array_record"`, `"coco"`, `"voc"`, `"yolo"`, `"dota"`, `"csv"`,
+            `"tfds"`, `"open_images"`, `"parquet"`, `"imagefolder"` or `"webdataset"`. By default
+            the files' names and their content tell.
         label_map: A `.pbtxt` file, a `LabelMap`, or the class names in the order of their ids.
             A dataset that names its own classes needs none, and is matched to one by name.
         images: The image folder, for formats that do not hold their images. By default it is
@@ -63,6 +64,9 @@ def open_source(
             numbers that are not to be read. By default all the rows together tell.
         parse: For any other layout in Parquet files, a `datasets.Dataset`, `metadata.jsonl` or tar
             shards: a function from one row, as a dict, to an `Example`. Several threads call it.
+        frames: What records that are `tf.SequenceExample`s give. With `"random"`, the default, a
+            pipeline draws one frame each time, from its seed. With `"all"`, each frame is a record.
+            A number, from 0, picks that frame of each.
 
     Returns:
         A Grain random-access source of `Example`s, with `label_map`, `source_ids(indices)`,
@@ -74,7 +78,8 @@ def open_source(
         DataError: If the files or the split are missing, damaged, empty, ambiguous or of no known
             format. A single bad record raises only when it is read.
     """
-    request = _request(path, format, label_map, images, split, exif, box_format, yolo_rows, parse)
+    arguments = format, label_map, images, split, exif, box_format, yolo_rows, parse, frames
+    request = _request(path, *arguments)
     source = open_request(request)
     if cause := request.report.no_random_access:
         LOG.warning("The records are read in sequence, so a shuffle is not exact. %s", cause)
@@ -106,6 +111,7 @@ def _request(
     box_format: Any = None,
     yolo_rows: Any = None,
     parse: Any = None,
+    frames: Any = None,
 ) -> Request:
     path, split = folder_and_split(path, split)
     checked("format", format, Literal[FORMAT_NAMES] | None)
@@ -116,8 +122,8 @@ def _request(
     if parse is not None and not callable(parse):
         raise ConfigError(f"parse must be a function of a row, but is {parse!r:.200}.")
     names = None if label_map is None else as_label_map(label_map)
-    folder = _image_folder(images)
-    return Request(path, format, names, folder, split, exif, box_format, yolo_rows, parse)
+    folder, frames = _image_folder(images), checked_frames(frames)
+    return Request(path, format, names, folder, split, exif, box_format, yolo_rows, parse, frames)
 
 
 def _image_folder(images: PathLike | None) -> str | None:

@@ -3,7 +3,7 @@
 import abc
 import sys
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -17,6 +17,16 @@ from jaxdet_input._src.io.images import Size, stored_size
 T = TypeVar("T")
 
 _REMOTE_READERS = 64
+
+
+class Visit(NamedTuple):
+    """Picks the draws of a source whose examples differ from one read to the next."""
+
+    number: int = 0  # It differs each time that the record comes.
+    seed: int = 0  # The pipeline's.
+
+
+FIRST_VISIT = Visit()  # What indexing gives.
 
 
 class Source(Protocol):
@@ -84,8 +94,8 @@ class FullSource(Source, Protocol):
         """Tells whether a record's example differs from visit to visit."""
         return False
 
-    def _visit(self, index: int, visit: int) -> Example:
-        """Returns a record's example with the draws of a visit. Indexing gives those of visit 0."""
+    def _visit(self, index: int, visit: Visit) -> Example:
+        """Returns a record's example with the draws of a visit."""
         return self[index]
 
     def _labels(self, index: int) -> np.ndarray:
@@ -151,10 +161,10 @@ class SourceAdapter:
     def __getitem__(self, index: int) -> Example:
         return self.read(index)
 
-    def read(self, index: int, visit: int = 0) -> Example:
+    def read(self, index: int, visit: Visit = FIRST_VISIT) -> Example:
         """Reads an example, with errors that say which record it was."""
         try:
-            if visit and hasattr(type(self.source), "_visit"):
+            if visit != FIRST_VISIT and hasattr(type(self.source), "_visit"):
                 example = self.source._visit(index, visit)
             else:
                 example = self.source[index]

@@ -10,6 +10,7 @@ from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.sources.annotated import AnnotatedSource
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.folders import Folders
+from jaxdet_input._src.sources.formats import dota
 from jaxdet_input._src.sources.formats.coco import reader as coco
 from jaxdet_input._src.sources.formats.csv_labels import reader as csv
 from jaxdet_input._src.sources.formats.open_images import files as open_images_files
@@ -70,13 +71,21 @@ def _of_rows(name: str, open: Callable[[Request], FileSource], module: Any, opti
     return Format(name, open, module.FILES, guess=module.search, options=options)
 
 
-_RECORDS = Format("tfrecord", records.open_records, search=records.has_records)
+_RECORDS = Format("tfrecord", records.open_records, search=records.has_records, options=("frames",))
 FORMATS = (
     Format(
         "tfds", tfds.open_tfds, f"/{tfds.INFO}$", tfds.is_prepared, tfds.has_prepared, tfds.PREFIX
     ),
     _RECORDS,
     _RECORDS._replace(name="array_record"),
+    Format(
+        "dota",
+        partial(AnnotatedSource, dota.read),
+        dota.FILES,
+        guess=dota.guess,
+        options=("images",),
+        is_file=dota.is_dota,
+    ),
     _annotated("yolo", yolo.read, yolo.FILES, data_yamls, yolo.count)._replace(guess=has_labels),
     # Before the others, whose searches would list its millions of images.
     Format(
@@ -87,7 +96,7 @@ FORMATS = (
         options=("images",),
         is_file=open_images_files.has_boxes,
     ),
-    _annotated("coco", coco.read, r"\.json$", coco.search),
+    _annotated("coco", coco.read, r"\.json$", coco.search)._replace(guess=coco.guess),
     _annotated("voc", voc.read, r"\.xml$|/imagesets/.*\.txt$", voc_layout.search, voc.count),
     _annotated("csv", csv.read, r"\.[ct]sv$", csv.search)._replace(guess=csv.guess),
     # Last, since the download that another format was unpacked from may lie beside it.
@@ -102,6 +111,7 @@ _OPTIONS = {
     "box_format": "boxes whose four numbers have no names",
     "yolo_rows": "YOLO labels",
     "parse": "Parquet files, datasets.Dataset, metadata.jsonl and tar shards",
+    "frames": "records that are tf.SequenceExamples",
 }
 FORMAT_NAMES = tuple(each.name for each in FORMATS)
 _FAR_MORE = 1.5

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
+from jaxdet_input._src.core.arguments import Natural, checked
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
@@ -18,6 +19,14 @@ from jaxdet_input._src.sources.splits import Report, SplitIfAny, choose, matchin
 
 YoloRows = Literal["boxes", "polygons"]
 Parse = Callable[[dict[str, Any]], Example]
+Frames = Literal["random", "all"] | int
+
+
+def checked_frames(frames: Any) -> Frames | None:
+    """Checks `open_source`'s argument of that name."""
+    if frames is None or isinstance(frames, str):
+        return checked("frames", frames, Literal["random", "all"] | None)
+    return checked("frames", frames, Natural)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Request:
     box_format: BoxFormat | None = None
     yolo_rows: YoloRows | None = None
     parse: Parse | None = None
+    frames: Frames | None = None
     folders: Folders = dataclasses.field(default_factory=Folders)
     report: Report = dataclasses.field(default_factory=Report)
 

@@ -1,5 +1,6 @@
 """COCO's polygons and run-length encodings, drawn by pycocotools as its evaluation draws them."""
 
+import contextlib
 import dataclasses
 import re
 from typing import Any
@@ -47,6 +48,14 @@ def parse_mask(text: bytes, size: Size, frame: Size) -> Segmentation | None:
 def polygon_box(text: bytes) -> tuple[float, ...] | None:
     """Returns the box around a `segmentation`'s polygons, or None if it has none."""
     return None if isinstance(shape := _shape(text), dict) else _around(shape)
+
+
+def four_corners(text: bytes) -> list[float]:
+    """Returns `x, y, x, y, ...` if a `segmentation` is one polygon of four points, or nothing."""
+    with contextlib.suppress(DataError):  # It comes again if the mask is needed.
+        if isinstance(shape := _shape(text), list) and [*map(len, shape)] == [4]:
+            return shape[0].ravel().tolist()
+    return []
 
 
 def mask_box(text: bytes, frame: Size | None) -> tuple[float, ...] | None:

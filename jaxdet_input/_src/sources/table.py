@@ -6,8 +6,7 @@ import itertools
 import math
 import re
 import unicodedata
-import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,63 +14,11 @@ import numpy as np
 from jaxdet_input._src.core.label_map import ClassId, LabelMap, normalize_name
 from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.sources.box_formats import BOX_FORMATS, BoxFormat
+from jaxdet_input._src.sources.columns import BytesList, StringList, TextColumn
+from jaxdet_input._src.sources.map_files import MapList
+from jaxdet_input._src.sources.texts import Texts
 
 CROWD, DIFFICULT, GROUP_OF = 1, 2, 4
-
-
-class BytesList:
-    """A list of byte strings in one buffer."""
-
-    def __init__(self) -> None:
-        self._data = bytearray()
-        self._ends = array.array("q", [0])
-
-    def __len__(self) -> int:
-        return len(self._ends) - 1
-
-    def __getitem__(self, index: int) -> bytes:
-        return bytes(self._data[self._ends[index] : self._ends[index + 1]])
-
-    @property
-    def has_content(self) -> bool:
-        return bool(self._data)
-
-    def checksum(self, order: Iterable[int], ignored: bytes = b"") -> int:
-        """Returns a CRC-32 of the entries in this order, without the `ignored` bytes."""
-        crc = 0
-        for index in order if self.has_content else ():
-            crc = zlib.crc32(self[index].translate(None, ignored) + b";", crc)
-        return crc
-
-    def append(self, entry: bytes) -> None:
-        """Adds an entry, which may be any buffer."""
-        self._data += entry
-        self._ends.append(len(self._data))
-
-    def extend(self, entries: Sequence[bytes], count: int) -> None:
-        """Adds some entries, and then empty ones up to `count`."""
-        for entry in entries:
-            self.append(entry)
-        self._ends.fromlist([len(self._data)] * (count - len(entries)))
-
-
-class StringList:
-    """A list of strings in one buffer. File names that are not UTF-8 survive."""
-
-    def __init__(self) -> None:
-        self._encoded = BytesList()
-
-    def __len__(self) -> int:
-        return len(self._encoded)
-
-    def __iter__(self) -> Iterator[str]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, index: int) -> str:
-        return self._encoded[index].decode(errors="surrogatepass")
-
-    def append(self, text: str) -> None:
-        self._encoded.append(text.encode(errors="surrogatepass"))
 
 
 class BadObject(NamedTuple):
@@ -96,6 +43,8 @@ class Table:
         masks: For each object, its `segmentation` as COCO's JSON spells it, or nothing. Parsing
             it would take most of the time of opening, and its numbers no less room.
         keypoints: Likewise `[x, y, visibility, ...]`.
+        corners: For an object with a rotated box, its eight doubles `x, y, x, y, ...`.
+        clips_hulls: Whether a box that was worked out from those is still to be cut to its image.
     """
 
     def __init__(self, *, in_pixels: bool = True) -> None:
@@ -110,7 +59,9 @@ class Table:
         self.records, self.classes = array.array("i"), array.array("i")
         self.boxes, self.areas = array.array("d"), array.array("f")
         self.flags, self.formats = array.array("B"), array.array("b")
-        self.masks, self.keypoints = BytesList(), BytesList()
+        self.masks, self.keypoints, self.corners = BytesList(), BytesList(), BytesList()
+        self.object_texts, self.image_texts = TextColumn(), TextColumn()
+        self.clips_hulls = False
 
     def __len__(self) -> int:
         return len(self.negative)
@@ -147,8 +98,14 @@ class Table:
         area: float = math.nan,
         mask: bytes = b"",
         keypoints: bytes = b"",
+        corners: Sequence[float] = (),
+        texts: Texts | None = None,
     ) -> None:
         """Adds an object to a record. `class_` is a label of the dataset's own label map."""
+        if corners:
+            self.corners.put(len(self.records), array.array("d", corners).tobytes())
+        if texts:
+            self.object_texts.put(len(self.records), texts)
         self.records.append(record)
         self.classes.append(class_)
         self.boxes.extend(yxyx)
@@ -225,6 +182,7 @@ class Annotations(NamedTuple):
     has_ids: bool = False  # Whether it has class ids, to which `to_ids` must keep leading.
     applies_exif: bool = False  # Whether the format's own tool applies an image's EXIF rotation.
     parents: Collection[str] = ()  # Names of classes that only group others.
+    maps: MapList | None = None
 
 
 @dataclasses.dataclass

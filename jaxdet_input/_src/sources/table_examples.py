@@ -9,6 +9,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import Relabeling
+from jaxdet_input._src.core.rotated import upright_hulls
 from jaxdet_input._src.io.images import (
     Exif,
     Size,
@@ -20,6 +21,7 @@ from jaxdet_input._src.io.images import (
 from jaxdet_input._src.sources.box_formats import BOX_FORMATS, BoxFormat, box_text, from_corners
 from jaxdet_input._src.sources.table import CROWD, DIFFICULT, GROUP_OF, Annotations
 from jaxdet_input._src.sources.table_shapes import TableShapes
+from jaxdet_input._src.sources.texts import as_columns
 
 
 class Picture(NamedTuple):
@@ -90,6 +92,8 @@ class TableExamples:
             raise DataError("the boxes look like fractions of the image, but should be pixels.")
         with np.errstate(over="ignore", invalid="ignore"):  # The pipeline refuses what overflows.
             boxes = (boxes / (frame * 2)).astype(np.float32)
+            if table.clips_hulls and len(rows):
+                boxes = upright_hulls(self._shapes.corners(rows, frame))
             scale = size[0] * size[1] / (frame[0] * frame[1])
             areas = np.frombuffer(table.areas, np.float32)[taken] * scale
             if count := np.count_nonzero(unstated := np.isnan(areas)):
@@ -104,6 +108,8 @@ class TableExamples:
             "masks": lambda: self._shapes.masks(rows, image, size, frame, left_out),
             "keypoints": lambda: self._shapes.keypoints(rows, frame, left_out),
             "image_labels": lambda: self._image_labels(record),
+            "rotated_boxes": lambda: self._shapes.rotated_boxes(rows, frame),
+            "extras": lambda: self._texts(record, rows),
         }
         for name in filter(fields.__contains__, readers):
             try:
@@ -123,6 +129,16 @@ class TableExamples:
             left_out=tuple(left_out),
             **optional,
         )
+
+    def _texts(self, record: int, rows: np.ndarray) -> dict[str, Any]:
+        of_objects, of_images = self._table.object_texts, self._table.image_texts
+        if not of_objects.names and not of_images.names:
+            return {}
+        objects = [of_objects.get(row) for row in rows.tolist()]
+        return {
+            "object_extras": as_columns(objects, [*of_objects.names]),
+            "image_extras": dict.fromkeys(of_images.names, "") | of_images.get(record),
+        }
 
     def _image_labels(self, record: int) -> dict[str, Any]:
         table = self._table

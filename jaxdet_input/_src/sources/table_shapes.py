@@ -1,4 +1,4 @@
-"""Parses the masks and keypoints that a table holds as text."""
+"""Parses the masks, keypoints and rotated boxes that a table holds as bytes."""
 
 import functools
 from collections.abc import Callable
@@ -13,11 +13,13 @@ from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.bad_objects import are_few
+from jaxdet_input._src.sources.columns import BytesList
 from jaxdet_input._src.sources.segmentation import mask_box, parse_mask
-from jaxdet_input._src.sources.table import Annotations, BytesList
+from jaxdet_input._src.sources.table import Annotations
 
 _NUMBERS = msgspec.json.Decoder(list[float | None], strict=False)
 _JUDGED_OBJECTS = 1024
+_NO_CORNERS = np.full(8, np.nan).tobytes()
 
 
 class TableShapes:
@@ -43,6 +45,18 @@ class TableShapes:
                 left_out.append(f"mask {number}: {error}")
                 items.append(None)
         return {"masks": StoredMasks(items, image)}
+
+    def rotated_boxes(self, rows: np.ndarray, frame: Size) -> dict[str, Any]:
+        """Returns the rotated boxes of these rows as arguments of `Example`."""
+        return (
+            {"rotated_boxes": self.corners(rows, frame)} if self._table.corners.has_content else {}
+        )
+
+    def corners(self, rows: np.ndarray, frame: Size) -> np.ndarray:
+        """Returns `[n, 4, 2]` fractions, with NaN for an object that has only an upright box."""
+        stored = b"".join(self._table.corners.get(row) or _NO_CORNERS for row in rows.tolist())
+        with np.errstate(over="ignore"):  # The pipeline refuses what overflows.
+            return (np.frombuffer(stored).reshape(-1, 4, 2)[..., ::-1] / frame).astype(np.float32)
 
     @functools.cached_property
     def _has_few_bad_masks(self) -> bool:

@@ -10,8 +10,7 @@ from jaxdet_input._src.io.pillow import HEIC, HEIC_START
 from jaxdet_input._src.sources.folders import Folders, is_image, suffix
 
 _TO_COCO = "which is not read. Export or convert it to COCO JSON"
-PANOPTIC = "COCO panoptic JSON, which is not read. For boxes and masks, open instances_*.json"
-DOTA = "DOTA's labelTxt, of rotated boxes, which is not read. Convert it to YOLO's oriented rows"
+DOTA = "DOTA's labelTxt, of rotated boxes. Open its folder with format='dota'"
 DOTA_ROW = r"(-?[\d.]+ +){8}[A-Za-z][\w-]*( +\d)? *"
 CVAT = "CVAT's own XML, which is not read. Export the task as COCO, Pascal VOC or YOLO"
 LABEL_STUDIO = f"Label Studio's own export, {_TO_COCO}"
@@ -28,7 +27,6 @@ _FORMATS = {
     r"ARROW1|\xff{4}.{4}\x10\0{5}": _ARROW,
     r"BZh\d1AY|\xfd7zXZ|\(\xb5/\xfd": "compressed with bzip2, xz or zstd. Take that off first",
     r"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
-    r'\s*\{.*"segments_info"|\s*\{.*"isthing"': PANOPTIC,
     r'\s*\{.*"shapes"\s*:': f"LabelMe's JSON, {_TO_COCO}",
     r'\s*\[\s*\{[^}]*"score"': "a list of detections in COCO's results format, and no dataset",
     r'\s*\[\s*\{.*"(result|rectanglelabels)"': LABEL_STUDIO,

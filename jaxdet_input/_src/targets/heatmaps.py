@@ -14,7 +14,7 @@ from jaxdet_input._src.core.arguments import Arguments, Count, Positive, Rule
 from jaxdet_input._src.core.batch import (
     Batch,
     from_fractions,
-    keypoints_in_fractions,
+    points_in_fractions,
     with_shape,
 )
 from jaxdet_input._src.core.boxes import floats
@@ -147,7 +147,7 @@ class CenterHeatmaps(Arguments):
                     f"keypoint_stds has {given} entries, but there are "
                     f"{batch.keypoints.shape[-2]} keypoints."
                 )
-            points = keypoints_in_fractions(batch)
+            points = points_in_fractions(batch, floats(batch.keypoints))
             keypoints = points, batch.keypoint_visibility, batch.keypoint_weights
 
         def of_row(row: Row, keypoints: Any) -> HeatmapTargets:

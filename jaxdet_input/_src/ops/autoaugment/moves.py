@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.fields import fields_in
+from jaxdet_input._src.core.raw_batch import Objects
 from jaxdet_input._src.ops.autoaugment.task import GRAY, Task
 from jaxdet_input._src.scene import warp
 from jaxdet_input._src.scene.picture import per_channel
@@ -66,11 +67,14 @@ def _move_keypoints(scene: Scene, task: Task, matrix: warp.Affine) -> Scene:
         visible &= ~in_box | _inside(after[..., 0], after[..., 1], stop - start)
         return jnp.where(in_box[..., None], (after + start[None, None]) / extent, points), visible
 
-    for field in fields_in(scene._objects, "points"):
-        before = scene._objects[field.name], scene._objects[field.visibility]
-        points, visible = jax.lax.fori_loop(jnp.int32(0), task.count, follow, before)
-        scene = scene._with_objects(**{field.name: points, field.visibility: visible})
-    return scene
+    def moved(fields: Objects) -> Objects:
+        for field in fields_in(fields, "points"):
+            before = fields[field.name], fields[field.visibility]
+            points, visible = jax.lax.fori_loop(jnp.int32(0), task.count, follow, before)
+            fields = fields | {field.name: points, field.visibility: visible}
+        return fields
+
+    return scene._with_points(moved)
 
 
 def _matrix(task: Task, size: Pair) -> warp.Affine:

@@ -21,8 +21,9 @@ from jaxdet_input._src.ops.draws import uniform, whole_between
 from jaxdet_input._src.scene.levels import whole_levels
 from jaxdet_input._src.scene.scene import Scene
 
-# The canvas, the masks, the objects and the map to the stored image: all that a stage changes.
-State = tuple[Any, Any, Any, Any]
+# The canvas, the planes, and the scene's fields of these names: all that a stage changes.
+State = tuple[Any, Any, dict[str, Any]]
+_CHANGED = ("_objects", "_per_image", "_to_stored")
 
 
 class AutoAugmentImage(GeometricOp):
@@ -75,12 +76,12 @@ def run(
     def state_of(scene: Scene) -> State:
         canvas = scene._picture.canvas
         canvas = jnp.round(canvas).astype(jnp.uint8) if in_bytes else canvas
-        return canvas, scene._picture.masks, scene._objects, scene._to_stored
+        return canvas, scene._picture.planes, {name: getattr(scene, name) for name in _CHANGED}
 
     def scene_in(state: State) -> Scene:
-        canvas, masks, objects, to_stored = state
-        picture = dataclasses.replace(scene._picture, canvas=canvas, masks=masks)
-        return dataclasses.replace(scene, _picture=picture, _objects=objects, _to_stored=to_stored)
+        canvas, planes, fields = state
+        picture = dataclasses.replace(scene._picture, canvas=canvas, planes=planes)
+        return dataclasses.replace(scene, _picture=picture, **fields)
 
     def act(stage: StageFunction, task: Task, state: State) -> State:
         return state_of(stage(scene_in(state), task))

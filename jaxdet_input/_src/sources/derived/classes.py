@@ -10,6 +10,7 @@ import numpy as np
 from jaxdet_input._src.core.errors import ConfigError, listing
 from jaxdet_input._src.core.example import Example, as_array
 from jaxdet_input._src.core.label_map import LabelMap, Relatives
+from jaxdet_input._src.io.maps import StoredMap
 
 _IMAGE_LABELS = ("image_labels", "negative_labels", "not_exhaustive_labels")
 
@@ -65,6 +66,11 @@ class Renumbering:
         }
         if example.scores is not None and len(labels):
             changes |= self._scores(example)
+        if (
+            example.segmentation is not None
+            and (own := StoredMap.of(example.segmentation)).has_labels
+        ):
+            changes["segmentation"] = own.renumbered(self.table)
         if not example.keypoint_names and example.keypoints is not None:
             names = self.own.keypoint_names
             if as_array("keypoints", example.keypoints, np.float32).shape[1:2] == (len(names),):

@@ -11,7 +11,7 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.sources.derived.classes import Renumbering
 from jaxdet_input._src.sources.derived.scan import Classes, classes_in
-from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.sources.protocol import FIRST_VISIT, SourceAdapter, Visit
 
 
 class ClassScan:
@@ -42,9 +42,9 @@ class Part:
         return len(self.source if self.kept is None else self.kept)
 
     def __getitem__(self, index: int) -> Example:
-        return self._visit(index, 0)
+        return self._visit(index, FIRST_VISIT)
 
-    def _visit(self, index: int, visit: int) -> Example:
+    def _visit(self, index: int, visit: Visit) -> Example:
         try:
             example = self.source.read(self._stored(index), visit)
         except DataError as error:

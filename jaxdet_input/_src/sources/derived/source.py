@@ -22,6 +22,7 @@ from jaxdet_input._src.sources.derived.part import ClassScan, Part
 from jaxdet_input._src.sources.protocol import (
     Source,
     SourceAdapter,
+    Visit,
     is_sequential,
     needs_random_access,
 )
@@ -119,7 +120,7 @@ class DerivedSource:
     def _is_random(self) -> bool:
         return any(part.source.is_random() for part in self._parts)
 
-    def _visit(self, index: int, visit: int) -> Example:
+    def _visit(self, index: int, visit: Visit) -> Example:
         return Part._visit(*self._find(index), visit)
 
     @property

@@ -26,7 +26,7 @@ from jaxdet_input._src.sources.derived.part import ClassScan, Part
 from jaxdet_input._src.sources.derived.scan import read_each, read_with_progress
 from jaxdet_input._src.sources.derived.source import DerivedSource, Mixture
 from jaxdet_input._src.sources.derived.tables import image_sizes
-from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.sources.protocol import FIRST_VISIT, SourceAdapter, Visit
 from jaxdet_input._src.sources.wrapped.graph import (
     Route,
     has_weights,
@@ -110,7 +110,7 @@ class GrainSource(grain.MapDataset[Example]):
         return len(self._dataset if self._kept is None else self._kept)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.slice(index) if isinstance(index, slice) else self._visit(index, 0)
+        return self.slice(index) if isinstance(index, slice) else self._visit(index, FIRST_VISIT)
 
     def locate(self, index: int) -> str:
         """Names the file that holds a record, and its place there."""
@@ -137,12 +137,12 @@ class GrainSource(grain.MapDataset[Example]):
     def _has_inherited_names(self) -> bool:
         return not states_label_map(self._dataset)
 
-    def _visit(self, index: int, visit: int) -> Any:
+    def _visit(self, index: int, visit: Visit) -> Any:
         source, route = self._find(index)
         element = None
         try:
             element = _element(source, route.place, visit)
-            return result_of(_maps_of(route), element, visit)
+            return result_of(_maps_of(route), element, visit.number)
         except DataError as error:
             if element is None and hasattr(source.source, "locate"):
                 raise
@@ -230,7 +230,7 @@ class GrainSource(grain.MapDataset[Example]):
             source, route = self._find(index)
             calls = [call for call in _maps_of(route) if id(call[0]) not in last]
             # Read again, since a function may have written into its argument.
-            return result_of(calls, _element(source, route.place, 0)), after
+            return result_of(calls, _element(source, route.place, FIRST_VISIT)), after
 
         return filter(None, read_each(pair, spread(len(self), SAMPLE_SIZE), 0))
 
@@ -242,7 +242,7 @@ class GrainSource(grain.MapDataset[Example]):
             while calls and dataset_kind(calls[-1][0]) != "Filter":
                 calls.pop()
             try:
-                return result_of(calls, _element(source, place, 0)) is not None
+                return result_of(calls, _element(source, place, FIRST_VISIT)) is not None
             except Exception as error:
                 error.add_note(f"Raised while filtering {printable(self.locate(index))}.")
                 raise
@@ -261,9 +261,10 @@ def _maps_of(route: Route) -> list[tuple[Any, int]]:
     return [call for call in route.calls if dataset_kind(call[0]) in _MAPS]
 
 
-def _element(source: SourceAdapter, index: int, visit: int) -> Any:
+def _element(source: SourceAdapter, index: int, visit: Visit) -> Any:
     """Reads from a leaf, whose elements need not be examples yet."""
-    return source.read(index, visit) if visit and source.is_random() else source.source[index]
+    is_drawn = visit != FIRST_VISIT and source.is_random()
+    return source.read(index, visit) if is_drawn else source.source[index]
 
 
 def _with_weights(source: GrainSource, mixed: DerivedSource) -> DerivedSource:

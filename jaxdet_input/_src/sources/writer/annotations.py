@@ -7,16 +7,24 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import Example, as_array, required_field
-from jaxdet_input._src.core.fields import STORED_FIELDS
+from jaxdet_input._src.core.example import (
+    Example,
+    as_array,
+    checked_field,
+    context_of,
+    dense_pose_of,
+    plain_values,
+    required_field,
+)
+from jaxdet_input._src.core.fields import STORED_FIELDS, USUAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sources.formats.records import tf_example as keys
 from jaxdet_input._src.sources.formats.records import tf_features, tf_optional
-from jaxdet_input._src.sources.formats.records.tf_features import Features
+from jaxdet_input._src.sources.formats.records.tf_features import TEXT_LISTS, Features
 
 _KINDS = {
     **dict.fromkeys(keys.CORNERS, np.float32),
-    **{f.key: np.float32 if np.dtype(f.dtype).kind == "f" else np.int64 for f in STORED_FIELDS},
+    **{f.key: np.float32 if np.dtype(f.dtype).kind == "f" else np.int64 for f in USUAL_FIELDS},
     keys.ID: np.int64,
 }
 
@@ -31,7 +39,7 @@ def serialize(example: Example, label_map: LabelMap) -> bytes:
 def features_of(
     example: Example, label_map: LabelMap | None, notes: collections.Counter[str]
 ) -> Features:
-    """Converts all of an example but its image, masks and additional channels to features."""
+    """Converts all of an example but its image, masks, map and additional channels to features."""
     features = Features(b"")
     features.put(keys.SOURCE_ID, [_bytes(example.source_id)])
     for key, column in zip(keys.CORNERS, example.boxes.T, strict=True):
@@ -43,7 +51,7 @@ def features_of(
         features.put(keys.TEXT, list(map(_bytes, texts)))
     elif example.unknown_names:
         raise DataError("a class without a name of its own shares the image with an unknown one.")
-    for field in STORED_FIELDS:
+    for field in USUAL_FIELDS:
         if (values := getattr(example, field.name)) is not None:
             features.put(field.key, values)
     if required_field(example, "keypoints") is not None:
@@ -56,14 +64,19 @@ def features_of(
         _put_extra(features, name if is_key else tf_features.OBJECT_EXTRA + name, values, notes)
     for name, values in example.image_extras.items():
         is_taken = name in features.by_key or name.startswith((keys.OBJECT, *keys.NOT_EXTRAS))
-        _put_extra(features, tf_features.IMAGE_EXTRA + name if is_taken else name, values, notes)
+        key = tf_features.IMAGE_EXTRA + name if is_taken else name
+        _put_extra(features, key, values, notes)
+        if features.kind(key) == "bytes_list" and np.shape(values) == (1,):
+            features.put(TEXT_LISTS, [*features.texts(TEXT_LISTS), key.encode()])
+    _put_further(features, example)  # Last, since a record has some of them among its extras too.
     return features
 
 
-def add_texts(features: Features, original: Features, image: object) -> None:
-    """Copies the byte strings of a record with other keys. Its numbers are among the extras."""
-    for key in original.by_key:
-        if original.kind(key) == "bytes_list" and (texts := list(original.texts(key))) != [image]:
+def add_texts(features: Features, original: Features, example: Example) -> None:
+    """Copies those byte strings of a record with other keys that are not among the extras."""
+    for key in original.by_key.keys() - example.image_extras.keys() - example.object_extras.keys():
+        is_bytes = original.kind(key) == "bytes_list"
+        if is_bytes and (texts := list(original.texts(key))) != [example.image]:
             is_taken = key in features.by_key or key in (keys.IMAGE, tf_optional.MASK)
             features.put(tf_features.IMAGE_EXTRA + key if is_taken else key, texts)
 
@@ -99,6 +112,35 @@ def _put_keypoints(features: Features, example: Example) -> None:
         features.put(tf_optional.KEYPOINT + "text", names * len(points))
 
 
+def _put_further(features: Features, example: Example) -> None:
+    """Stores the optional fields that are plain numbers."""
+    count = len(example.boxes)
+    for field in STORED_FIELDS:
+        if field.group and (values := plain_values(example, field)) is not None:
+            features.put(field.key, values)
+    if (corners := checked_field(example, "rotated_boxes", np.float32, (count, 4, 2))) is not None:
+        for axis, name in enumerate("yx"):
+            features.put(tf_optional.ROTATED + name, corners[..., axis])
+    shape = np.shape(example.keypoints)[:2] if example.keypoints is not None else (count, 0)
+    if (depths := checked_field(example, "keypoint_depths", np.float32, shape)) is not None:
+        weights = checked_field(example, "keypoint_depth_weights", np.float32, shape)
+        known = np.isfinite(depths)
+        features.put(tf_optional.DEPTH, np.where(known, depths, 0))
+        features.put(
+            tf_optional.DEPTH_WEIGHT, np.where(known, 1.0 if weights is None else weights, 0)
+        )
+    if points := dense_pose_of(example):
+        features.put(tf_optional.DENSE_POSE + "num", np.array([*map(len, points)]))
+        for name, column in zip(
+            tf_optional.DENSE_POSE_COLUMNS, np.concatenate(points).T, strict=True
+        ):
+            is_whole = name == "part_index" and (column % 1 == 0).all()
+            features.put(tf_optional.DENSE_POSE + name, column.astype(int) if is_whole else column)
+    if required_field(example, "context_features") is not None:
+        features.put(tf_optional.CONTEXT, context := context_of(example, None))
+        features.put(tf_optional.CONTEXT_LENGTH, np.array([max(context.shape[1], 1)]))
+
+
 def _put_image_labels(features: Features, example: Example, label_map: LabelMap | None) -> None:
     labels: dict[str, Iterable[int]] = {
         tf_optional.IMAGE_ID: required_field(example, "image_labels"),
@@ -116,7 +158,10 @@ def _put_image_labels(features: Features, example: Example, label_map: LabelMap 
 
 
 def _put_extra(features: Features, key: str, stored: Any, notes: collections.Counter[str]) -> None:
-    values = np.asarray(stored)
+    try:
+        values = np.asarray(stored)
+    except ValueError:
+        raise DataError(f"the rows of the extra {key!r} differ in length. Pad them.") from None
     if values.dtype.kind not in "biuf":
         features.put(key, list(map(_bytes, np.asarray(stored, object).ravel())))
         return

@@ -1,4 +1,4 @@
-"""Encodes and shrinks images, masks and additional channels."""
+"""Encodes and shrinks images, masks, maps and additional channels."""
 
 import io
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.io import images
+from jaxdet_input._src.io import images, maps
 from jaxdet_input._src.io.images import Size, Stored
 from jaxdet_input._src.io.pillow import open_image
 
@@ -72,6 +72,19 @@ def encode_mask(mask: np.ndarray, is_present: bool) -> bytes:
     if not is_present:
         chunks.add_text("mask", "absent")
     return _saved(Image.fromarray(mask), "PNG", pnginfo=chunks)
+
+
+def encode_map(values: np.ndarray, most: int) -> bytes:
+    """Encodes a PNG of 8 bits if no value exceeds `most`, or else of 16. -1 becomes the highest."""
+    return _saved(
+        Image.fromarray(values.astype(np.uint8 if values.max() <= most else np.uint16)), "PNG"
+    )
+
+
+def resize_encoded_map(encoded: bytes, stored: Size, size: Size) -> bytes:
+    """Shrinks a map with its image, and keeps its values as they are."""
+    values = maps.resized_map(maps.decode_values(encoded), stored, size)
+    return _saved(Image.fromarray(values), "PNG")
 
 
 def encode_channels(channels: Any, stored: Size, size: Size) -> list[bytes]:

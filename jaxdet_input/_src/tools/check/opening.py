@@ -14,6 +14,7 @@ from jaxdet_input._src.sources.compressed.source import CompressedSource
 from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.formats.records import tfrecord
 from jaxdet_input._src.sources.formats.records.array_record import open_array_records
+from jaxdet_input._src.sources.formats.records.frames import with_every_frame
 from jaxdet_input._src.sources.formats.records.reader import container_of
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
@@ -47,8 +48,8 @@ def open_leniently(arguments: dict[str, Any], faults: Faults) -> Source | None:
 def with_notes(
     source: Any, faults: Faults, errors: Sequence[str] = (), warned: Sequence[str] = ()
 ) -> Any:
-    """Returns a source with random access, and adds to `faults` what it has to say."""
-    errors = [*errors]
+    """Returns a source with random access and all frames, and adds its messages to `faults`."""
+    errors, source = [*errors], with_every_frame(source)
     if isinstance(source, CompressedSource):
         source = counted(source, errors)
     elif is_sequential(source):

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,20 @@ from jaxdet_input._src.core.example import Example, required_field
 from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.core.raw_batch import TILE_BYTES
 from jaxdet_input._src.host.annotations import Assessment, fractions_text
-from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
+from jaxdet_input._src.host.classes import with_ancestors
+from jaxdet_input._src.host.extras import extra_values
 from jaxdet_input._src.host.keypoints import keypoints_of, points_in_pixels, unchecked_keypoints
-from jaxdet_input._src.host.layers import masks_of, write_channels, write_masks
+from jaxdet_input._src.host.layers import map_of, masks_of, write_channels, write_map, write_masks
 from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.host.rooms import all_tiles, tiles_needed
-from jaxdet_input._src.host.rows import declared_extras
+from jaxdet_input._src.host.rotated import with_rotated_boxes
 from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.io.images import Size, check_decodes, fitted_size, is_darkened, stored_size
 from jaxdet_input._src.sources.box_formats import box_text, from_corners
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check import notes
 from jaxdet_input._src.tools.check.faults import Fault
+from jaxdet_input._src.tools.check.fields import CHECKS
 from jaxdet_input._src.tools.check.rules import Rules
 
 _DARK = "uses under a sixteenth of its range, as 12 bits in 16 do. Scale it to the full range."
@@ -40,10 +42,11 @@ class Findings:
     size: Size = (0, 0)  # Of the image; zeros if it cannot be decoded.
     num_slots: int = -1  # How many objects it needs room for; -1 if it cannot be read.
     labels: Sequence[int] = ()  # Of the kept objects.
+    map_labels: Sequence[int] = ()  # Those that its segmentation map has.
     box_sides: Sequence[float] = ()  # The square root of each kept box's area, in pixels.
     id_hash: int = 0  # 0 if there is no id.
     image_hash: int = 0  # 0 if the image is not encoded.
-    # The number of masks, keypoints and crowds.
+    # The number of masks, keypoints, crowds, rotated boxes and maps.
     contents: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
 
@@ -51,13 +54,17 @@ def check_record(source: SourceAdapter, index: int, rules: Rules) -> Findings:
     """Reads and decodes all that the rules ask for."""
     try:
         example = source[index]
+        has_rotated_boxes = example.rotated_boxes is not None
+        if "rotated_boxes" in (rules.optional_fields or ()):
+            with contextlib.suppress(DataError):  # Its own step names it.
+                example = with_rotated_boxes(example)
         assessment = rules.checker.assess(example)
     except DataError as error:
         where = source.locate(index)
         cause = str(error).removeprefix(printable(f"{where}: "))
         return Findings([Fault("unreadable_records", cause, where, index)])
     where = source.locate(index, example.source_id)
-    return _RecordCheck(source, example, assessment, rules, where, index).run()
+    return _RecordCheck(source, example, assessment, rules, where, index, has_rotated_boxes).run()
 
 
 @dataclasses.dataclass
@@ -68,6 +75,7 @@ class _RecordCheck:
     rules: Rules
     where: str
     index: int
+    has_rotated_boxes: bool  # As it is stored.
     found: Findings = dataclasses.field(default_factory=Findings)
 
     def run(self) -> Findings:
@@ -83,13 +91,17 @@ class _RecordCheck:
             "masks": ("bad_masks", self._masks),
             "keypoints": ("bad_keypoints", self._keypoints),
             "additional_channels": ("bad_channels", self._channels),
-            "scores": ("bad_fields", self._scores),
-            "image_labels": ("bad_fields", self._image_labels),
+            "rotated_boxes": ("bad_rotated_boxes", self._rotated_boxes),
+            "segmentation": ("bad_maps", self._segmentation),
         }
         for field, (kind, step) in steps.items():
             if self.rules.asks_for(field, example):
                 with self._step(kind):
                     step()
+        for field, check in CHECKS.items():
+            if self.rules.asks_for(field, example):
+                with self._step("bad_fields"):
+                    self._note(check(example, self._kept, self.rules))
         if row_format := self.rules.row_format:
             self._extras(row_format.object_extras, example.object_extras, len(example.boxes))
             self._extras(row_format.image_extras, example.image_extras)
@@ -98,7 +110,7 @@ class _RecordCheck:
     def _add(self, kind: str, message: str, objects: Sequence[int] = ()) -> None:
         self.found.faults.append(Fault(kind, message, self.where, self.index, objects))
 
-    def _note(self, cases: Iterator[notes.Note]) -> None:
+    def _note(self, cases: Iterable[notes.Note]) -> None:
         for case in cases:
             self._add(*case)
 
@@ -229,26 +241,39 @@ class _RecordCheck:
             if write_channels(np.empty((*size, count), np.uint8), self.example, size):
                 self._add("dark_images", f"an additional channel {_DARK}")
 
-    def _scores(self) -> None:
-        stored, width = required_field(self.example, "scores"), self.rules.checker.num_classes
-        if self.rules.optional_fields is None or width is None:
-            width = np.shape(stored)[-1]
-        scores_of(self.example, self._kept, self.example.labels[self._kept], width)
-
-    def _image_labels(self) -> None:
-        counts: collections.Counter[str] = collections.Counter()
-        if limit := self.rules.checker.num_classes:
-            image_labels_of(self.example, limit, self.rules.options.hierarchy, counts)
-        if count := counts["unknown_image_labels"]:
-            self._add(
-                "unknown_image_labels",
-                f"{count} of the whole image's classes are not among the {limit}, and are dropped.",
+    def _rotated_boxes(self) -> None:
+        """Adds what a pipeline with rotated boxes would drop, where the upright ones pass."""
+        example = with_rotated_boxes(self.example)
+        is_dropped = np.isnan(example.boxes[self._kept]).any(1)
+        for index in self._kept[is_dropped].tolist():
+            message = (
+                f"rotated box {index} is NaN or has no area, and is dropped with rotated_boxes."
             )
+            self._add("degenerate_boxes", message, [index])
+        if self.has_rotated_boxes:
+            self.found.contents["rotated_boxes"] = int((~is_dropped).sum())
+
+    def _segmentation(self) -> None:
+        counts, rows = dict[str, int](), self.rules.row_format
+        if not all(size := self.found.size):
+            return
+        plane = np.zeros(size, rows.map_dtype if rows else np.uint16)
+        has_labels = write_map(plane, self.example, self.rules.checker, counts)
+        if "missing_maps" in counts:
+            self._add("missing_maps", "it has no map, so all its pixels are ignored.")
+            return
+        if "resized_maps" in counts:
+            height, width = np.asarray(map_of(self.example)).shape
+            message = f"its map has {width} x {height} pixels, and the image {size[1]} x {size[0]}."
+            self._add("resized_maps", message)
+        self.found.contents["maps"] = 1
+        if has_labels:
+            self.found.map_labels = np.flatnonzero(np.bincount(plane.ravel())[1:]).tolist()
 
     def _extras(self, declared: Extras, stored: Mapping[str, Any], *rows: int) -> None:
         for name, spec in declared.items():
             with self._step("bad_fields"):
-                list(declared_extras({name: spec}, stored, *rows))
+                list(extra_values({name: spec}, stored, *rows))
 
 
 def _hash(data: bytes) -> int:

@@ -1,5 +1,7 @@
 """The settings that `check` applies to each record."""
 
+from collections.abc import Sized
+
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Keypoints
@@ -46,4 +48,5 @@ class Rules:
         if self.optional_fields is not None:
             return field in self.optional_fields
         stored = getattr(example, field)
-        return field in example.faults or (stored is not None and len(stored) > 0)
+        is_empty = stored is None or (isinstance(stored, Sized) and not len(stored))
+        return field in example.faults or not is_empty

@@ -18,7 +18,7 @@ from jaxdet_input._src.tools.check.record import Findings, check_record
 from jaxdet_input._src.tools.check.report import CheckReport
 from jaxdet_input._src.tools.check.rules import Rules
 from jaxdet_input._src.tools.check.statistics import Statistics
-from jaxdet_input._src.tools.preview.examples import draw_stored, stored_names
+from jaxdet_input._src.tools.preview.examples import DRAWN_FIELDS, draw_stored, stored_names
 from jaxdet_input._src.tools.target import are_paths, target_of
 
 _TASK_RECORDS = 8
@@ -112,8 +112,7 @@ def _illustrations(source: SourceAdapter, rules: Rules, faults: Faults) -> Itera
                 picture = draw_stored(
                     example,
                     rules.checker.label_map or stored_names(source, [index]),
-                    masks=rules.asks_for("masks", example),
-                    keypoints=rules.asks_for("keypoints", example),
+                    [field for field in DRAWN_FIELDS if rules.asks_for(field, example)],
                     marked={each for case in cases for each in case.objects},
                 )
                 yield picture, cases

@@ -27,7 +27,10 @@ class Statistics:
         self._objects: collections.Counter[int] = collections.Counter()
         self._images: collections.Counter[int] = collections.Counter()
         self._octaves: collections.Counter[int] = collections.Counter()
-        self._contents = collections.Counter(crowds=0, masks=0, keypoints=0)
+        self._contents = collections.Counter(
+            crowds=0, masks=0, keypoints=0, rotated_boxes=0, maps=0
+        )
+        self._in_maps: set[int] = set()
 
     def add(self, index: int, found: Findings) -> None:
         self._sizes[index], self._slots[index] = found.size, found.num_slots
@@ -36,6 +39,7 @@ class Statistics:
         self._images.update(set(found.labels))
         self._octaves.update(max(math.frexp(side)[1], 0) for side in found.box_sides)
         self._contents.update(found.contents)
+        self._in_maps.update(found.map_labels)
 
     def faults(self, source: SourceAdapter) -> Iterator[Fault]:
         """Yields the faults that show only across records, such as duplicates."""
@@ -49,9 +53,12 @@ class Statistics:
                 message = f"{what} is that of {source.locate(firsts[groups[index]])}."
                 where = source.locate(index, source[index].source_id)
                 yield Fault(kind, message, where, index)
-        if not self._slots.any():
+        unused = [
+            c for c in self._classes() if not c["objects"] and c["label"] not in self._in_maps
+        ]
+        if not self._slots.any() and not self._contents["maps"]:
             yield Fault("no_objects", "No record has an object. Are the annotations elsewhere?")
-        elif self._objects and (unused := [c for c in self._classes() if not c["objects"]]):
+        elif self._objects and unused:
             names = listing(repr(each["name"]) for each in unused)
             yield Fault("unused_classes", f"{len(unused):,} of the label map's classes: {names}.")
 

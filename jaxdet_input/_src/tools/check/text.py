@@ -12,7 +12,8 @@ JSON_VERSION = 1
 
 def facts(figures: dict[str, Any]) -> dict[str, str]:
     """Describes the figures other than the classes in words."""
-    parts = [name for name in ("objects", "crowds", "masks", "keypoints") if figures[name]]
+    kinds = ("objects", "crowds", "masks", "keypoints", "rotated_boxes", "maps")
+    parts = [name for name in kinds if figures[name]]
     phrases = {"Found": ", ".join(_counted(figures[name], name) for name in ("records", *parts))}
     if figures["common_sizes"]:
         phrases |= {name.title(): _range(figures[name]) for name in ("widths", "heights")}
@@ -73,4 +74,6 @@ def _range(spread: dict[str, Any]) -> str:
 
 
 def _counted(count: int, plural: str) -> str:
-    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+    plural = plural.replace("_", " ")
+    singular = plural.removesuffix("es" if plural.endswith("xes") else "s")
+    return f"{count:,} {singular if count == 1 else plural}"

@@ -18,7 +18,7 @@ from jaxdet_input._src.ops.host_inputs import Partner
 from jaxdet_input._src.ops.resize import FixedShapeResizer
 from jaxdet_input._src.pipeline.pipeline import program_of
 from jaxdet_input._src.sources.protocol import Source
-from jaxdet_input._src.tools.contract import paint
+from jaxdet_input._src.tools.contract import kinds, paint
 from jaxdet_input._src.tools.contract.paint import assert_on_the_paint, require
 
 _STEPS, _CANVAS = 4, (64, 64)
@@ -28,8 +28,8 @@ def check_op(op: Op, *, tight_boxes: bool = False) -> None:
     """Runs an op on generated images, and checks that it keeps the contract of ops.
 
     - It is a value: equal to its copy, and hashable.
-    - Boxes, masks and keypoints stay on the painted objects. A `ColorOp` changes none of them, and
-      any other op leaves the colours recognisable.
+    - Boxes, masks, keypoints and every other kind of annotation stay on the painted objects. A
+      `ColorOp` changes none of them, and any other op leaves the colours recognisable.
     - Images without objects, or of one pixel, give no NaN and no reversed box.
     - It draws only from its key, and gives the same eagerly, under `jit` and under `vmap`.
     - It lowers for a TPU without calling back to the host.
@@ -55,7 +55,9 @@ class OpContract:
     """Runs the checks on one op, which it compiles once."""
 
     def __init__(self, op: Op) -> None:
-        self.op, self.pipeline = op, paint.pipeline_with(op, canvas=_CANVAS)
+        self.op, self.pipeline = op, paint.pipeline_with(op, canvas=_CANVAS, **kinds.arguments())
+        source = [*map(kinds.with_all_kinds, self.pipeline.source)]
+        self.pipeline = dataclasses.replace(self.pipeline, source=source)
         self._is_mixed = any(isinstance(host_input, Partner) for host_input in op._host_inputs)
 
     def check_value(self) -> None:
@@ -79,7 +81,7 @@ class OpContract:
         require(text == lowered(), "the op is not the same twice: draw only from `key`")
 
     def check_annotations(self, *, tight: bool) -> None:
-        """Checks that boxes, masks and keypoints stay on the painted objects."""
+        """Checks that all annotations stay on the painted objects."""
         if isinstance(self.op, ColorOp):
             for batch, plain in zip(self._batches, _batches_without_op(), strict=True):
                 same = _close(dataclasses.replace(batch, image=plain.image), plain)
@@ -88,10 +90,12 @@ class OpContract:
         mixed = self._is_mixed
         found = sum(assert_on_the_paint(batch, tight=tight, mixed=mixed) for batch in self._batches)
         require(found, "no object is left to check")
+        for batch in self._batches:
+            kinds.assert_kinds_follow(batch, mixed=mixed)
 
     def check_awkward_examples(self) -> list[Any]:
         """Checks empty and tiny images, and returns their batches."""
-        batches = self._run(self._rows_of(paint.awkward_examples()))
+        batches = self._run(self._rows_of([*map(kinds.with_all_kinds, paint.awkward_examples())]))
         for batch in batches:
             finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(batch))
             require(finite, "a tiny or empty image gives NaN or infinity")

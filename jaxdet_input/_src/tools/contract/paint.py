@@ -13,6 +13,7 @@ from jaxdet_input._src.ops.resize import FixedShapeResizer, Resizer
 from jaxdet_input._src.pipeline.pipeline import Pipeline
 
 _MASK_WEIGHTS, _WEIGHTS = 10, 20  # Each plus the object's channel.
+EXTRAS: dict[str, Any] = {"channel": jax.ShapeDtypeStruct((), np.int32)}
 
 
 def annotated(index: int, size: tuple[int, int] | None = None) -> Example:
@@ -68,7 +69,7 @@ def pipeline_with(*steps: Op, source: Sequence[Example] = (), **arguments: Any) 
         "box_units": "pixels",
         "max_boxes": 12,
         "max_input_boxes": 12,
-        "extras": {"channel": jax.ShapeDtypeStruct((), np.int32)},
+        "extras": EXTRAS,
     }
     examples = source or [annotated(index) for index in range(20)]
     return Pipeline(examples, augment=augment, resize=resize, **defaults | arguments)
@@ -86,17 +87,16 @@ def assert_on_the_paint(
     """
     for field in (batch.masks, batch.keypoints, batch.keypoint_visibility, batch.mask_weights):
         require(not field[~batch.valid].any(), "an empty slot is not zero")
-    zooms = 1 / np.linalg.norm(batch._to_stored[..., :2], axis=1).min(1)
     centres = np.moveaxis(np.indices(batch.masks.shape[-2:]), 0, -1) + 0.5
     for row, slot in np.argwhere(batch.valid):
-        channel, slack = batch.extras["channel"][row, slot], 0.5 + blur * max(zooms[row], 1)
+        channel, slack = batch.extras["channel"][row, slot], slacks(batch, blur)[row]
         ids = batch.mask_weights[row, slot] - _MASK_WEIGHTS, batch.weights[row, slot] - _WEIGHTS
         require(ids == (channel, channel), "an object has another's fields")
         paint = batch.image[row, ..., channel] > (80 if mixed else 127)
         mask, box = batch.masks[row, slot], batch.boxes[row, slot]
         in_box = np.minimum(centres - box[:2], box[2:] - centres).min(-1)
-        deep_paint = _eroded(paint, slack) & (in_box > slack)
-        require(not (_eroded(mask, slack) & ~paint).any(), "a mask is off its object")
+        deep_paint = eroded(paint, slack) & (in_box > slack)
+        require(not (eroded(mask, slack) & ~paint).any(), "a mask is off its object")
         require(mixed or not (deep_paint & ~mask).any(), "a mask misses a part of its object")
         require(not (mask & (in_box < -slack)).any(), "a box misses a part of its object")
         if tight and min(box[2:] - box[:2]) > 2 * slack:
@@ -106,9 +106,15 @@ def assert_on_the_paint(
         for point in batch.keypoints[row, slot][batch.keypoint_visibility[row, slot]]:
             near = np.abs(centres - point).max(-1) <= slack
             in_reach = (np.minimum(point - box[:2], box[2:] - point) >= -slack).all()
-            on_paint = paint[near].any() or not _eroded(mask, slack).any()
+            on_paint = paint[near].any() or not eroded(mask, slack).any()
             require(in_reach and on_paint, "a keypoint is off its object")
     return int(batch.valid.sum())
+
+
+def slacks(batch: Any, blur: float = 1.0) -> np.ndarray:
+    """Returns for each row by how many output pixels an edge may move."""
+    zooms = 1 / np.linalg.norm(batch._to_stored[..., :2], axis=1).min(1)
+    return 0.5 + blur * np.maximum(zooms, 1)
 
 
 def require(condition: Any, fault: str) -> None:
@@ -117,7 +123,7 @@ def require(condition: Any, fault: str) -> None:
         raise AssertionError(fault)
 
 
-def _eroded(region: np.ndarray, depth: float) -> np.ndarray:
+def eroded(region: np.ndarray, depth: float) -> np.ndarray:
     """Returns a region without `depth` pixels of its rim."""
     framed = Image.fromarray(np.pad(region, 1).astype(np.uint8))
     return np.asarray(framed.filter(ImageFilter.MinFilter(2 * int(depth) + 1)), bool)[1:-1, 1:-1]

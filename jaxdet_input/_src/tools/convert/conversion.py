@@ -34,6 +34,7 @@ from jaxdet_input._src.io.threads import map_ahead, usable_cores
 from jaxdet_input._src.sources.folders import name_of
 from jaxdet_input._src.sources.formats.records import converted, tf_example
 from jaxdet_input._src.sources.formats.records.tf_features import Features
+from jaxdet_input._src.sources.formats.records.tf_sequence import IMAGES, count_frames, frame_of
 from jaxdet_input._src.sources.paths import patterns_of
 from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
 from jaxdet_input._src.sources.writer.folder import Destination
@@ -94,7 +95,7 @@ class Conversion:
             if paths
             else input_of(source_of(subject, source))
         )
-        given = source.get("label_map")
+        given, self._exif = source.get("label_map"), source.get("exif", "auto")
         named = [as_file(given)] if isinstance(given, str | os.PathLike) else []
         self.destination.check_apart_from([*input.files, *named])
         self._label_map_file = named[0] if named else converted.label_map_beside(input.files)
@@ -127,6 +128,11 @@ class Conversion:
             yield (
                 f"Left out {len(skipped):,} bad records, which "
                 f"{self.destination.path}/{converted.SKIPPED} lists. The first: {skipped[0]}"
+            )
+        if self.input.is_drawn:
+            yield (
+                "The source draws anew on each visit, and one draw of each record was written. "
+                "To keep every frame of sequences, open them with frames='all'."
             )
         if self.input.label_map is None:
             yield (
@@ -193,7 +199,11 @@ class Conversion:
             place += f", image {source_id!r}" if (source_id := example.source_id) else ""
             self._checker(example, collections.Counter())
             name = name_of(pending.image_file()) if original is None else ""
-            record = self._writer(example, original, name, notes)
+            features = Features(original if original and self.input.has_tfod_keys else b"")
+            if features.is_sequence:
+                record = self._sequence(features, notes)
+            else:
+                record = self._writer(example, original, name, notes)
         except FileAccessError:
             raise
         except DataError as error:
@@ -207,6 +217,21 @@ class Conversion:
         texts = Features(record).texts(tf_example.TEXT) if needs_map else ()
         size = self._writer.written_size(stored_size(example.image))
         return _Converted(record, example, size, texts, notes)
+
+    def _sequence(self, features: Features, notes: collections.Counter[str]) -> bytes:
+        """Checks each frame, and rewrites the sequence with the images that they are given."""
+        for number in range(count_frames(features)):
+            try:
+                frame = frame_of(features, number)
+                example = tf_example.parse(frame, self.input.label_map, exif=self._exif)
+                self._checker(example, collections.Counter())
+                written = Features(self._writer(example, frame.serialize(), "", notes))
+            except DataError as error:
+                raise DataError(f"frame {number}: {error}") from None
+            features.lists[IMAGES].feature[number].CopyFrom(written.by_key[IMAGES])
+        for key in ("image/height", "image/width", "image/format"):
+            features.by_key[key].CopyFrom(written.by_key[key])
+        return features.serialize()
 
     def _skip(self, error: str) -> None:
         if not self._options.skip:

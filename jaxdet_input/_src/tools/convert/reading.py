@@ -53,6 +53,7 @@ class Input:
     files: Sequence[File] = ()  # The files that hold `tf.Example`s.
     has_tfod_keys: bool = False
     is_streamed: bool = False
+    is_drawn: bool = False  # Whether what is read is one draw of examples that vary.
 
 
 def open_input(paths: list[str], options: dict[str, Any], skips: bool) -> Input:
@@ -96,7 +97,8 @@ def input_of(source: Any, damage: Sequence[str] = ()) -> Input:
     sources = [part.source.source for part in parts_of(adapter)]
     files = [s.path for each in sources if isinstance(each, RecordSource) for s in each._shards]
     has_tfod_keys = isinstance(source, RecordSource) and isinstance(source._parser, TfodParser)
-    return Input(adapter.label_map, records, len(source), files, has_tfod_keys)
+    is_drawn = not has_tfod_keys and adapter.is_random()
+    return Input(adapter.label_map, records, len(source), files, has_tfod_keys, is_drawn=is_drawn)
 
 
 def _is_compressed(paths: list[str], options: dict[str, Any]) -> bool:
@@ -142,6 +144,8 @@ def _in_sequence(source: SequentialSource, advance: Advance) -> Iterator[Pending
 
 def _parsed(read: Callable[[], bytes], parser: Parser) -> tuple[Example, bytes]:
     record = read()
+    if isinstance(parser, TfodParser):  # Any frame stands for a sequence, which is copied whole.
+        return parser.example(record, OPTIONAL_FIELDS, lambda: 0), record
     return parser.example(record, OPTIONAL_FIELDS), record
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.errors import ConfigError
+from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import Masks
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.ops.base import Op
@@ -23,7 +24,12 @@ from jaxdet_input._src.tools.preview.drawing import (
     draw,
     sheet,
 )
-from jaxdet_input._src.tools.preview.examples import draw_stored, stored_example, stored_names
+from jaxdet_input._src.tools.preview.examples import (
+    DRAWN_FIELDS,
+    draw_stored,
+    stored_example,
+    stored_names,
+)
 from jaxdet_input._src.tools.preview.rows import (
     in_grey_levels,
     is_out_of_range,
@@ -70,6 +76,7 @@ def draw_sheet(pipeline: Pipeline, plan: Sheet) -> Image.Image:
         normalize=None,
         masks=Masks(size=round(_MASK_SHARE * plan.look.side)) if pipeline.masks else False,
         retain_original_image=False,
+        context_features=None,
         dtype=jnp.float32,
         box_format="yxyx",
         box_units="padded",
@@ -83,9 +90,13 @@ def draw_sheet(pipeline: Pipeline, plan: Sheet) -> Image.Image:
     label_map = source.label_map or stored_names(source, indices)
     names = label_map.names if label_map else ()
     groups: list[list[Image.Image]] = [[] for _ in indices]
+    visits = host_of(visible).loader.visits(step * pipeline.batch_size + np.arange(rows))
     for row, group in enumerate(groups):
         if plan.stored:
-            group.append(_stored_tile(visible, label_map, batches[0], row, records[row], plan.look))
+            example = None
+            if batches[0].example_mask[row]:
+                example = stored_example(source, indices[row], visits[row])
+            group.append(_stored_tile(visible, label_map, example, records[row], plan.look))
         first = "augmented" if plan.records else f"step {step}, row {row}"
         first += "" if plan.stored else f": record {records[row]}"
         for number, batch in enumerate(batches[: plan.draws]):
@@ -119,13 +130,12 @@ def _batches(pipeline: Pipeline, step: int, rows: int, draws: int) -> Iterator[B
 
 
 def _stored_tile(
-    pipeline: Pipeline, label_map: LabelMap | None, batch: Batch, row: int, record: int, look: Look
+    pipeline: Pipeline, label_map: LabelMap | None, example: Example | None, record: int, look: Look
 ) -> Image.Image:
-    if not batch.example_mask[row]:
+    if example is None:
         return captioned(draw(np.zeros((1, 1)), side=look.side), f"record {record}   (skipped)")
-    example = stored_example(host_of(pipeline).source, int(batch.record_index[row]))
-    masks, keypoints = bool(pipeline.masks), bool(pipeline.keypoints)
-    picture = draw_stored(example, label_map, masks=masks, keypoints=keypoints, look=look)
+    fields = [field for field in DRAWN_FIELDS if getattr(pipeline, field)]
+    picture = draw_stored(example, label_map, fields, extras=pipeline.extras, look=look)
     return captioned(picture, f"stored: record {record}   {example.source_id}", look.side)
 
 
@@ -149,11 +159,13 @@ def _tiles(
     if cut := batch.num_truncated[row]:
         title += f"   ({cut} objects cut)"
     objects = objects_of(batch, row)
-    objects.update(look._asdict(), names=names)
+    objects.update(
+        look._asdict(), names=names, map_names=names if host_of(pipeline).maps_have_labels else ()
+    )
     points = host_of(pipeline).keypoint_names()
     yield captioned(draw(image[..., :colours], keypoint_names=points, **objects), title)
     yield from target_tiles(pipeline.targets, batch, row, image[..., :colours], look.side)
-    objects.update(masks=None, keypoints=None)
+    objects.update(masks=None, keypoints=None, segmentation=None, points=())
     for channel in range(pipeline.num_additional_channels):
         picture = draw(image[..., colours + channel], **objects)
         yield captioned(picture, f"its additional channel {channel}")

@@ -1,4 +1,4 @@
-"""Draws one image with its boxes, class names, masks and keypoints."""
+"""Draws one image with its annotations."""
 
 import colorsys
 import functools
@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from jaxdet_input._src.core.arguments import checked
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.limits import MAX_TILE_SIDE
+from jaxdet_input._src.io.maps import resized_map
 
 Colour = tuple[int, ...]
 
@@ -20,6 +21,8 @@ SIDE = 320
 _SMALLEST, _SHEET_WIDTH = 16, 1920
 _FONT_SIZE, _LINE, _GAP, _LONGEST_NAME = 12, 15, 8, 40
 _MASK_OPACITY, _POINT_RADIUS = 0.5, 2.5
+_THIN_BELOW = 32  # Pixels. A thick outline would hide a smaller rotated box.
+_NAMED_SHARE = 0.02
 # The sides differ, so that a flip which fails to swap them shows.
 _POINT_COLOURS = {"left": (255, 70, 70), "right": (60, 160, 255)}
 
@@ -50,6 +53,10 @@ def draw(
     masks: Iterable[np.ndarray | None] | None = None,
     keypoints: ArrayLike | None = None,
     keypoint_names: Sequence[str] = (),
+    corners: ArrayLike | None = None,
+    segmentation: np.ndarray | None = None,
+    map_names: Sequence[str] = (),
+    points: ArrayLike = (),
     side: int = SIDE,
     colours: Sequence[Colour] | None = None,
     scores: Sequence[float] | None = None,
@@ -67,6 +74,9 @@ def draw(
         names: The name of each label.
         masks: One for each box, over the whole image, in any resolution.
         keypoints: `[n, K, 2]`, `(y, x)` as fractions of the image; NaN where not visible.
+        corners: `[n, 4, 2]`, those of rotated boxes, which are drawn in place of the upright ones.
+        segmentation: Each pixel's class or -1, in any resolution. `map_names` names the classes.
+        points: `[m, 2]`, further points, such as DensePose's.
         colours: One for each box, in place of its label's.
         scores: One for each box, to follow its name.
     """
@@ -75,25 +85,35 @@ def draw(
     picture = picture.resize([max(round(length * scale), 1) for length in picture.size])
     classes = np.asarray(np.zeros(np.size(boxes) // 4) if labels is None else labels, int).tolist()
     colours = colours or [colour_of(label) for label in classes]
+    places = {} if segmentation is None else _tint_classes(picture, segmentation)
     for mask, colour in zip(() if masks is None else masks, colours, strict=False):
         if mask is not None:
             _tint(picture, mask, colour)
 
     pen = ImageDraw.Draw(picture)
-    corners = _in_pixels(np.reshape(boxes, (-1, 2, 2)), picture)
-    shown = [k for k, box in enumerate(corners) if not np.isnan(box).any()]
+    upright = _in_pixels(np.reshape(boxes, (-1, 2, 2)), picture)
+    shown = [k for k, box in enumerate(upright) if not np.isnan(box).any()]
     for k in shown:
-        start, stop = corners[k].min(0), corners[k].max(0)
-        pen.rectangle([*start, *np.maximum(stop - 1, start)], outline=colours[k], width=2)
+        start, stop = upright[k].min(0), upright[k].max(0)
+        if corners is None:
+            pen.rectangle([*start, *np.maximum(stop - 1, start)], outline=colours[k], width=2)
+        else:
+            outline = np.asarray(corners)[k, [0, 1, 2, 3, 0], ::-1].clip(-9, 9) * picture.size - 0.5
+            pen.line(outline.ravel().tolist(), colours[k], 1 + (max(stop - start) > _THIN_BELOW))
+    for label, place in places.items() if show_labels else ():
+        if not map_names or label not in classes:  # Its objects have the name already.
+            _draw_label(picture, _class_text(label, map_names), place, colour_of(label))
     for k in shown if show_labels else ():
         name = "" if labels is None else _class_text(classes[k], names)
         if text := (f"{name} {scores[k]:.2f}" if scores else name).strip():
-            _draw_label(picture, text, corners[k].min(0), colours[k])
-    for points in () if keypoints is None else _in_pixels(keypoints, picture):
-        for k in np.flatnonzero(~np.isnan(points).any(1)).tolist():
+            _draw_label(picture, text, upright[k].min(0), colours[k])
+    for point in _in_pixels(np.reshape(points, (-1, 2)), picture).tolist():
+        pen.circle(point, _POINT_RADIUS - 0.5, fill="yellow", outline="black")
+    for own in () if keypoints is None else _in_pixels(keypoints, picture):
+        for k in np.flatnonzero(~np.isnan(own).any(1)).tolist():
             name = keypoint_names[k].lower() if k < len(keypoint_names) else ""
             colour = next((c for word, c in _POINT_COLOURS.items() if word in name), (255,) * 3)
-            pen.circle(points[k].tolist(), _POINT_RADIUS, fill=colour, outline="black")
+            pen.circle(own[k].tolist(), _POINT_RADIUS, fill=colour, outline="black")
     return picture
 
 
@@ -158,6 +178,18 @@ def _tint(picture: Image.Image, mask: np.ndarray, colour: Colour) -> None:
     area = area.resize(picture.size, Image.Resampling.BILINEAR).point(lambda v: 255 * (v > 127))
     picture.paste(colour, mask=area.point(lambda v: round(v * _MASK_OPACITY)))
     picture.paste(tuple(v // 3 for v in colour), mask=area.filter(ImageFilter.FIND_EDGES))
+
+
+def _tint_classes(picture: Image.Image, segmentation: np.ndarray) -> dict[int, np.ndarray]:
+    """Tints a map, and returns a place for the name of each class that covers enough of it."""
+    classes = resized_map(segmentation.astype(np.int32), segmentation.shape, picture.size[::-1])
+    places = {}
+    for label in np.unique(classes[classes >= 0]).tolist():
+        _tint(picture, region := classes == label, colour_of(label))
+        if region.mean() >= _NAMED_SHARE:
+            pixels = np.argwhere(region)[:, ::-1]
+            places[label] = pixels[np.abs(pixels - np.median(pixels, 0)).sum(1).argmin()]
+    return places
 
 
 def _draw_label(picture: Image.Image, text: str, corner: np.ndarray, colour: Colour) -> None:

@@ -20,6 +20,7 @@ from jaxdet_input._src.sources.paths import PathLike
 from jaxdet_input._src.tools.preview import drawing
 from jaxdet_input._src.tools.preview.rows import (
     before_normalize,
+    corners_in_fractions,
     in_grey_levels,
     is_out_of_range,
     objects_of,
@@ -48,8 +49,9 @@ def draw(
 
     Args:
         batch: From an iterator or from `apply`, in any layout.
-        boxes: Predictions `[B, n, 4]`, in the batch's `box_format` and `box_units`. Like
-            `scores` and `labels`, it may be a list with an array of any length for each image.
+        boxes: Predictions `[B, n, 4]`, in the batch's `box_format` and `box_units`, or
+            `[B, n, 5]` as in `Batch.rotated_boxes` if the batch has those. Like `scores` and
+            `labels`, it may be a list with an array of any length for each image.
         scores: `[B, n]`, shown after each name.
         labels: `[B, n]`, zero-based. A negative one marks an empty slot.
         pipeline: The batch's, for the class names and to undo its `Normalize`. Without it,
@@ -79,6 +81,8 @@ def draw(
         classes = as_label_map(label_map)
     style = {"names": classes.names if classes else (), **look._asdict()}
     point_names = host.keypoint_names() if host and batch.keypoints is not None else ()
+    if host and batch.segmentation is not None and host.maps_have_labels:
+        style["map_names"] = style["names"]
     if not (shown := np.flatnonzero(batch.example_mask)[:rows].tolist()):
         raise ConfigError("The batch has only padding here, so there is nothing to draw.")
     # A batch from `apply` has no objects to show beside the predictions.
@@ -103,9 +107,14 @@ def _checked_predictions(batch: Batch, boxes: Any, scores: Any, labels: Any) -> 
     if given and boxes is None:
         raise ConfigError("Predicted scores and labels need their boxes.")
     given = {name: _as_numbers(name, values) for name, values in given.items()}
+    is_rotated = batch.rotated_boxes is not None and given and given["boxes"].shape[-1:] == (5,)
     for name, values in given.items():
         count = given["boxes"].shape[-2:-1] or ("n",)
-        expected = (*batch.example_mask.shape, *count, *[4] * (name == "boxes"))
+        expected = (
+            *batch.example_mask.shape,
+            *count,
+            *[5 if is_rotated else 4] * (name == "boxes"),
+        )
         if values.shape != expected:
             shown = ", ".join(map(str, expected))
             raise ConfigError(f"{name} must have shape [{shown}], but has {list(values.shape)}.")
@@ -120,7 +129,8 @@ def _as_numbers(name: str, values: Any) -> Any:
         if not isinstance(values, list | tuple):
             return np.asarray(values, float)
         rows = [np.asarray(row, float) for row in values]
-        rows = [row.reshape(0, 4) if name == "boxes" and not row.size else row for row in rows]
+        width = next((row.shape[-1] for row in rows if row.size), 4)
+        rows = [row.reshape(0, width) if name == "boxes" and not row.size else row for row in rows]
         most = max(map(len, rows))
         return np.stack(
             [np.concatenate([x, np.zeros((most - len(x), *x.shape[1:]))]) for x in rows]
@@ -166,7 +176,11 @@ def _predictions_of(
     batch: Batch, predicted: dict[str, np.ndarray], row: int, min_score: float
 ) -> dict[str, Any]:
     """Returns a row's predictions as arguments of `drawing.draw`, with the best last, on top."""
-    boxes = np.asarray(in_fractions(batch, predicted["boxes"]))[row]
+    if predicted["boxes"].shape[-1] == 4:
+        corners, boxes = None, np.asarray(in_fractions(batch, predicted["boxes"]))[row]
+    else:
+        corners = corners_in_fractions(batch, predicted["boxes"][row])
+        boxes = np.concatenate([corners.min(1), corners.max(1)], 1)
     labels = predicted["labels"][row] if "labels" in predicted else np.zeros(len(boxes))
     scores = predicted["scores"][row].astype(float) if "scores" in predicted else None
     kept = np.flatnonzero((labels >= 0) & (boxes[:, 2:] > boxes[:, :2]).all(1))
@@ -175,6 +189,7 @@ def _predictions_of(
         kept = kept[np.argsort(scores[kept], kind="stable")]
     return {
         "boxes": boxes[kept],
+        "corners": None if corners is None else corners[kept],
         "labels": labels[kept] if "labels" in predicted else None,
         "scores": None if scores is None else scores[kept].tolist(),
     }

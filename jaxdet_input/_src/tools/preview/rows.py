@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxdet_input._src.core.batch import Batch, in_fractions, keypoints_in_fractions
+from jaxdet_input._src.core.batch import Batch, in_fractions, points_in_fractions
+from jaxdet_input._src.core.boxes import floats
+from jaxdet_input._src.core.fields import VISIBILITY
 from jaxdet_input._src.core.paste import paste_masks
+from jaxdet_input._src.core.rotated import corners_of
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.normalize import Normalize, NormalizeImage, SubtractChannelMean
 from jaxdet_input._src.scene.picture import per_channel
@@ -15,18 +18,45 @@ _OVERSHOOT = 64  # Grey levels. Bicubic resizing passes 0 and 255 by less.
 
 
 def objects_of(batch: Batch, row: int) -> dict[str, Any]:
-    """Returns a row's live objects as arguments of `drawing.draw`."""
+    """Returns a row's annotations as arguments of `drawing.draw`."""
     live = np.asarray(batch.valid[row])
     boxes = np.asarray(in_fractions(batch, batch.boxes))[row][live]
     masks = None if batch.masks is None else np.asarray(batch.masks[row])[live]
     if masks is not None and batch._masks_in_boxes:
         shape = np.array(batch.image.shape[1:3])
         masks = paste_masks(masks, boxes * np.tile(shape, 2), np.eye(2, 3), shape)
-    points = None
-    if batch.keypoints is not None and batch.keypoint_visibility is not None:
-        visible = np.asarray(batch.keypoint_visibility[row])[..., None]
-        points = np.where(visible, np.asarray(keypoints_in_fractions(batch))[row], np.nan)[live]
-    return {"boxes": boxes, "labels": batch.labels[row][live], "masks": masks, "keypoints": points}
+    found = {"boxes": boxes, "labels": batch.labels[row][live], "masks": masks}
+    if batch.keypoints is not None:
+        found["keypoints"] = _points(batch, batch.keypoints, batch.keypoint_visibility)[row][live]
+    if batch.rotated_boxes is not None:
+        found["corners"] = corners_in_fractions(batch, batch.rotated_boxes[row][live])
+    if batch.segmentation is not None:
+        found["segmentation"] = np.asarray(batch.segmentation[row])
+    further = [(batch.dense_pose_points, batch.dense_pose_visibility)]
+    further += [(each, batch.extras.get(name + VISIBILITY)) for name, each in batch.extras.items()]
+    points = [
+        _points(batch, each, visible)[row].reshape(-1, 2)
+        for each, visible in further
+        if each is not None and visible is not None and each.shape == (*visible.shape, 2)
+    ]
+    return found | {"points": without_nan(points)}
+
+
+def corners_in_fractions(batch: Batch, rotated_boxes: Any) -> np.ndarray:
+    """Converts rotated boxes in a batch's convention to corners as fractions of its image."""
+    return np.asarray(corners_of(floats(rotated_boxes))) / batch.image.shape[1:3]
+
+
+def without_nan(groups: Sequence[np.ndarray]) -> np.ndarray:
+    """Joins arrays of points into one, of those that are there."""
+    points = np.concatenate([np.zeros((0, 2)), *groups])
+    return points[~np.isnan(points).any(1)]
+
+
+def _points(batch: Batch, points: Any, visible: Any) -> np.ndarray:
+    """Converts points of objects or of images to fractions, with NaN where they are not visible."""
+    in_rows = points_in_fractions(batch, points.reshape(len(points), -1, *points.shape[-2:]))
+    return np.where(np.asarray(visible)[..., None], np.reshape(in_rows, points.shape), np.nan)
 
 
 def in_grey_levels(image: np.ndarray, colours: int, augment: Sequence[Op]) -> np.ndarray:

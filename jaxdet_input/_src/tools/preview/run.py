@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from jaxdet_input._src.core.arguments import Count, Natural, checked
-from jaxdet_input._src.core.errors import ConfigError, DataError
+from jaxdet_input._src.core.errors import ConfigError, DataError, listing
 from jaxdet_input._src.core.forms import mirror_permutation
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.ops.flip import RandomHorizontalFlip
@@ -17,7 +17,7 @@ from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.preview.batches import Sheet, draw_sheet
 from jaxdet_input._src.tools.preview.choice import chosen_records, reordered
 from jaxdet_input._src.tools.preview.drawing import SIDE, checked_look
-from jaxdet_input._src.tools.preview.examples import stored_example
+from jaxdet_input._src.tools.preview.examples import DRAWN_FIELDS, stored_example
 from jaxdet_input._src.tools.target import target_of
 
 _LAST_STEP = 10**12  # Positions have 64 bits.
@@ -38,7 +38,7 @@ def preview(
     show_labels: bool = True,
     **options: Any,
 ) -> Image.Image:
-    """Draws stored images beside their augmentations, with class names, masks and keypoints.
+    """Draws stored images beside their augmentations, with all their annotations.
 
     A pipeline or a config brings its own ops and views. Data alone is flipped and cropped.
 
@@ -87,15 +87,16 @@ def preview(
     try:
         return draw_sheet(pipeline, plan)
     except (ConfigError, DataError) as error:
-        if not pipeline.masks and not pipeline.keypoints:
+        if not (fields := [field for field in DRAWN_FIELDS if getattr(pipeline, field)]):
             raise
-        picture = draw_sheet(dataclasses.replace(pipeline, masks=False, keypoints=False), plan)
-        warn(f"Masks and keypoints are left out: {error}", stacklevel=2)
+        off: dict[str, Any] = dict.fromkeys([*fields, "keypoint_depths"], False)
+        picture = draw_sheet(dataclasses.replace(pipeline, **off), plan)
+        warn(f"Only boxes are drawn, without {listing(fields)}: {error}", stacklevel=2)
         return picture
 
 
 def _with_all_fields(pipeline: Pipeline, step: int, rows: int) -> Pipeline:
-    """Adds the masks and keypoints that the step's records have, and room for their objects."""
+    """Adds the annotations that the step's records have, and room for their objects."""
     positions = step * pipeline.batch_size + np.arange(min(rows, pipeline.batch_size))
     host = host_of(pipeline)
     if host.source.is_sequential:
@@ -103,16 +104,15 @@ def _with_all_fields(pipeline: Pipeline, step: int, rows: int) -> Pipeline:
     else:
         indices = host.partners.order.records(positions)
     examples = [stored_example(host.source, index) for index in indices.tolist()]
-    masks, keypoints = (
-        any(getattr(example, name) is not None or name in example.faults for example in examples)
-        for name in ("masks", "keypoints")
-    )
+    fields: dict[str, Any] = {
+        name: any(getattr(each, name) is not None or name in each.faults for each in examples)
+        for name in DRAWN_FIELDS
+    }
     most = max(1, *(len(example.boxes) for example in examples))
     augment = pipeline.augment
     label_map = host.source.label_map
     flips = label_map.keypoint_flips if label_map else None
-    if keypoints and not any(mirror_permutation(each.keypoint_names, flips) for each in examples):
+    has_pairs = any(mirror_permutation(each.keypoint_names, flips) for each in examples)
+    if fields["dense_pose"] or (fields["keypoints"] and not has_pairs):
         augment = [op for op in augment if not isinstance(op, RandomHorizontalFlip)]
-    return dataclasses.replace(
-        pipeline, augment=augment, masks=masks, keypoints=keypoints, max_boxes=most
-    )
+    return dataclasses.replace(pipeline, augment=augment, max_boxes=most, **fields)

@@ -1,4 +1,4 @@
-"""Reads COCO JSON, and LVIS's variant of it."""
+"""Reads COCO JSON, and its variants for LVIS and for panoptic segmentation."""
 
 import collections
 import dataclasses
@@ -13,13 +13,21 @@ from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.label_map import ClassId
 from jaxdet_input._src.io.files import as_file, read_range
 from jaxdet_input._src.sources.box_evidence import check_box_format
-from jaxdet_input._src.sources.box_formats import NO_BOX, BoxFormat, to_corners, turned
+from jaxdet_input._src.sources.box_formats import (
+    NO_BOX,
+    BoxFormat,
+    to_corners,
+    turned,
+    turned_corners,
+)
 from jaxdet_input._src.sources.folders import Folders, name_of, parent
 from jaxdet_input._src.sources.formats.coco import schema
+from jaxdet_input._src.sources.formats.coco.panoptic import PanopticReader, map_folder
 from jaxdet_input._src.sources.formats.coco.schema import Document, as_dict, id_key
 from jaxdet_input._src.sources.image_search import ImageSearch
+from jaxdet_input._src.sources.map_files import MapList
 from jaxdet_input._src.sources.request import Request
-from jaxdet_input._src.sources.segmentation import mask_box
+from jaxdet_input._src.sources.segmentation import four_corners, mask_box
 from jaxdet_input._src.sources.splits import splits_in
 from jaxdet_input._src.sources.table import CROWD, Annotations, Table
 
@@ -38,6 +46,13 @@ def search(folders: Folders, root: str) -> list[str]:
     return [*filter(is_coco, files)]
 
 
+def guess(request: Request, root: str) -> list[str]:
+    """Finds the panoptic files of a folder. They are read only where it has no others."""
+    folders = request.folders
+    files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, ".json")]
+    return [file for file in files if name_of(file).startswith("panoptic_")]
+
+
 def is_coco(file: str) -> bool:
     """Tells by its name and its start whether a JSON file holds COCO's objects."""
     if name_of(file).startswith(_OTHER_TASKS):
@@ -47,16 +62,21 @@ def is_coco(file: str) -> bool:
 
 def read(request: Request) -> Annotations:
     """Reads the annotations, with records in the order of each file's `images`."""
-    files, _ = request.files(search, "COCO JSON file")
+    files, _ = request.files(
+        lambda folders, root: search(folders, root) or guess(request, root), "COCO JSON file"
+    )
     documents = _without_companions([(file, schema.load(file)) for file in files], request)
     label_map, columns = schema.classes_of(documents)
     ids = label_map.to_ids(range(label_map.num_classes)).tolist()
     labels = {id_: label for label, id_ in enumerate(ids) if label_map.names[label]}
-    table, ends = Table(), []
+    table, maps, ends = Table(), MapList(), []
     for file, document, keypoints in _with_keypoints(documents):
         reader = _Reader(file, table, labels, request)
-        reader.add_images(document.images)
-        reader.add_objects(document.annotations, keypoints)
+        if schema.is_panoptic(document):
+            reader.add_panoptic(document, maps)
+        else:
+            reader.add_images(document.images)
+            reader.add_objects(document.annotations, keypoints)
         ends.append(len(table))
         if any(isinstance(category.id, str) for category in document.categories):
             table.quoted_ids.add("classes")
@@ -67,7 +87,7 @@ def read(request: Request) -> Annotations:
         for c in document.categories
         if c.supercategory != c.name
     }
-    return Annotations(table, label_map, columns, has_ids=True, parents=parents)
+    return Annotations(table, label_map, columns, has_ids=True, parents=parents, maps=maps)
 
 
 def _without_companions(
@@ -130,8 +150,16 @@ class _Reader:
     orphans: list[ClassId] = dataclasses.field(default_factory=list)
     derived: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
-    def add_images(self, entries: Sequence[msgspec.Raw]) -> None:
-        images, causes = [], {}
+    def add_panoptic(self, document: Document, maps: MapList) -> None:
+        folder = map_folder(self.request.folders, self.file, document)
+        self.add_images(document.images, folder)
+        box_format = self.request.box_format or "xywh"
+        reader = PanopticReader(self.table, maps, self.labels, folder, box_format)
+        self.orphans += reader.add(document, self.records)
+        self._note_orphans()
+
+    def add_images(self, entries: Sequence[msgspec.Raw], maps_in: str = "") -> None:
+        images, causes, texts = [], {}, schema.text_reader(entries)
         for number, entry in enumerate(entries):
             try:
                 images.append(schema.IMAGE.decode(entry))
@@ -142,7 +170,7 @@ class _Reader:
         if any(isinstance(image.id, str) for image in images):
             self.table.quoted_ids.add("images")
         names = [image.name for image in images]
-        search = ImageSearch(self.request, self.file, names)
+        search = ImageSearch(self.request, self.file, names, maps_in)
         for number, (image, name) in enumerate(zip(images, names, strict=True)):
             id_ = id_key(image.id)
             lists = image.neg_category_ids or (), image.not_exhaustive_category_ids or ()
@@ -153,6 +181,8 @@ class _Reader:
                 (_side(image.height), _side(image.width)),
                 *([self.labels[k] for k in map(id_key, ids) if k in self.labels] for ids in lists),
             )
+            if texts:
+                self.table.image_texts.put(record, texts(entries[number]))
             if not name:
                 self.table.add_error(record, causes.get(number, "it has no file_name."))
             search.refuse_if_ambiguous(name, self.table, record)
@@ -163,11 +193,14 @@ class _Reader:
     def add_objects(self, entries: Sequence[msgspec.Raw], second: Sequence[msgspec.Raw]) -> None:
         """Adds the objects, each with the keypoints of the entry in `second` that has its id."""
         table, first = self.table, len(self.table.classes)
-        joined = {(r, id_key(found.id)): found.keypoints for r, _, found in self._objects(second)}
-        for record, label, found in self._objects(entries):
+        joined = {
+            (r, id_key(found.id)): found.keypoints for r, _, found, _ in self._objects(second)
+        }
+        texts = schema.text_reader(entries)
+        for record, label, found, entry in self._objects(entries):
             points = joined.pop((record, id_key(found.id)), b"") if joined else b""
             try:
-                box, format = self._box(record, found)
+                box, format, corners = self._box(record, found)
             except DataError as error:
                 self._add_bad(found.image_id, found.id, f"has no usable box: {error}")
                 continue
@@ -180,6 +213,8 @@ class _Reader:
                 math.nan if found.area is None else found.area,
                 _unless_empty(found.segmentation),
                 _unless_empty(points or found.keypoints),
+                corners,
+                texts(entry) if texts else None,
             )
         if self.request.box_format is None:
             check_box_format(table, first, "xywh", self.file)
@@ -188,40 +223,48 @@ class _Reader:
         for kind, decision in _DERIVED.items():
             if count := self.derived[kind]:
                 self.request.decide(f"{self.file}: {count:,} {decision}.")
-        if self.orphans:
-            ids = listing(map(repr, dict.fromkeys(self.orphans)), 20)
-            table.faults.append(
-                f"{self.file}: {len(self.orphans)} annotations are left out, because `images` "
-                f"lacks their image_id: {ids}."
-            )
+        self._note_orphans()
         if joined:
             table.faults.append(
                 f"{self.file}: {len(joined)} annotations of the keypoints file are left out, "
                 f"because this file lacks their id: {listing((id_ for _, id_ in joined), 20)}."
             )
 
-    def _box(self, record: int, found: Any) -> tuple[Sequence[float], BoxFormat | None]:
-        """Returns an annotation's box, and its format unless it had to be worked out."""
+    def _note_orphans(self) -> None:
+        if self.orphans:
+            ids = listing(map(repr, dict.fromkeys(self.orphans)), 20)
+            self.table.faults.append(
+                f"{self.file}: {len(self.orphans)} annotations are left out, because `images` "
+                f"lacks their image_id: {ids}."
+            )
+
+    def _box(
+        self, record: int, found: Any
+    ) -> tuple[Sequence[float], BoxFormat | None, list[float]]:
+        """Returns a box, its format unless it had to be worked out, and any rotated corners."""
         format = self.request.box_format or ("xyxy" if found.bbox_mode == 0 else "xywh")
         if not found.bbox:
             box = mask_box(bytes(found.segmentation), self.table.declared_size(record))
             self.derived["shape" if box else "none"] += 1
-            return box or NO_BOX, None
+            return box or NO_BOX, None, []
         if len(found.bbox) != 4:
             hint = " A fifth may be an angle, which is not read." if len(found.bbox) == 5 else ""
             raise DataError(f"its bbox must be four numbers, but is {found.bbox!r:.80}.{hint}")
         box = NO_BOX if None in found.bbox else to_corners(found.bbox, format)
         if not (degrees := found.degrees):
-            return box, format
+            return box, format, []
         if _unless_empty(found.segmentation):
             self.derived["outlined"] += 1
-            return box, format
+            return box, format, four_corners(bytes(found.segmentation))
         self.derived["turned"] += 1
         size = self.table.declared_size(record) or (0, 0)
-        return turned(box, math.radians(degrees), size), None
+        radians = math.radians(degrees)
+        return turned(box, radians, size), None, turned_corners(box, radians)
 
-    def _objects(self, entries: Sequence[msgspec.Raw]) -> Iterator[tuple[int, int, Any]]:
-        """Yields the record, the label and the content of each usable annotation."""
+    def _objects(
+        self, entries: Sequence[msgspec.Raw]
+    ) -> Iterator[tuple[int, int, Any, msgspec.Raw]]:
+        """Yields the record, the label, the content and the text of each usable annotation."""
         for entry in entries:
             try:
                 found = schema.OBJECT.decode(entry)
@@ -236,7 +279,7 @@ class _Reader:
                 cause = f"has the category_id {found.category_id!r}, which `categories` lacks."
                 self._add_bad(found.image_id, found.id, cause, id_key(found.category_id))
             else:
-                yield record, label, found
+                yield record, label, found, entry
 
     def _add_bad(
         self, image_id: Any, id_: Any, cause: str, class_id: ClassId | None = None

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -14,8 +14,10 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.label_map import ClassId, LabelMap, numbered
 from jaxdet_input._src.io.numbers import parse_degrees
 from jaxdet_input._src.io.text import CURLY_CAUSE, CURLY_QUOTE
+from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.folders import read_all
-from jaxdet_input._src.sources.unread_formats import PANOPTIC, refuse_unread_format
+from jaxdet_input._src.sources.texts import Texts, texts_in
+from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 
 _Id = int | float | str
 _NOTHING = msgspec.Raw(b"")
@@ -29,6 +31,7 @@ class Category(msgspec.Struct):
     name: str | int | None = None
     keypoints: list[str | int] | None = None
     supercategory: Any = None
+    isthing: Any = 1  # In panoptic data, whether its segments are objects.
 
 
 class Image(msgspec.Struct, gc=False):
@@ -78,19 +81,13 @@ class Document(msgspec.Struct):
     annotations: list[msgspec.Raw] = []
 
 
+_USUAL_KEYS = {*Image.__struct_fields__, *Object.__struct_fields__}
+_USUAL_KEYS |= {"license", "flickr_url", "date_captured"}
+_TEXT_SAMPLE = 1024
 # Not strict, so that numbers may be in quotes.
 _DOCUMENT = msgspec.json.Decoder(Document, strict=False)
 IMAGE = msgspec.json.Decoder(Image, strict=False)
 OBJECT = msgspec.json.Decoder(Object, strict=False)
-
-
-def load(file: str) -> Document:
-    """Reads a file, or raises an error that says what it is."""
-    document = _decoded(file)
-    first = as_dict(document.annotations[0]) if document.annotations else {}
-    if "segments_info" in first:
-        raise DataError(f"{file} is {PANOPTIC}.")
-    return document
 
 
 def as_dict(entry: msgspec.Raw) -> dict[str, Any]:
@@ -104,10 +101,29 @@ def as_dict(entry: msgspec.Raw) -> dict[str, Any]:
 def has_shapes(document: Document) -> bool:
     """Tells a file of objects from one of images alone, or of their captions or tags."""
     fields = map(as_dict, document.annotations)
-    return any(each.get("bbox") or each.get("segmentation") for each in fields)
+    return is_panoptic(document) or any(e.get("bbox") or e.get("segmentation") for e in fields)
 
 
-def _decoded(file: str) -> Document:
+def is_panoptic(document: Document) -> bool:
+    """Tells whether each annotation is an image's map with its segments, and not one object."""
+    return bool(document.annotations) and "segments_info" in as_dict(document.annotations[0])
+
+
+def text_reader(entries: Sequence[msgspec.Raw]) -> Callable[[msgspec.Raw], Texts] | None:
+    """Returns what reads an entry's own text, or None if a sample of the entries has none.
+
+    Most files have none, and so do not have each entry parsed twice.
+    """
+
+    def read(entry: msgspec.Raw) -> Texts:
+        fields = as_dict(entry)
+        return texts_in(fields, _USUAL_KEYS) | texts_in(fields.get("attributes"), ("rotation",))
+
+    return read if any(read(entries[i]) for i in spread(len(entries), _TEXT_SAMPLE)) else None
+
+
+def load(file: str) -> Document:
+    """Reads a file, or raises an error that says what it is."""
     (data,) = read_all([file])
     try:
         try:

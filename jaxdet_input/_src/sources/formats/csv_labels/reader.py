@@ -14,7 +14,7 @@ from jaxdet_input._src.io.files import as_file, read_range
 from jaxdet_input._src.io.numbers import AmbiguousError, parse_coordinate, parse_degrees, parse_side
 from jaxdet_input._src.io.text import CURLY_CAUSE, in_curly_quotes
 from jaxdet_input._src.sources.box_evidence import check_box_format
-from jaxdet_input._src.sources.box_formats import MEANINGS, to_corners, turned
+from jaxdet_input._src.sources.box_formats import MEANINGS, to_corners, turned, turned_corners
 from jaxdet_input._src.sources.folders import Folders, is_image, name_of, parent, text_of
 from jaxdet_input._src.sources.formats.csv_labels.columns import (
     BOX,
@@ -40,6 +40,7 @@ class _Row(NamedTuple):
     line: int
     cells: dict[str, str]
     surplus: bool
+    texts: dict[str, str]  # The cells of the other columns.
 
 
 class _Image(NamedTuple):
@@ -209,12 +210,14 @@ class _File:
         if not cells["class"]:
             raise DataError("class is missing.")
         format = self.request.box_format or header.box_format
-        box = to_corners(values, format)
+        box, corners = to_corners(values, format), []
         if degrees:
             self.num_turned += 1
+            corners = turned_corners(box, math.radians(degrees))
             box = turned(box, math.radians(degrees), size)
         number = self.classes.number(cells["class"])
-        self.table.add_object(record, number, box, None if degrees else format)
+        written = None if degrees else format
+        self.table.add_object(record, number, box, written, corners=corners, texts=row.texts)
 
     def _report(self) -> None:
         header = self.header
@@ -243,6 +246,8 @@ def _rows(file: str) -> tuple[Header, Iterator[_Row]]:
         reader = csv.reader(
             lines[header.start :], delimiter=header.delimiter, skipinitialspace=True
         )
+        taken = header.columns.values()
+        others = {name: k for k, name in enumerate(header.cells) if name and k not in taken}
         with _explained(file):
             first = [cell.strip() for cell in next(reader)]
             line = header.start + reader.line_num + 1
@@ -253,7 +258,8 @@ def _rows(file: str) -> tuple[Header, Iterator[_Row]]:
                     named = {key: cells[column] for key, column in header.columns.items()}
                     if any("\n" in named[key] for key in ("filename", "class", *BOX)):
                         raise DataError(f"{file}, line {line}: a quote is not closed.")
-                    yield _Row(line, named, any(cells[len(header.cells) :]))
+                    texts = {name: cells[column] for name, column in others.items()}
+                    yield _Row(line, named, any(cells[len(header.cells) :]), texts)
                 line = header.start + reader.line_num + 1
 
     with _explained(file):

@@ -12,10 +12,10 @@ from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.io.files import as_file, for_each
 from jaxdet_input._src.io.remote import SCHEME
 from jaxdet_input._src.sampling.hashing import spread
+from jaxdet_input._src.sources.columns import StringList
 from jaxdet_input._src.sources.folders import is_image, name_of, parent, stem
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.splits import split_of
-from jaxdet_input._src.sources.table import StringList
 
 _SAMPLE_SIZE, _FIRST_TRY, _MOST = 64, 4, 0.9
 _SPELLINGS = {"val": ("validation",), "validation": ("val",)}

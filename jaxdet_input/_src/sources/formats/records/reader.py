@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.core.errors import ConfigError, DataError, listing
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.files import File, as_file, for_each, read_range, stamped
 from jaxdet_input._src.io.label_map_file import read_label_map
@@ -13,6 +13,7 @@ from jaxdet_input._src.sources.folders import Folders, absolute, parent
 from jaxdet_input._src.sources.formats.records import array_record, tfrecord
 from jaxdet_input._src.sources.formats.records.compressed import compression_of, open_packed
 from jaxdet_input._src.sources.formats.records.converted import converted_label_map
+from jaxdet_input._src.sources.formats.records.frames import with_frames
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
 from jaxdet_input._src.sources.formats.records.tfrecord_index import open_tfrecords
@@ -29,11 +30,14 @@ def open_records(request: Request) -> Any:
     names = label_map_for(files, request)
     parser = TfodParser(names, request.exif)
     try:
-        return RecordSource(open_shards(files, request.format, request.report), names, parser)
+        source = RecordSource(open_shards(files, request.format, request.report), names, parser)
+        return with_frames(source, request.frames)
     except CompressedError as error:
         if request.format == "array_record":
             raise
         cause = f"{error} {request.advice_to_convert()}"
+    if request.frames is not None:
+        raise ConfigError(f"frames needs random access, so leave it out at first. {cause}")
     found = for_each(open_packed, files)
     report_empty(files, [packed.path for packed, digest in found if not digest], request.report)
     fingerprint = hashlib.sha256(b"".join(digest for _, digest in found)).hexdigest()[:16]

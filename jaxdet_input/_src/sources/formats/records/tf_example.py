@@ -1,19 +1,32 @@
 """Parses `tf.Example` messages with TFOD's keys into `Example`s."""
 
 import dataclasses
-import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.core.fields import OPTIONAL_FIELDS, STORED_FIELDS
+from jaxdet_input._src.core.fields import OPTIONAL_FIELDS, USUAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.images import Exif, Size, oriented
-from jaxdet_input._src.sources.formats.records.tf_features import Features, Record, extra_name
-from jaxdet_input._src.sources.formats.records.tf_optional import parse_optional
+from jaxdet_input._src.sources.formats.records.tf_features import (
+    TEXT_LISTS,
+    Features,
+    Record,
+    extra_name,
+)
+from jaxdet_input._src.sources.formats.records.tf_optional import (
+    CHANNELS,
+    IMAGE_TEXT,
+    PANOPTIC_IDS,
+    PANOPTIC_TEXTS,
+    ROTATED,
+    parse_optional,
+    plain_fields,
+)
+from jaxdet_input._src.sources.formats.records.tf_sequence import drawn_frame, frame_of
 
 IMAGE, SOURCE_ID, FILENAME = "image/encoded", "image/source_id", "image/filename"
 OBJECT = "image/object/"
@@ -21,10 +34,12 @@ CORNERS = [f"{OBJECT}bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax
 TEXT, ID = f"{OBJECT}class/text", f"{OBJECT}class/label"
 NOT_EXTRAS = (
     *CORNERS,
-    *(field.key for field in STORED_FIELDS),
+    *(field.key for field in USUAL_FIELDS),
     *(IMAGE, SOURCE_ID, FILENAME, TEXT, "image/format", "image/key/"),
     *(ID, "image/height", "image/width", f"{OBJECT}mask", f"{OBJECT}keypoint/"),
+    *(ROTATED, PANOPTIC_IDS, PANOPTIC_TEXTS, TEXT_LISTS),
 )
+_NOT_TEXTS = (*NOT_EXTRAS, IMAGE_TEXT, CHANNELS, "image/segmentation/", "image/panoptic/")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,15 +51,25 @@ class TfodParser:
     class_table = None  # A label follows from the class's text or id alone.
 
     def source_id(self, record: Record) -> str:
-        """Returns the image's id, or else its file name."""
-        return _source_id(Features(record))
+        """Returns the image's id, or else its file name. A sequence has that of its first frame."""
+        return _source_id(frame_of(Features(record), 0))
 
-    def example(self, record: Record, fields: Collection[str]) -> Example:
-        return parse(record, self.label_map, fields, self.exif)
+    def example(
+        self, record: Record, fields: Collection[str], draw: Callable[[], int] | None = None
+    ) -> Example:
+        """Parses a record. Of a sequence it takes a frame, by the number that `draw` returns."""
+        if (features := Features(record)).is_sequence:
+            if draw is None:
+                raise DataError(
+                    "the record is a tf.SequenceExample, whose frames cannot be drawn from a "
+                    "compressed file. Unpack it with `jaxdet-input convert`."
+                )
+            features = frame_of(features, drawn_frame(features, draw()))
+        return parse(features, self.label_map, fields, self.exif)
 
 
 def parse(
-    record: Record,
+    features: Features,
     label_map: LabelMap | None,
     fields: Collection[str] = OPTIONAL_FIELDS,
     exif: Exif = "auto",
@@ -53,7 +78,6 @@ def parse(
 
     With a label map, class text wins over class numbers, as in TFOD.
     """
-    features = Features(record)
     images = features.texts(IMAGE)
     if len(images) != 1:
         raise DataError(
@@ -92,7 +116,7 @@ def parse(
             )
 
     image = oriented(images[0], exif, lambda: _declared_size(features))
-    further: dict[str, Any] = _plain_fields(features, len(labels))
+    further: dict[str, Any] = plain_fields(features, len(labels), USUAL_FIELDS)
     if "extras" in fields:
         further |= _extras(features)
     return Example(
@@ -105,23 +129,15 @@ def parse(
     )
 
 
-def _plain_fields(features: Features, count: int) -> dict[str, Any]:
-    found = {}
-    for field in STORED_FIELDS:
-        if values := features.numbers(field.key):
-            if len(values) != math.prod(shape := field.shape_with(count)):
-                raise DataError(
-                    f"{field.key} has {len(values)} values, but {CORNERS[0]} has {count}."
-                )
-            found[field.name] = values if len(shape) == 1 else np.reshape(values, shape)
-    return found
-
-
-def _extras(features: Features) -> dict[str, dict[str, np.ndarray]]:
-    extras = features.numeric(NOT_EXTRAS).items()
+def _extras(features: Features) -> dict[str, dict[str, Any]]:
+    extras: dict[str, Any] = features.numeric(NOT_EXTRAS)
+    lists = features.texts(TEXT_LISTS)
+    for key, texts in features.strings(_NOT_TEXTS).items():
+        is_list = len(texts) != 1 or key.startswith(OBJECT) or key.encode() in lists
+        extras[key] = texts if is_list else texts[0]
     return {
-        "object_extras": {extra_name(k): v for k, v in extras if k.startswith(OBJECT)},
-        "image_extras": {extra_name(k): v for k, v in extras if not k.startswith(OBJECT)},
+        "object_extras": {extra_name(k): v for k, v in extras.items() if k.startswith(OBJECT)},
+        "image_extras": {extra_name(k): v for k, v in extras.items() if not k.startswith(OBJECT)},
     }
 
 

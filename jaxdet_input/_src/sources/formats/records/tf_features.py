@@ -1,5 +1,6 @@
-"""The wire format of `tf.Example`, without TensorFlow."""
+"""The wire format of `tf.Example` and `tf.SequenceExample`, without TensorFlow."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,10 +35,22 @@ message_type {
   field { name: "feature" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE
           type_name: ".Features.FeatureEntry" }
 }
+message_type { name: "FeatureList" field { name: "feature" number: 1 label: LABEL_REPEATED
+                                           type: TYPE_MESSAGE type_name: ".Feature" } }
+message_type {
+  name: "Lists"
+  nested_type {
+    name: "FeatureListEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type: TYPE_MESSAGE type_name: ".FeatureList" }
+  }
+  field { name: "feature_list" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE
+          type_name: ".Lists.FeatureListEntry" }
+}
 message_type {
   name: "Example"
   field { name: "features" number: 1 type: TYPE_MESSAGE type_name: ".Features" }
-  field { name: "feature_lists" number: 2 type: TYPE_BYTES }
+  field { name: "feature_lists" number: 2 type: TYPE_MESSAGE type_name: ".Lists" }
 }
 """
 # A pool of our own, so that nothing clashes if the user also imports TensorFlow.
@@ -50,7 +63,14 @@ Record = bytes | memoryview
 _DTYPES = {"float_list": np.float32, "int64_list": np.int64}
 # Where an extra is stored whose own name would be read as something else.
 OBJECT_EXTRA, IMAGE_EXTRA = "image/object/extras/", "image/extras/"
-_SEVERAL_PER_OBJECT = ("image/object/keypoint/", "image/object/class/multiclass_scores")
+# Names the image's extras that are lists of one string. Any other single string stands for itself.
+TEXT_LISTS = "image/text_lists"
+_SEVERAL_PER_OBJECT = (
+    "image/object/keypoint/",
+    "image/object/class/multiclass_scores",
+    "image/object/densepose/",
+    "image/object/rotated_box/",
+)
 
 
 def extra_name(key: str) -> str:
@@ -66,9 +86,16 @@ class Features:
             parsed = TFExample.FromString(record)
         except message.DecodeError:
             raise DataError("the record is not a tf.Example.") from None
-        if parsed.feature_lists:
-            raise DataError("the record is a tf.SequenceExample. Only tf.Example is supported.")
         self._message, self.by_key = parsed, parsed.features.feature
+
+    @property
+    def lists(self) -> Any:
+        """Returns by key the lists of a `tf.SequenceExample`, each with a `feature` per frame."""
+        return self._message.feature_lists.feature_list
+
+    @property
+    def is_sequence(self) -> bool:
+        return self._message.HasField("feature_lists") and bool(self.lists)
 
     def kind(self, key: str) -> str | None:
         """Returns `"bytes_list"`, `"float_list"`, `"int64_list"`, or None for an absent key."""
@@ -108,6 +135,15 @@ class Features:
             for key, kind in kinds.items()
             if kind in _DTYPES
         }
+
+    def strings(self, except_prefixes: tuple[str, ...]) -> dict[str, list[str]]:
+        """Returns the features that are text in UTF-8, by key."""
+        found = {}
+        for key in self.by_key:
+            if not key.startswith(except_prefixes) and self.kind(key) == "bytes_list":
+                with contextlib.suppress(UnicodeDecodeError):  # Such as a second image.
+                    found[key] = [text.decode() for text in self.by_key[key].bytes_list.value]
+        return found
 
     def put(self, key: str, values: np.ndarray | list[Any]) -> None:
         """Sets a feature to the numbers of an array, flat, or to a list of byte strings."""

@@ -13,6 +13,7 @@ from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.limits import check_num_objects
 from jaxdet_input._src.io.text import CURLY_CAUSE, CURLY_QUOTE
 from jaxdet_input._src.sources.folders import is_image, join
+from jaxdet_input._src.sources.texts import Texts, texts_in
 
 Row = dict[str, Any]
 
@@ -36,6 +37,7 @@ ROLES = {
 }
 _GROUPS = ("objects", "annotations")
 _IDS = ("image_id", "__key__", "file_name", "id")
+_NOT_TEXTS = (*_IDS, "image", "image_file_name")
 _IMAGES = ("image", "jpg", "jpeg", "webp", "png", "img")  # Beside a JPEG, a PNG is often a mask.
 
 
@@ -188,6 +190,33 @@ def objects_of(fields: Row, layout: Layout) -> dict[str, list[Any]]:
         columns["box"] = [*map(list, zip(*map(columns.pop, CORNERS), strict=True))]
     check_num_objects(len(columns["box"]))
     return columns
+
+
+def image_texts(fields: Row, layout: Layout | None) -> Texts:
+    """Returns the text of a row's other columns. Beside a `.json`, a `.txt` member is a caption."""
+    known = {*_NOT_TEXTS, *_GROUPS, *(key for key in fields if key.startswith("__"))}
+    known |= {key for key in fields if holds_json(key, fields[key])}
+    if layout and not layout.group:
+        known |= {*layout.keys.values(), *object_texts(fields, layout)}
+    texts = texts_in(fields, known)
+    if "json" in fields and isinstance(caption := fields.get("txt"), bytes):
+        texts["txt"] = caption.decode("utf-8-sig", "replace")
+    return texts
+
+
+def object_texts(fields: Row, layout: Layout) -> dict[str, list[Any]]:
+    """Returns those of the objects' other columns that hold text, with `""` for a null."""
+    held = fields[layout.group] if layout.group else fields
+    if isinstance(held, list):
+        entries = [each if isinstance(each, dict) else {} for each in held]
+        held = {key: [each.get(key) for each in entries] for key in layout.others}
+    count = len(objects_of(fields, layout)["box"])
+    columns = {key: held[key] for key in layout.others if isinstance(held.get(key), list)}
+    return {
+        key: [value or "" for value in values]
+        for key, values in columns.items()
+        if len(values) == count and {*map(type, values)} <= {str, type(None)}
+    }
 
 
 def columns_text(fields: Row) -> str:

@@ -13,6 +13,7 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.io.indexes import Indexer
 from jaxdet_input._src.io.progress import Advance
+from jaxdet_input._src.sources.columns import BytesList
 from jaxdet_input._src.sources.folders import text_of
 from jaxdet_input._src.sources.formats.records.reader import report_empty
 from jaxdet_input._src.sources.formats.rows import columns
@@ -22,7 +23,6 @@ from jaxdet_input._src.sources.formats.rows.source import RowSource, open_rows
 from jaxdet_input._src.sources.formats.rows.usage import Usage, usages_in
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.splits import splits_in
-from jaxdet_input._src.sources.table import BytesList
 from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 
 FILES = r"\.(jsonl|ndjson)$"

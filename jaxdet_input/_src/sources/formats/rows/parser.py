@@ -90,6 +90,15 @@ class RowParser:
         for role, field in (("mask", "masks"), ("keypoints", "keypoints")):
             if field not in wanted:
                 objects.pop(role, None)
+        if "extras" in wanted:
+            table.image_texts.put(record, columns.image_texts(fields, layout))
+            texts = columns.object_texts(fields, layout) if layout else {}
+            table.object_texts.names |= dict.fromkeys(texts)
+            if texts:
+                objects["texts"] = [
+                    dict(zip(texts, each, strict=True))
+                    for each in zip(*texts.values(), strict=True)
+                ]
         if objects.get("box"):
             self._add_objects(table, record, objects)
         return record
@@ -134,6 +143,8 @@ class RowParser:
             for number, value in enumerate(objects[role]):
                 flags[number] += _FLAGS[role] * (value in (1, "1", "true", "True"))
         areas = objects.get("area") if self.in_pixels else None
+        for row, texts in enumerate(objects.get("texts", ()), len(table.records)):
+            table.object_texts.put(row, texts)
         table.add_objects(
             record,
             places,

@@ -103,7 +103,7 @@ class TfdsParser:
             for name, key in _IMAGE_LABELS.items():
                 optional[name] = self.relabeling.known(self._classes(features, key))
         known = schema.boxes, schema.label or schema.boxes
-        extras = features.numeric(known) if "extras" in fields else {}
+        extras = self._extras(features, known) if "extras" in fields else {}
         of_objects = {
             k: v for k, v in extras.items() if schema.group and k.startswith(schema.group)
         }
@@ -117,6 +117,14 @@ class TfdsParser:
             unknown_names=unknown,
             **optional,
         )
+
+    def _extras(self, features: Features, known: tuple[str, ...]) -> dict[str, Any]:
+        schema, extras = self.schema, dict[str, Any](features.numeric(known))
+        for key, texts in features.strings(known).items():
+            if key not in (schema.image, schema.masks):
+                is_list = len(texts) != 1 or (schema.group and key.startswith(schema.group))
+                extras[key] = texts if is_list else texts[0]
+        return extras
 
     def _classes(self, features: Features, key: str) -> np.ndarray:
         stored, count = features.values(key, "int64_list"), len(self.relabeling.table)

@@ -20,7 +20,8 @@ from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.splits import TfdsSplit
 
 PREFIX = "tfds:"
-INFO, _FEATURES = "dataset_info.json", "features.json"
+INFO: str = "dataset_info.json"
+_FEATURES = "features.json"
 
 _NAME = re.compile(r"(\w+(?:/[\w.-]+)?)(?::([\d.*]+))?")
 # TFDS numbers COCO's 80 classes in a row. These are the category ids that it passes over.

@@ -9,26 +9,29 @@ from jaxdet_input._src.sources.box_evidence import check_box_format
 from jaxdet_input._src.sources.folders import join, name_of, parent, read_all, stem, suffix
 from jaxdet_input._src.sources.formats.voc import objects
 from jaxdet_input._src.sources.formats.voc.layout import find_files
+from jaxdet_input._src.sources.formats.voc.maps import add_maps
 from jaxdet_input._src.sources.image_search import ImageSearch, several_images
+from jaxdet_input._src.sources.map_files import MapList
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.table import Annotations, NamedClasses, Table
 
 
 def read(request: Request) -> Annotations:
     """Reads the annotations, with records in the order of an image set, or else by file name."""
-    table, classes = Table(), NamedClasses()
+    table, classes, maps = Table(), NamedClasses(), MapList()
     files, others = find_files(request)
     by_folder: dict[str, list[str]] = {}
     for file in files:
         by_folder.setdefault(parent(file), []).append(file)
     for folder, in_folder in by_folder.items():
+        add_maps(maps, request.folders, in_folder, len(table))
         _add(table, classes, folder, in_folder, request)
     for content in read_all([] if request.label_map else sorted({*others} - {*files})):
         with contextlib.suppress(DataError):
             for element in objects.elements(objects.parse(content)):
                 with contextlib.suppress(DataError):
                     classes.number(objects.read_object(element, 0).name)
-    return classes.finish(table)
+    return classes.finish(table)._replace(maps=maps)
 
 
 def count(request: Request) -> int:
@@ -53,7 +56,8 @@ def _add(
             for number, element in enumerate(objects.elements(root)):
                 try:
                     found = objects.read_object(element, number, request.box_format or "xyxy", size)
-                    table.add_object(record, classes.number(found.name), *found[1:])
+                    label, rest = classes.number(found.name), found[1:4]
+                    table.add_object(record, label, *rest, corners=found.corners, texts=found.texts)
                 except AmbiguousError:
                     raise
                 except DataError as error:

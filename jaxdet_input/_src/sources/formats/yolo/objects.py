@@ -66,7 +66,8 @@ class RowReader:
             self.table.add_object(record, label, box, self.box_format, keypoints=keypoints)
         elif len(rest) >= 6 and len(rest) % 2 == 0:
             mask = msgspec.json.encode(rest)
-            self.table.add_object(record, label, hull(rest[::2], rest[1::2]), None, mask=mask)
+            around, corners = hull(rest[::2], rest[1::2]), rest if len(rest) == 8 else ()
+            self.table.add_object(record, label, around, None, mask=mask, corners=corners)
         else:
             hint = (
                 " If a confidence or a track id follows the box, pass yolo_rows='boxes'. Keypoints "

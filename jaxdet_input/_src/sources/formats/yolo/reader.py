@@ -1,4 +1,4 @@
-"""Reads YOLO label files: a row is a class and a box, a polygon, or a box with keypoints."""
+"""Reads YOLO label files: a row is a class and a box, a polygon, an oriented box or a pose."""
 
 import collections
 import dataclasses
@@ -9,6 +9,7 @@ from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.messages import LOG
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.box_evidence import check_box_format
+from jaxdet_input._src.sources.columns import BytesList
 from jaxdet_input._src.sources.folders import parent, read_all, stem
 from jaxdet_input._src.sources.formats.yolo import rows
 from jaxdet_input._src.sources.formats.yolo.class_lists import classes_of
@@ -42,6 +43,9 @@ def read(request: Request) -> Annotations:
             said := f"A row that is there twice is read once, in {listing(repeated, 5)}."
         )
         LOG.warning("%s", said)
+    oriented = sum(bool(table.corners.get(row)) for row in range(len(table.corners)))
+    if 2 * oriented < table.formats.count(-1):  # They are polygons that happen to have four points.
+        table.corners = BytesList()
     if request.box_format is None:
         check_box_format(table, 0, "cxcywh", request.paths[0])
 

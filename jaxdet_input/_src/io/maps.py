@@ -1,0 +1,156 @@
+"""Maps of classes that stay in their stored form until they are needed."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from jaxdet_input._src.core.errors import DataError, listing
+from jaxdet_input._src.io.images import Size, same_aspect
+from jaxdet_input._src.io.pillow import loaded, open_image
+
+# How many classes fit into one byte and into two, beside the value for an ignored pixel.
+IN_ONE_BYTE, IN_TWO_BYTES = 2**8 - 1, 2**16 - 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StoredMap(np.lib.mixins.NDArrayOperatorsMixin):
+    """Behaves like an int32 array `[height, width]` of classes, and decodes it for each use.
+
+    >>> np.asarray(StoredMap.of(np.uint8([[0, 2, 255]])).renumbered(np.array([5, 6, 7]))).tolist()
+    [[5, 7, -1]]
+
+    Attributes:
+        decode: Returns the array. It can be pickled.
+        most_classes: How many it can have at most, as is known without decoding it.
+        has_labels: Whether its classes are the objects' labels, and not a numbering of its own.
+    """
+
+    decode: Callable[[], np.ndarray]
+    most_classes: int
+    has_labels: bool = True
+
+    @classmethod
+    def of(cls, stored: Any, *, has_labels: bool = True) -> "StoredMap":
+        """Wraps any value that `Example.segmentation` accepts."""
+        if isinstance(stored, cls):
+            return stored
+        return cls(functools.partial(_classes, stored), highest_value(stored), has_labels)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.decode().shape
+
+    def renumbered(self, table: np.ndarray) -> "StoredMap":
+        """Looks each class up in a table. One that is beyond the table becomes ignored."""
+        decode = functools.partial(_looked_up, self.decode, table)
+        return StoredMap(decode, int(table.max(initial=-1)) + 1)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.decode()[index]
+
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.decode(), dtype)
+
+
+def highest_value(stored: Any) -> int:
+    """Returns 255 for an encoded image or an array of 8 bits, and otherwise 65535."""
+    if not isinstance(stored, bytes):
+        return IN_ONE_BYTE if getattr(stored, "itemsize", 0) == 1 else IN_TWO_BYTES
+    try:
+        with open_image(stored) as opened:
+            return IN_TWO_BYTES if opened.mode.startswith("I") else IN_ONE_BYTE
+    except DataError:  # It comes again when the map is decoded.
+        return IN_ONE_BYTE
+
+
+def decode_values(data: bytes, *, by_index: bool = True) -> np.ndarray:
+    """Decodes a map to its grey levels, or else to RGB `[height, width, 3]`.
+
+    Args:
+        by_index: Whether one with a palette gives its indices, and not their colours.
+    """
+    with open_image(data) as opened:
+        if opened.format == "JPEG":
+            raise DataError("it is a JPEG, which blends the classes. Save it as PNG.")
+        is_plain = len(loaded(opened).getbands()) == 1 and opened.mode != "1"
+        is_plain &= by_index or opened.mode != "P"
+        mode = "L" if opened.mode in ("1", "LA") else "RGB"
+        values = np.asarray(opened if is_plain else opened.convert(mode))
+        return values // 255 if opened.mode == "1" else values
+
+
+def as_numbers(colours: np.ndarray) -> np.ndarray:
+    """Joins red, green and blue into one number, with red as its lowest byte."""
+    red, green, blue = (colours[..., channel].astype(np.int32) for channel in range(3))
+    return red | green << 8 | blue << 16
+
+
+def places_in(known: np.ndarray, values: np.ndarray, explain: Callable[[list[int]], str]) -> Any:
+    """Returns each pixel's place among the known values, or raises an error about the others."""
+    flat, order = values.ravel(), np.argsort(known, kind="stable").astype(np.int32)
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)  # Of runs, which are few.
+    places = order[np.searchsorted(known[order], flat[starts]).clip(max=len(known) - 1)]
+    if (is_unknown := known[places] != flat[starts]).any():
+        raise DataError(explain(np.unique(flat[starts][is_unknown]).tolist()))
+    return places.repeat(np.diff(starts, append=len(flat))).reshape(values.shape)
+
+
+def resized_map(classes: np.ndarray, image: Size, size: Size) -> np.ndarray:
+    """Brings the map of an image of some size to another size, by the nearest pixels."""
+    if not same_aspect(classes.shape, image):
+        raise DataError(
+            f"the segmentation map has {classes.shape[1]} x {classes.shape[0]} pixels, which is "
+            f"not in proportion to the image's {image[1]} x {image[0]}. Was one of them rotated or "
+            "cropped?"
+        )
+    if classes.shape[:2] == size:
+        return classes
+    return np.asarray(Image.fromarray(classes).resize(size[::-1], Image.Resampling.NEAREST))
+
+
+def plain_values(stored: Any) -> np.ndarray:
+    """Returns the integers `[height, width]` that an encoded map or an array holds."""
+    try:
+        values = decode_values(stored) if isinstance(stored, bytes) else np.asarray(stored)
+    except ValueError as error:
+        raise DataError(f"the segmentation map: {error}") from None
+    if isinstance(stored, bytes) and values.ndim == 3:
+        if (values != values[..., :1]).any():
+            raise DataError(
+                "the segmentation map is in colours, which do not tell the classes. Save it with "
+                "a grey level or a palette index for each."
+            )
+        values = values[..., 0]
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "biu":
+        raise DataError(
+            "segmentation must be an encoded image or integers [height, width], but is "
+            f"{values.dtype} {list(values.shape)}."
+        )
+    return values
+
+
+def without_highest(values: np.ndarray) -> np.ndarray:
+    """Converts stored values to classes. The highest value of 8 or of 16 bits is ignored."""
+    if values.dtype in (np.uint8, np.uint16):
+        return (values + 1).astype(np.int32) - 1  # It wraps around to 0.
+    if wrong := [int(v) for v in (values.min(), values.max()) if not -1 <= int(v) < IN_TWO_BYTES]:
+        raise DataError(
+            f"the segmentation map holds {listing(dict.fromkeys(wrong))}, but classes run from 0 "
+            f"to {IN_TWO_BYTES - 1:,}, and -1 is ignored."
+        )
+    return values.astype(np.int32)
+
+
+def _classes(stored: Any) -> np.ndarray:
+    return without_highest(plain_values(stored))
+
+
+def _looked_up(decode: Callable[[], np.ndarray], table: np.ndarray) -> np.ndarray:
+    return np.concatenate([[-1], table, [-1]], dtype=np.int32).take(decode() + 1, mode="clip")
