@@ -64,7 +64,7 @@ test-tf: $(TF_VENV)/.installed
 
 # Compares targets with real TFOD's, on the real records and configs in $(SHARED).
 test-tfod: $(VENV)/.installed-dev $(call stamps,$(TFOD_PYTHON))
-	TFOD_PYTHON=$(TFOD_PYTHON) $(BIN)/pytest -q tests/targets/test_tfod_targets.py
+	TFOD_PYTHON=$(TFOD_PYTHON) $(BIN)/pytest -q tests/targets/test_tfod_targets.py tests/config/test_tfod_fields.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -58,6 +58,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "random_jpeg_quality": {"max_jpeg_quality": 20},
     "random_patch_gaussian": {"min_patch_size": 50, "max_patch_size": 120},
     "random_pixel_value_scale": {"minval": 0.5, "maxval": 1.5},
+    "random_rotation": {"expand": True},
     "random_resize_method": {"target_height": 30, "target_width": 40},
     "random_rgb_to_gray": {"probability": 0.5},
     "random_scale_crop_and_pad_to_square": {"output_size": 240},

@@ -108,9 +108,10 @@ def test_other_spellings_of_the_text_format():
         ("max_number_of_boxes", "max_num_boxes", "line 18: .*mean 'max_number_of_boxes'"),
         (
             "max_number_of_boxes: 7",
-            "load_track_id: true",
-            "line 18: .*load_track_id.*not supported",
+            "external_input_reader {}",
+            "line 18: .*external_input_reader.*not supported",
         ),
+        ("max_number_of_boxes: 7", "input_type: TF_SEQUENCE", "line 18: .*'TF_SEQUENCE_EXAMPLE'"),
         ("train_config {", "train_confg {", "line 8: .*mean 'train_config'"),
         ("batch_size: 16", "batch_size: 16 batch_size: 8", "line 9: batch_size is given more"),
         ("options { ssd", "option { ssd", "line 13: .*mean 'data_augmentation_options'"),

@@ -24,29 +24,22 @@ def test_an_unedited_config_trains_on_coco():
 
 
 def published(split):
-    """The pipeline of each published config, or why there is none."""
+    """The pipeline of each published config, on COCO's records, which have no context."""
     source = jdi.open_source(COCO["input"], label_map=COCO["label_map"])
-    for path in sorted((DATA / "configs").iterdir()):
-        try:
-            yield path.name, jdi.Pipeline.from_config(path, split, source=source, num_classes=90)
-        except jdi.ConfigError as error:
-            yield path.name, error
+    paths = sorted((DATA / "configs").iterdir())
+    return [jdi.Pipeline.from_config(path, split, source=source, num_classes=90) for path in paths]
 
 
 @pytest.mark.parametrize("split", ["train", "eval"])
-def test_all_published_configs_load_but_context_rcnn(split):
-    found = dict(published(split))
-    refused = {name: str(each) for name, each in found.items() if isinstance(each, Exception)}
-    assert (len(found), len(refused)) == (104, 2)
-    for name, message in refused.items():
-        assert name.startswith("context_rcnn")
-        assert "`load_context_features: true` is not supported" in message
+def test_all_published_configs_load(split):
+    contexts = [pipeline.context_features for pipeline in published(split)]
+    assert (len(contexts), [*filter(None, contexts)]) == (104, [(2000, 2057)] * 2)
 
 
 @slow
 @pytest.mark.parametrize("split", ["train", "eval"])
 def test_each_distinct_published_recipe_yields_a_batch(split, optimised):
-    pipelines = [each for _, each in published(split) if isinstance(each, jdi.Pipeline)]
+    pipelines = [replace(each, context_features=None) for each in published(split)]
     for pipeline in {each._recipe.text: each for each in pipelines}.values():
         batch = replace(pipeline, batch_size=1).batch_at(0, over(1))
         assert np.isfinite(batch.image.astype(np.float32)).all()
@@ -103,9 +96,3 @@ def test_users_records_stream(records, labels):
 def test_every_label_map_reads():
     for path in (DATA / "label_maps").iterdir():
         assert any(jdi.open_source(COCO["input"], label_map=path).label_map.names)
-
-
-def test_sequence_examples_are_called_by_name():
-    source = jdi.open_source(DATA / "tfrecord/snapshot_serengeti_sequence_examples.record")
-    with pytest.raises(jdi.DataError, match="SequenceExample"):
-        source[0]

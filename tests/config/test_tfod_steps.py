@@ -45,21 +45,6 @@ def test_all_39_options_exist():
     assert [name for name in OPTIONS if f"- {name}" not in compiled_for_tpu] == []
 
 
-@pytest.mark.parametrize(
-    "field",
-    [
-        "input_type: TF_SEQUENCE_EXAMPLE",
-        "load_context_features: true",
-        "load_dense_pose: true",
-        "load_track_id: true",
-        "load_keypoint_depth_features: true",
-    ],
-)
-def test_what_is_not_supported_is_named(field, tmp_path):
-    with pytest.raises(jdi.ConfigError, match=rf"line \d+: `{field}` is not supported"):
-        from_text(cases.config(reader=field), tmp_path)
-
-
 def test_any_of_several_eval_readers_can_be_picked(tmp_path, caplog):
     text = cases.config() + "eval_config { force_no_resize: true }"
     for name, slots in (("small", 5), ("large", 9), ("", 7)):

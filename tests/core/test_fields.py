@@ -9,6 +9,7 @@ from helpers import encode, over, painted, small_pipeline, take
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
+from jaxdet_input._src.core.example import plain_values
 from jaxdet_input._src.core.fields import FIELDS, OPTIONAL_FIELDS, PLAIN_FIELDS, STORED_FIELDS
 
 pytestmark = pytest.mark.xdist_group("fields")
@@ -37,9 +38,9 @@ def second_epoch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fields") / "converted"
     label_map = jdi.LabelMap(tuple(map(str, range(24))))
     assert convert(str(folder), [*map(numbered, range(8))], label_map) == 0
-    pipeline = small_pipeline(
-        jdi.open_source(folder), augment=[ops.Mosaic(32)], max_boxes=16, cache_mb=8, num_workers=1
-    )
+    asked = {OPTIONAL_FIELDS[field.group]: True for field in STORED_FIELDS if field.group}
+    options = {"augment": [ops.Mosaic(32)], "max_boxes": 16, "cache_mb": 8, "num_workers": 1}
+    pipeline = small_pipeline(jdi.open_source(folder), **options, **asked)
     with pipeline.iterate(over(1)) as batches:
         return take(batches, 4)[-1]
 
@@ -68,4 +69,4 @@ def test_a_field_survives_convert_workers_the_cache_and_mosaic(field, second_epo
 @every_stored_field
 def test_a_field_of_the_wrong_shape_is_named(field):
     with pytest.raises(jdi.DataError, match=rf"{field.name} has shape \[7, 7\]"):
-        jdi.Example(b"", [[0, 0, 1, 1]], [0], **{field.name: np.zeros((7, 7))})
+        plain_values(jdi.Example(b"", [[0, 0, 1, 1]], [0], **{field.name: np.zeros((7, 7))}), field)

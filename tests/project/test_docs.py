@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import tfds_data
-from annotated import DATASETS, JPEG, assert_is_the_dog, write
+from annotated import DATASETS, JPEG, assert_is_the_dog, coco, write
 from containers import as_dataset, objects, row, stored, write_tar
 from helpers import ROOT, main
 
@@ -62,6 +62,11 @@ def test_the_table_of_formats_has_every_format_and_each_example_opens(tmp_path, 
     for name, folder in {"coco": "coco", "voc": "VOC2012", "yolo": "yolo", "csv": "pets"}.items():
         write(tmp_path / folder, DATASETS[name])
     jdi.convert("coco", "converted")
+    segment = {"id": 1, "category_id": 2, "bbox": [8, 10, 32, 20]}
+    panoptic = coco([{"image_id": 7, "file_name": "a.png", "segments_info": [segment]}])
+    write(tmp_path / "coco", {"annotations/panoptic_train.json": panoptic})
+    dota = {"labelTxt/a.txt": "8 10 40 10 40 30 8 30 dog 0", "images/a.jpg": JPEG}
+    write(tmp_path / "DOTA/train", dota)
     (shard,) = jdi.convert("coco", "records", to="tfrecord")._shards
     shutil.copy(shard.path, "train.record-0")
     shutil.copy("records/label_map.pbtxt", "labels.pbtxt")
@@ -78,7 +83,7 @@ def test_the_table_of_formats_has_every_format_and_each_example_opens(tmp_path, 
 
     page = (ROOT / "docs/datasets.md").read_text()
     table = re.findall(r"(?m)^\|.*\| (?:`(\w+)` )?\| `(jdi\.open_source.*)` \|$", page)
-    assert sorted(format for format, _ in table) == sorted(["", *FORMAT_NAMES])
+    assert {format for format, _ in table} == {"", *FORMAT_NAMES}
     for _, example in table:
         assert_is_the_dog(eval(example, {"jdi": jdi, "dataset": dataset}))
 

@@ -20,7 +20,6 @@ def tar():
 
 
 LINES = '{"file_name": "a.jpg", "objects": {}}\n'
-DOTA_ROWS = "8 10 40 10 40 30 8 30 small-vehicle 0\r\n"
 UNREAD = [
     ("data/train-00000-of-00001.parquet", "version https://git-lfs", "Git LFS pointer"),
     ("shard-000.tar", "version https://git-lfs", "Git LFS pointer"),
@@ -30,13 +29,9 @@ UNREAD = [
     ("shard-000.gz", gzip.compress(tar()), "format='webdataset'"),
     ("shard-000.tar.xz", lzma.compress(tar()), "xz"),
     ("metadata.json", LINES * 2, "JSON Lines"),
-    ("annotations/panoptic_val.json", coco([{"image_id": 7, "segments_info": []}]), "panoptic"),
-    ("a.json", coco([{"image_id": 7, "segments_info": []}]), "panoptic"),
     ("a.json", json.dumps({"version": "5", "shapes": []}, indent=2), "LabelMe"),
     ("a.json", json.dumps([{"image_id": 7, "score": 0.5}]), "list of detections"),
     ("annotations.xml", "<?xml version='1.0'?>\n<annotations></annotations>", "CVAT"),
-    ("labelTxt/a.txt", "imagesource:GoogleEarth\n" + DOTA_ROWS, "DOTA"),
-    ("labelTxt/a.txt", DOTA_ROWS, "DOTA"),
     ("a.csv", "image,xmin,ymin,width,height,original_width,label\n", "Label Studio"),
     ("images/b.heic", b"\0\0\0\x18ftypheic", "HEIC"),
     ("labels/a.txt", "Car" + " 1.5" * 14, "KITTI"),

@@ -205,7 +205,7 @@ def test_optional_fields(tmp_path):
         (record(object__is_crowd=[0]), "is_crowd has 1 values"),
         (record(object__bbox__xmin=[b"0.1"] * 3), "xmin is stored as bytes_list"),
         (record(encoded=None), "image/encoded.*has: image/object"),
-        (record() + b"\x12\x02\x0a\x00", "SequenceExample"),
+        (record() + b"\x12\x02\x0a\x00", "SequenceExample without frames"),
         (b"\xff\xff\xff", "not a tf.Example"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -21,7 +21,7 @@ SIZES = [list(painted(index).image.shape[:2]) for index in range(12)]
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXDET_INPUT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(tables, "_CHECKED_RECORDS", 2)
+    monkeypatch.setattr(table_scan, "_CHECKED_RECORDS", 2)
     monkeypatch.setattr(table_scan, "_PIECE_RECORDS", 5)
     return tmp_path / "cache"
 

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from converting import LABEL_MAP, convert, features, full, stored
 from helpers import FIXTURES, NAMES, encode, painted, record, write_array_record, write_tfrecord
+from kinds import with_everything
 from PIL import Image
 
 import jaxdet_input as jdi
@@ -72,7 +73,11 @@ def assert_is_the_label_map(found):
 def test_every_field_and_the_label_map_survive(kind):
     example = full()
     for field in dataclasses.fields(example):  # So that a new field cannot be forgotten.
-        assert len(getattr(example, field.name)) or field.name in ABOUT_READING
+        value = getattr(example, field.name)
+        if value is None:  # `device/test_annotation_kinds.py` converts those.
+            assert getattr(with_everything(0), field.name) is not None
+        else:
+            assert len(value) or field.name in ABOUT_READING
     assert convert(f"once --to {kind}", [example, jdi.Example(example.image)]) == 0
     assert convert("once twice") == 0
     for source in (

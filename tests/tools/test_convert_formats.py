@@ -79,6 +79,7 @@ def test_tfds_keeps_its_other_features(folder):
     assert convert("pets out --split train") == 0
     example = assert_is_the_dog(jdi.open_source("out"), 1)
     assert (example.source_id, example.object_extras["objects/id"].tolist()) == ("2", [4])
+    assert example.object_extras["objects/pose"].tolist() == ["left"]
     record = stored("out")[1]
     assert (record["objects/pose"], "image" in record) == (("bytes_list", [b"left"]), False)
 

@@ -54,7 +54,7 @@ class Example:
         dense_pose: For each object an array `[points, 5]` of `(y, x, v, u, part)`: a place as
             fractions of the image, and the place on the body's surface. Parts run from 0 to 23.
         context_features: `[count, length]`, features of other images, as Context R-CNN takes them.
-        object_extras: Your own arrays, with one row per object, or lists of text.
+        object_extras: Your own arrays, with one row per object. They may be of strings.
         image_extras: Your own arrays or text for the whole image.
         unknown_names: The class text of objects that the label map lacks. Their label is -1.
         left_out: For each object that the source could not read, or whose mask or keypoints it

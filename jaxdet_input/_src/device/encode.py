@@ -35,7 +35,7 @@ def encode_objects(
     if options.merge_multiple_boxes:
         padded = scene.boxes * (in_pixels / unit_in_pixels("padded", largest, true_shape))
         if (corners := scene._objects.get("rotated_boxes")) is not None:
-            padded = jnp.concatenate([padded, jnp.sort(corners, 1).reshape(-1, 8)], 1)
+            padded = jnp.concatenate([padded, corners.reshape(-1, 8)], 1)
         firsts = _first_of_same(padded, scene.valid)
         scene = scene.keep(firsts == jnp.arange(len(firsts), dtype=jnp.int32))
     slots = jnp.argsort(~scene.valid, stable=True)[: options.max_boxes].astype(jnp.int32)

@@ -54,7 +54,7 @@ def _declared(
         values = np.asarray(stored[name])
     except ValueError:
         raise DataError(f"the rows of the extra {name!r} differ in length. Pad them.") from None
-    if values.dtype.kind in "SU":
+    if values.size and isinstance(values.flat[0], str | bytes):
         raise DataError(
             f"the extra {name!r} holds text, which {dtype} cannot. Turn it into numbers with "
             "host_ops."

@@ -137,7 +137,7 @@ def _check_cache(given: Mapping[str, Any], source: SourceAdapter) -> None:
         return
     random = [f"the host op {op.name}" for op in given["host_ops"] if op.is_random]
     if source.is_random():
-        random.append("the source's random_map, or its choice of a frame,")
+        random.append("a drawn frame or the source's random_map")
     if random:
         raise ConfigError(
             f"cache_mb keeps decoded rows, so {random[0]} would draw once for all epochs. Leave "

@@ -73,8 +73,8 @@ def features_of(
 
 
 def add_texts(features: Features, original: Features, example: Example) -> None:
-    """Copies those byte strings of a record with other keys that are not among the extras."""
-    for key in original.by_key.keys() - example.image_extras.keys() - example.object_extras.keys():
+    """Copies those byte strings of a record with other keys that are not the image's extras."""
+    for key in original.by_key.keys() - example.image_extras.keys():
         is_bytes = original.kind(key) == "bytes_list"
         if is_bytes and (texts := list(original.texts(key))) != [example.image]:
             is_taken = key in features.by_key or key in (keys.IMAGE, tf_optional.MASK)

@@ -112,8 +112,8 @@ def assert_on_the_paint(
 
 
 def slacks(batch: Any, blur: float = 1.0) -> np.ndarray:
-    """Returns for each row by how many output pixels an edge may move."""
-    zooms = 1 / np.linalg.norm(batch._to_stored[..., :2], axis=1).min(1)
+    """Returns how many output pixels each row's edges may move. Turned pixels reach further."""
+    zooms = np.abs(np.linalg.inv(batch._to_stored[..., :2])).sum(2).max(1)
     return 0.5 + blur * np.maximum(zooms, 1)
 
 

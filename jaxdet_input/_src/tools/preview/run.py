@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from jaxdet_input._src.core.arguments import Count, Natural, checked
-from jaxdet_input._src.core.errors import ConfigError, DataError, listing
+from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.forms import mirror_permutation
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.ops.flip import RandomHorizontalFlip
@@ -91,7 +91,8 @@ def preview(
             raise
         off: dict[str, Any] = dict.fromkeys([*fields, "keypoint_depths"], False)
         picture = draw_sheet(dataclasses.replace(pipeline, **off), plan)
-        warn(f"Only boxes are drawn, without {listing(fields)}: {error}", stacklevel=2)
+        others = "".join(f", and {field} too" for field in fields if field not in DRAWN_FIELDS[:2])
+        warn(f"Masks and keypoints are left out{others}: {error}", stacklevel=2)
         return picture
 
 

@@ -30,6 +30,7 @@ from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.segmentation import four_corners, mask_box
 from jaxdet_input._src.sources.splits import splits_in
 from jaxdet_input._src.sources.table import CROWD, Annotations, Table
+from jaxdet_input._src.sources.texts import strings_in, texts_in
 
 _SIGNATURE = re.compile(rb'"(images|annotations)"\s*:\s*\[')
 _OTHER_TASKS = ("captions_", "panoptic_", "stuff_")
@@ -159,7 +160,7 @@ class _Reader:
         self._note_orphans()
 
     def add_images(self, entries: Sequence[msgspec.Raw], maps_in: str = "") -> None:
-        images, causes, texts = [], {}, schema.text_reader(entries)
+        images, causes, texts = [], {}, schema.text_reader(entries, texts_in)
         for number, entry in enumerate(entries):
             try:
                 images.append(schema.IMAGE.decode(entry))
@@ -196,7 +197,7 @@ class _Reader:
         joined = {
             (r, id_key(found.id)): found.keypoints for r, _, found, _ in self._objects(second)
         }
-        texts = schema.text_reader(entries)
+        texts = schema.text_reader(entries, strings_in)
         for record, label, found, entry in self._objects(entries):
             points = joined.pop((record, id_key(found.id)), b"") if joined else b""
             try:

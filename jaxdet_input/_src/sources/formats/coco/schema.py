@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -16,7 +16,7 @@ from jaxdet_input._src.io.numbers import parse_degrees
 from jaxdet_input._src.io.text import CURLY_CAUSE, CURLY_QUOTE
 from jaxdet_input._src.sampling.hashing import spread
 from jaxdet_input._src.sources.folders import read_all
-from jaxdet_input._src.sources.texts import Texts, texts_in
+from jaxdet_input._src.sources.texts import Texts
 from jaxdet_input._src.sources.unread_formats import refuse_unread_format
 
 _Id = int | float | str
@@ -109,7 +109,9 @@ def is_panoptic(document: Document) -> bool:
     return bool(document.annotations) and "segments_info" in as_dict(document.annotations[0])
 
 
-def text_reader(entries: Sequence[msgspec.Raw]) -> Callable[[msgspec.Raw], Texts] | None:
+def text_reader(
+    entries: Sequence[msgspec.Raw], texts_in: Callable[[Any, Container[str]], Texts]
+) -> Callable[[msgspec.Raw], Texts] | None:
     """Returns what reads an entry's own text, or None if a sample of the entries has none.
 
     Most files have none, and so do not have each entry parsed twice.

@@ -27,6 +27,7 @@ from jaxdet_input._src.sources.formats.records.tf_optional import (
     plain_fields,
 )
 from jaxdet_input._src.sources.formats.records.tf_sequence import drawn_frame, frame_of
+from jaxdet_input._src.sources.texts import as_extra
 
 IMAGE, SOURCE_ID, FILENAME = "image/encoded", "image/source_id", "image/filename"
 OBJECT = "image/object/"
@@ -133,8 +134,9 @@ def _extras(features: Features) -> dict[str, dict[str, Any]]:
     extras: dict[str, Any] = features.numeric(NOT_EXTRAS)
     lists = features.texts(TEXT_LISTS)
     for key, texts in features.strings(_NOT_TEXTS).items():
-        is_list = len(texts) != 1 or key.startswith(OBJECT) or key.encode() in lists
-        extras[key] = texts if is_list else texts[0]
+        extras[key] = as_extra(
+            texts, per_object=key.startswith(OBJECT), is_list=key.encode() in lists
+        )
     return {
         "object_extras": {extra_name(k): v for k, v in extras.items() if k.startswith(OBJECT)},
         "image_extras": {extra_name(k): v for k, v in extras.items() if not k.startswith(OBJECT)},

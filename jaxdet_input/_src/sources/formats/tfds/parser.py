@@ -13,6 +13,7 @@ from jaxdet_input._src.io.images import Exif, oriented, stored_size
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.sources.formats.records.tf_example import first_id
 from jaxdet_input._src.sources.formats.records.tf_features import Features, Record
+from jaxdet_input._src.sources.texts import as_extra
 
 _IDS = ("image/id", "image_id", "id", "image/filename", "image/file_name", "filename")
 _FLAGS = {"is_crowd": "is_crowd", "difficult": "is_difficult", "group_of": "is_group_of"}
@@ -122,8 +123,8 @@ class TfdsParser:
         schema, extras = self.schema, dict[str, Any](features.numeric(known))
         for key, texts in features.strings(known).items():
             if key not in (schema.image, schema.masks):
-                is_list = len(texts) != 1 or (schema.group and key.startswith(schema.group))
-                extras[key] = texts if is_list else texts[0]
+                per_object = bool(schema.group) and key.startswith(schema.group)
+                extras[key] = as_extra(texts, per_object=per_object)
         return extras
 
     def _classes(self, features: Features, key: str) -> np.ndarray:

@@ -1,0 +1,70 @@
+"""Text that annotations have beside their boxes stays among the extras."""
+
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+from annotated import CSV, JPEG, annotation, coco, image, voc, write
+from helpers import NAMES, over, record, small_pipeline, write_tfrecord
+
+import jaxdet_input as jdi
+
+WORD, CAPTION = "café <b>", "A dog, asleep."
+ATTRIBUTE = (
+    "<attributes><attribute><name>text</name><value>café &lt;b></value></attribute></attributes>"
+)
+ROW = {"file_name": "a.jpg", "caption": CAPTION}
+BOX = {"bbox": [8, 10, 32, 20], "category": "dog", "text": WORD}
+FILES = {
+    "coco": {"a.json": coco([annotation(text=WORD)], [image(caption=CAPTION, flickr_url="x")])},
+    "cvat": {"a.json": coco([annotation(attributes={"text": WORD, "occluded": False})])},
+    "voc": {"a.xml": voc(inside="<pose>Left</pose><text>café &lt;b></text>")},
+    "cvat's voc": {"a.xml": voc(inside=ATTRIBUTE)},
+    "csv": {"a.csv": CSV.replace("ymax", "ymax,text").replace("40,30", f"40,30,{WORD}")},
+    "list of structs": {"metadata.jsonl": json.dumps(ROW | {"objects": [BOX]})},
+    "struct of lists": {
+        "metadata.jsonl": json.dumps(ROW | {"objects": {k: [v] for k, v in BOX.items()}})
+    },
+    "columns": {"metadata.jsonl": json.dumps(ROW | {k: [v] for k, v in BOX.items()})},
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_reader_and_convert_keep_it(name, tmp_path):
+    source = jdi.open_source(write(tmp_path / "data", {"a.jpg": JPEG} | FILES[name]))
+    captions = {"caption": CAPTION} if "caption" in str(FILES[name]) else {}
+    for each in (source, jdi.convert(source, tmp_path / "converted")):
+        texts = {key: values[[True]].tolist() for key, values in each[0].object_extras.items()}
+        assert (texts, each[0].image_extras) == ({"text": [WORD]}, captions)
+        assert not each._with_fields(())[0].object_extras
+
+
+def test_what_lacks_the_text_has_an_empty_one(tmp_path):
+    objects = [annotation(), annotation(bbox=[1]), annotation(text=WORD), annotation()]
+    images = [image(), image(id=8, caption=CAPTION)]
+    source = jdi.open_source(
+        write(tmp_path / "data", {"a.jpg": JPEG, "a.json": coco(objects, images)})
+    )
+    for each in (source, jdi.convert(source, tmp_path / "converted")):
+        assert [list(example.object_extras["text"]) for example in each] == [["", WORD, ""], []]
+        assert [example.image_extras["caption"] for example in each] == ["", CAPTION]
+
+
+def test_a_host_op_tokenises_the_text_of_records(tmp_path):
+    def tokenise(example):
+        lengths = [len(word) for word in example.object_extras["image/object/words"]]
+        captions = example.image_extras["image/caption"]
+        assert example.image_extras.keys() == {"image/caption"}  # No id, and no second image.
+        return dataclasses.replace(
+            example, object_extras={"length": lengths}, image_extras={"count": len(captions)}
+        )
+
+    texts = {"object__words": [WORD.encode(), b"", b"ab"], "caption": [b"a", b"b"], "depth": [JPEG]}
+    source = jdi.open_source(
+        write_tfrecord(tmp_path / "a.tfrecord", [record(**texts)]), label_map=NAMES
+    )
+    extras = dict.fromkeys(("length", "count"), jax.ShapeDtypeStruct((), np.int32))
+    batch = small_pipeline(source, host_ops=[tokenise], extras=extras).batch_at(0, over(1))
+    assert (batch.extras["length"][0].tolist(), batch.extras["count"][0]) == ([8, 0, 2, 0], 2)
