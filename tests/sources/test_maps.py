@@ -122,7 +122,8 @@ def test_a_map_that_changes_under_a_run_is_an_error_and_a_resume_tells(tmp_path)
     with pipeline().host_batches() as batches:
         next(batches)
         state = batches.get_state()
-        panoptic(tmp_path, png=COLOURS[::-1])
+        write(tmp_path, {"new.png": encode(COLOURS[::-1])})
+        (tmp_path / "new.png").replace(tmp_path / "annotations/panoptic_val/a.png")
         with pytest.raises(jdi.DataError, match=r"a\.png was changed"):
             take(batches, 9)
     with pytest.warns(UserWarning, match="their annotations"), pipeline().host_batches() as batches:
@@ -135,6 +136,7 @@ def test_a_map_that_changes_under_a_run_is_an_error_and_a_resume_tells(tmp_path)
         (with_palette(VOC_CLASSES, VOC_COLOURS), "", VOC_CLASSES),
         (VOC_CLASSES.astype(np.uint8), "", VOC_CLASSES),
         (VOC_COLOURS[KINDS], "", VOC_CLASSES),
+        (COLOURS, "ground:0,0,0::\rsky:::\r\rdog:1,2,3::\rfield:9,0,0", np.array([0, 2, 3])[KINDS]),
         (
             COLOURS,
             "\ufeff# label:color_rgb\r\nground:0,0,0::\r\nfield:9, 0, 0::\r\ndog:1,2,3::",
@@ -160,6 +162,32 @@ def test_a_colour_that_is_no_class_is_named(tmp_path):
     source = jdi.open_source(write(tmp_path, files | {"SegmentationClass/a.png": encode(COLOURS)}))
     with pytest.raises(jdi.DataError, match=r"a\.xml.*no class: \(9, 0, 0\), \(1, 2, 3\)"):
         loaded_counts(source, segmentation=True)
+    with pytest.warns(UserWarning, match=r"Left out 1 optional.*a\.xml.*no class"):
+        converted = jdi.convert(source, tmp_path.with_name("converted"))
+    assert (names_of(converted), loaded_counts(converted)) == ([["dog"]], {})
+    with pytest.raises(jdi.DataError, match=r"record 0.*no class"):
+        loaded_counts(converted, segmentation=True)
+
+
+def test_a_mix_of_two_numberings_is_logged(tmp_path, caplog):
+    files = {"Annotations/a.xml": voc(), "JPEGImages/a.jpg": JPEG}
+    write(tmp_path / "voc", files | {"SegmentationClass/a.png": encode(VOC_COLOURS[KINDS])})
+    sources = [*map(jdi.open_source, [tmp_path / "voc", panoptic(tmp_path / "coco")])]
+    loaded_counts(sources[0], segmentation=True)
+    assert "their own way" not in caplog.text
+    loaded_counts(jdi.mix(sources), segmentation=True)
+    assert "their own way" in caplog.text
+
+
+def test_keys_that_a_record_uses_in_another_way_stop_no_tool(tmp_path):
+    keys = {"object__track__label": [b"a", b"b", b"c"], "context_features": [0.5]}
+    keys["panoptic__category_mask"] = [encode(np.full(MASK.shape, 187, np.uint8))]
+    file = write_tfrecord(tmp_path / "a.tfrecord", [record(encoded=[JPEG], **keys)])
+    source = jdi.open_source(file, label_map=NAMES)
+    assert not [each for each in jdi.check(source).findings if each.level == "error"]
+    with pytest.warns(UserWarning, match="Left out 2 optional"):
+        example = jdi.convert(jdi.drop_empty(source), tmp_path / "converted")[0]
+    assert example.object_extras["image/object/track/label"].tolist() == ["a", "b", "c"]
 
 
 def test_records_have_deeplabs_map_or_class_ids(tmp_path):

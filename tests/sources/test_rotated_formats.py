@@ -72,6 +72,24 @@ def test_dota_has_splits_that_share_their_classes(tmp_path):
     assert len(jdi.open_source(root / "val/labelTxt/a.txt")) == 1
 
 
+def test_dota_as_it_is_downloaded(tmp_path):
+    files = {"images/part1/images/a.jpg": JPEG, "meta/a.txt": "acquisition dates:\ngsd:0.1"}
+    for folder in ("DOTA-v1.5_train", "DOTA-v1.5_train_hbb", "Task2_gt/trainset_reclabelTxt"):
+        files[f"labelTxt-v1.5/{folder}/a.txt"] = ROW
+    source = jdi.open_source(write(tmp_path / "train", files).parent, split="train")
+    assert (names_of(source), "DOTA-v1.5_train/a.txt" in source.locate(0)) == ([["dog"]], True)
+    write(tmp_path / "train", {"labelTxt-v1.0/labelTxt/a.txt": ROW})
+    with pytest.raises(jdi.DataError, match="about the same image"):
+        jdi.open_source(tmp_path)
+
+
+def test_an_oriented_yolo_row_may_overhang_its_image(tmp_path):
+    files = {"images/a.jpg": JPEG, "labels/a.txt": "0 0.6 0.3 1.42 0.4 1.41 0.6 0.59 0.5"}
+    source = jdi.open_source(write(tmp_path, files))
+    assert (source[0].boxes.max(), loaded_counts(source, rotated_boxes=True)) == (1, {})
+    assert {each.level for each in jdi.check(source).findings} == {"note"}
+
+
 def test_yolo_rows_beside_dota_rows_are_still_read_as_yolo(tmp_path):
     source = dota(tmp_path, ROW, **{"labels/a.txt": YOLO})
     assert source.label_map.names == ("0",)

@@ -126,6 +126,12 @@ def test_eval_and_check_take_every_frame(path, tmp_path):
         jdi.convert(path, tmp_path / "converted", label_map=NAMES)
 
 
+@pytest.mark.parametrize(("frames", "shown"), [(None, "'random'"), ("all", "'all'"), (0, "0")])
+def test_describe_tells_the_frames(frames, shown, path):
+    pipeline = small_pipeline(jdi.open_source(path, label_map=NAMES, frames=frames))
+    assert f"frames={shown}" in str(pipeline.describe())
+
+
 def test_a_filter_goes_by_all_frames(path):
     kept = jdi.drop_empty(jdi.open_source(path, label_map=NAMES))
     assert kept.source_ids(range(len(kept))) == ["0-0", "2-0", "3-0"]

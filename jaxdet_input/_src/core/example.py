@@ -160,9 +160,11 @@ def context_of(example: Example, length: int | None) -> np.ndarray:
 
 def _shaped(example: Example, name: str, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
     stored = getattr(example, name)
-    values = as_array(name, stored, dtype)
-    if dtype is np.int32 and not np.array_equal(values, stored):
-        raise DataError(f"{name} must be whole numbers of 32 bits, but is {stored!r:.80}.")
+    values = as_array(name, stored, np.float64 if dtype is np.int32 else dtype)
+    if dtype is np.int32:
+        if not _are_whole(values) or (np.abs(values) >= 2**31).any():
+            raise DataError(f"{name} must be whole numbers of 32 bits, but is {stored!r:.80}.")
+        values = values.astype(dtype)
     if len(shape) > 1 and not values.size and 0 in shape:
         return values.reshape(shape)
     if values.shape != shape:

@@ -10,15 +10,15 @@ _ROUNDING = 1e-4  # Of an angle in radians, and of a side as a share of the long
 
 
 def upright_hulls(corners: np.ndarray) -> np.ndarray:
-    """Returns the box around each rotated box, cut to the image if its centre lies in that.
+    """Returns the box around each rotated box, cut to the image unless it is far outside that.
 
     >>> upright_hulls(np.array([[[0.5, -0.25], [0, 0.25], [0.5, 0.75], [1, 0.25]]])).tolist()
     [[0.0, 0.0, 1.0, 0.75]]
     """
-    with np.errstate(invalid="ignore", over="ignore"):
-        hulls = np.concatenate([corners.min(1), corners.max(1)], 1)
-        is_inside = (np.abs(corners.mean(1) - 0.5) <= 0.5).all(1, keepdims=True)
-    return np.where(is_inside, hulls.clip(0, 1), hulls)
+    low, high = corners.min(1), corners.max(1)
+    hulls = np.concatenate([low, high], 1)
+    is_near = ((low > -1) & (low < 1) & (high > 0) & (high < 2)).all(1, keepdims=True)
+    return np.where(is_near, hulls.clip(0, 1), hulls)
 
 
 def nearest_rectangles(corners: Float[Array, "*n 4 2"]) -> Float[Array, "*n 5"]:

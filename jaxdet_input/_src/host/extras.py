@@ -55,10 +55,13 @@ def _declared(
     except ValueError:
         raise DataError(f"the rows of the extra {name!r} differ in length. Pad them.") from None
     if values.size and isinstance(values.flat[0], str | bytes):
-        raise DataError(
-            f"the extra {name!r} holds text, which {dtype} cannot. Turn it into numbers with "
-            "host_ops."
-        )
+        try:
+            values = values.astype(np.float64)  # As a CSV file's columns are.
+        except (TypeError, ValueError):
+            raise DataError(
+                f"the extra {name!r} holds text, which {dtype} cannot. Turn it into numbers with "
+                "host_ops."
+            ) from None
     if values.shape not in (shape, (math.prod(shape),)):
         raise DataError(
             f"the extra {name!r} has shape {list(values.shape)}, but {list(shape)} is expected."

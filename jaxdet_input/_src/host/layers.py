@@ -55,6 +55,7 @@ def write_map(
             {*np.unique(classes[classes >= limit]).tolist()} - checker.passing_labels
         ):
             hint = " To have it ignored, make it -1, or the map uint8." * (label == IN_ONE_BYTE)
+            hint += " If 0 is its background, as in VOC, raise num_classes." * (label == limit)
             raise DataError(
                 f"the segmentation map holds the label {label}, but with num_classes={limit}, "
                 f"labels run from 0 to {limit - 1}.{hint}"

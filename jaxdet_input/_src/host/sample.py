@@ -55,6 +55,7 @@ class DataSample:
         self.object_counts: list[int] = []
         self.object_extras: set[str] = set()
         self.image_extras: set[str] = set()
+        self._object_texts: set[str] = set()
         self.keypoint_counts: set[int] = set()
         self.keypoint_names: tuple[str, ...] = ()
         self.has_rotated_boxes = False
@@ -70,7 +71,7 @@ class DataSample:
         ]
         self.most_objects = max(self.object_counts)
         self.fingerprint = derived._identity(hashes) if derived else hashes[0]
-        if not self.most_objects:
+        if not self.most_objects and not self.map_classes:
             LOG.warning(
                 "None of %d sampled records has an object. Records need TFOD's keys, such as "
                 "image/object/bbox/xmin.",
@@ -103,7 +104,9 @@ class DataSample:
         for name in extras.keys() - self.object_extras - self.image_extras:
             found = listing(sorted(self.object_extras | self.image_extras)) or "none"
             raise DataError(f"No sampled example has the extra {name!r}. Found: {found}.")
-        per_object = {name: spec for name, spec in extras.items() if name in self.object_extras}
+        # Text that a reader found does not hide the numbers that a host op gave the image.
+        of_objects = self.object_extras - (self._object_texts & self.image_extras)
+        per_object = {name: spec for name, spec in extras.items() if name in of_objects}
         return per_object, {name: spec for name, spec in extras.items() if name not in per_object}
 
     def keypoints(self, form: Keypoints, label_map: LabelMap | None) -> Keypoints:
@@ -149,6 +152,11 @@ class DataSample:
             raise DataError(
                 "No sampled example has a segmentation map. For the objects' own masks, pass "
                 "masks=True in place of segmentation=True."
+            )
+        if found.get(True) and found.get(False):
+            LOG.warning(
+                "Some segmentation maps hold labels, and others number their classes in their own "
+                "way, as VOC's do. Unless the numbers agree, renumber those with a host op."
             )
         if True in found and checker.num_classes:
             found[True] = max(checker.num_classes, max(checker.passing_labels, default=0) + 1)
@@ -205,6 +213,9 @@ class DataSample:
         _note_map(self.map_classes, example)
         self.object_extras.update(example.object_extras)
         self.image_extras.update(example.image_extras)
+        for name, values in example.object_extras.items():
+            if isinstance(values, np.ndarray) and values.dtype == object:
+                self._object_texts.add(name)
         self.keypoint_names = tuple(dict.fromkeys([*self.keypoint_names, *example.keypoint_names]))
         with contextlib.suppress(DataError):
             if stored := stored_keypoints(example):

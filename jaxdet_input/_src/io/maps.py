@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,7 +18,7 @@ IN_ONE_BYTE, IN_TWO_BYTES = 2**8 - 1, 2**16 - 1
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StoredMap(np.lib.mixins.NDArrayOperatorsMixin):
-    """Behaves like an int32 array `[height, width]` of classes, and decodes it for each use.
+    """Stands for an int32 array `[height, width]`, which NumPy decodes for each use.
 
     >>> np.asarray(StoredMap.of(np.uint8([[0, 2, 255]])).renumbered(np.array([5, 6, 7]))).tolist()
     [[5, 7, -1]]
@@ -71,7 +71,7 @@ def highest_value(stored: Any) -> int:
 
 
 def decode_values(data: bytes, *, by_index: bool = True) -> np.ndarray:
-    """Decodes a map to its grey levels, or else to RGB `[height, width, 3]`.
+    """Decodes a map to its grey levels, or else to RGBA `[height, width, 4]` that is opaque.
 
     Args:
         by_index: Whether one with a palette gives its indices, and not their colours.
@@ -79,27 +79,40 @@ def decode_values(data: bytes, *, by_index: bool = True) -> np.ndarray:
     with open_image(data) as opened:
         if opened.format == "JPEG":
             raise DataError("it is a JPEG, which blends the classes. Save it as PNG.")
-        is_plain = len(loaded(opened).getbands()) == 1 and opened.mode != "1"
-        is_plain &= by_index or opened.mode != "P"
-        mode = "L" if opened.mode in ("1", "LA") else "RGB"
-        values = np.asarray(opened if is_plain else opened.convert(mode))
-        return values // 255 if opened.mode == "1" else values
+        if loaded(opened).mode in ("1", "LA"):
+            return np.asarray(opened.convert("L")) // (255 if opened.mode == "1" else 1)
+        if len(opened.getbands()) == 1 and (by_index or opened.mode != "P"):
+            return np.asarray(opened)
+        colours = opened if opened.mode == "RGB" else opened.convert("RGB")
+        return np.frombuffer(colours.tobytes("raw", "RGBX"), np.uint8).reshape(-1, opened.width, 4)
 
 
-def as_numbers(colours: np.ndarray) -> np.ndarray:
-    """Joins red, green and blue into one number, with red as its lowest byte."""
-    red, green, blue = (colours[..., channel].astype(np.int32) for channel in range(3))
-    return red | green << 8 | blue << 16
+class Runs(NamedTuple):
+    """A map as its runs of equal pixels, row after row. They are few, and so cheap to look up."""
 
+    values: np.ndarray
+    lengths: np.ndarray
+    shape: tuple[int, ...]
 
-def places_in(known: np.ndarray, values: np.ndarray, explain: Callable[[list[int]], str]) -> Any:
-    """Returns each pixel's place among the known values, or raises an error about the others."""
-    flat, order = values.ravel(), np.argsort(known, kind="stable").astype(np.int32)
-    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)  # Of runs, which are few.
-    places = order[np.searchsorted(known[order], flat[starts]).clip(max=len(known) - 1)]
-    if (is_unknown := known[places] != flat[starts]).any():
-        raise DataError(explain(np.unique(flat[starts][is_unknown]).tolist()))
-    return places.repeat(np.diff(starts, append=len(flat))).reshape(values.shape)
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Runs":
+        """Takes what `decode_values` returns. A colour becomes one number, with red lowest."""
+        flat = (pixels.view("<u4") if pixels.ndim == 3 else pixels).ravel()
+        starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+        values = flat[starts] & 0xFFFFFF if pixels.ndim == 3 else flat[starts]
+        return cls(values, np.diff(starts, append=len(flat)), pixels.shape[:2])
+
+    def places_in(self, known: np.ndarray, explain: Callable[[list[int]], str]) -> "Runs":
+        """Replaces each value by its first place among the known ones, or raises an error."""
+        order = np.argsort(known, kind="stable")
+        places = order[np.searchsorted(known[order], self.values).clip(max=len(known) - 1)]
+        if (is_unknown := known[places] != self.values).any():
+            raise DataError(explain(np.unique(self.values[is_unknown]).tolist()))
+        return self._replace(values=places)
+
+    def looked_up(self, table: np.ndarray) -> np.ndarray:
+        """Returns the map `[height, width]` of each value's entry in a table."""
+        return table[self.values].repeat(self.lengths).reshape(self.shape)
 
 
 def resized_map(classes: np.ndarray, image: Size, size: Size) -> np.ndarray:
@@ -115,14 +128,14 @@ def resized_map(classes: np.ndarray, image: Size, size: Size) -> np.ndarray:
     return np.asarray(Image.fromarray(classes).resize(size[::-1], Image.Resampling.NEAREST))
 
 
-def plain_values(stored: Any) -> np.ndarray:
+def integers_in(stored: Any) -> np.ndarray:
     """Returns the integers `[height, width]` that an encoded map or an array holds."""
     try:
         values = decode_values(stored) if isinstance(stored, bytes) else np.asarray(stored)
     except ValueError as error:
         raise DataError(f"the segmentation map: {error}") from None
     if isinstance(stored, bytes) and values.ndim == 3:
-        if (values != values[..., :1]).any():
+        if (values[..., :3] != values[..., :1]).any():
             raise DataError(
                 "the segmentation map is in colours, which do not tell the classes. Save it with "
                 "a grey level or a palette index for each."
@@ -149,7 +162,7 @@ def without_highest(values: np.ndarray) -> np.ndarray:
 
 
 def _classes(stored: Any) -> np.ndarray:
-    return without_highest(plain_values(stored))
+    return without_highest(integers_in(stored))
 
 
 def _looked_up(decode: Callable[[], np.ndarray], table: np.ndarray) -> np.ndarray:

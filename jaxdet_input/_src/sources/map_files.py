@@ -20,7 +20,7 @@ from jaxdet_input._src.sources.folders import Folders
 from jaxdet_input._src.sources.image_files import IMAGES_IN_STATE, ImageFiles
 
 Segment = tuple[int, int, bool]  # Its id, its class, and whether it is one of the table's objects.
-Palette = dict[int, int]  # The class of each colour, which is spelled as by `maps.as_numbers`.
+Palette = dict[int, int]  # The class of each colour, which is one number, as in `maps.Runs`.
 
 
 @dataclasses.dataclass
@@ -95,7 +95,9 @@ class MapFiles:
         labels = np.append(self._relabeling.table, -1)[classes]
         found: dict[str, Any] = {
             "masks": StoredMasks(masks, example.image),
-            "segmentation": StoredMap(image.segments, len(ids)).renumbered(labels),
+            "segmentation": StoredMap(
+                functools.partial(image.classes, labels), labels.max(initial=0) + 1
+            ),
         }
         return dataclasses.replace(example, **{field: found[field] for field in given})
 
@@ -112,20 +114,21 @@ class _Panoptic:
     content: bytes
     name: str
     ids: np.ndarray
-    _places: np.ndarray | None = None
+    _places: maps.Runs | None = None
 
-    def segments(self) -> np.ndarray:
-        """Returns each pixel's place among the ids, or -1 where it has the id 0."""
-        if self._places is None:
-            values = _values(self.content, self.name, by_index=False)
-            values = maps.as_numbers(values) if values.ndim == 3 else values
-            # If a segment has the id 0, its entry is found first.
-            places = maps.places_in(np.append(self.ids, 0), values, self._explain)
-            self._places = np.where(places < len(self.ids), places, -1)
-        return self._places
+    def classes(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the map, given each segment's label."""
+        return self._decoded().looked_up(np.append(labels, -1).astype(np.int32))
 
     def mask(self, place: int) -> np.ndarray:
-        return self.segments() == place
+        return self._decoded().looked_up(np.arange(len(self.ids) + 1) == place)
+
+    def _decoded(self) -> maps.Runs:
+        """Returns each pixel's place among the ids. Unless a segment has it, the id 0 is last."""
+        if self._places is None:
+            runs = maps.Runs.of(_values(self.content, self.name, by_index=False))
+            self._places = runs.places_in(np.append(self.ids, 0), self._explain)
+        return self._places
 
     def _explain(self, ids: list[int]) -> str:
         return f"{self.name} has segment ids that segments_info lacks: {listing(ids, 5)}."
@@ -142,7 +145,7 @@ def _classes(content: bytes, name: str, palette: Palette) -> np.ndarray:
     if (values := _values(content, name)).ndim == 2:
         return maps.without_highest(values)
     colours, classes = np.array([*palette.items()], np.int32).T
-    return classes[maps.places_in(colours, maps.as_numbers(values), explain)]
+    return maps.Runs.of(values).places_in(colours, explain).looked_up(classes)
 
 
 def _values(content: bytes, name: str, *, by_index: bool = True) -> np.ndarray:

@@ -111,8 +111,8 @@ def _expand_one(pattern: str) -> list[File]:
                 cause = unread_format_in(Folders(), absolute(str(path)))
                 raise DataError(
                     f"{cause}The folder {path} has no file named like *.tfrecord, *.record, "
-                    "*.array_record or *-00000-of-00010, and no COCO, VOC, YOLO, CSV, TFDS, Open "
-                    "Images, Hugging Face or WebDataset dataset. It holds: "
+                    "*.array_record or *-00000-of-00010, and no COCO, VOC, YOLO, DOTA, CSV, TFDS, "
+                    "Open Images, Hugging Face or WebDataset dataset. It holds: "
                     f"{listing(_names_in(path), 6) or 'nothing'}. Name a subfolder or the files "
                     "themselves, or pass format=."
                 )

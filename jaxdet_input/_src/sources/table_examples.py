@@ -92,8 +92,9 @@ class TableExamples:
             raise DataError("the boxes look like fractions of the image, but should be pixels.")
         with np.errstate(over="ignore", invalid="ignore"):  # The pipeline refuses what overflows.
             boxes = (boxes / (frame * 2)).astype(np.float32)
-            if table.clips_hulls and len(rows):
-                boxes = upright_hulls(self._shapes.corners(rows, frame))
+            if table.clips_hulls:
+                hulls = upright_hulls(self._shapes.corners(rows, frame))
+                boxes = np.where(np.isnan(hulls), boxes, hulls)
             scale = size[0] * size[1] / (frame[0] * frame[1])
             areas = np.frombuffer(table.areas, np.float32)[taken] * scale
             if count := np.count_nonzero(unstated := np.isnan(areas)):

@@ -20,20 +20,21 @@ FILES = r"\.txt$"
 _HEADER = re.compile(r"(imagesource|gsd|acquisition ?dates?)\s*:", re.IGNORECASE)
 _ROW = re.compile(r"(-?\d[\d.,e+-]*\s+){8}[^\W\d]")
 _OWN_FOLDER = re.compile(r"labeltxt|annfiles", re.IGNORECASE)
+_UPRIGHT = re.compile(r"_hbb\b|reclabeltxt|task2", re.IGNORECASE)
 _NAMES = [f"{axis}{corner}" for corner in range(1, 5) for axis in "xy"]
 _SNIFFED_FILES, _SNIFFED_BYTES = 8, 512
 
 
 def is_dota(file: str) -> bool:
-    """Tells by its first line whether a text file has DOTA's rows."""
+    """Tells whether a text file begins with DOTA's rows. Those in `meta/` have only headers."""
     lines = _lines(read_range(as_file(file), 0, _SNIFFED_BYTES))
-    _, first = next(lines, (0, ""))
-    return bool(_HEADER.match(first) or _ROW.match(first))
+    return bool(_ROW.match(next((line for _, line in lines if not _HEADER.match(line)), "")))
 
 
 def search(folders: Folders, root: str) -> list[str]:
-    """Finds the folders of label files in a dataset's folder."""
-    return [folder for folder in folders.walk(root, 3) if _holds_labels(folders, folder)]
+    """Finds the folders of label files, without those that repeat them as upright boxes."""
+    found = [folder for folder in folders.walk(root, 3) if _holds_labels(folders, folder)]
+    return [folder for folder in found if not _UPRIGHT.search(folder.removeprefix(root))] or found
 
 
 def guess(request: Request, root: str) -> bool:
@@ -51,21 +52,35 @@ def guess(request: Request, root: str) -> bool:
 
 def read(request: Request) -> Annotations:
     """Reads the annotations, with records in the order of their files' names."""
-    table, classes, ends = Table(), NamedClasses(), []
+    table, classes, labels_of = Table(), NamedClasses(), dict[str, str]()
     table.clips_hulls = True
     chosen, others = request.files(search, "DOTA label files")
     for folder, files in _by_folder(request.folders, chosen).items():
         images = ImageSearch(request, f"{folder}/{name_of(folder)}", [*map(stem, files)])
         for file, content in zip(files, read_all(files), strict=True):
-            record = table.add_image(stem(file), images.path(stem(file)), file)
+            image = images.path(stem(file))
+            if not request.folders.is_file(image):
+                image = _in_a_part(request, folder, stem(file)) or image
+            if (first := labels_of.setdefault(image, file)) != file:
+                raise DataError(
+                    f"{first} and {file} are about the same image. If they are versions of one "
+                    "dataset, name the folder of one."
+                )
+            record = table.add_image(stem(file), image, file)
             images.refuse_if_ambiguous(stem(file), table, record)
             _add_objects(table, classes, record, content)
-        ends.append(len(table))
-    table.note_duplicate_images(ends)
     for files in _by_folder(request.folders, [] if request.label_map else others).values():
         for content in read_all(files):
             _add_objects(Table(), classes, 0, content)
     return classes.finish(table)
+
+
+def _in_a_part(request: Request, folder: str, name: str) -> str | None:
+    """Finds an image below `images/`, since DOTA's come in several archives."""
+    above = [parent(folder), parent(parent(folder))]
+    roots = [request.images] if request.images else [f"{each}/images" for each in above]
+    folders = request.folders
+    return folders.find_first(f"{each}/{name}" for root in roots for each in folders.walk(root, 2))
 
 
 def _by_folder(folders: Folders, paths: Sequence[str]) -> dict[str, list[str]]:

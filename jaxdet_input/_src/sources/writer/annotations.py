@@ -10,13 +10,9 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import (
     Example,
     as_array,
-    checked_field,
-    context_of,
-    dense_pose_of,
-    plain_values,
     required_field,
 )
-from jaxdet_input._src.core.fields import STORED_FIELDS, USUAL_FIELDS
+from jaxdet_input._src.core.fields import USUAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sources.formats.records import tf_example as keys
 from jaxdet_input._src.sources.formats.records import tf_features, tf_optional
@@ -39,7 +35,7 @@ def serialize(example: Example, label_map: LabelMap) -> bytes:
 def features_of(
     example: Example, label_map: LabelMap | None, notes: collections.Counter[str]
 ) -> Features:
-    """Converts all of an example but its image, masks, map and additional channels to features."""
+    """Converts all of an example but its pixels and what `further.py` stores to features."""
     features = Features(b"")
     features.put(keys.SOURCE_ID, [_bytes(example.source_id)])
     for key, column in zip(keys.CORNERS, example.boxes.T, strict=True):
@@ -60,6 +56,8 @@ def features_of(
         features.put(tf_optional.SCORES, as_array("scores", example.scores, np.float32))
     _put_image_labels(features, example, label_map)
     for name, values in example.object_extras.items():
+        if (count := len(example.boxes)) and np.size(np.asarray(values, object)) % count:
+            notes[f"records do not have {name!r} for each of their objects"] += 1
         is_key = name.startswith(keys.OBJECT) and not name.startswith(keys.NOT_EXTRAS)
         _put_extra(features, name if is_key else tf_features.OBJECT_EXTRA + name, values, notes)
     for name, values in example.image_extras.items():
@@ -68,7 +66,6 @@ def features_of(
         _put_extra(features, key, values, notes)
         if features.kind(key) == "bytes_list" and np.shape(values) == (1,):
             features.put(TEXT_LISTS, [*features.texts(TEXT_LISTS), key.encode()])
-    _put_further(features, example)  # Last, since a record has some of them among its extras too.
     return features
 
 
@@ -110,35 +107,6 @@ def _put_keypoints(features: Features, example: Example) -> None:
     if example.keypoint_names:
         names = list(map(_bytes, example.keypoint_names))
         features.put(tf_optional.KEYPOINT + "text", names * len(points))
-
-
-def _put_further(features: Features, example: Example) -> None:
-    """Stores the optional fields that are plain numbers."""
-    count = len(example.boxes)
-    for field in STORED_FIELDS:
-        if field.group and (values := plain_values(example, field)) is not None:
-            features.put(field.key, values)
-    if (corners := checked_field(example, "rotated_boxes", np.float32, (count, 4, 2))) is not None:
-        for axis, name in enumerate("yx"):
-            features.put(tf_optional.ROTATED + name, corners[..., axis])
-    shape = np.shape(example.keypoints)[:2] if example.keypoints is not None else (count, 0)
-    if (depths := checked_field(example, "keypoint_depths", np.float32, shape)) is not None:
-        weights = checked_field(example, "keypoint_depth_weights", np.float32, shape)
-        known = np.isfinite(depths)
-        features.put(tf_optional.DEPTH, np.where(known, depths, 0))
-        features.put(
-            tf_optional.DEPTH_WEIGHT, np.where(known, 1.0 if weights is None else weights, 0)
-        )
-    if points := dense_pose_of(example):
-        features.put(tf_optional.DENSE_POSE + "num", np.array([*map(len, points)]))
-        for name, column in zip(
-            tf_optional.DENSE_POSE_COLUMNS, np.concatenate(points).T, strict=True
-        ):
-            is_whole = name == "part_index" and (column % 1 == 0).all()
-            features.put(tf_optional.DENSE_POSE + name, column.astype(int) if is_whole else column)
-    if required_field(example, "context_features") is not None:
-        features.put(tf_optional.CONTEXT, context := context_of(example, None))
-        features.put(tf_optional.CONTEXT_LENGTH, np.array([max(context.shape[1], 1)]))
 
 
 def _put_image_labels(features: Features, example: Example, label_map: LabelMap | None) -> None:

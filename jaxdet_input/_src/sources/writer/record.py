@@ -7,13 +7,13 @@ import os
 
 import numpy as np
 
+from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, required_field
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import check_record_size
 from jaxdet_input._src.io import images
 from jaxdet_input._src.io.images import Size, fitted_size, stored_size
-from jaxdet_input._src.io.maps import IN_ONE_BYTE, StoredMap, resized_map
 from jaxdet_input._src.io.masks import StoredMasks
 from jaxdet_input._src.sources.formats.records import tf_example as keys
 from jaxdet_input._src.sources.formats.records.tf_features import Features
@@ -22,11 +22,10 @@ from jaxdet_input._src.sources.formats.records.tf_optional import (
     MASK,
     MASK_WEIGHT,
     PANOPTIC,
-    PANOPTIC_IDS,
-    PANOPTIC_TEXTS,
     SEMANTIC,
 )
 from jaxdet_input._src.sources.writer import annotations, pixels
+from jaxdet_input._src.sources.writer.further import FurtherFields
 
 _FORMAT, _HASH = "image/format", "image/key/sha256"
 _MAPS = (SEMANTIC, PANOPTIC, "image/panoptic/instance_mask")
@@ -75,11 +74,16 @@ class RecordWriter:
             if is_new or any(item is None for item in masks.items):
                 _put_masks(features, masks, example.mask_weights, stored, size)
         if original is None or not self.has_tfod_keys:
-            self._put_map(features, example, stored, size, notes)
+            FurtherFields(features, example, self.label_map, size, notes).put()
         elif size != stored:
             for key in filter(features.kind, _MAPS):
-                each = features.texts(key)
-                features.put(key, [m and pixels.resize_encoded_map(m, stored, size) for m in each])
+                try:
+                    each = features.texts(key)
+                    features.put(
+                        key, [m and pixels.resize_encoded_map(m, stored, size) for m in each]
+                    )
+                except DataError:
+                    notes[f"records have unusable {key}, copied as is"] += 1
         if size != stored and example.area is not None:
             share = size[0] * size[1] / (stored[0] * stored[1])
             features.put(fields_in(["area"])[0].key, example.area * share)
@@ -90,30 +94,6 @@ class RecordWriter:
     def written_size(self, stored: Size) -> Size:
         """Returns the height and width that an image of this size is written with."""
         return fitted_size(stored, (self.max_size,) * 2) if self.max_size else stored
-
-    def _put_map(
-        self,
-        features: Features,
-        example: Example,
-        stored: Size,
-        size: Size,
-        notes: collections.Counter[str],
-    ) -> None:
-        if (given := required_field(example, "segmentation")) is None:
-            return
-        classes = np.asarray(own := StoredMap.of(given))
-        notes["segmentation maps were resized to their images"] += classes.shape != stored
-        classes = resized_map(classes, stored, size)
-        if not own.has_labels:
-            features.put(SEMANTIC, [pixels.encode_map(classes, IN_ONE_BYTE - 1)])
-            features.put("image/segmentation/class/format", [b"png"])
-            return
-        features.put(PANOPTIC, [pixels.encode_map(classes + 1, IN_ONE_BYTE)])
-        labels = np.flatnonzero(np.bincount(classes.ravel() + 1)[1:])
-        texts = [annotations.class_text(self.label_map, label) for label in labels.tolist()]
-        if all(texts):
-            features.put(PANOPTIC_IDS, labels + 1)
-            features.put(PANOPTIC_TEXTS, [text.encode(errors="backslashreplace") for text in texts])
 
     def _put_image(
         self, features: Features, example: Example, size: Size, notes: collections.Counter[str]

@@ -258,7 +258,10 @@ class _RecordCheck:
         if not all(size := self.found.size):
             return
         plane = np.zeros(size, rows.map_dtype if rows else np.uint16)
-        has_labels = write_map(plane, self.example, self.rules.checker, counts)
+        checker = self.rules.checker
+        if self.rules.optional_fields is None:  # A label map may name only the objects' classes.
+            checker = dataclasses.replace(checker, num_classes=None)
+        has_labels = write_map(plane, self.example, checker, counts)
         if "missing_maps" in counts:
             self._add("missing_maps", "it has no map, so all its pixels are ignored.")
             return

@@ -9,6 +9,9 @@ from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
 
+# A record may use their keys for extras of any type, so only a pipeline's settings ask for them.
+_ALSO_EXTRAS = ("track_ids", "context_features")
+
 
 class Rules:
     """The settings of a pipeline that records are checked against.
@@ -47,6 +50,8 @@ class Rules:
         """Tells whether to check one of the `OPTIONAL_FIELDS` in this example."""
         if self.optional_fields is not None:
             return field in self.optional_fields
+        if field in _ALSO_EXTRAS:
+            return False
         stored = getattr(example, field)
         is_empty = stored is None or (isinstance(stored, Sized) and not len(stored))
         return field in example.faults or not is_empty

@@ -34,6 +34,7 @@ from jaxdet_input._src.io.threads import map_ahead, usable_cores
 from jaxdet_input._src.sources.folders import name_of
 from jaxdet_input._src.sources.formats.records import converted, tf_example
 from jaxdet_input._src.sources.formats.records.tf_features import Features
+from jaxdet_input._src.sources.formats.records.tf_optional import FAULTS
 from jaxdet_input._src.sources.formats.records.tf_sequence import IMAGES, count_frames, frame_of
 from jaxdet_input._src.sources.paths import patterns_of
 from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
@@ -67,6 +68,7 @@ class _Converted(NamedTuple):
     size: Size
     texts: Iterable[bytes]
     notes: collections.Counter[str]
+    faults: list[str]  # Of the optional fields that were left out, each with the record's place.
 
 
 class Conversion:
@@ -111,6 +113,7 @@ class Conversion:
         self.notes: collections.Counter[str] = collections.Counter()
         self.unknown: collections.Counter[str] = collections.Counter()
         self.skipped: list[str] = []
+        self._num_faults, self._first_fault = 0, ""
 
     def run(self) -> converted.Manifest:
         """Writes the dataset, which appears at its destination whole or not at all."""
@@ -128,6 +131,11 @@ class Conversion:
             yield (
                 f"Left out {len(skipped):,} bad records, which "
                 f"{self.destination.path}/{converted.SKIPPED} lists. The first: {skipped[0]}"
+            )
+        if self._num_faults:
+            yield (
+                f"Left out {self._num_faults:,} optional fields that cannot be used. Each stays an "
+                f"error in a pipeline that asks for it. The first: {self._first_fault}"
             )
         if self.input.is_drawn:
             yield (
@@ -179,6 +187,8 @@ class Conversion:
             self._sizes.extend(result.size)
             self.num_objects += len(result.example.labels)
             self.notes += result.notes
+            self._num_faults += len(result.faults)
+            self._first_fault = self._first_fault or "".join(result.faults[:1])
             self.unknown.update(result.example.unknown_names)
             self._classes.add(result.example, result.texts)
             yield index * shards // self._length if shards else None, result.record
@@ -213,10 +223,11 @@ class Conversion:
                 place += "" if file in ("", source_id) else f": {file}"
             is_placed = str(error).startswith(printable(pending.place))
             return str(error) if is_placed else f"{printable(place)}: {error}"
-        needs_map = self.input.label_map is None
-        texts = Features(record).texts(tf_example.TEXT) if needs_map else ()
+        written = Features(record)
+        texts = written.texts(tf_example.TEXT) if self.input.label_map is None else ()
+        faults = [f"{place}: {each.decode(errors='replace')}" for each in written.texts(FAULTS)]
         size = self._writer.written_size(stored_size(example.image))
-        return _Converted(record, example, size, texts, notes)
+        return _Converted(record, example, size, texts, notes, faults)
 
     def _sequence(self, features: Features, notes: collections.Counter[str]) -> bytes:
         """Checks each frame, and rewrites the sequence with the images that they are given."""

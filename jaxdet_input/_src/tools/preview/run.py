@@ -91,8 +91,8 @@ def preview(
             raise
         off: dict[str, Any] = dict.fromkeys([*fields, "keypoint_depths"], False)
         picture = draw_sheet(dataclasses.replace(pipeline, **off), plan)
-        others = "".join(f", and {field} too" for field in fields if field not in DRAWN_FIELDS[:2])
-        warn(f"Masks and keypoints are left out{others}: {error}", stacklevel=2)
+        lost = "Masks and keypoints" if {*fields} <= {"masks", "keypoints"} else "All but the boxes"
+        warn(f"{lost} are left out: {error}", stacklevel=2)
         return picture
 
 

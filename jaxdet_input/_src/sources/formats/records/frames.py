@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdet_input._src.describe.description import Stage
 from jaxdet_input._src.io.files import File
 from jaxdet_input._src.sources.derived.table_scan import counts_of
 from jaxdet_input._src.sources.formats.records.source import RecordSource
@@ -51,6 +52,9 @@ class FrameSource(RecordSource):
 
     def _sample_digest(self) -> bytes:
         return f"{self._sequences.fingerprint} frames {self._frames}".encode()
+
+    def _stages(self) -> list[Stage]:
+        return [Stage("source", {"type": "RecordSource", "frames": self._frames}, size=len(self))]
 
     def _cache_key(self) -> Any:
         return self._sequences._cache_key()

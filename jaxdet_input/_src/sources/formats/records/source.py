@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError
 from jaxdet_input._src.core.example import Example
+from jaxdet_input._src.describe.description import Stage
 from jaxdet_input._src.io.files import for_each
 from jaxdet_input._src.sampling.hashing import derive, root_key, spread
 from jaxdet_input._src.sources.formats.records import tf_example
@@ -60,6 +61,10 @@ class RecordSource(ShardedSource):
 
     def _is_random(self) -> bool:
         return self._has_sequences
+
+    def _stages(self) -> list[Stage]:
+        drawn = {"frames": "random"} if self._has_sequences else {}
+        return [Stage("source", {"type": type(self).__name__, **drawn}, size=len(self))]
 
     def _labels(self, index: int) -> np.ndarray:
         """Returns the labels of all a record's frames, so that no filter goes by one alone."""

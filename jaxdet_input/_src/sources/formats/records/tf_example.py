@@ -12,6 +12,7 @@ from jaxdet_input._src.core.fields import OPTIONAL_FIELDS, USUAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.images import Exif, Size, oriented
 from jaxdet_input._src.sources.formats.records.tf_features import (
+    OBJECT_EXTRA,
     TEXT_LISTS,
     Features,
     Record,
@@ -19,6 +20,7 @@ from jaxdet_input._src.sources.formats.records.tf_features import (
 )
 from jaxdet_input._src.sources.formats.records.tf_optional import (
     CHANNELS,
+    FAULTS,
     IMAGE_TEXT,
     PANOPTIC_IDS,
     PANOPTIC_TEXTS,
@@ -38,7 +40,7 @@ NOT_EXTRAS = (
     *(field.key for field in USUAL_FIELDS),
     *(IMAGE, SOURCE_ID, FILENAME, TEXT, "image/format", "image/key/"),
     *(ID, "image/height", "image/width", f"{OBJECT}mask", f"{OBJECT}keypoint/"),
-    *(ROTATED, PANOPTIC_IDS, PANOPTIC_TEXTS, TEXT_LISTS),
+    *(ROTATED, PANOPTIC_IDS, PANOPTIC_TEXTS, TEXT_LISTS, FAULTS),
 )
 _NOT_TEXTS = (*NOT_EXTRAS, IMAGE_TEXT, CHANNELS, "image/segmentation/", "image/panoptic/")
 
@@ -119,7 +121,7 @@ def parse(
     image = oriented(images[0], exif, lambda: _declared_size(features))
     further: dict[str, Any] = plain_fields(features, len(labels), USUAL_FIELDS)
     if "extras" in fields:
-        further |= _extras(features)
+        further |= _extras(features, len(labels))
     return Example(
         image,
         np.array(corners, np.float32).T,
@@ -130,17 +132,20 @@ def parse(
     )
 
 
-def _extras(features: Features) -> dict[str, dict[str, Any]]:
-    extras: dict[str, Any] = features.numeric(NOT_EXTRAS)
+def _extras(features: Features, count: int) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {"object_extras": {}, "image_extras": {}}
+    for key, values in features.numeric(NOT_EXTRAS).items():
+        found["object_extras" if key.startswith(OBJECT) else "image_extras"][extra_name(key)] = (
+            values
+        )
     lists = features.texts(TEXT_LISTS)
     for key, texts in features.strings(_NOT_TEXTS).items():
-        extras[key] = as_extra(
-            texts, per_object=key.startswith(OBJECT), is_list=key.encode() in lists
+        per_object = key.startswith(OBJECT_EXTRA) or (
+            key.startswith(OBJECT) and len(texts) == count
         )
-    return {
-        "object_extras": {extra_name(k): v for k, v in extras.items() if k.startswith(OBJECT)},
-        "image_extras": {extra_name(k): v for k, v in extras.items() if not k.startswith(OBJECT)},
-    }
+        extra = as_extra(texts, per_object=per_object, is_list=key.encode() in lists)
+        found["object_extras" if per_object else "image_extras"][extra_name(key)] = extra
+    return found
 
 
 def _declared_size(features: Features) -> Size | None:

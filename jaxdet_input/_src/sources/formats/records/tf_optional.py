@@ -17,7 +17,7 @@ from jaxdet_input._src.io.maps import (
     IN_TWO_BYTES,
     StoredMap,
     highest_value,
-    plain_values,
+    integers_in,
     without_highest,
 )
 from jaxdet_input._src.io.masks import StoredMasks
@@ -35,6 +35,7 @@ DEPTH, DEPTH_WEIGHT = f"{KEYPOINT}z", f"{KEYPOINT}z/weights"
 DENSE_POSE, DENSE_POSE_COLUMNS = "image/object/densepose/", ("y", "x", "v", "u", "part_index")
 CONTEXT, CONTEXT_LENGTH = "image/context_features", "image/context_feature_length"
 ROTATED = "image/object/rotated_box/"
+FAULTS = "image/faults"  # `name: cause` for each optional field that `convert` could not read.
 # DeepLab's map has a numbering of its own. TensorFlow Model Garden's has class ids, and 0 for none.
 SEMANTIC, PANOPTIC = "image/segmentation/class/encoded", "image/panoptic/category_mask"
 # What those ids are called, so that another label map can be matched to them.
@@ -75,6 +76,9 @@ def parse_optional(
 ) -> _Fields:
     """Returns the named fields as arguments of `Example`, with their errors under `faults`."""
     fields: _Fields = {"faults": {}}
+    for fault in features.texts(FAULTS) if names else ():
+        name, _, cause = fault.decode(errors="replace").partition(": ")
+        fields["faults"] |= {name: cause} if name in names else {}
     for name, (keys, parse) in _PARSERS.items():
         if name in names and any(map(features.by_key.__contains__, keys)):
             try:
@@ -88,7 +92,8 @@ def plain_fields(features: Features, count: int, fields: Sequence[Field]) -> _Fi
     """Returns those of some plain fields that a record of so many objects has."""
     found = {}
     for field in fields:
-        if values := features.numbers(field.key):
+        kinds = ("int64_list", "float_list")[:: 1 if field.dtype is np.int32 else -1]
+        if values := features.values(field.key, *kinds):
             if len(values) != math.prod(shape := field.shape_with(count)):
                 raise DataError(
                     f"{field.key} has {len(values)} values, but image/object/bbox/ymin has {count}."
@@ -231,7 +236,7 @@ def _segmentation(record: _Record) -> _Fields:
 
 
 def _ids_as_labels(encoded: bytes) -> np.ndarray:
-    return without_highest(plain_values(encoded).astype(np.int32) - 1)
+    return without_highest(integers_in(encoded).astype(np.int32) - 1)
 
 
 def _scores(record: _Record) -> _Fields:

@@ -92,7 +92,8 @@ class RowParser:
                 objects.pop(role, None)
         if "extras" in wanted:
             table.image_texts.put(record, columns.image_texts(fields, layout))
-            texts = columns.object_texts(fields, layout) if layout else {}
+            usual = self.layout.others if self.layout else ()  # For a row without objects.
+            texts = columns.object_texts(fields, layout) if layout else {k: [] for k in usual}
             table.object_texts.names |= dict.fromkeys(texts)
             if texts:
                 objects["texts"] = [

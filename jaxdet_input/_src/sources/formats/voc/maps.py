@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from jaxdet_input._src.sources.folders import Folders, name_of, parent, read_all, stem
 from jaxdet_input._src.sources.map_files import MapList, Palette
 
-_COLOUR = re.compile(
-    rb"^(?![ \t]*#)[^:\n]*:\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})", re.MULTILINE
-)
+_COLOUR = re.compile(r":\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})(?![\d.])")
 
 
 def add_maps(maps: MapList, folders: Folders, files: Sequence[str], first_record: int) -> None:
@@ -27,11 +25,15 @@ def add_maps(maps: MapList, folders: Folders, files: Sequence[str], first_record
 
 
 def _listed_palette(file: str) -> Palette:
-    """Reads CVAT's lines `name:red,green,blue::`, which come in the order of the classes."""
+    """Reads CVAT's lines `name:red,green,blue::`. One without a colour still takes its number."""
     (content,) = read_all([file])
-    colours = [[*map(int, found)] for found in _COLOUR.findall(content)]
-    numbers = [red | green << 8 | blue << 16 for red, green, blue in colours]
-    return {number: class_ for class_, number in reversed([*enumerate(numbers)])}
+    lines = map(str.strip, content.decode("utf-8-sig", "replace").splitlines())
+    palette: Palette = {}
+    for class_, line in enumerate(line for line in lines if line and not line.startswith("#")):
+        if found := _COLOUR.search(line):
+            red, green, blue = map(int, found.groups())
+            palette.setdefault(red | green << 8 | blue << 16, class_)
+    return palette
 
 
 @functools.cache

@@ -46,6 +46,7 @@ def read(request: Request) -> Annotations:
     oriented = sum(bool(table.corners.get(row)) for row in range(len(table.corners)))
     if 2 * oriented < table.formats.count(-1):  # They are polygons that happen to have four points.
         table.corners = BytesList()
+    table.clips_hulls = table.corners.has_content
     if request.box_format is None:
         check_box_format(table, 0, "cxcywh", request.paths[0])
 
