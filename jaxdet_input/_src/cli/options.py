@@ -20,6 +20,10 @@ def count(text: str) -> int:
     return int(text)
 
 
+def _number_or_name(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the options that `source_arguments` reads."""
     data = parser.add_argument_group("the data, as in open_source")
@@ -38,7 +42,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     )
     data.add_argument(
         "--frames",
-        type=lambda text: int(text) if text.isdecimal() else text,
+        type=_number_or_name,
         help="of sequence examples: random, all, or a number from 0",
     )
     data.add_argument(
@@ -84,7 +88,7 @@ def _add_input_arguments(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--input", nargs="+", action="extend", metavar="PATH", help=paths)
     parser.add_argument(
         "--reader",
-        type=lambda text: int(text) if text.isdecimal() else text,
+        type=_number_or_name,
         help="which of several eval readers, by name or from 0",
     )
 

@@ -11,8 +11,10 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxdet_input._src.core.arguments import checked
 from jaxdet_input._src.core.boxes import (
+    CORNERS,
     BoxFormat,
     BoxUnits,
+    bounds_of,
     floats,
     from_format,
     points_to_format,
@@ -22,8 +24,7 @@ from jaxdet_input._src.core.boxes import (
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.paste import paste_masks
 from jaxdet_input._src.core.rotated import corners_of, nearest_rectangles
-
-_CORNERS = np.array([[0, 1], [0, 3], [2, 1], [2, 3]])  # Of a `yxyx` box.
+from jaxdet_input._src.core.tfod_tensors import tfod_tensors
 
 
 @struct.dataclass
@@ -153,7 +154,7 @@ class Batch:
             ConfigError: If `boxes` has another shape, or `format` is unknown.
         """
         checked("format", format, BoxFormat)
-        return to_format(_bounds(self._stored_corners(boxes)), format)
+        return to_format(bounds_of(self._stored_corners(boxes)), format)
 
     def from_original(self, boxes: ArrayLike, *, format: BoxFormat = "xyxy") -> Array:
         """Maps boxes from pixels of the stored image into this batch. It does not clip.
@@ -173,7 +174,7 @@ class Batch:
         """
         checked("format", format, BoxFormat)
         stored = from_format(floats(with_shape(self, "boxes", boxes, "n", 4)), format)
-        return self._around_stored(stored[..., _CORNERS])
+        return self._around_stored(stored[..., CORNERS])
 
     def from_view(self, view: "Batch", boxes: ArrayLike) -> Array:
         """Maps boxes from another view of the same rows into this one. It does not clip.
@@ -280,70 +281,10 @@ class Batch:
         Raises:
             ConfigError: If the number of classes, which TFOD's one-hot classes need, is unknown.
         """
-        classes = self.classes
-        if classes is None:
-            if self.num_classes is None:
-                raise ConfigError("TFOD's classes are one-hot: give the pipeline num_classes.")
-            classes = jax.nn.one_hot(self.labels, self.num_classes, dtype=jnp.float32)
         to_padded = jnp.ones_like(self._unit("padded"))
         if self.box_units != "padded":
             to_padded = self._unit(self.box_units) / self._unit("padded")
-        boxes = from_format(self.boxes, self.box_format) * to_padded
-        channels = jnp.full_like(self.true_shape[..., :1], self.image.shape[-1])
-        keypoints, masks = self.keypoints, self.masks
-        if keypoints is not None and self.keypoint_visibility is not None:
-            keypoints = points_to_format(keypoints, self.box_format) * to_padded[..., None, :2]
-            hidden = self.valid[..., None] & ~self.keypoint_visibility
-            keypoints = jnp.where(hidden[..., None], jnp.nan, keypoints)
-        features = {
-            "image": self.image,
-            "hash": self.record_index,
-            "true_image_shape": jnp.concatenate([self.true_shape, channels], -1),
-            "original_image_spatial_shape": self.original_shape,
-            "original_image": self.original_image,
-            "image_additional_channels": self.original_additional_channels,
-            "context_features": self.context_features,
-            "valid_context_size": self.num_context_features,
-        }
-        labels = {
-            "num_groundtruth_boxes": self.valid.sum(-1, dtype=jnp.int32),
-            "groundtruth_boxes": boxes,
-            "groundtruth_classes": classes,
-            "groundtruth_confidences": classes,
-            "groundtruth_weights": self.weights,
-            "groundtruth_area": self.area,
-            "groundtruth_is_crowd": self.is_crowd,
-            "groundtruth_difficult": self.difficult.astype(jnp.int32),
-            "groundtruth_group_of": self.group_of,
-            "groundtruth_instance_masks": None if masks is None else masks.astype(self.image.dtype),
-            "groundtruth_instance_mask_weights": self.mask_weights,
-            "groundtruth_keypoints": keypoints,
-            "groundtruth_keypoint_visibilities": self.keypoint_visibility,
-            "groundtruth_keypoint_weights": self.keypoint_weights,
-            "groundtruth_image_classes": self.image_classes,
-            "groundtruth_verified_neg_classes": self.verified_neg_classes,
-            "groundtruth_not_exhaustive_classes": self.not_exhaustive_classes,
-            "groundtruth_keypoint_depths": self.keypoint_depths,
-            "groundtruth_keypoint_depth_weights": self.keypoint_depth_weights,
-            **self._dense_pose_as_tfod(to_padded[..., None, :2]),
-        }
-        if self.track_ids is not None:
-            labels["groundtruth_track_ids"] = jnp.where(self.valid, self.track_ids, 0)
-        return _drop_none(features), _drop_none(labels)
-
-    def _dense_pose_as_tfod(self, to_padded: Array) -> dict[str, Array]:
-        """Moves each object's visible points to the front, and makes the others zeros."""
-        if (visible := self.dense_pose_visibility) is None:
-            return {}
-        points = points_to_format(floats(self.dense_pose_points), self.box_format) * to_padded
-        columns = [points, floats(self.dense_pose_vu), floats(self.dense_pose_parts)[..., None]]
-        rows = jnp.where(visible[..., None], jnp.concatenate(columns, -1), 0)
-        rows = jnp.take_along_axis(rows, jnp.argsort(~visible, stable=True)[..., None], -2)
-        return {
-            "groundtruth_dp_num_points": visible.sum(-1, dtype=jnp.int32),
-            "groundtruth_dp_part_ids": rows[..., 4].astype(jnp.int32),
-            "groundtruth_dp_surface_coords": rows[..., :4],
-        }
+        return tfod_tensors(self, to_padded)
 
     def _unit(self, units: BoxUnits) -> Array:
         return unit_in_pixels(units, self.image.shape[-3:-1], self.true_shape)
@@ -360,7 +301,7 @@ class Batch:
 
     def _stored_corners(self, boxes: ArrayLike) -> Float[Array, "*B n 4 2"]:
         pixels = self._in_pixels(with_shape(self, "boxes", boxes, "n", 4))
-        return self._map_to_stored(pixels[..., _CORNERS])
+        return self._map_to_stored(pixels[..., CORNERS])
 
     def _around_stored(self, corners: Float[Array, "*B n 4 2"]) -> Float[Array, "*B n 4"]:
         """Returns the boxes, in the batch's convention, around corners in the stored image."""
@@ -369,7 +310,7 @@ class Batch:
         y, x = (corners[..., row] - to_stored[..., row, 2] for row in (0, 1))
         determinant = jnp.where(a * d == b * c, jnp.inf, a * d - b * c)
         pixels = jnp.stack([d * y - b * x, a * x - c * y], -1) / determinant[..., None]
-        return to_format(_bounds(pixels) / self._box_unit, self.box_format)
+        return to_format(bounds_of(pixels) / self._box_unit, self.box_format)
 
     def _map_to_stored(self, points: Float[Array, "*B n P 2"]) -> Float[Array, "*B n P 2"]:
         # Products and sums, since a TPU would round a matrix product to bfloat16.
@@ -413,11 +354,3 @@ def points_in_fractions(batch: Batch, points: ArrayLike) -> Array:
     """Converts points `[B, n, P, 2]` in a batch's convention to `(y, x)` fractions of its image."""
     scale = (batch._box_unit / batch._unit("padded"))[..., None, :2]
     return points_to_format(floats(points), batch.box_format) * scale
-
-
-def _bounds(corners: Float[Array, "*n 4 2"]) -> Float[Array, "*n 4"]:
-    return jnp.concatenate([corners.min(-2), corners.max(-2)], -1)
-
-
-def _drop_none(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -3,10 +3,14 @@
 from typing import Any, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 BoxFormat = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
 BoxUnits = Literal["padded", "true", "pixels"]
+
+# `boxes[..., CORNERS]` gives each box's four `(y, x)` corners, in order around it.
+CORNERS = np.array([[0, 1], [0, 3], [2, 3], [2, 1]])
 
 
 def to_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Array, "*n 4"]:
@@ -47,6 +51,11 @@ def unit_in_pixels(
     size = {"padded": padded_shape, "true": true_shape, "pixels": 1}[units]
     size = jnp.broadcast_to(jnp.asarray(size, jnp.float32), true_shape.shape)
     return jnp.concatenate([size, size], -1)[..., None, :]
+
+
+def bounds_of(corners: Float[Array, "*n 4 2"]) -> Float[Array, "*n 4"]:
+    """Returns the upright box around each four corners."""
+    return jnp.concatenate([corners.min(-2), corners.max(-2)], -1)
 
 
 def area(boxes: Float[Array, "*n 4"]) -> Float[Array, " *n"]:

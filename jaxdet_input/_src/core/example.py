@@ -130,6 +130,14 @@ def plain_values(example: Example, field: Field) -> Any:
     return checked_field(example, field.name, field.dtype, field.shape_with(len(example.boxes)))
 
 
+def known_depths(example: Example, depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns an example's checked keypoint depths and their weights, both 0 where not known."""
+    weights = checked_field(example, "keypoint_depth_weights", np.float32, depths.shape)
+    weights = np.ones_like(depths) if weights is None else weights
+    is_known = np.isfinite(depths)
+    return np.where(is_known, depths, 0), np.where(is_known, weights, 0)
+
+
 def dense_pose_of(example: Example) -> list[np.ndarray]:
     """Returns each object's DensePose points `[points, 5]`, or nothing if the example has none."""
     if (stored := required_field(example, "dense_pose")) is None:

@@ -147,9 +147,8 @@ class HostHalf:
     @property
     def maps_have_labels(self) -> bool:
         """Tells whether there are segmentation maps whose classes the label map names."""
-        return "segmentation" in self.options.optional_fields and [*self.sample.map_classes] == [
-            True
-        ]
+        is_asked = "segmentation" in self.options.optional_fields
+        return is_asked and [*self.sample.map_classes] == [True]
 
     def keypoint_names(self) -> tuple[str, ...]:
         """Returns a name for each keypoint, from the options, the data or the label map, if any."""

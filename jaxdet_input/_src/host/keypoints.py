@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError, listing
-from jaxdet_input._src.core.example import Example, as_array, checked_field, required_field
+from jaxdet_input._src.core.example import (
+    Example,
+    as_array,
+    checked_field,
+    known_depths,
+    required_field,
+)
 
 
 def stored_keypoints(example: Example) -> tuple[np.ndarray, np.ndarray] | None:
@@ -64,16 +70,11 @@ def depths_of(example: Example, count: int, names: tuple[str, ...]) -> dict[str,
     """Returns the depths of those keypoints and their weights by field name, if there are any."""
     stored = unchecked_keypoints(example)
     shape = stored[1].shape if stored else (len(example.boxes), 0)
-    if (
-        depths := checked_field(example, "keypoint_depths", np.float32, shape)
-    ) is None or not stored:
+    depths = checked_field(example, "keypoint_depths", np.float32, shape)
+    if depths is None or not stored:
         return {}
-    weights = checked_field(example, "keypoint_depth_weights", np.float32, shape)
-    found = {"keypoint_depths": depths, "keypoint_depth_weights": 1 if weights is None else weights}
-    return {
-        name: _arranged(np.where(np.isfinite(depths), values, 0), example, count, names)
-        for name, values in found.items()
-    }
+    depths, weights = (_arranged(v, example, count, names) for v in known_depths(example, depths))
+    return {"keypoint_depths": depths, "keypoint_depth_weights": weights}
 
 
 def _arranged(values: np.ndarray, example: Example, count: int, names: tuple[str, ...]) -> Any:

@@ -51,9 +51,9 @@ def write_map(
         counts["resized_maps"] = 1
     highest, limit = classes.max(), checker.num_classes
     if stored.has_labels and limit and highest >= limit:
-        for label in sorted(
-            {*np.unique(classes[classes >= limit]).tolist()} - checker.passing_labels
-        ):
+        beyond = {*np.unique(classes[classes >= limit]).tolist()} - checker.passing_labels
+        if beyond:
+            label = min(beyond)
             hint = " To have it ignored, make it -1, or the map uint8." * (label == IN_ONE_BYTE)
             hint += " If 0 is its background, as in VOC, raise num_classes." * (label == limit)
             raise DataError(

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
+from jaxdet_input._src.core.boxes import CORNERS
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, checked_field
 from jaxdet_input._src.core.rotated import upright_hulls
 
-_CORNERS = [[0, 1], [0, 3], [2, 3], [2, 1]]  # Of a `yxyx` box, in order around it.
 _FLAT = 1e-4  # A quadrilateral that fills less of its upright box is a line.
 
 
@@ -17,14 +17,15 @@ def with_rotated_boxes(example: Example) -> Example:
 
     An object whose quadrilateral is degenerate gets a box of NaN, which the checker drops.
     """
-    upright = example.boxes[:, _CORNERS]
+    upright = example.boxes[:, CORNERS]
     corners = checked_field(example, "rotated_boxes", np.float32, (len(upright), 4, 2))
     if corners is None:
         return dataclasses.replace(example, rotated_boxes=upright)
     is_absent = np.isnan(corners).all((1, 2))
     corners = np.where(np.isfinite(corners), corners, np.nan)
     hulls = upright_hulls(corners)
-    for index in np.flatnonzero((hulls > 2).any(1))[:1].tolist():
+    if (is_far := (hulls > 2).any(1)).any():
+        index = is_far.argmax()
         y, x = corners[index].max(0)
         raise DataError(
             f"rotated box {index} reaches (y, x) = ({y:g}, {x:g}), far outside the image. If "

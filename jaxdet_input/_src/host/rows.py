@@ -177,9 +177,8 @@ class RowFormat:
             objects["keypoints"][live] = points[kept]
             objects["keypoint_visibility"][live] = labelled[kept]
             if "keypoint_depths" in objects:
-                for name, values in depths_of(
-                    example, points.shape[1], self.keypoints.names
-                ).items():
+                depths = depths_of(example, points.shape[1], self.keypoints.names)
+                for name, values in depths.items():
                     objects[name][live] = values[kept]
         if "dense_pose_points" in objects:
             room = objects["dense_pose_points"].shape[2]

@@ -92,8 +92,7 @@ class RandomAffine(GeometricOp):
             linear = composed(_linear(1, along_y, along_x, 1), rotation)
         if self.style == "YOLOX":
             return linear.at[:, 2].set(shift)
-        centre = (linear[:, :2] * size[None] / 2).sum(1)
-        return linear.at[:, 2].set(output / 2 - centre + shift)
+        return linear.at[:, 2].set(_centring(linear, size, output) + shift)
 
 
 class RandomRotation(GeometricOp):
@@ -134,11 +133,16 @@ class RandomRotation(GeometricOp):
             # The margin keeps a quarter turn from adding a pixel.
             grown = jnp.ceil((jnp.abs(linear[:, :2]) * size[None]).sum(1) - 0.01)
             bound = (math.ceil(math.hypot(*scene.bound)),) * 2
-        centre = (linear[:, :2] * size[None] / 2).sum(1)
-        matrix = linear.at[:, 2].set((size if grown is None else grown) / 2 - centre)
+        matrix = linear.at[:, 2].set(_centring(linear, size, size if grown is None else grown))
         fill = self.pad_color or scene._mean_fill()
         turned = scene.warp(matrix, grown, bound=bound, fill=fill, method=self.method)
         return turned.fit_boxes_to_masks()
+
+
+def _centring(linear: Affine, size: Array, output: Array) -> Float[Array, "2"]:
+    """Returns the shift after `linear` that takes the picture's centre to the output's."""
+    centre = (linear[:, :2] * size[None] / 2).sum(1)
+    return output / 2 - centre
 
 
 def _linear(a: Array | int, b: Array, c: Array, d: Array | int) -> Affine:

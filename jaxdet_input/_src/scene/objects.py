@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxdet_input._src.core.boxes import area, overlap
+from jaxdet_input._src.core.boxes import area, bounds_of, overlap
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.raw_batch import Objects
@@ -28,7 +28,7 @@ def moved(objects: Objects, move: Callable[[Points], Points]) -> Objects:
     for field in fields_in(objects, "box"):
         y0, x0, y1, x1 = objects[field.name].T
         corners = move(jnp.stack([y0, x0, y0, x1, y1, x0, y1, x1], -1).reshape(-1, 4, 2))
-        changed[field.name] = jnp.concatenate([corners.min(1), corners.max(1)], -1)
+        changed[field.name] = bounds_of(corners)
     return objects | changed
 
 
@@ -36,8 +36,7 @@ def tightened(objects: Objects) -> Objects:
     """Cuts each box to the bounds of its rotated box, so that it does not grow when it turns."""
     if (corners := objects.get("rotated_boxes")) is None:
         return objects
-    bounds = jnp.concatenate([corners.min(1), corners.max(1)], -1)
-    return objects | {"boxes": _shared(objects["boxes"], bounds)}
+    return objects | {"boxes": _shared(objects["boxes"], bounds_of(corners))}
 
 
 def stretched(objects: Objects, boxes: Float[Array, "slots 4"]) -> Objects:

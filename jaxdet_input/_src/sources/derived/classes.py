@@ -66,11 +66,9 @@ class Renumbering:
         }
         if example.scores is not None and len(labels):
             changes |= self._scores(example)
-        if (
-            example.segmentation is not None
-            and (own := StoredMap.of(example.segmentation)).has_labels
-        ):
-            changes["segmentation"] = own.renumbered(self.table)
+        if example.segmentation is not None:
+            own = StoredMap.of(example.segmentation)
+            changes |= {"segmentation": own.renumbered(self.table)} if own.has_labels else {}
         if not example.keypoint_names and example.keypoints is not None:
             names = self.own.keypoint_names
             if as_array("keypoints", example.keypoints, np.float32).shape[1:2] == (len(names),):

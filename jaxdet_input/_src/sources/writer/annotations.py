@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import (
-    Example,
-    as_array,
-    required_field,
-)
+from jaxdet_input._src.core.example import Example, as_array, required_field
 from jaxdet_input._src.core.fields import USUAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sources.formats.records import tf_example as keys
@@ -37,14 +33,14 @@ def features_of(
 ) -> Features:
     """Converts all of an example but its pixels and what `further.py` stores to features."""
     features = Features(b"")
-    features.put(keys.SOURCE_ID, [_bytes(example.source_id)])
+    features.put(keys.SOURCE_ID, [as_bytes(example.source_id)])
     for key, column in zip(keys.CORNERS, example.boxes.T, strict=True):
         features.put(key, column)
     features.put(keys.ID, example.labels + 1)
     unknown = iter(example.unknown_names)
     texts = [next(unknown) if i < 0 else class_text(label_map, i) for i in example.labels.tolist()]
     if all(texts):
-        features.put(keys.TEXT, list(map(_bytes, texts)))
+        features.put(keys.TEXT, list(map(as_bytes, texts)))
     elif example.unknown_names:
         raise DataError("a class without a name of its own shares the image with an unknown one.")
     for field in USUAL_FIELDS:
@@ -84,7 +80,7 @@ def cast_for_tfod(features: Features, example: Example) -> Features:
         if features.kind(key):
             features.put(key, np.array(features.numbers(key), dtype))
     if features.kind(keys.SOURCE_ID) == "int64_list":
-        features.put(keys.SOURCE_ID, [_bytes(example.source_id)])
+        features.put(keys.SOURCE_ID, [as_bytes(example.source_id)])
     return features
 
 
@@ -105,7 +101,7 @@ def _put_keypoints(features: Features, example: Example) -> None:
         features.put(tf_optional.KEYPOINT + name, np.where(seen, points[..., axis], 0))
     features.put(tf_optional.KEYPOINT + "visibility", seen)
     if example.keypoint_names:
-        names = list(map(_bytes, example.keypoint_names))
+        names = list(map(as_bytes, example.keypoint_names))
         features.put(tf_optional.KEYPOINT + "text", names * len(points))
 
 
@@ -120,7 +116,7 @@ def _put_image_labels(features: Features, example: Example, label_map: LabelMap 
             features.put(key, ids)
     texts = [class_text(label_map, int(label)) for label in example.image_labels]
     if texts and all(texts):
-        features.put(tf_optional.IMAGE_TEXT, list(map(_bytes, texts)))
+        features.put(tf_optional.IMAGE_TEXT, list(map(as_bytes, texts)))
     if len(example.image_confidences):
         features.put(tf_optional.IMAGE_CONFIDENCE, np.array(example.image_confidences, np.float32))
 
@@ -131,12 +127,13 @@ def _put_extra(features: Features, key: str, stored: Any, notes: collections.Cou
     except ValueError:
         raise DataError(f"the rows of the extra {key!r} differ in length. Pad them.") from None
     if values.dtype.kind not in "biuf":
-        features.put(key, list(map(_bytes, np.asarray(stored, object).ravel())))
+        features.put(key, list(map(as_bytes, np.asarray(stored, object).ravel())))
         return
     if values.dtype == np.float64 and not np.array_equal(values, values.astype("f4"), True):
         notes[f"records have {key!r} rounded to float32"] += 1
     features.put(key, values)
 
 
-def _bytes(text: object) -> bytes:
+def as_bytes(text: object) -> bytes:
+    """Encodes text for a record, with escapes for what UTF-8 cannot hold."""
     return text if isinstance(text, bytes) else str(text).encode(errors="backslashreplace")

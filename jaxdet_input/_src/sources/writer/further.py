@@ -17,6 +17,7 @@ from jaxdet_input._src.core.example import (
     checked_field,
     context_of,
     dense_pose_of,
+    known_depths,
     plain_values,
     required_field,
 )
@@ -27,7 +28,7 @@ from jaxdet_input._src.io.maps import IN_ONE_BYTE, StoredMap, resized_map
 from jaxdet_input._src.sources.formats.records import tf_optional as keys
 from jaxdet_input._src.sources.formats.records.tf_features import Features
 from jaxdet_input._src.sources.writer import pixels
-from jaxdet_input._src.sources.writer.annotations import class_text
+from jaxdet_input._src.sources.writer.annotations import as_bytes, class_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,7 @@ class FurtherFields:
                 if required_field(self.example, name) is not None:
                     step()
             except DataError as error:
-                fault = f"{name}: {error}".encode(errors="backslashreplace")
+                fault = as_bytes(f"{name}: {error}")
                 self.features.put(keys.FAULTS, [*self.features.texts(keys.FAULTS), fault])
 
     def _plain(self, field: Field) -> None:
@@ -78,24 +79,16 @@ class FurtherFields:
         labels = np.flatnonzero(np.bincount(classes.ravel() + 1)[1:])
         if all(texts := [class_text(self.label_map, label) for label in labels.tolist()]):
             self.features.put(keys.PANOPTIC_IDS, labels + 1)
-            self.features.put(
-                keys.PANOPTIC_TEXTS, [t.encode(errors="backslashreplace") for t in texts]
-            )
+            self.features.put(keys.PANOPTIC_TEXTS, [*map(as_bytes, texts)])
 
     def _keypoint_depths(self) -> None:
         example = self.example
-        shape = (
-            (len(example.boxes), 0)
-            if example.keypoints is None
-            else np.shape(example.keypoints)[:2]
-        )
-        depths = checked_field(example, "keypoint_depths", np.float32, shape)
-        weights = checked_field(example, "keypoint_depth_weights", np.float32, shape)
-        for key, values in {
-            keys.DEPTH: depths,
-            keys.DEPTH_WEIGHT: 1.0 if weights is None else weights,
-        }.items():
-            self.features.put(key, np.where(np.isfinite(depths), values, 0))
+        points = example.keypoints
+        shape = (len(example.boxes), 0) if points is None else np.shape(points)[:2]
+        stored = checked_field(example, "keypoint_depths", np.float32, shape)
+        depths, weights = known_depths(example, stored)
+        self.features.put(keys.DEPTH, depths)
+        self.features.put(keys.DEPTH_WEIGHT, weights)
 
     def _dense_pose(self) -> None:
         points = dense_pose_of(self.example)

@@ -55,9 +55,9 @@ class OpContract:
     """Runs the checks on one op, which it compiles once."""
 
     def __init__(self, op: Op) -> None:
-        self.op, self.pipeline = op, paint.pipeline_with(op, canvas=_CANVAS, **kinds.arguments())
-        source = [*map(kinds.with_all_kinds, self.pipeline.source)]
-        self.pipeline = dataclasses.replace(self.pipeline, source=source)
+        source = [*map(kinds.with_all_kinds, paint.usual_examples())]
+        self.op = op
+        self.pipeline = paint.pipeline_with(op, source=source, canvas=_CANVAS, **kinds.arguments())
         self._is_mixed = any(isinstance(host_input, Partner) for host_input in op._host_inputs)
 
     def check_value(self) -> None:

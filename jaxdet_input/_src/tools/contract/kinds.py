@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdet_input._src.core.boxes import CORNERS
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.forms import DensePose, Points
 from jaxdet_input._src.core.rotated import corners_of
@@ -16,7 +17,6 @@ from jaxdet_input._src.io.images import stored_size
 from jaxdet_input._src.tools.contract.paint import EXTRAS, eroded, require, slacks
 
 _FIRST_CLASS = 300  # Beyond the objects' labels, and in need of two bytes.
-_CORNERS = [[0, 1], [0, 3], [2, 3], [2, 1]]
 _PLACE = np.array([[0.4, 0.55]])  # Of each image's own point.
 _LEFT_HAND, _V, _U = 3, 0.25, 0.25  # The table mirrors that place to the right hand's 1 - _U.
 
@@ -41,7 +41,7 @@ def with_all_kinds(example: Example) -> Example:
     painted = (np.asarray(example.image) > 127) @ (1 << np.arange(3))
     return dataclasses.replace(
         example,
-        rotated_boxes=example.boxes[:, _CORNERS],
+        rotated_boxes=example.boxes[:, CORNERS],
         segmentation=_FIRST_CLASS + painted,
         track_ids=example.object_extras["channel"],
         keypoint_depths=None if example.keypoints is None else np.tile(range(3), (count, 1)),
@@ -84,14 +84,14 @@ def assert_kinds_follow(batch: Any, *, mixed: bool) -> None:
 def _check_rotated_boxes(batch: Any) -> None:
     *_, width, height, angle = np.moveaxis(batch.rotated_boxes, -1, 0)
     require(((width >= height) & (np.abs(angle) <= np.pi / 2)).all(), "a rotated box is misspelled")
-    corners = np.asarray(corners_of(batch.rotated_boxes))
+    corners, slack = np.asarray(corners_of(batch.rotated_boxes)), slacks(batch)
     for row, slot in np.argwhere(batch.valid):
         pixels = np.argwhere(batch.masks[row, slot]) + 0.5 - corners[row, slot].mean(0)
         cos, sin = np.cos(angle[row, slot]), np.sin(angle[row, slot])
         reach = np.abs(pixels @ np.array([[sin, cos], [cos, -sin]]))
         # After an uneven resize, the nearest rectangle misses two corners.
         sides = np.array([width[row, slot], height[row, slot]])
-        is_inside = (reach <= sides / 2 + slacks(batch)[row]).all(1)
+        is_inside = (reach <= sides / 2 + slack[row]).all(1)
         require(is_inside.sum() >= 0.9 * len(pixels), "a rotated box is off its object")
 
 

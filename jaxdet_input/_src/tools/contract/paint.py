@@ -44,6 +44,11 @@ def annotated(index: int, size: tuple[int, int] | None = None) -> Example:
     )
 
 
+def usual_examples() -> list[Example]:
+    """Returns the painted examples that a pipeline has by default."""
+    return [annotated(index) for index in range(20)]
+
+
 def awkward_examples() -> list[Example]:
     """Returns edge cases (no objects, one pixel, one row, a speck), and one to name keypoints."""
 
@@ -71,7 +76,7 @@ def pipeline_with(*steps: Op, source: Sequence[Example] = (), **arguments: Any) 
         "max_input_boxes": 12,
         "extras": EXTRAS,
     }
-    examples = source or [annotated(index) for index in range(20)]
+    examples = source or usual_examples()
     return Pipeline(examples, augment=augment, resize=resize, **defaults | arguments)
 
 
@@ -87,9 +92,10 @@ def assert_on_the_paint(
     """
     for field in (batch.masks, batch.keypoints, batch.keypoint_visibility, batch.mask_weights):
         require(not field[~batch.valid].any(), "an empty slot is not zero")
+    slack_by_row = slacks(batch, blur)
     centres = np.moveaxis(np.indices(batch.masks.shape[-2:]), 0, -1) + 0.5
     for row, slot in np.argwhere(batch.valid):
-        channel, slack = batch.extras["channel"][row, slot], slacks(batch, blur)[row]
+        channel, slack = batch.extras["channel"][row, slot], slack_by_row[row]
         ids = batch.mask_weights[row, slot] - _MASK_WEIGHTS, batch.weights[row, slot] - _WEIGHTS
         require(ids == (channel, channel), "an object has another's fields")
         paint = batch.image[row, ..., channel] > (80 if mixed else 127)

@@ -43,15 +43,17 @@ _DERIVED = {
 
 def search(folders: Folders, root: str) -> list[str]:
     """Finds the annotation files in a dataset's folder, or one level down."""
-    files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, ".json")]
-    return [*filter(is_coco, files)]
+    return [*filter(is_coco, _json_files(folders, root))]
 
 
 def guess(request: Request, root: str) -> list[str]:
     """Finds the panoptic files of a folder. They are read only where it has no others."""
-    folders = request.folders
-    files = [file for folder in folders.walk(root, 1) for file in folders.files(folder, ".json")]
+    files = _json_files(request.folders, root)
     return [file for file in files if name_of(file).startswith("panoptic_")]
+
+
+def _json_files(folders: Folders, root: str) -> list[str]:
+    return [file for folder in folders.walk(root, 1) for file in folders.files(folder, ".json")]
 
 
 def is_coco(file: str) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -192,25 +192,24 @@ def objects_of(fields: Row, layout: Layout) -> dict[str, list[Any]]:
     return columns
 
 
-def image_texts(fields: Row, layout: Layout | None) -> Texts:
+def image_texts(fields: Row, layout: Layout | None, of_objects: Iterable[str]) -> Texts:
     """Returns the text of a row's other columns. Beside a `.json`, a `.txt` member is a caption."""
     known = {*_NOT_TEXTS, *_GROUPS, *(key for key in fields if key.startswith("__"))}
     known |= {key for key in fields if holds_json(key, fields[key])}
     if layout and not layout.group:
-        known |= {*layout.keys.values(), *object_texts(fields, layout)}
+        known |= {*layout.keys.values(), *of_objects}
     texts = texts_in(fields, known)
     if "json" in fields and isinstance(caption := fields.get("txt"), bytes):
         texts["txt"] = caption.decode("utf-8-sig", "replace")
     return texts
 
 
-def object_texts(fields: Row, layout: Layout) -> dict[str, list[Any]]:
+def object_texts(fields: Row, layout: Layout, count: int) -> dict[str, list[Any]]:
     """Returns those of the objects' other columns that hold text, with `""` for a null."""
     held = fields[layout.group] if layout.group else fields
     if isinstance(held, list):
         entries = [each if isinstance(each, dict) else {} for each in held]
         held = {key: [each.get(key) for each in entries] for key in layout.others}
-    count = len(objects_of(fields, layout)["box"])
     columns = {key: held[key] for key in layout.others if isinstance(held.get(key), list)}
     return {
         key: [value or "" for value in values]

@@ -91,9 +91,11 @@ class RowParser:
             if field not in wanted:
                 objects.pop(role, None)
         if "extras" in wanted:
-            table.image_texts.put(record, columns.image_texts(fields, layout))
-            usual = self.layout.others if self.layout else ()  # For a row without objects.
-            texts = columns.object_texts(fields, layout) if layout else {k: [] for k in usual}
+            if layout:
+                texts = columns.object_texts(fields, layout, len(objects["box"]))
+            else:  # A row without objects has the usual columns.
+                texts = {key: [] for key in (self.layout.others if self.layout else ())}
+            table.image_texts.put(record, columns.image_texts(fields, layout, texts))
             table.object_texts.names |= dict.fromkeys(texts)
             if texts:
                 objects["texts"] = [
