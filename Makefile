@@ -44,7 +44,7 @@ stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/pytho
 
 .PHONY: demo test test-contract test-tf test-tfod lint tpu-check gpu-check gpu-wheels
 .PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-mosaics bench-growth
-.PHONY: bench-targets bench-evaluation
+.PHONY: bench-targets bench-evaluation bench-large
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -131,6 +131,9 @@ bench-targets: $(VENV)/.installed $(call stamps,$(TFOD_PYTHON))
 bench-evaluation: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/evaluation.py --input "$(BENCH_COCO)"
 
+bench-large: $(VENV)/.installed
+	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/large_images.py --input $(SHARED)/data/dota
+
 bench-growth: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/growth.py
 
@@ -142,7 +145,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install -q -c constraints.txt -e '.[arrow,dev,examples,gcs]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[arrow,codecs,dev,examples,gcs]'
 	touch $@
 
 $(TPU_VENV)/.installed: pyproject.toml constraints.txt

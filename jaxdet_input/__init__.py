@@ -23,6 +23,7 @@ from jaxdet_input._src.sources.derived.mix import mix
 from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare, select
 from jaxdet_input._src.sources.derived.split import split
 from jaxdet_input._src.sources.open import open_source
+from jaxdet_input._src.sources.tiles.source import tile
 
 if TYPE_CHECKING:
     from jaxdet_input import checkpoint, evaluation, testing
@@ -78,6 +79,7 @@ __all__ = [
     "split",
     "targets",
     "testing",
+    "tile",
 ]
 
 # These need Grain, which imports Orbax, so they are imported on first use.

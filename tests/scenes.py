@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdet_input._src.core.raw_batch import RawBatch
-from jaxdet_input._src.scene.scene import scene_of
+from jaxdet_input._src.scene.start import scene_of
 
 SLOTS = 8
 

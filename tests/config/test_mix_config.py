@@ -8,7 +8,7 @@ from helpers import main, record, write_tfrecord
 from mixing import loaded
 
 import jaxdet_input as jdi
-from jaxdet_input._src.config.data import each_source_arguments
+from jaxdet_input._src.config.data import each_source
 from jaxdet_input._src.config.read import read_config
 from jaxdet_input._src.pipeline.pipeline import ARGUMENTS
 
@@ -117,7 +117,7 @@ def test_the_sources_of_a_mix_share_what_they_do_not_set():
         -1,
         -1,
     ]
-    each = each_source_arguments(read_config(path, "train", ARGUMENTS), None, None)
+    each = [own for _, own in each_source(read_config(path, "train", ARGUMENTS), None, None)]
     assert [(own["path"], own["label_map"]) for own in each] == [
         ("a.record", ["pink", "blue"]),
         ("b.record", ["pink", "blue"]),

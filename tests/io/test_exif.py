@@ -19,7 +19,7 @@ def test_every_orientation_is_turned_upright(orientation, format):
     for step in (1, 2):
         canvas = np.ones((80, 80 // step, 3), np.uint8)
         height, width = decode.decode_into(canvas, image, UPRIGHT)
-        assert np.abs(canvas[:height, :width] - PIXELS[::step, ::step].astype(int)).mean() < 6
+        assert np.abs(canvas[:height, :width] - PIXELS[:, ::step].astype(int)).mean() < 6
     assert np.abs(decode.decode_channel(image) - PIXELS[..., 0].astype(int)).mean() < 3
 
 

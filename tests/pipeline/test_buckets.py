@@ -463,7 +463,7 @@ def test_a_stated_size_that_its_image_contradicts_is_counted_and_not_cropped():
     np.testing.assert_allclose(row.boxes[:3], other.boxes * [16, 8, 16, 8], atol=1e-4)
     (raw,) = [raw for raw in raws(pipeline, 6) if 1 in raw.record_index]
     masks = unpacked_masks(raw, raw.record_index.tolist().index(1))
-    assert_same(masks[:3, :32, :16], other.masks[:, 1::2, 1::2])
+    assert_same(masks[:3, :32, :32], other.masks[:, 1::2])
 
 
 def test_a_size_that_the_device_rounds_up_still_fits(pipeline):

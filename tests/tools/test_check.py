@@ -215,7 +215,8 @@ def test_a_size_that_buckets_have_wrong_is_found(check, monkeypatch):
 
 def test_all_that_a_pipeline_counts_has_a_kind():
     counted = {kind for kind, level in fault_kinds.LEVEL_OF.items() if level == "counted"}
-    assert KINDS.keys() - counted == {"skipped_records", "shrunk_to_bucket"}  # That follows a draw.
+    follow_a_draw = {"shrunk_to_bucket", "blurred_crops"}
+    assert KINDS.keys() - counted == {"skipped_records", *follow_a_draw}
 
 
 def test_data_alone_is_checked_for_all_that_it_holds(check):

@@ -2,9 +2,11 @@
 
 import argparse
 
-from jaxdet_input._src.cli.options import add_source_arguments, count, source_arguments
+from jaxdet_input._src.cli.options import add_source_arguments, count, given, source_arguments
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.messages import printable, warn
 from jaxdet_input._src.sources.formats.records.converted import LABEL_MAP, SKIPPED
+from jaxdet_input._src.sources.tiles.grid import Tiling
 from jaxdet_input._src.tools.convert.conversion import Conversion, ConvertOptions
 
 
@@ -29,12 +31,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"skip leaves out bad records, and lists them in DST/{SKIPPED}",
     )
     result.add_argument("--overwrite", action="store_true", help="replaces an earlier conversion")
+    tiles = parser.add_argument_group("tiles, as in jdi.tile")
+    tiles.add_argument("--tile", type=_size, metavar="PIXELS", help="their side, or HEIGHTxWIDTH")
+    tiles.add_argument(
+        "--overlap", type=float, metavar="SHARE", help="of their side (default: 0.2)"
+    )
+    tiles.add_argument(
+        "--min-visible", type=float, metavar="SHARE", help="of an object, to stay (default: 0.1)"
+    )
+    tiles.add_argument(
+        "--keep-empty",
+        action=argparse.BooleanOptionalAction,
+        help="those without objects (default: yes)",
+    )
     parser.add_argument("--threads", type=count, metavar="N", help="default: one per core, up to 8")
 
 
+def _size(text: str) -> tuple[int, ...]:
+    return tuple(map(count, text.lower().split("x")))
+
+
 def run(args: argparse.Namespace) -> None:
+    of_tiles = given(args, "overlap", "min_visible", "keep_empty")
+    if of_tiles and not args.tile:
+        raise ConfigError("--overlap, --min-visible and --keep-empty need --tile.")
+    tiling, skips = args.tile and Tiling(args.tile, **of_tiles), args.on_error == "skip"
     options = ConvertOptions(
-        args.to, args.shards, args.max_size, args.on_error == "skip", args.overwrite, args.threads
+        args.to, args.shards, args.max_size, skips, args.overwrite, args.threads, tiling
     )
     conversion = Conversion(args.paths, source_arguments(args), args.destination, options)
     manifest, folder = conversion.run(), printable(str(conversion.destination.path))

@@ -123,6 +123,13 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--unknown-classes", choices=["error", "drop"], help="for those that the label map lacks"
     )
+    parser.add_argument(
+        "--pixel-range",
+        type=float,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="the values for black and white, in images of over 8 bits",
+    )
     config = parser.add_argument_group(
         "a config", "The options above override it. Its --split is train (the default) or eval."
     )
@@ -132,4 +139,4 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 def target_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """Returns the keyword arguments of `check` and `preview` that describe the data or config."""
     names = ("input", "reader", "unknown_classes", "batch_size", "seed", "buckets", "targets")
-    return source_arguments(args) | given(args, *names)
+    return source_arguments(args) | given(args, *names, "pixel_range")

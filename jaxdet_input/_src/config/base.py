@@ -80,6 +80,7 @@ class Config:
         given = {k: v for k, v in {"path": path, "label_map": label_map}.items() if v is not None}
         replaced = {*given, *MIXING_KEYS, *(("split", "format") if path is not None else ())}
         replaced |= {"shares", "split_seed", "part"}  # `config/shares.py` reads them.
+        replaced.add("tile")
         if path is not None and "path" in self.source:
             replaced |= {"images", "box_format", "yolo_rows", "parse"}  # Those of the old data.
         if path is not None and "frames" in self.source and not is_records(path):

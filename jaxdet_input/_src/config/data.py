@@ -12,6 +12,7 @@ from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare
 from jaxdet_input._src.sources.formats.records.frames import with_every_frame
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.protocol import Source
+from jaxdet_input._src.sources.tiles.source import tile
 
 
 def open_data(config: Config, path: Any, label_map: Any) -> Source:
@@ -39,7 +40,7 @@ def open_data(config: Config, path: Any, label_map: Any) -> Source:
         # Shares must divide the same records for both splits, or their parts would overlap.
         if config.split == "eval" and not config.source.keys() & {"frames", "shares"}:
             source = with_every_frame(source)
-        source = part_of(source, config)
+        source = tiles_of(part_of(source, config), config)
     if options := _value(config, "drop_empty"):
         source = drop_empty(source, **{} if options is True else vars(options))
     if config.split == "train" and (threshold := _value(config, "repeat_rare")):
@@ -47,13 +48,23 @@ def open_data(config: Config, path: Any, label_map: Any) -> Source:
     return source
 
 
-def each_source_arguments(config: Config, path: Any, label_map: Any) -> Iterator[dict[str, Any]]:
-    """Yields the arguments of `open_source` for each source of a mix, or for the only source."""
+def tiles_of(source: Source, config: Config) -> Source:
+    """Cuts a source into tiles, if the config says so."""
+    if (tiling := _value(config, "tile")) is None:
+        return source
+    with located(str(config.path)):
+        return tile(source, **vars(tiling))
+
+
+def each_source(
+    config: Config, path: Any, label_map: Any
+) -> Iterator[tuple[Config, dict[str, Any]]]:
+    """Yields each source of a mix, or the only source, with its arguments of `open_source`."""
     members = _mix_members(config, path, label_map)
     if not members:
-        yield config.source_arguments(path, label_map)
+        yield config, config.source_arguments(path, label_map)
     for member in members:
-        yield from each_source_arguments(member, None, None)
+        yield from each_source(member, None, None)
 
 
 def ignored_in(config: Config, path: Any) -> list[str]:

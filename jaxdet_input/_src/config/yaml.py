@@ -33,6 +33,7 @@ from jaxdet_input._src.ops.resize import Resizer
 from jaxdet_input._src.sources.derived.split import checked_shares
 from jaxdet_input._src.sources.folders import join
 from jaxdet_input._src.sources.request import checked_frames
+from jaxdet_input._src.sources.tiles.grid import Tiling
 
 VERSION = 1
 
@@ -184,13 +185,14 @@ def _source(level: _Mapping, folder: File, *, drops_empty: bool, in_mix: bool = 
     if not isinstance(source := level.get("source"), _Mapping):
         return {"path": partial(level.parse, "source", as_pattern)} if source else {}
     mixing_keys = ("mix", "split_seed", "drop_empty", "repeat_rare", *["weight"] * in_mix)
-    source.check_keys("source key", (*_SOURCE_KEYS, "parse", "frames", *mixing_keys))
+    source.check_keys("source key", (*_SOURCE_KEYS, "parse", "frames", "tile", *mixing_keys))
     as_path = partial(resolve, is_pattern=False)
     parsers: dict[str, Callable[[Any], Any]] = {"path": as_pattern, "parse": _function}
     parsers |= {"label_map": as_path, "images": as_path}
     as_text = partial(checked, "The value", annotation=str | None)
     parsers |= {k: partial(checked, k, annotation=t) for k, t in _MIXING_TYPES.items()}
     parsers["frames"] = checked_frames
+    parsers["tile"] = partial(_parse_tile, drops_empty=drops_empty)
     parsers["split_seed"] = partial(checked, "split_seed", annotation=int)
     found: Deferred = {k: partial(source.parse, k, parsers.get(k, as_text)) for k in source}
     if isinstance(source.get("split"), dict):
@@ -225,6 +227,14 @@ def _mix(source: _Mapping, folder: File, *, drops_empty: bool) -> dict[str, Any]
         return [path for own in each for path in (own if isinstance(own, list) else [own])]
 
     return {"mix": entries, "path": paths}
+
+
+def _parse_tile(value: Any, *, drops_empty: bool) -> Tiling | None:
+    """Parses a size, or `tile`'s arguments. Eval keeps empty tiles, unless its own section says."""
+    if value is None or value is False:
+        return None
+    tiling = build(Tiling, value if isinstance(value, dict) else {"size": value})
+    return tiling if drops_empty else dataclasses.replace(tiling, keep_empty=True)
 
 
 def _function(name: Any) -> Any:

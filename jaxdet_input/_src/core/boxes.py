@@ -11,6 +11,8 @@ BoxUnits = Literal["padded", "true", "pixels"]
 
 # `boxes[..., CORNERS]` gives each box's four `(y, x)` corners, in order around it.
 CORNERS = np.array([[0, 1], [0, 3], [2, 3], [2, 1]])
+# Annotation tools overshoot the edge a little. More than this share of the image is a mistake.
+BOX_TOLERANCE = 0.1
 
 
 def to_format(boxes: Float[Array, "*n 4"], box_format: BoxFormat) -> Float[Array, "*n 4"]:

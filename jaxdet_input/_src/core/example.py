@@ -24,6 +24,7 @@ class Example:
 
     Attributes:
         image: Encoded bytes, or a uint8 array `[height, width]` or `[height, width, 1, 3 or 4]`.
+            For a pipeline with `pixel_range`, the array may have any type and any number of bands.
         boxes: `[n, 4]`, `(ymin, xmin, ymax, xmax)` as fractions of the image. With
             `rotated_boxes` they may be left out, and are then the upright boxes around those.
         labels: `[n]`, zero-based.
@@ -149,6 +150,14 @@ def dense_pose_of(example: Example) -> list[np.ndarray]:
             f"but has {[list(own.shape) for own in each]!s:.80}."
         )
     return [own.reshape(-1, 5) for own in each]
+
+
+def channels_of(example: Example) -> Sequence[Any]:
+    """Returns the additional channels one by one, in any form that `Example` takes them."""
+    stored = required_field(example, "additional_channels")
+    if getattr(stored, "ndim", 0) in (2, 3):
+        return list(np.moveaxis(np.atleast_3d(stored), -1, 0))
+    return [stored] if isinstance(stored, bytes) else stored
 
 
 def context_of(example: Example, length: int | None) -> np.ndarray:

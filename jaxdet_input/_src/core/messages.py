@@ -1,9 +1,13 @@
 """Warnings and logs. Each is one plain line, whatever the names and paths in it hold."""
 
+import contextlib
 import logging
+import threading
 import warnings
+from collections.abc import Iterator
 
 LOG = logging.getLogger("jaxdet_input")
+_THREAD = threading.local()
 
 
 def printable(text: str) -> str:
@@ -20,6 +24,21 @@ def printable(text: str) -> str:
 def warn(message: str, stacklevel: int) -> None:
     """Issues a `UserWarning`. `stacklevel` counts as if the caller called `warnings.warn`."""
     warnings.warn(printable(message), stacklevel=stacklevel + 1)  # noqa: TID251
+
+
+@contextlib.contextmanager
+def muted(name: str) -> Iterator[None]:
+    """Drops what a decoder logs on this thread. Our error says it too, and names the record."""
+    logging.getLogger(name).addFilter(_is_not_muted)
+    before, _THREAD.is_muted = getattr(_THREAD, "is_muted", False), True
+    try:
+        yield
+    finally:
+        _THREAD.is_muted = before
+
+
+def _is_not_muted(record: logging.LogRecord) -> bool:
+    return not getattr(_THREAD, "is_muted", False)
 
 
 def _escape(record: logging.LogRecord) -> bool:

@@ -37,8 +37,9 @@ class RawBatch:
     Only the attributes listed here are public.
 
     Attributes:
-        image: `[B, H, W, 3]` uint8. Each image lies in the top left of its canvas. With buckets,
-            `H` and `W` may differ between the shapes.
+        image: `[B, H, W, 3]` uint8, or with `pixel_range` uint16. Each image, or the window of it
+            that the row's crop needs, lies in the top left of its canvas. With buckets, `H` and `W`
+            may differ between the shapes.
         true_shape: `[B, 2]`, the part of the canvas that the image covers.
         original_shape: `[B, 2]`, the stored size; larger than `true_shape` if it was shrunk.
         record_index: `[B]`, as in `Batch`.
@@ -62,3 +63,8 @@ class RawBatch:
     # These two are set once the batch is packed to be sent, and `planes` then has no masks.
     mask_tiles: MaskTiles | None = None
     variant: Variant | None = struct.field(pytree_node=False, default=None)
+    # `[B, 2, 2]`, the top left and the size of the part of the stored image that is on the canvas.
+    # None if that is always the whole.
+    window: Any = None
+    # The level of `image` and of the additional channels that stands for 255.
+    white: int = struct.field(pytree_node=False, default=255)

@@ -1,8 +1,12 @@
 """Rotated boxes. Inside the library one is four `(y, x)` corners, in order around it."""
 
+from typing import Any, TypeVar
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+A = TypeVar("A", Array, np.ndarray)
 
 # The float32 that lies just inside, so that the range holds at any precision.
 _QUARTER_TURN = np.nextafter(np.float32(np.pi / 2), np.float32(0))
@@ -56,20 +60,29 @@ def corners_of(rectangles: Float[Array, "*n 5"]) -> Float[Array, "*n 4 2"]:
     return jnp.stack([centre - a - b, centre + a - b, centre + a + b, centre - a + b], -2)
 
 
-def area_within(corners: Float[Array, "n 4 2"], windows: Float[Array, "n 4"]) -> Float[Array, " n"]:
-    """Returns the area of each rotated box that lies in its own upright window.
+def in_order(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sorts the corners around their centre, so that no sides cross, and measures the areas."""
+    y, x = np.moveaxis(corners - corners.mean(1, keepdims=True), -1, 0)
+    corners = np.take_along_axis(corners, np.arctan2(y, x).argsort(1)[..., None], 1)
+    (y0, x0), (y1, x1) = (corners[:, 2] - corners[:, 0]).T, (corners[:, 3] - corners[:, 1]).T
+    return corners, np.abs(x0 * y1 - y0 * x1) / 2
+
+
+def area_within(corners: A, windows: A) -> A:
+    """Returns the area of each rotated box `[n, 4, 2]` in its own upright window `[n, 4]`.
 
     Each side adds or takes away the part of the window that lies to its left.
     """
-    start = corners - windows[:, None, :2]
-    height, width = jnp.unstack(jnp.maximum(windows[:, 2:] - windows[:, :2], 0)[:, None], axis=-1)
-    (y0, x0), (y1, x1) = (jnp.unstack(each, axis=-1) for each in (start, jnp.roll(start, -1, 1)))
+    xp: Any = corners.__array_namespace__()
+    start: Any = corners - windows[:, None, :2]
+    height, width = xp.unstack(xp.maximum(windows[:, 2:] - windows[:, :2], 0)[:, None], axis=-1)
+    (y0, x0), (y1, x1) = (xp.unstack(each, axis=-1) for each in (start, xp.roll(start, -1, 1)))
     rows = y0.clip(0, height), y1.clip(0, height)
-    rise = jnp.where(y0 == y1, 1, y1 - y0)
+    rise = xp.where(y0 == y1, 1, y1 - y0)
     ends = [x0 + (x1 - x0) * ((y - y0) / rise).clip(0, 1) for y in rows]
-    low, high = jnp.minimum(*ends), jnp.maximum(*ends)
+    low, high = xp.minimum(*ends), xp.maximum(*ends)
     left, right = low.clip(0, width), high.clip(0, width)
-    beyond = jnp.maximum(high, width) - jnp.maximum(low, width)
+    beyond = xp.maximum(high, width) - xp.maximum(low, width)
     total = (right - left) * (left + right) / 2 + beyond * width
-    mean = jnp.where(high > low, total / jnp.where(high > low, high - low, 1), left)
-    return jnp.abs(((rows[1] - rows[0]) * mean).sum(1))
+    mean = xp.where(high > low, total / xp.where(high > low, high - low, 1), left)
+    return xp.abs(((rows[1] - rows[0]) * mean).sum(1))

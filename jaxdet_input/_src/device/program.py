@@ -26,7 +26,8 @@ from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.image_labels import delivered
 from jaxdet_input._src.scene.picture import Shape, per_channel, to_gray
 from jaxdet_input._src.scene.render import has_two_taps, render, within
-from jaxdet_input._src.scene.scene import Scene, scene_of
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.start import scene_of
 from jaxdet_input._src.scene.view import View
 
 

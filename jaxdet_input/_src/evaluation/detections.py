@@ -15,7 +15,6 @@ from jaxdet_input._src.evaluation.hosts import OwnRows
 from jaxdet_input._src.evaluation.objects import Objects, mask_areas, run_lengths
 from jaxdet_input._src.io.images import Size
 
-_MOST_PER_CLASS = 100  # Of one image. COCO's evaluation looks at no more.
 _INVERTED = (
     "have a negative height or width, and match nothing. Are they in the batch's box_format?"
 )
@@ -34,6 +33,19 @@ class Predictions(NamedTuple):
     keypoints: Any
 
 
+class Frame(NamedTuple):
+    """The image that a record's detections are compared in.
+
+    Attributes:
+        size: In the pixels of its annotations.
+        scale: With `shift`, takes `(x, y)` in the record's stored pixels to those.
+    """
+
+    size: Size
+    scale: np.ndarray
+    shift: np.ndarray
+
+
 class Found(NamedTuple):
     """A record's detections.
 
@@ -49,9 +61,13 @@ class Found(NamedTuple):
 
 
 def detections_in(
-    batch: Batch, given: Predictions, frame_of: Callable[[int, Size], Size], num_classes: int | None
+    batch: Batch,
+    given: Predictions,
+    frame_of: Callable[[int, Size], Frame],
+    num_classes: int | None,
+    most: int,
 ) -> Iterator[Found]:
-    """Yields the detections of each real row of this host."""
+    """Yields the detections of each real row of this host, at most so many of a class."""
     rows = OwnRows(batch)
     own, batch = _checked(rows, given), rows.batch
     if not batch.example_mask.any():
@@ -61,11 +77,10 @@ def detections_in(
         boxes, windows, points = jax.device_get(_restored(batch, own.boxes, own.keypoints))
     for row in np.flatnonzero(batch.example_mask).tolist():
         index, (height, width) = int(batch.record_index[row]), batch.original_shape[row].tolist()
-        frame = frame_of(index, (height, width))
-        scale = np.array([frame[1] / width, frame[0] / height])
+        frame, scale, shift = frame_of(index, (height, width))
         geometry = boxes[row] if points is None else points[row]
-        slots, faults = _usable(own, row, geometry, num_classes)
-        xywh, shapes = boxes[row, slots] * np.tile(scale, 2), None
+        slots, faults = _usable(own, row, geometry, num_classes, most)
+        xywh, shapes = boxes[row, slots] * np.tile(scale, 2) + np.pad(shift, (0, 2)), None
         if points is None and own.masks is None:
             is_inverted, is_stray = _doubtful(windows[row, slots], batch.image.shape[1:3])
             xywh[is_inverted, 2:] = 0
@@ -74,13 +89,14 @@ def detections_in(
                 faults[_STRAY] = int(is_stray.sum())
         areas = xywh[:, 2:].prod(1)
         if points is not None:
-            xy = points[row, slots] * scale
+            xy = points[row, slots] * scale + shift
             shapes, areas = (
                 np.concatenate([xy, np.ones_like(xy[..., :1])], -1),
                 np.ptp(xy, 1).prod(1),
             )
         elif own.masks is not None or own.box_masks is not None:
             to_frame = np.asarray(batch._to_stored[row], float) * scale[::-1, None]
+            to_frame[:, 2] += shift[::-1]
             if own.masks is None:
                 masks = [(own.box_masks[row, slot], windows[row, slot]) for slot in slots]
             else:
@@ -124,7 +140,7 @@ def _restored(batch: Batch, boxes: Any, keypoints: Any) -> tuple[Any, Any, Any]:
 
 
 def _usable(
-    own: Predictions, row: int, geometry: np.ndarray, num_classes: int | None
+    own: Predictions, row: int, geometry: np.ndarray, num_classes: int | None, most: int
 ) -> tuple[np.ndarray, collections.Counter[str]]:
     """Returns the slots of a row that count, in their given order."""
     scores, labels = own.scores[row], own.labels[row]
@@ -138,10 +154,10 @@ def _usable(
         faults[f"{cause}, and are left out."] = int((is_kept & is_bad).sum())
         is_kept &= ~is_bad
     slots = np.flatnonzero(is_kept)
-    if len(slots) > _MOST_PER_CLASS:
+    if len(slots) > most:
         slots = slots[np.lexsort((-scores[slots], labels[slots]))]
         ranks = np.arange(len(slots)) - np.searchsorted(labels[slots], labels[slots])
-        slots = np.sort(slots[ranks < _MOST_PER_CLASS])
+        slots = np.sort(slots[ranks < most])
     return slots, faults
 
 

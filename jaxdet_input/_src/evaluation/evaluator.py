@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import msgspec
@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from pycocotools.cocoeval import Params
 
-from jaxdet_input._src.core.arguments import Positive, checked
+from jaxdet_input._src.core.arguments import Positive, Rule, checked
 from jaxdet_input._src.core.batch import Batch
 from jaxdet_input._src.core.errors import ConfigError, DataError, listing
 from jaxdet_input._src.core.label_map import ClassId, LabelMap
@@ -26,13 +26,16 @@ from jaxdet_input._src.io.files import as_file, write_atomically
 from jaxdet_input._src.sources.paths import PathLike
 
 _NEEDS = {"bbox": ("boxes",), "segm": ("masks", "box_masks"), "keypoints": ("keypoints",)}
+_OverTen = Annotated[int, Rule("over 10", lambda value: value > 10)]
+_WRITTEN = 100  # At least so many detections of a class are kept for `write_results`.
 
 
 class CocoEvaluator:
     """COCO's average precision and recall, on any source and any number of hosts.
 
     The ground truth comes from the source, so no op, `max_boxes` or `drop_crowd` changes it. On a
-    pod, every host makes the same calls.
+    pod, every host makes the same calls. Predictions on the result of `tile` are mapped to the
+    whole images, joined where the tiles overlap, and scored there.
 
     >>> import jaxdet_input as jdi
     >>> source = [jdi.Example(np.zeros((40, 60, 3), np.uint8), [[0.1, 0.2, 0.5, 0.6]], [0])]
@@ -49,6 +52,8 @@ class CocoEvaluator:
         iou_type: Whether boxes, masks or keypoints are compared.
         keypoint_sigmas: For each keypoint, how much annotators differ, relative to the object's
             size. By default COCO's 17 for people.
+        max_detections: How many detections of a class count in one image, if not COCO's 100, or 20
+            for keypoints. It is over 10, and takes the place of 100 in the name `"AR100"`.
 
     Raises:
         ConfigError: If an argument is wrong, or the source is a stream without an end.
@@ -60,8 +65,11 @@ class CocoEvaluator:
         iou_type: IouType = "bbox",
         *,
         keypoint_sigmas: Sequence[float] | None = None,
+        max_detections: int | None = None,
     ) -> None:
         self._iou_type = checked("iou_type", iou_type, IouType)
+        given = checked("max_detections", max_detections, _OverTen | None)
+        self._most = given or Params(self._iou_type).maxDets[-1]
         sigmas = Params("keypoints").kpt_oks_sigmas if keypoint_sigmas is None else keypoint_sigmas
         self._sigmas = checked("keypoint_sigmas", sigmas, tuple[Positive, ...])
         self._truth = GroundTruth(source, self._iou_type, len(self._sigmas))
@@ -123,7 +131,8 @@ class CocoEvaluator:
             raise ConfigError("Masks of this size cover their boxes: pass them as box_masks.")
         predictions = Predictions(**used, scores=scores, labels=labels, valid=valid)
         num_classes = self._label_map.num_classes or None
-        found = list(detections_in(batch, predictions, self._truth.frame, num_classes))
+        most = max(self._most, _WRITTEN)
+        found = list(detections_in(batch, predictions, self._truth.frame, num_classes, most))
         if points := np.shape(predictions.keypoints):
             self._truth.check_keypoints(points[-2], "The detections have")
         self._found += found
@@ -153,7 +162,10 @@ class CocoEvaluator:
         )
         figures: dict[str, Any] = {}
         if len(objects.images):
-            figures, per_class = score(objects, detections, self._iou_type, self._sigmas)
+            figures, per_class = score(
+                objects, detections, self._iou_type, self._sigmas, self._most
+            )
+            self._log_crowding(objects)
         if not figures or not per_class:
             what = {"bbox": "boxes", "segm": "masks"}.get(self._iou_type, self._iou_type)
             raise DataError(
@@ -193,10 +205,20 @@ class CocoEvaluator:
         self._found = []
 
     def _collect(self) -> Collected:
-        collected = Collected(self._truth, self._found)
+        collected = Collected(self._truth, self._found, self._iou_type)
         for message in collected.warnings():
             warn(message, stacklevel=3)
         return collected
+
+    def _log_crowding(self, listed: Listed) -> None:
+        pairs = np.stack([listed.images, listed.objects.labels])
+        if (most := np.unique(pairs, axis=1, return_counts=True)[1].max()) > self._most:
+            LOG.warning(
+                "An image has %d objects of one class, but only %d detections of a class count. "
+                "Raise max_detections.",
+                most,
+                self._most,
+            )
 
     def _by_name(self, per_class: dict[int, float]) -> dict[str, float]:
         known = self._label_map.names

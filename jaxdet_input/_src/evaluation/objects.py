@@ -1,5 +1,6 @@
 """An image's objects, true or detected, in the form that COCO's evaluation takes."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -26,6 +27,12 @@ class Objects(NamedTuple):
     shapes: np.ndarray | None = None
     scores: np.ndarray | None = None
     is_crowd: np.ndarray | None = None
+
+    @classmethod
+    def joined(cls, parts: Iterable["Objects"]) -> "Objects":
+        """Concatenates at least one, into new arrays."""
+        columns = zip(*parts, strict=True)
+        return cls._make(None if each[0] is None else np.concatenate(each) for each in columns)
 
     def take(self, rows: Any) -> "Objects":
         return Objects._make(None if values is None else values[rows] for values in self)

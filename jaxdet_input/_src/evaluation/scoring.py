@@ -30,10 +30,7 @@ class Listed(NamedTuple):
         if not (filled := {image: each for image, each in by_image.items() if len(each.labels)}):
             return cls(np.zeros(0, int), Objects._make(np.zeros(0) for _ in Objects._fields))
         images = np.repeat(list(filled), [len(each.labels) for each in filled.values()])
-        columns = zip(*filled.values(), strict=True)
-        return cls(
-            images, Objects._make(None if c[0] is None else np.concatenate(c) for c in columns)
-        )
+        return cls(images, Objects.joined(filled.values()))
 
     def take(self, rows: np.ndarray) -> "Listed":
         return Listed(self.images[rows], self.objects.take(rows))
@@ -43,13 +40,17 @@ class Listed(NamedTuple):
 
 
 def score(
-    truth: Listed, found: Listed, iou_type: IouType, sigmas: Sequence[float]
+    truth: Listed, found: Listed, iou_type: IouType, sigmas: Sequence[float], most: int
 ) -> tuple[dict[str, float], dict[int, float]]:
-    """Returns COCO's figures, and the AP of each label that has objects. All hosts must call it."""
+    """Returns COCO's figures, and the AP of each label that has objects. All hosts must call it.
+
+    Args:
+        most: How many detections of a class count in one image.
+    """
     labels = np.unique(truth.objects.labels).tolist()
 
     def curves(label: int) -> tuple[int, np.ndarray, np.ndarray]:
-        scorer = _OneClass(truth.of_class(label), found.of_class(label), iou_type)
+        scorer = _OneClass(truth.of_class(label), found.of_class(label), iou_type, most)
         scorer.params.kpt_oks_sigmas = np.array(sigmas)
         scorer.evaluate()
         scorer.accumulate()
@@ -65,7 +66,8 @@ def score(
             "recall": np.concatenate(recalls, 1),
         }
         whole.summarize()
-    names = _KEYPOINT_FIGURES if iou_type == "keypoints" else _FIGURES
+    usual = _KEYPOINT_FIGURES if iou_type == "keypoints" else _FIGURES
+    names = tuple(f"AR{most}" if name == "AR100" else name for name in usual)
     per_class = {k: float(p[..., 0, -1].mean()) for k, p in zip(labels, precisions, strict=True)}
     figures = dict(zip(names, whole.stats.tolist(), strict=True))
     return figures, {label: value for label, value in per_class.items() if value >= 0}
@@ -74,9 +76,10 @@ def score(
 class _OneClass(COCOeval):
     """Skips the matching in images without objects, where most detections are. All are false."""
 
-    def __init__(self, truth: Listed, found: Listed, iou_type: IouType) -> None:
+    def __init__(self, truth: Listed, found: Listed, iou_type: IouType, most: int) -> None:
         is_alone = ~np.isin(found.images, truth.images)
         super().__init__(_coco(truth, iou_type), _coco(found.take(~is_alone), iou_type), iou_type)
+        self.params.maxDets[-1] = most
         alone = found.take(is_alone)
         scores = np.asarray(alone.objects.scores)
         order = np.lexsort((-scores, alone.images))

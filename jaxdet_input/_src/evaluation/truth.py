@@ -13,10 +13,13 @@ from PIL import Image
 
 from jaxdet_input._src.core.errors import ConfigError, DataError, FileAccessError
 from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.core.limits import for_tiles
 from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.describe.description import ENDLESS
+from jaxdet_input._src.evaluation.detections import Frame
 from jaxdet_input._src.evaluation.hosts import on_every_host
 from jaxdet_input._src.evaluation.objects import IouType, Objects, mask_areas, run_lengths
+from jaxdet_input._src.evaluation.tiles import Tiles
 from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.host.keypoints import keypoints_of, stored_keypoints
 from jaxdet_input._src.io.images import Size, same_aspect, stored_size
@@ -28,6 +31,7 @@ from jaxdet_input._src.sources.accept import as_source
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.sources.segmentation import Segmentation
 from jaxdet_input._src.sources.stages import source_stages
+from jaxdet_input._src.sources.tiles.source import tiled_parts
 from jaxdet_input._src.streams.stream import iterate_pass
 
 _FIELDS = {"bbox": (), "segm": ("masks",), "keypoints": ("keypoints",)}
@@ -47,6 +51,10 @@ class GroundTruth:
     Args:
         subject: A source, or a pipeline, which may use only some records and pick keypoints.
         num_keypoints: How many keypoints an object has, if they are evaluated.
+
+    Attributes:
+        source: That of the whole images, if the batches hold tiles.
+        tiles: None unless they do.
     """
 
     def __init__(self, subject: Any, iou_type: IouType, num_keypoints: int) -> None:
@@ -60,14 +68,34 @@ class GroundTruth:
             raise ConfigError(
                 "The stream never ends, so it cannot be evaluated. Leave out repeat()."
             )
+        self.tiles = Tiles(self.source) if tiled_parts(self.source) else None
+        if self.tiles:
+            if self._host and len(self._indices()) < len(self.source):
+                raise ConfigError(
+                    "The pipeline uses only some of the tiles, but whole images are scored. To "
+                    "score fewer, take a part of the source before you tile it."
+                )
+            self.source = self.tiles.images
 
     @functools.cached_property
     def records(self) -> dict[int, Truth | str]:
         """Returns by index each record, or why it is unreadable. Every host must call it."""
-        shares = on_every_host(self._read_share)
+        with for_tiles() if self.tiles else contextlib.nullcontext():
+            shares = on_every_host(self._read_share)
         return dict(sorted(itertools.chain(*shares), key=lambda pair: pair[0]))
 
-    def frame(self, index: int, size: Size) -> Size:
+    def frame(self, record: int, size: Size) -> Frame:
+        """Returns where the detections of a batch's record, of some stored size, are compared."""
+        start = 0, 0
+        if self.tiles and 0 <= record < len(self.tiles.records):
+            if place := self.tiles.place(record):
+                start, size = place[0][:2], place[1]
+            record = int(self.tiles.image_of[record])
+        frame = self._annotated_size(record, size)
+        scale = np.divide(frame, size)
+        return Frame(frame, scale[::-1], np.multiply(start, scale)[::-1])
+
+    def _annotated_size(self, index: int, size: Size) -> Size:
         """Returns the size that a record's annotations refer to. Its file may have been shrunk."""
         if index not in self._declared:
             is_known = not self.source.is_sequential and 0 <= index < len(self.source)
@@ -108,14 +136,19 @@ class GroundTruth:
                 for index, content in itertools.islice(records, 0, None, stride):
                     yield index, functools.partial(parser.parse, index, content)
             return
-        source, indices = self.source.with_fields(fields), np.arange(len(self.source))
-        if order:
-            indices = np.unique(np.concatenate([p.records(np.arange(p.size)) for p in order.pools]))
+        source = self.source.with_fields(fields)
+        indices = self._indices() if order and not self.tiles else np.arange(len(source))
         yield from ((index, functools.partial(source.read, index)) for index in indices.tolist())
+
+    def _indices(self) -> np.ndarray:
+        """Returns the records that the pipeline uses."""
+        assert self._host
+        pools = self._host.partners.order.pools
+        return np.unique(np.concatenate([pool.records(np.arange(pool.size)) for pool in pools]))
 
     def _truth(self, index: int, example: Example) -> Truth:
         size = stored_size(example.image)
-        frame = self.frame(index, size)
+        frame = self._annotated_size(index, size)
         corners = _in_pixels(example.boxes.reshape(-1, 2, 2), frame)
         boxes = np.concatenate([corners[:, 0], corners[:, 1] - corners[:, 0]], 1)
         is_crowd = np.zeros(len(boxes), bool) if example.is_crowd is None else example.is_crowd
@@ -178,9 +211,7 @@ def _in_pixels(fractions: np.ndarray, frame: Size) -> np.ndarray:
 def _masks(example: Example, corners: np.ndarray, frame: Size) -> tuple[np.ndarray, np.ndarray]:
     """Returns the encoded masks, and which objects have none. Those get their box instead."""
     stored = required_field(example, "masks")
-    masks = StoredMasks.of([None] * len(corners) if stored is None else stored, example.image)
-    if len(masks) != len(corners):
-        raise DataError(f"there are {len(masks)} masks, but {len(corners)} boxes.")
+    masks = StoredMasks.checked(stored, example.image, len(corners))
     items = [
         dataclasses.replace(item, size=frame) if isinstance(item, Segmentation) else item
         for item in masks.items

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxdet_input._src.core.boxes import BOX_TOLERANCE
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import check_num_objects
 
-# Annotation tools overshoot the edge a little. More than this share of the image is a mistake.
-_TOLERANCE = 0.1
 _COUNTED = ("unknown_class_objects", "clipped_boxes", "degenerate_boxes")
 _BOX_CAUSES = {
     "pixel_boxes": "looks like pixels. Divide by the image's height and width to get fractions.",
@@ -159,7 +158,7 @@ def _repair_boxes(
     is_degenerate = is_nan | (clipped[:, 2:] <= clipped[:, :2]).any(1)
     causes = {
         "pixel_boxes": ~is_nan & (boxes > 2).any(1),
-        "distant_boxes": ~is_nan & (np.abs(boxes - 0.5) > 0.5 + _TOLERANCE).any(1),
+        "distant_boxes": ~is_nan & (np.abs(boxes - 0.5) > 0.5 + BOX_TOLERANCE).any(1),
         "reversed_boxes": ~is_nan & (boxes[:, 2:] < boxes[:, :2]).any(1),
         "degenerate_boxes": is_degenerate,
         "clipped_boxes": (clipped != boxes).any(1),

@@ -140,9 +140,7 @@ class BucketPlanner:
 
     def _on_canvas(self, records: np.ndarray) -> np.ndarray:
         """Returns the most of the canvas that each record's image may cover."""
-        stored = self.stored[records].clip(1).astype(np.int64)
-        in_proportion = -(-stored * self._canvas[::-1] // stored[:, ::-1])
-        return np.minimum(np.minimum(stored, self._canvas), in_proportion)
+        return self.stored[records].clip(1, self._canvas)
 
 
 def _digest(*arrays: np.ndarray) -> str:

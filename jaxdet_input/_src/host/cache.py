@@ -45,8 +45,10 @@ class RowCache:
         return others
 
     def store(self, rows: RowArrays, jobs: Sequence[Job]) -> None:
-        """Copies the rows of the jobs that succeeded."""
+        """Copies the rows of the jobs that succeeded, except those that may be only a window."""
         for job in jobs:
+            if job.draw and (rows.raw.original_shape[job.row] > rows.raw.image.shape[1:3]).any():
+                continue
             if self._free > 0 and rows.raw.example_mask[job.row] and job.index not in self._rows:
                 parts = [part.copy() for part in rows[job.row]]
                 size = _JOB_BYTES + sum(map(sys.getsizeof, parts))

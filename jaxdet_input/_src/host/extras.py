@@ -12,6 +12,10 @@ from jaxdet_input._src.core.forms import Points
 from jaxdet_input._src.host.options import Extras
 
 
+def names_of_points(declared: Extras) -> list[str]:
+    return [name for name, spec in declared.items() if isinstance(spec, Points)]
+
+
 def extra_fields(declared: Extras, per: Any) -> Iterator[Field]:
     """Yields the fields that hold these extras, for each `"object"` or each `"image"`."""
     for name, spec in declared.items():

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
@@ -27,13 +26,16 @@ from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOpt
 from jaxdet_input._src.host.partners import Partners
 from jaxdet_input._src.host.repairs import KINDS, RepairCounts, RepairReporter
 from jaxdet_input._src.host.rooms import choose_rooms
-from jaxdet_input._src.host.rows import RowFormat
+from jaxdet_input._src.host.rows import RowFormat, row_shapes
 from jaxdet_input._src.host.sample import DataSample
 from jaxdet_input._src.host.skip_limit import SkipLimit, SkipMonitor, StreamSkipMonitor
 from jaxdet_input._src.host.steps import Steps
+from jaxdet_input._src.host.windows import choose_windows
 from jaxdet_input._src.io.images import Size, stored_size
 from jaxdet_input._src.ops.augmentation import Augmentation
+from jaxdet_input._src.ops.base import cuts_pixels
 from jaxdet_input._src.ops.sizes import OutputSizes
+from jaxdet_input._src.ops.windows import CropWindows
 from jaxdet_input._src.sampling.buckets import by_area
 from jaxdet_input._src.sources.protocol import SourceAdapter
 
@@ -64,6 +66,19 @@ class HostHalf:
     @functools.cached_property
     def row_format(self) -> RowFormat:
         """Chooses the static shapes. The data is sampled only for those that are left open."""
+        return self._rows_and_windows[0]
+
+    @functools.cached_property
+    def _rows_and_windows(self) -> tuple[RowFormat, CropWindows | None]:
+        rows, options = self._whole_rows, self.shape_options
+        is_given = rows.options.canvas and not any(map(cuts_pixels, options.augmentation.chains))
+        if is_given and rows.options.max_input_boxes:
+            return rows, None
+        return choose_windows(rows, options, self.sample, self.partners, self.mirrored_keypoints())
+
+    @functools.cached_property
+    def _whole_rows(self) -> RowFormat:
+        """Returns the format of rows that hold whole images."""
         options, useful, output = self.options, self.options.useful_side, self.options.largest_shape
         form = Keypoints() if options.keypoints is True else options.keypoints
         # Only the smallest crops can use the last quarter.
@@ -74,11 +89,11 @@ class HostHalf:
         rows = RowFormat(
             options,
             self.checker,
-            options.canvas or self.sample.canvas(useful, output),
+            options.canvas or self.sample.canvas(useful, output, options.is_stretched),
             options.max_input_boxes or self._default_slots(),
             self.sample.keypoints(form, self.source.label_map) if form else None,
             *(self.sample.split_extras(options.extras) if options.extras else ({}, {})),
-            min_side=math.inf if options.canvas else min_side,
+            min_side=None if options.canvas else min_side,
             symmetry=read_symmetry(path) if dense_pose and (path := dense_pose.symmetry) else None,
         )
         if "segmentation" not in asked:
@@ -91,7 +106,14 @@ class HostHalf:
         ops = self.options.host_ops  # They may use any field.
         source = self.source.with_fields(OPTIONAL_FIELDS if ops else self.options.optional_fields)
         host_ops = HostOps(ops, must_keep_size=bool(ops and self.planner))
-        return Loader(source, self.partners, self.row_format, self.loading, host_ops)
+        return Loader(
+            source,
+            self.partners,
+            self.row_format,
+            self.loading,
+            host_ops,
+            self._rows_and_windows[1],
+        )
 
     @functools.cached_property
     def steps(self) -> Steps:
@@ -152,7 +174,7 @@ class HostHalf:
 
     def keypoint_names(self) -> tuple[str, ...]:
         """Returns a name for each keypoint, from the options, the data or the label map, if any."""
-        if not (form := self.row_format.keypoints):
+        if not (form := self._whole_rows.keypoints):
             return ()
         listed = self.source.label_map.keypoint_names if self.source.label_map else ()
         known = form.names, self.sample.keypoint_names, listed
@@ -187,8 +209,9 @@ class HostHalf:
             try:
                 example = Example(image, additional_channels=channels[row])
                 kept = rows.write_objects(example, raw, row, collections.Counter())
-                if "dark_images" in rows.write_image(example, raw, row, kept):
-                    warn(f"{KINDS['dark_images']}.", stacklevel=4)
+                counts = rows.write_image(example, raw, row, kept)
+                for kind in filter(counts.get, ("dark_images", "out_of_range_images")):
+                    warn(f"{KINDS[kind]}.", stacklevel=4)
             except DataError as error:
                 raise DataError(f"Image {row}: {error}") from None
         return raw
@@ -204,8 +227,3 @@ class HostHalf:
         if {"masks", "dense_pose"} & {*self.options.optional_fields}:  # Each slot costs much.
             return 8 * math.ceil(max(max_boxes, 2 * most) / 8)
         return 2 * max(128, max_boxes, most)
-
-
-def row_shapes(raw: RawBatch) -> RawBatch:
-    """Returns the shapes and types of one row of a batch."""
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), raw)

@@ -1,12 +1,16 @@
 """Writes the layers that align with the image's pixels: masks, classes, additional channels."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 from PIL import Image
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.core.example import Example, channels_of, required_field
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.io.images import Size, decode_channel, is_darkened, stored_size
+from jaxdet_input._src.io.lazy import EncodedPart
 from jaxdet_input._src.io.maps import IN_ONE_BYTE, StoredMap, resized_map
 from jaxdet_input._src.io.masks import StoredMasks
 
@@ -14,10 +18,7 @@ from jaxdet_input._src.io.masks import StoredMasks
 def masks_of(example: Example) -> StoredMasks:
     """Returns one mask for each box, without decoding any."""
     stored = required_field(example, "masks")
-    masks = StoredMasks.of([None] * len(example.boxes) if stored is None else stored, example.image)
-    if len(masks) != len(example.boxes):
-        raise DataError(f"there are {len(masks)} masks, but {len(example.boxes)} boxes.")
-    return masks
+    return StoredMasks.checked(stored, example.image, len(example.boxes))
 
 
 def write_masks(planes: np.ndarray, example: Example, kept: np.ndarray, size: Size) -> None:
@@ -25,10 +26,12 @@ def write_masks(planes: np.ndarray, example: Example, kept: np.ndarray, size: Si
 
     One mask is decoded at a time, and a plane without objects is never touched.
     """
-    masks = masks_of(example)
+    masks, stored = masks_of(example), stored_size(example.image)
     for slot, index in enumerate(kept.tolist()):
         if masks.items[index] is not None:
-            mask = _resized(f"mask {index}", masks[index].view(np.uint8), size, smooth=False)
+            mask = masks[index].view(np.uint8)
+            _check_proportion(f"mask {index}", mask.shape, stored)
+            mask = _resized(mask, size, Image.Resampling.NEAREST)
             planes[slot // 8, : size[0], : size[1]] |= mask * np.uint8(1 << slot % 8)
 
 
@@ -74,42 +77,49 @@ def write_channels(canvas: np.ndarray, example: Example, size: Size) -> bool:
 
     Returns whether one of more than 8 bits came out nearly black.
     """
-    stored = required_field(example, "additional_channels")
-    if getattr(stored, "ndim", 0) in (2, 3):
-        stored = np.moveaxis(np.atleast_3d(stored), -1, 0)
-    if isinstance(stored, bytes):
-        stored = [stored]
-    if len(stored) != canvas.shape[-1]:
+    if (count := len(channels_of(example))) != canvas.shape[-1]:
+        hint = " The image's own further bands need pixel_range." * (not count)
         raise DataError(
-            f"there are {len(stored)} additional channels, but num_additional_channels is "
-            f"{canvas.shape[-1]}."
+            f"there are {count} additional channels, but num_additional_channels is "
+            f"{canvas.shape[-1]}.{hint}"
         )
     has_dark = False
-    for index, channel in enumerate(stored):
+    for index, (stored, values) in enumerate(decoded_channels(example)):
+        if isinstance(stored, bytes | EncodedPart) and values.dtype == np.uint16:
+            values = (values >> 8).astype(np.uint8)
+            has_dark |= is_darkened(stored, values)
+        if values.dtype != np.uint8:
+            raise DataError(
+                f"additional channel {index} must be uint8, but is {values.dtype}. Other types "
+                "need pixel_range."
+            )
+        canvas[: size[0], : size[1], index] = _resized(values, size, Image.Resampling.BILINEAR)
+    return has_dark
+
+
+def decoded_channels(example: Example) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yields each additional channel as it is stored, and its values `[height, width]`."""
+    for index, channel in enumerate(channels_of(example)):
         name = f"additional channel {index}"
         try:
             values = decode_channel(channel)
         except DataError as error:
             raise DataError(f"{name}: {error}") from None
-        if isinstance(channel, bytes) and values.dtype == np.uint16:  # As for the image itself.
-            values = (values >> 8).astype(np.uint8)
-            has_dark |= is_darkened(channel, values)
-        if values.dtype != np.uint8:
-            raise DataError(f"{name} must be uint8, but is {values.dtype}.")
-        canvas[: size[0], : size[1], index] = _resized(name, values, size, smooth=True)
-    return has_dark
+        _check_proportion(name, values.shape, stored_size(example.image))
+        yield channel, values
 
 
-def _resized(name: str, values: np.ndarray, size: Size, *, smooth: bool) -> np.ndarray:
-    """Resizes a layer to `size`. It may have another resolution, but not another aspect ratio."""
-    if values.shape == size:
-        return values
-    (height, width), (image_height, image_width) = values.shape, size
-    rounding = height + width + image_height + image_width
-    if abs(height * image_width - width * image_height) > rounding:
+def _check_proportion(name: str, layer: tuple[int, ...], image: Size) -> None:
+    """Checks a layer's size. It may have another resolution, but not another aspect ratio."""
+    (height, width), (image_height, image_width) = layer, image
+    if abs(height * image_width - width * image_height) > sum(layer) + sum(image):
         raise DataError(
             f"{name} has {width} x {height} pixels, which is not in proportion to the image's "
             f"{image_width} x {image_height}. Was one of them rotated or cropped?"
         )
-    resampling = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
-    return np.asarray(Image.fromarray(values).resize(size[::-1], resampling))
+
+
+def _resized(values: np.ndarray, size: Size, method: Image.Resampling) -> np.ndarray:
+    if values.shape == size:
+        return values
+    return np.asarray(Image.fromarray(values).resize(size[::-1], method))

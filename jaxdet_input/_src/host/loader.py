@@ -13,14 +13,18 @@ import numpy as np
 from jaxdet_input._src.core.errors import DataError, FileAccessError, ImageError, listing
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.raw_batch import RawBatch
+from jaxdet_input._src.host.extras import names_of_points
 from jaxdet_input._src.host.host_ops import HostOps
 from jaxdet_input._src.host.options import LoadOptions
 from jaxdet_input._src.host.partners import Partners
-from jaxdet_input._src.host.repairs import RepairCounts
+from jaxdet_input._src.host.repairs import RepairCounts, shrinking
 from jaxdet_input._src.host.rows import RowFormat, mask_row
 from jaxdet_input._src.host.sample import has_known_class
+from jaxdet_input._src.host.windows import Draw, window_of
 from jaxdet_input._src.ops.host_inputs import Partner
+from jaxdet_input._src.ops.windows import CropWindows
 from jaxdet_input._src.sources.protocol import FIRST_VISIT, SourceAdapter, Visit
+from jaxdet_input._src.sources.tiles.cutting import with_points_in_tile
 
 Reads = dict[int, Future[Example]]  # The reads in flight, by row.
 
@@ -34,6 +38,7 @@ class Job:
     partner: Partner | None = None
     visit: Visit = FIRST_VISIT
     record: Any = None  # What a stream gave for it.
+    draw: Draw | None = None  # If rows have windows. Without it, the whole image is loaded.
     source_id: str = ""
     has_objects: bool = False  # Of a known class.
     # The number of repairs of each of the `repairs.KINDS`.
@@ -56,6 +61,7 @@ class Loader:
     row_format: RowFormat
     options: LoadOptions
     host_ops: HostOps
+    windows: CropWindows | None = None
 
     def jobs(self, records: np.ndarray, positions: np.ndarray) -> list[Job]:
         """Returns a job for each record of the rows at these positions, and of their partners."""
@@ -69,6 +75,12 @@ class Loader:
     def visits(self, positions: np.ndarray) -> list[Visit]:
         """Returns what picks the source's own draws, for those same rows."""
         return [Visit(number, self.partners.seed) for number in self.partners.visits(positions)]
+
+    def add_draws(self, jobs: Sequence[Job], keys: np.ndarray, positions: np.ndarray) -> None:
+        """Gives the jobs of the rows at these positions what their windows follow from."""
+        for job in jobs if self.windows else ():
+            block, row = divmod(job.row, len(positions))
+            job.draw = Draw(block, keys[row, None], self.partners.flags(positions[row, None]))
 
     def read(self, job: Job) -> Example:
         """Returns a job's example as the source has it."""
@@ -91,7 +103,7 @@ class Loader:
             kept[job.row] = rows.write_objects(examples[job.row], raw, job.row, job.counts)
 
         def decode(job: Job) -> None:
-            job.counts.update(rows.write_image(examples[job.row], raw, job.row, kept[job.row]))
+            self._decode(job, examples[job.row], raw, kept[job.row])
 
         # Stage by stage, so that a decode does not flush the CPU's cache between the Python parts.
         for stage in (read, annotate, decode):
@@ -145,6 +157,10 @@ class Loader:
     def _has_random_source(self) -> bool:
         return self.source.is_random()  # It asks every source of a mix.
 
+    @functools.cached_property
+    def _points(self) -> list[str]:
+        return names_of_points(self.row_format.options.extras)
+
     def _read(self, job: Job, raw: RawBatch, reads: Reads) -> Example:
         future = reads.pop(job.row, None)
         example = self._after_ops(future.result() if future else self.read(job), job, raw)
@@ -162,7 +178,19 @@ class Loader:
             job.causes["unreadable_objects"] = example.left_out[0]
         return example
 
+    def _decode(self, job: Job, example: Example, raw: RawBatch, kept: np.ndarray) -> None:
+        rows, row, needed = self.row_format, job.row, None
+        if self.windows and job.draw and (raw.original_shape[row] > rows.canvas).any():
+            needed = window_of(self.windows, raw, row, job.draw)
+        job.counts.update(rows.write_image(example, raw, row, kept, needed and needed.window))
+        if "shrunk_images" in job.counts:
+            size = needed.window.size if needed else raw.original_shape[row]
+            job.causes["shrunk_images"] = shrinking(size, raw.true_shape[row])
+            if needed and (loss := needed.loss(raw.true_shape[row])):
+                job.counts["blurred_crops"], job.causes["blurred_crops"] = 1, loss
+
     def _after_ops(self, example: Example, job: Job, raw: RawBatch) -> Example:
+        example = with_points_in_tile(example, self._points)
         if not self.host_ops.ops:
             return example
         return self.host_ops.run(example, raw.key[job.row], self.source, job.index)

@@ -17,17 +17,17 @@ class CanvasPool:
     which lets the CPU backend take it without a copy.
     """
 
-    def __init__(self, shape: tuple[int, ...], spare: int) -> None:
-        self._shape = shape
+    def __init__(self, shape: tuple[int, ...], spare: int, dtype: npt.DTypeLike = np.uint8) -> None:
+        self._shape, self._dtype = shape, np.dtype(dtype)
         self._free: collections.deque[mmap.mmap] = collections.deque(maxlen=spare)
 
     def take(self) -> np.ndarray:
-        """Returns a uint8 array that is not in use."""
+        """Returns an array that is not in use."""
         try:
             memory = self._free.pop()
         except IndexError:
-            memory = mmap.mmap(-1, math.prod(self._shape), mmap.MAP_PRIVATE)
-        owner = np.frombuffer(memory, np.uint8)  # NumPy makes this the base of every view.
+            memory = mmap.mmap(-1, math.prod(self._shape) * self._dtype.itemsize, mmap.MAP_PRIVATE)
+        owner = np.frombuffer(memory, self._dtype)  # NumPy makes this the base of every view.
         weakref.finalize(owner, _release, weakref.ref(self), memory).atexit = False
         return owner.reshape(self._shape)
 

@@ -11,6 +11,7 @@ from jaxdet_input._src.core.forms import DensePose, Keypoints, Points
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.host.host_ops import HostOp
 from jaxdet_input._src.io.images import Size
+from jaxdet_input._src.io.pixel_range import PixelRange
 from jaxdet_input._src.ops.augmentation import Augmentation
 from jaxdet_input._src.ops.resize import Resizer
 
@@ -37,8 +38,10 @@ class RowOptions:
     dtype: Any
     num_additional_channels: int
     no_image_labels_means_all: bool
+    retain_original_image: bool
     drop_crowd: bool
     accurate_jpeg: bool
+    pixel_range: PixelRange | None
     unknown_classes: str
     host_ops: tuple[HostOp, ...]
     optional_fields: tuple[str, ...]  # The `OPTIONAL_FIELDS` that are asked for.
@@ -47,6 +50,7 @@ class RowOptions:
     most_copies: int  # How many objects the ops may make of one.
     useful_side: int  # The longest side of a stored image whose detail can still reach the output.
     largest_shape: Size  # The largest height and width of the output.
+    is_stretched: bool  # Whether the resizer gives each axis its full length, whatever the image's.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,8 @@ from PIL import Image
 from jaxdet_input._src.core.raw_batch import TILE, TILE_BYTES, MaskTiles, RawBatch, Variant
 from jaxdet_input._src.host.memory import lazy_zeros
 from jaxdet_input._src.host.tiles import cut_into_tiles, halved
-from jaxdet_input._src.io.images import Size, clear_around, fitted_size
+from jaxdet_input._src.io.bands import resized_bands
+from jaxdet_input._src.io.images import Size, clear_around, size_on
 
 
 class Room(NamedTuple):
@@ -74,19 +75,18 @@ def fit_row(raw: RawBatch, row: int, canvas: Size, slots: int) -> None:
     height, width = raw.true_shape[row].tolist()
     if height <= canvas[0] and width <= canvas[1]:
         return
-    raw.true_shape[row] = size = fitted_size((height, width), canvas)
-    layers = [(raw.image[row], Image.Resampling.BILINEAR)]
+    raw.true_shape[row] = size = size_on(canvas, (height, width))
+    smooth = [raw.image[row]]
+    if "additional_channels" in raw.planes:
+        smooth.append(raw.planes["additional_channels"][row])
+    layers = [(each, Image.Resampling.BILINEAR) for each in smooth]
     if "masks" in raw.planes:
         planes = raw.planes["masks"][row, : math.ceil(np.count_nonzero(valid) / 8)]
-        layers += [(plane, Image.Resampling.NEAREST) for plane in planes]
+        layers += [(plane[..., None], Image.Resampling.NEAREST) for plane in planes]
     if "segmentation" in raw.planes:
-        layers.append((raw.planes["segmentation"][row], Image.Resampling.NEAREST))
-    if "additional_channels" in raw.planes:
-        channels = np.moveaxis(raw.planes["additional_channels"][row], -1, 0)
-        layers += [(channel, Image.Resampling.BILINEAR) for channel in channels]
+        layers.append((raw.planes["segmentation"][row, ..., None], Image.Resampling.NEAREST))
     for layer, method in layers:
-        shrunk = Image.fromarray(layer[:height, :width]).resize(size[::-1], method)
-        layer[: size[0], : size[1]] = shrunk
+        layer[: size[0], : size[1]] = resized_bands(layer[:height, :width], size, method)
         clear_around(layer, size)
 
 

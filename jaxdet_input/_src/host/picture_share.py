@@ -1,14 +1,13 @@
 """Estimates how much of the output is picture and not the resizer's padding, without decoding."""
 
-import collections
 import dataclasses
 
 import jax
 import numpy as np
 
-from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.core.raw_batch import Objects, RawBatch
+from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.half import HostHalf
+from jaxdet_input._src.host.sampled_rows import sampled_rows
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.sizes import OutputSizes
 from jaxdet_input._src.sampling.hashing import example_keys, spread
@@ -55,7 +54,7 @@ def _sampled_sizes(host: HostHalf, sizes: OutputSizes) -> np.ndarray:
     stored = np.array(sample.sizes, np.int32)[picks]
     if not sizes.needs_content:
         return sizes.at(keys, stored, partners.flags(positions))
-    objects = jax.tree.map(lambda values: values[picks], _sampled_objects(host))
+    objects = sampled_rows(sample, host.row_format, picks, with_objects=True).objects
     fields = {"key": keys, "original_shape": stored, "true_shape": stored, "objects": objects}
 
     def partner(number: int, blank: RawBatch) -> RawBatch:
@@ -65,17 +64,3 @@ def _sampled_sizes(host: HostHalf, sizes: OutputSizes) -> np.ndarray:
     pairs = enumerate(zip(partners.flags(positions), sizes.row.inputs, strict=True))
     inputs = tuple(partner(i, blank) if flags is None else flags for i, (flags, blank) in pairs)
     return sizes(**fields, inputs=inputs)
-
-
-def _sampled_objects(host: HostHalf) -> Objects:
-    """Reads the sample again for its objects. A bad record has none."""
-    rows = host.row_format
-
-    def read(example: Example) -> Objects:
-        raw = rows.blank(1)
-        rows.write_objects(example, raw, 0, collections.Counter())
-        return raw.objects
-
-    found = host.sample.map(read, host.loading.num_readers)
-    each = [objects or rows.blank(1).objects for objects in found]
-    return jax.tree.map(lambda *values: np.concatenate(values), *each)

@@ -3,13 +3,16 @@
 import collections
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from jaxdet_input._src.core.messages import LOG, warn
 
 KINDS = {
     "skipped_records": "Skipped a bad record",
     "unknown_class_objects": "Dropped an object whose class is not in the label map",
-    "unreadable_objects": "Left out an object, or its mask or keypoints, that cannot be read",
+    "unreadable_objects": (
+        "Left out an object, or its mask or keypoints, that cannot be read or fits no tile"
+    ),
     "degenerate_boxes": "Dropped a box, upright or rotated, that has no area or is NaN",
     "clipped_boxes": "Clipped a box that reaches a little outside its image",
     "missing_masks": "Gave an empty mask, of weight 0, to an object that has none",
@@ -17,15 +20,27 @@ KINDS = {
     "resized_maps": "Resized a segmentation map that is not of its image's size",
     "truncated_context": "Left out context features that `context_features=` has no room for",
     "unknown_image_labels": "Dropped a class of a whole image that is out of range",
-    "shrunk_images": "Shrank an image that is larger than the canvas, which `canvas=` sets",
+    "shrunk_images": "Shrank an image that is larger than the canvas",
+    "blurred_crops": "Took a crop at a lower resolution than the output can show",
     "dark_images": (
         "Read an image of more than 8 bits as nearly black, since it uses under a sixteenth of its "
-        "range, as 12 bits in 16 do. Scale such images to their full range"
+        "range, as 12 bits in 16 do. Pass pixel_range=(low, high), such as (0, 4095)"
     ),
+    "out_of_range_images": "Read an image as nearly all black or all white under `pixel_range=`",
+    "nan_pixels": "Gave a NaN pixel the low value of pixel_range",
+    "unused_bands": "Left out a band of an image, which `num_additional_channels=` would keep",
     "coarsened_masks": "Lowered the resolution of an image's masks to fit `mask_buffer_kb=`",
     "wrong_sizes": "Fitted an image to its bucket, which was picked for another stored size",
     "shrunk_to_bucket": "Shrank an image that no shape of `buckets=` holds",
 }
+
+
+def shrinking(size: Any, covered: Any) -> str:
+    """Says how far an image of some size was shrunk, and how to avoid it."""
+    return (
+        f"{size[1]} x {size[0]} pixels became {covered[1]} x {covered[0]}. If the output can show "
+        "more, raise `canvas=`. If small objects are lost in the resize, use jdi.tile."
+    )
 
 
 @dataclasses.dataclass
@@ -63,11 +78,14 @@ class RepairReporter:
         if self.monitor:
             self.monitor(repairs)
         for kind, where in repairs.first.items():
-            if kind not in self.total.first:
+            if kind not in self.total.first and kind != "blurred_crops":
                 LOG.warning("%s (the iterator's `counts` has the total): %s", KINDS[kind], where)
         objects, where = repairs.most_objects
         is_first_overflow = self.total.most_objects[0] <= self.max_boxes < objects
+        blurred = "blurred_crops" not in self.total.first and repairs.first.get("blurred_crops")
         self.total.merge(repairs)
+        if blurred:
+            warn(f"{KINDS['blurred_crops']}: {blurred}", stacklevel=2)
         if is_first_overflow:
             warn(
                 f"{where} has {objects} objects, but max_boxes is {self.max_boxes}. "

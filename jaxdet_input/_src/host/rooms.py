@@ -16,7 +16,7 @@ from jaxdet_input._src.host.packing import Room, blank_tiles, used_planes
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.sample import DataSample
 from jaxdet_input._src.host.tiles import cut_into_tiles
-from jaxdet_input._src.io.images import fitted_size, stored_size
+from jaxdet_input._src.io.images import size_on, stored_size
 from jaxdet_input._src.io.threads import usable_cores
 from jaxdet_input._src.sources.derived.scan import read_each
 from jaxdet_input._src.sources.derived.tables import object_counts
@@ -93,7 +93,7 @@ def tiles_needed(rows: RowFormat, example: Example) -> int:
     raw = rows.blank(1)
     if not len(kept := rows.write_objects(example, raw, 0, collections.Counter())):
         return 0
-    raw.true_shape[0] = size = fitted_size(stored_size(example.image), rows.canvas)
+    raw.true_shape[0] = size = size_on(rows.canvas, stored_size(example.image))
     write_masks(raw.planes["masks"][0], example, kept, size)
     return len(cut_into_tiles(used_planes(raw, 0))[1])
 

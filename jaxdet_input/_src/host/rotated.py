@@ -7,7 +7,7 @@ import numpy as np
 from jaxdet_input._src.core.boxes import CORNERS
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, checked_field
-from jaxdet_input._src.core.rotated import upright_hulls
+from jaxdet_input._src.core.rotated import in_order, upright_hulls
 
 _FLAT = 1e-4  # A quadrilateral that fills less of its upright box is a line.
 
@@ -31,18 +31,10 @@ def with_rotated_boxes(example: Example) -> Example:
             f"rotated box {index} reaches (y, x) = ({y:g}, {x:g}), far outside the image. If "
             "those are pixels, divide by the image's height and width to get fractions."
         )
-    corners, areas = _in_order(corners)
+    corners, areas = in_order(corners)
     hulls[~(areas > _FLAT * np.ptp(corners, axis=1).prod(1))] = np.nan
     return dataclasses.replace(
         example,
         boxes=np.where(is_absent[:, None], example.boxes, hulls),
         rotated_boxes=np.where(is_absent[:, None, None], upright, corners),
     )
-
-
-def _in_order(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sorts the corners around their centre, so that no sides cross, and measures the areas."""
-    y, x = np.moveaxis(corners - corners.mean(1, keepdims=True), -1, 0)
-    corners = np.take_along_axis(corners, np.arctan2(y, x).argsort(1)[..., None], 1)
-    (y0, x0), (y1, x1) = (corners[:, 2] - corners[:, 0]).T, (corners[:, 3] - corners[:, 1]).T
-    return corners, np.abs(x0 * y1 - y0 * x1) / 2

@@ -18,7 +18,7 @@ class RowArrays:
         self.raw, self._planes = raw, fields_in(raw.planes)
         self._annotations = [raw.true_shape, raw.original_shape, raw.example_mask]
         small = {name: each for name, each in raw.per_image.items() if name != "context_features"}
-        self._annotations += jax.tree.leaves([raw.num_truncated, raw.objects, small])
+        self._annotations += jax.tree.leaves([raw.num_truncated, raw.objects, small, raw.window])
 
     def __getitem__(self, row: int) -> list[np.ndarray]:
         return [array[row] for array in self._annotations] + self._layers(row)

@@ -5,6 +5,7 @@ import functools
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxdet_input._src.core.example import Example, context_of, plain_values
@@ -13,6 +14,7 @@ from jaxdet_input._src.core.forms import Keypoints
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.host.annotations import ObjectChecker
 from jaxdet_input._src.host.classes import image_labels_of, scores_of, with_ancestors
+from jaxdet_input._src.host.deep import write_deep
 from jaxdet_input._src.host.dense_pose import dense_pose_fields
 from jaxdet_input._src.host.extras import extra_fields, extra_values
 from jaxdet_input._src.host.keypoints import depths_of, keypoints_of
@@ -20,7 +22,20 @@ from jaxdet_input._src.host.layers import masks_of, write_channels, write_map, w
 from jaxdet_input._src.host.memory import lazy_zeros
 from jaxdet_input._src.host.options import Extras, RowOptions
 from jaxdet_input._src.host.rotated import with_rotated_boxes
-from jaxdet_input._src.io.images import Size, decode_into, is_darkened, stored_size
+from jaxdet_input._src.io.images import (
+    Size,
+    decode_into,
+    fitted_size,
+    is_darkened,
+    size_on,
+    stored_size,
+)
+from jaxdet_input._src.io.lazy import Window
+from jaxdet_input._src.io.parts import each_time
+from jaxdet_input._src.sources.tiles.layers import layers_in
+
+_ONE_PIXEL = np.array([[0, 0], [1, 1]], np.int32)
+_NEARLY = 15 / 16  # It lets a quarter of 4000 pixels do for 1024.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,20 +49,22 @@ class RowFormat:
     keypoints: Keypoints | None = None  # With their count filled in.
     object_extras: Extras = dataclasses.field(default_factory=dict)
     image_extras: Extras = dataclasses.field(default_factory=dict)
-    min_side: float = math.inf  # The longer side that a shrunk image must keep, if it fits.
+    # If the canvas is the default one, the longer side that a shrunk JPEG must keep.
+    min_side: float | None = None
     map_dtype: Any = np.uint16  # What a segmentation map is sent as.
     symmetry: np.ndarray | None = dataclasses.field(default=None, compare=False)  # Of DensePose.
+    has_windows: bool = False  # Whether a row may hold only the part of an image that it needs.
 
-    @functools.cached_property
-    def _min_size(self) -> Size:
-        """Returns a shrunk image's least size. The margin lets a quarter of 4000 do for 1024."""
-        height, width = (math.ceil(15 / 16 * min(side, self.min_side)) for side in self.canvas)
-        return height, width
+    @property
+    def dtype(self) -> Any:
+        """Returns the type of the canvas and of the additional channels."""
+        return np.uint16 if self.options.pixel_range else np.uint8
 
     @functools.cached_property
     def fields(self) -> list[Field]:
         """Returns the fields that a row holds, with the user's own."""
         dtypes = {"segmentation": self.map_dtype, "context_features": self.options.dtype}
+        dtypes["additional_channels"] = self.dtype
         fields = [
             field._replace(dtype=dtypes.get(field.name, field.dtype))
             for field in FIELDS
@@ -86,7 +103,7 @@ class RowFormat:
             else:
                 per_image[field.name] = np.zeros((rows, *shape), field.dtype)
         return RawBatch(
-            image=np.empty((rows, *self.canvas, 3), np.uint8) if canvases is None else canvases,
+            image=np.empty((rows, *self.canvas, 3), self.dtype) if canvases is None else canvases,
             true_shape=np.ones((rows, 2), np.int32),
             original_shape=np.ones((rows, 2), np.int32),
             record_index=np.full(rows, -1, np.int32),
@@ -96,6 +113,8 @@ class RowFormat:
             objects=objects,
             per_image=per_image,
             planes=planes,
+            window=np.tile(_ONE_PIXEL, (rows, 1, 1)) if self.has_windows else None,
+            white=self.options.pixel_range.white if self.options.pixel_range else 255,
         )
 
     def write_objects(
@@ -132,25 +151,62 @@ class RowFormat:
         return kept
 
     def write_image(
-        self, example: Example, raw: RawBatch, row: int, kept: np.ndarray
+        self,
+        example: Example,
+        raw: RawBatch,
+        row: int,
+        kept: np.ndarray,
+        window: Window | None = None,
     ) -> dict[str, int]:
         """Writes a row's pixels, after its annotations, and returns the counts of its repairs."""
         size = tuple(raw.original_shape[row].tolist())
-        accurate = self.options.accurate_jpeg
-        fitted = decode_into(raw.image[row], example.image, size, self._min_size, accurate)
-        counts = {"shrunk_images": 1} if fitted != size else {}
-        if is_darkened(example.image, raw.image[row]):
-            counts["dark_images"] = 1
+        if window and window.size != size:
+            example = dataclasses.replace(example, **layers_in(example, size, window, each_time))
+            size = window.size
+        if raw.window is not None:
+            raw.window[row] = window[:2] if window else (0, 0), size
+        channels = raw.planes.get("additional_channels")
+        fitted, counts = self._write_pixels(
+            example, size, raw.image[row], None if channels is None else channels[row]
+        )
+        if fitted != size:
+            counts["shrunk_images"] = 1
         if "masks" in raw.planes:
             write_masks(raw.planes["masks"][row], example, kept, fitted)
         if "segmentation" in raw.planes:
             plane = raw.planes["segmentation"][row, : fitted[0], : fitted[1]]
             raw.per_image["map_has_labels"][row] = write_map(plane, example, self.checker, counts)
-        channels = raw.planes.get("additional_channels")
-        if channels is not None and write_channels(channels[row], example, fitted):
-            counts["dark_images"] = 1
         raw.true_shape[row], raw.example_mask[row] = fitted, True
         return counts
+
+    def _write_pixels(
+        self, example: Example, size: Size, canvas: np.ndarray, channels: np.ndarray | None
+    ) -> tuple[Size, dict[str, int]]:
+        accurate = self.options.accurate_jpeg
+        if self.options.pixel_range:
+            return write_deep(canvas, channels, example, self.options.pixel_range, accurate)
+        fits = size[0] <= self.canvas[0] and size[1] <= self.canvas[1]
+        fitted = decode_into(
+            canvas, example.image, size, size if fits else self._least(size), accurate
+        )
+        is_dark = is_darkened(example.image, canvas)
+        if channels is not None:
+            is_dark |= write_channels(channels, example, fitted)
+        return fitted, {"dark_images": 1} if is_dark else {}
+
+    def _least(self, size: Size) -> Size:
+        """Returns the least size of a JPEG that must shrink. An axis that fits stays whole."""
+        wanted = self.canvas
+        if self.min_side:
+            output = self.options.largest_shape if self.options.is_stretched else (1, 1)
+            side = math.ceil(self.min_side)
+            in_proportion = fitted_size(size, size_on(self.canvas, (side, side)))
+            wanted = size_on(self.canvas, tuple(map(max, in_proportion, output)))
+        height, width = (
+            own if own <= room else math.ceil(_NEARLY * least)
+            for own, room, least in zip(size, self.canvas, wanted, strict=True)
+        )
+        return height, width
 
     def _write_optional(
         self, example: Example, raw: RawBatch, row: int, kept: np.ndarray, counts: dict[str, int]
@@ -208,3 +264,10 @@ def mask_row(raw: RawBatch, row: int) -> None:
         if array[row].any():  # Writing would take memory.
             array[row] = 0
     raw.true_shape[row] = raw.original_shape[row] = 1
+    if raw.window is not None:
+        raw.window[row] = _ONE_PIXEL
+
+
+def row_shapes(raw: RawBatch) -> RawBatch:
+    """Returns the shapes and types of one row of a batch."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), raw)

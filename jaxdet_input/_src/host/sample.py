@@ -21,6 +21,7 @@ from jaxdet_input._src.host.host_ops import HostOps
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.io.images import Size, fitted_size, stored_size
+from jaxdet_input._src.io.lazy import ImagePart
 from jaxdet_input._src.io.maps import IN_ONE_BYTE, StoredMap
 from jaxdet_input._src.io.threads import deferred
 from jaxdet_input._src.sampling.hashing import spread
@@ -28,6 +29,7 @@ from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.scan import read_each
 from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.sources.tiles.source import undecoded
 
 T = TypeVar("T")
 Read = tuple[int, Callable[[], Example]]  # A record's index, and a function that reads it.
@@ -48,7 +50,8 @@ class DataSample:
     def __init__(
         self, source: SourceAdapter, checker: ObjectChecker, host_ops: HostOps, num_readers: int
     ) -> None:
-        self._source, self._host_ops = source, host_ops
+        source = undecoded(source)
+        self._source, self._host_ops, self.num_readers = source, host_ops, num_readers
         # For each record that could be read: its index, its image's size, its number of objects.
         self.indices: list[int] = []
         self.sizes: list[Size] = []
@@ -91,9 +94,15 @@ class DataSample:
 
         return read_each(result, reads, threads)
 
-    def canvas(self, longest_side: int, output: Size) -> Size:
-        """Returns a canvas that holds each sampled image, once shrunk to `longest_side`."""
-        needed = np.max([fitted_size(size, (longest_side, longest_side)) for size in self.sizes], 0)
+    def canvas(self, longest_side: int, output: Size, is_stretched: bool) -> Size:
+        """Returns a canvas that holds each sampled image, once shrunk to `longest_side`.
+
+        A panorama's short side shrinks less than its long one, and so does a side that the resizer
+        would stretch again.
+        """
+        shrunk = [fitted_size(size, (longest_side, longest_side)) for size in self.sizes]
+        least = np.maximum(output if is_stretched else 0, _MIN_CANVAS_SIDE)
+        needed = np.maximum(shrunk, np.minimum(self.sizes, least)).max(0)
         if not self.is_complete:  # A large image among thumbnails must not become one.
             needed = np.maximum(needed, np.minimum(output, _MIN_CANVAS_SIDE))
         height, width = (math.ceil(n / CANVAS_MULTIPLE) * CANVAS_MULTIPLE for n in needed)
@@ -176,7 +185,9 @@ class DataSample:
                 example = read()
                 size = _size_of(source, index, example)
                 if own_fingerprint is None:
-                    for part in (example.image, example.boxes, example.labels):
+                    image = example.image
+                    image = image.whole if isinstance(image, ImagePart) else image
+                    for part in (image, example.boxes, example.labels):
                         digest.update(
                             part if isinstance(part, bytes) else np.asarray(part).tobytes()
                         )

@@ -42,6 +42,7 @@ class Steps:
     rooms: Rooms
     planner: BucketPlanner | None
     skips_partners: bool = True  # Whether those that `Maybe` or `OneOf` passes over stay unread.
+    other_draw: int = 0  # It changes the keys of the batch's own rows, for a preview.
 
     def with_windows(self, span: Span, origin: int, stop: int) -> Span:
         """Gives a span the windows of a stream from `origin` to `stop`, if there are buckets."""
@@ -71,7 +72,9 @@ class Steps:
 
     def draw(self, positions: np.ndarray, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns what `Partners.draw` does, with blanks for the partners that no op will use."""
-        return self.partners.draw(positions, stop, self._partners_used)
+        records, keys = self.partners.draw(positions, stop, self._partners_used)
+        keys[:, : positions.shape[1]] ^= np.uint32(self.other_draw)
+        return records, keys
 
     def compiled(self) -> Self:
         """Compiles what `draw` needs, so that no loading thread does."""

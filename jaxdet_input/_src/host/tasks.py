@@ -77,7 +77,7 @@ class Tasks:
         self.per_batch = math.ceil(count / size)
         self.total, self.ahead = span.steps * self.per_batch, options.prefetch * self.per_batch
         self.cancelled = threading.Event()
-        self._pool = CanvasPool((count, *loader.row_format.canvas, 3), spare=2)
+        self._pool = CanvasPool((count, *loader.row_format.canvas, 3), 2, loader.row_format.dtype)
         self._lock = threading.Lock()
         self.draws = Draws(steps, span, rows)
         self._open: dict[int, _OpenBatch] = {}
@@ -150,6 +150,7 @@ class Tasks:
         is_sent = self._loader.partners.sent_blocks(step.form.sides)
         jobs = self._loader.jobs(raw.record_index, step.positions[self._rows])
         jobs = [job for job in jobs if is_sent[job.row // len(self._rows)]]
+        self._loader.add_draws(jobs, raw.key, step.positions[self._rows])
         reads = self.read_ahead.take(number) if self.read_ahead else {}
         progress = None
         if self.stream:

@@ -110,7 +110,7 @@ class _Lane:
 
     def run(self, jobs: Sequence[Job], keys: list[list[int]]) -> list[tuple]:
         try:
-            records = [(job.index, job.partner, job.visit, job.record) for job in jobs]
+            records = [(job.index, job.partner, job.visit, job.record, job.draw) for job in jobs]
             self.socket.send((self.first_row, records, keys))
             reply = self.socket.recv_bytes()
         except (EOFError, OSError):

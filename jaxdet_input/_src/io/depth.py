@@ -61,7 +61,7 @@ def _converter(
         kind, ranges = "signed or 32-bit", "0 to 65,535"
     raise ImageError(
         f"the image holds {kind} values from {low:g} to {high:g}, and only the range {ranges} can "
-        "be brought to 8 bits. Scale the images to that range."
+        "be brought to 8 bits. Pass pixel_range=(low, high), the values for black and white."
     )
 
 

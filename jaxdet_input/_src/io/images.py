@@ -12,13 +12,15 @@ from PIL import ExifTags, Image
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.limits import check_pixels
 from jaxdet_input._src.io.depth import in_8_bits, is_dark, is_deep
+from jaxdet_input._src.io.lazy import EncodedPart, ImagePart
 from jaxdet_input._src.io.pillow import in_rgb, loaded, open_image, resized_rgb
+from jaxdet_input._src.io.tiff import TIFF_STARTS, tiff_size
 
 Size = tuple[int, int]
-Stored = bytes | np.ndarray
+Stored = bytes | np.ndarray | ImagePart
 Exif = Literal["auto", "apply", "ignore"]
 
-_JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 # By EXIF orientation, what turns the stored pixels upright. From 5 on, the sides change places.
 _TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -92,14 +94,15 @@ def same_aspect(size: Size, other: Size) -> bool:
 
 def stored_size(image: Stored) -> Size:
     """Returns an image's height and width, reading only its header."""
-    if not isinstance(image, bytes):
-        height, width = _as_rgb(image).shape[:2]
+    if isinstance(image, ImagePart):
+        height, width = image.window.size
+    elif not isinstance(image, bytes):
+        height, width = as_bands(image).shape[:2]
     else:
         try:
             height, width, *_ = simplejpeg.decode_jpeg_header(image)
         except (ValueError, KeyError):
-            with open_image(image) as opened:
-                width, height = opened.size
+            height, width = _size_in_header(image)
     check_pixels(height, width)
     return (width, height) if _is_sideways(image) else (height, width)
 
@@ -112,6 +115,15 @@ def fitted_size(size: Size, canvas: Size) -> Size:
     """
     scale = min(1, canvas[0] / size[0], canvas[1] / size[1])
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def size_on(canvas: Size, size: tuple[int, ...]) -> Size:
+    """Returns the part of a canvas that an image covers: each axis shrinks only if it must.
+
+    >>> size_on((640, 640), (40, 9000))
+    (40, 640)
+    """
+    return min(canvas[0], size[0]), min(canvas[1], size[1])
 
 
 def decode_into(
@@ -128,16 +140,16 @@ def decode_into(
     """
     room = canvas.shape[:2]
     if not isinstance(image, bytes):
-        pixels = _as_rgb(image)
+        pixels = _as_rgb(image, accurate)
     elif _fits(stored, room):
         buffer = canvas.reshape(-1) if stored[1] == room[1] else None
         pixels = decode_bytes(image, buffer=buffer, accurate=accurate)
-    elif image.startswith(_JPEG_START):
-        pixels = decode_bytes(image, fitted_size(stored, enough or room), accurate=accurate)
+    elif image.startswith(JPEG_START):
+        pixels = decode_bytes(image, enough or size_on(room, stored), accurate=accurate)
     else:
-        pixels = decode_resized(image, fitted_size(stored, room), Image.Resampling.BILINEAR)
+        pixels = decode_resized(image, size_on(room, stored), Image.Resampling.BILINEAR)
     if not _fits(pixels.shape, room):
-        size = fitted_size(stored, room)
+        size = size_on(room, pixels.shape)
         pixels = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
     height, width, _ = pixels.shape
     canvas[:height, :width] = pixels  # Free if they were decoded there.
@@ -164,12 +176,12 @@ def decode_image(image: Stored, *, accurate_jpeg: bool = False) -> np.ndarray:
         A new uint8 RGB array `[height, width, 3]`, turned as the example's boxes expect.
 
     Raises:
-        DataError: If it is no image, or is over the limit on pixels.
+        DataError: If it is no image, is over the limit on pixels, or needs `pixel_range`.
     """
     stored_size(image)
     if isinstance(image, bytes):
         return np.require(decode_bytes(image, accurate=accurate_jpeg), requirements=["C", "W"])
-    return _as_rgb(image).copy()
+    return _as_rgb(image, accurate_jpeg).copy()
 
 
 def decode_bytes(
@@ -179,16 +191,16 @@ def decode_bytes(
     if isinstance(data, Oriented):
         at_least = at_least[::-1] if _is_sideways(data) else at_least
         pixels = _decode_as_stored(data, at_least, None, accurate)
-        return np.asarray(_upright(Image.fromarray(pixels), data))
+        return np.asarray(upright(Image.fromarray(pixels), data))
     return _decode_as_stored(data, at_least, buffer, accurate)
 
 
 def decode_resized(data: bytes, size: Size, method: Image.Resampling) -> np.ndarray:
     """Decodes any format to RGB of this size, holding the whole picture at most once."""
-    if data.startswith(_JPEG_START):
+    if data.startswith(JPEG_START):
         return resized_rgb(Image.fromarray(decode_bytes(data, size)), size, method)
     with open_image(data) as opened:
-        return resized_rgb(_upright(in_8_bits(loaded(opened)), data), size, method)
+        return resized_rgb(upright(in_8_bits(loaded(opened)), data), size, method)
 
 
 def check_decodes(data: bytes) -> None:
@@ -196,12 +208,14 @@ def check_decodes(data: bytes) -> None:
     decode_resized(data, (1, 1), Image.Resampling.NEAREST)
 
 
-def is_darkened(image: Stored, pixels: np.ndarray | None = None) -> bool:
+def is_darkened(image: Stored | EncodedPart, pixels: np.ndarray | None = None) -> bool:
     """Tells whether an image has more than 8 bits, and is nearly black once it has 8.
 
     `pixels` is the decoded image, if the caller has it.
     """
-    if not isinstance(image, bytes) or image.startswith(_JPEG_START):
+    if isinstance(image, EncodedPart) and pixels is not None:
+        image = image.whole
+    if not isinstance(image, bytes) or image.startswith(JPEG_START):
         return False
     if pixels is not None and not is_dark(pixels[::8, ::8]):
         return False
@@ -213,7 +227,7 @@ def is_darkened(image: Stored, pixels: np.ndarray | None = None) -> bool:
 
 def lacks_end_marker(data: bytes) -> bool:
     """Tells whether a JPEG has all its pixels, but not the two bytes that should follow them."""
-    if not data.startswith(_JPEG_START) or data.endswith(JPEG_END):
+    if not data.startswith(JPEG_START) or data.endswith(JPEG_END):
         return False
     return _decode_jpeg(data, (1, 1)) is None and _decode_jpeg(data + JPEG_END, (1, 1)) is not None
 
@@ -233,7 +247,7 @@ def _decode_jpeg(
 def _decode_as_stored(
     data: bytes, at_least: Size, buffer: np.ndarray | None, accurate: bool
 ) -> np.ndarray:
-    if data.startswith(_JPEG_START):
+    if data.startswith(JPEG_START):
         pixels = _decode_jpeg(data, at_least, buffer, accurate)
         if pixels is None:  # The marker does not help a JPEG that lacks pixels too.
             pixels = _decode_jpeg(data + JPEG_END, at_least, buffer, accurate)
@@ -249,7 +263,7 @@ def decode_channel(stored: Stored) -> np.ndarray:
     if isinstance(stored, bytes):
         with open_image(stored) as opened:
             is_grey = len(loaded(opened).getbands()) == 1 and opened.mode not in ("P", "1")
-            return np.asarray(_upright(opened if is_grey else opened.convert("L"), stored))
+            return np.asarray(upright(opened if is_grey else opened.convert("L"), stored))
     values = np.asarray(stored)
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
         raise DataError(
@@ -259,10 +273,18 @@ def decode_channel(stored: Stored) -> np.ndarray:
     return values
 
 
-def _upright(picture: Image.Image, data: bytes) -> Image.Image:
+def upright(picture: Image.Image, data: bytes) -> Image.Image:
+    """Turns a picture that was decoded from `data`, if that is `Oriented`."""
     return (
         picture.transpose(_TRANSPOSES[data.orientation]) if isinstance(data, Oriented) else picture
     )
+
+
+def _size_in_header(data: bytes) -> Size:
+    if data.startswith(TIFF_STARTS):  # Pillow opens none with many bands, or with several floats.
+        return tiff_size(data)
+    with open_image(data) as opened:
+        return opened.height, opened.width
 
 
 def _fits(size: tuple[int, ...], room: Size) -> bool:
@@ -274,9 +296,11 @@ def _is_sideways(image: Stored) -> bool:
 
 
 def _exif_block(data: bytes) -> bytes | None:
-    if not data.startswith(_JPEG_START):
+    if data.startswith(TIFF_STARTS):
+        return None
+    if not data.startswith(JPEG_START):
         with open_image(data) as opened:
-            return None if opened.format == "TIFF" else opened.info.get("exif")
+            return opened.info.get("exif")
     # This runs for every record, and Pillow would parse all the segments, in Python.
     start = 2
     while b"\xff\xe0" <= data[start : start + 2] <= b"\xff\xfe":  # Metadata and comments.
@@ -287,14 +311,28 @@ def _exif_block(data: bytes) -> bytes | None:
     return None
 
 
-def _as_rgb(image: np.ndarray) -> np.ndarray:
-    pixels = np.asarray(image)
-    is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
-    if pixels.dtype != np.uint8 or not is_image or not pixels.size:
-        found = f"{pixels.dtype} {list(pixels.shape)}" if pixels.ndim else type(image).__name__
-        raise DataError(
-            "the image must be encoded bytes, or a uint8 array [height, width] or "
-            f"[height, width, 1, 3 or 4], but is {found}."
-        )
-    pixels = np.atleast_3d(pixels)[..., :3]
-    return np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+def as_bands(image: np.ndarray | ImagePart) -> np.ndarray:
+    """Returns an image that is given as an array as `[height, width, bands]`."""
+    values = np.asarray(image)
+    if values.dtype.kind not in "iuf" or values.ndim not in (2, 3) or not values.size:
+        raise _no_image(values, image)
+    if values.ndim == 3 and values.shape[2] > max(min(values.shape[:2]), 16):
+        raise _no_image(values, image, " Its bands must come last.")
+    return np.atleast_3d(values)
+
+
+def _as_rgb(image: np.ndarray | ImagePart, accurate: bool) -> np.ndarray:
+    if isinstance(image, ImagePart):
+        return image.rgb(accurate)
+    pixels = as_bands(image)
+    if pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3, 4):
+        raise _no_image(np.asarray(image), image, " Other types and bands need pixel_range.")
+    return np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
+
+
+def _no_image(values: np.ndarray, given: object, hint: str = "") -> DataError:
+    found = f"{values.dtype} {list(values.shape)}" if values.ndim else type(given).__name__
+    return DataError(
+        "the image must be encoded bytes, or a uint8 array [height, width] or "
+        f"[height, width, 1, 3 or 4], but is {found}.{hint}"
+    )

@@ -10,6 +10,7 @@ from PIL import Image
 
 from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.io.images import Size, same_aspect
+from jaxdet_input._src.io.lazy import LazyArray
 from jaxdet_input._src.io.pillow import loaded, open_image
 
 # How many classes fit into one byte and into two, beside the value for an ignored pixel.
@@ -17,19 +18,17 @@ IN_ONE_BYTE, IN_TWO_BYTES = 2**8 - 1, 2**16 - 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class StoredMap(np.lib.mixins.NDArrayOperatorsMixin):
+class StoredMap(LazyArray):
     """Stands for an int32 array `[height, width]`, which NumPy decodes for each use.
 
     >>> np.asarray(StoredMap.of(np.uint8([[0, 2, 255]])).renumbered(np.array([5, 6, 7]))).tolist()
     [[5, 7, -1]]
 
     Attributes:
-        decode: Returns the array. It can be pickled.
         most_classes: How many it can have at most, as is known without decoding it.
         has_labels: Whether its classes are the objects' labels, and not a numbering of its own.
     """
 
-    decode: Callable[[], np.ndarray]
     most_classes: int
     has_labels: bool = True
 
@@ -40,23 +39,10 @@ class StoredMap(np.lib.mixins.NDArrayOperatorsMixin):
             return stored
         return cls(functools.partial(_classes, stored), highest_value(stored), has_labels)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.decode().shape
-
     def renumbered(self, table: np.ndarray) -> "StoredMap":
         """Looks each class up in a table. One that is beyond the table becomes ignored."""
         decode = functools.partial(_looked_up, self.decode, table)
         return StoredMap(decode, int(table.max(initial=-1)) + 1)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.decode()[index]
-
-    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.decode(), dtype)
 
 
 def highest_value(stored: Any) -> int:

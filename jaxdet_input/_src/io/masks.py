@@ -34,6 +34,14 @@ class StoredMasks:
             raise DataError(f"masks must hold one mask per object, but is {masks!r:.80}.")
         return cls(masks, image)
 
+    @classmethod
+    def checked(cls, masks: Any, image: Stored, count: int) -> "StoredMasks":
+        """Wraps the masks of so many objects. With None, none has a mask."""
+        found = cls.of([None] * count if masks is None else masks, image)
+        if len(found) != count:
+            raise DataError(f"there are {len(found)} masks, but {count} boxes.")
+        return found
+
     @property
     def shape(self) -> tuple[int, ...]:
         """Returns `(n, height, width)`."""

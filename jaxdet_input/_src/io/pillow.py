@@ -11,8 +11,11 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from jaxdet_input._src.core.errors import DataError, ImageError
 from jaxdet_input._src.core.limits import check_pixels
+from jaxdet_input._src.core.messages import muted
 from jaxdet_input._src.io.depth import in_8_bits
+from jaxdet_input._src.io.lazy import Window
 
+PNG_START = b"\x89PNG"
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
 HEIC = "a HEIC photo, which is not read. Convert it to JPEG"
 HEIC_START = rb"....ftyp(hei|hev|mif1)"
@@ -32,7 +35,7 @@ _STRIP_PIXELS = 2**22
 def open_image(data: bytes) -> Iterator[Image.Image]:
     """Opens an image without decoding it, and turns Pillow's errors into a `DataError`."""
     try:
-        with _identified(data) as opened:
+        with muted("PIL.TiffImagePlugin"), _identified(data) as opened:
             check_pixels(opened.height, opened.width)
             yield opened
     except DataError:
@@ -57,6 +60,11 @@ def loaded(opened: Image.Image) -> Image.Image:
 
 def in_rgb(picture: Image.Image) -> Image.Image:
     return picture if picture.mode == "RGB" else in_8_bits(picture).convert("RGB")
+
+
+def part_of(picture: Image.Image, window: Window) -> Image.Image:
+    top, left, height, width = window
+    return picture.crop((left, top, left + width, top + height))
 
 
 def resized_rgb(
@@ -103,6 +111,6 @@ def _tiff_samples(data: bytes) -> str:
     kind = {2: "signed", 3: "float"}.get(tags.get(ExifTags.Base.SampleFormat, (1,))[0], "unsigned")
     return (
         f"is a TIFF with {tags.get(ExifTags.Base.SamplesPerPixel, 1)} bands of "
-        f"{tags.get(ExifTags.Base.BitsPerSample, (1,))[0]}-bit {kind} values, which is not read. "
-        "Save it as grey or RGB, with 8 or 16 bits"
+        f"{tags.get(ExifTags.Base.BitsPerSample, (1,))[0]}-bit {kind} values, which is read only "
+        "with pixel_range=(low, high), the values that stand for black and white"
     )

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
@@ -135,4 +136,5 @@ def deferred(
         return
     with ThreadPool(threads, "read") as pool:
         while chunk := list(itertools.islice(items, threads)):
-            yield from [(item, pool.submit(work, item).result) for item in chunk]
+            calls = [pool.submit(contextvars.copy_context().run, work, item) for item in chunk]
+            yield from zip(chunk, (call.result for call in calls), strict=True)

@@ -65,6 +65,10 @@ class RandomAffine(GeometricOp):
     def zoom(self) -> float:
         return max(self.max_scale, 1.0)
 
+    @property
+    def _cuts_pixels(self) -> bool | None:
+        return True if self.output_size else None
+
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
         output = as_shape("output_size", self.output_size)
         matrix = self._matrix(uniform(key, 6), floats(scene.size), floats(output or scene.size))

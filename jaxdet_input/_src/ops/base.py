@@ -83,6 +83,11 @@ class Op(Arguments, abc.ABC):
         """Returns how many objects it may make of one, of the example or of a partner."""
         return 1
 
+    @property
+    def _cuts_pixels(self) -> bool | None:
+        """Returns True if it crops so many pixels, and False if it sets the size, of any image."""
+        return None
+
 
 class GeometricOp(Op):
     """An op that moves the picture through the methods of `Scene`."""
@@ -102,6 +107,11 @@ class ColorOp(Op):
 
 def zoom_of(ops: Sequence[Op]) -> float:
     return math.prod(getattr(op, "zoom", 1.0) for op in ops)
+
+
+def cuts_pixels(ops: Sequence[Op]) -> bool | None:
+    """Tells whether a crop of so many pixels comes before any op that sets the picture's size."""
+    return next((op._cuts_pixels for op in ops if op._cuts_pixels is not None), None)
 
 
 def copies_of(ops: Sequence[Op]) -> int:

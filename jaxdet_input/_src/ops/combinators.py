@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxdet_input._src.core.arguments import Fraction, Natural, NonNegative
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.ops.base import Op, absent_after, copies_of, zoom_of
+from jaxdet_input._src.ops.base import Op, absent_after, copies_of, cuts_pixels, zoom_of
 from jaxdet_input._src.ops.draws import uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner, Side, Window
 from jaxdet_input._src.ops.resize import Resizer
@@ -66,6 +66,11 @@ class _Branching(Op):
     @property
     def _most_copies(self) -> int:
         return max(map(copies_of, self._branches))
+
+    @property
+    def _cuts_pixels(self) -> bool | None:
+        found = [*map(cuts_pixels, self._branches)]
+        return any(found) or (None if None in found else False)
 
     def validate(self) -> None:
         check_no_resizer([op for ops in self._branches for op in ops])

@@ -143,7 +143,7 @@ def crop_by_one_of(
     windows, possible = _candidates(draws[1:], size, limits)
     accepted = possible & _covers_an_object(windows, scene, limits["min_object_covered"])
     window = jnp.where(accepted.any(), windows[accepted.argmax()], jnp.pad(size, (2, 0)))
-    cropped = scene.crop(
+    cropped = scene._settled().crop(
         window[:2],
         window[2:] - window[:2],
         min_overlap=limits["overlap_thresh"],

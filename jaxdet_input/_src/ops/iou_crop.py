@@ -119,7 +119,7 @@ class RandomIoUCrop(GeometricOp):
         initial = _Pick(jnp.int32(0), floats([0] * 4), jnp.asarray(False), ~scene.valid.any())
         _, window, crops, _ = jax.lax.while_loop(lambda last: ~last.is_last, pick, initial)
         scene = scene.keep(_centred_in(window[None], boxes)[0] | ~crops)
-        return scene.crop(window[:2], window[2:] - window[:2], when=crops)
+        return scene._settled().crop(window[:2], window[2:] - window[:2], when=crops)
 
     def _candidates(
         self, draws: Float[Array, "n 4"], size: Float[Array, "2"]

@@ -5,6 +5,7 @@ by its own host. So they are the same on any pod, and no device needs another's 
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 from jaxdet_input._src.core.arguments import Count, Fraction, NonNegative, check_order
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.ops.base import GeometricOp, Op, absent_after, copies_of
+from jaxdet_input._src.ops.base import GeometricOp, Op, absent_after, copies_of, cuts_pixels
 from jaxdet_input._src.ops.combinators import check_no_resizer
 from jaxdet_input._src.ops.draws import between, uniform
 from jaxdet_input._src.ops.host_inputs import HostInput, Partner
@@ -28,14 +29,17 @@ from jaxdet_input._src.ops.run import (
     inner_key_data,
     inputs_used,
     run_ops,
+    with_density,
 )
 from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.image_labels import joined_labels, of_objects_alone
 from jaxdet_input._src.scene.masks import occlusion, side_by_side, union
+from jaxdet_input._src.scene.needs import Needs
 from jaxdet_input._src.scene.objects import joined, visible_where
 from jaxdet_input._src.scene.picture import Picture
 from jaxdet_input._src.scene.render import within
-from jaxdet_input._src.scene.scene import Scene, scene_of
+from jaxdet_input._src.scene.scene import Scene
+from jaxdet_input._src.scene.start import scene_of, with_needs
 from jaxdet_input._src.scene.view import ratio
 
 __all__ = ["CopyPaste", "GridMosaic", "MixUp", "Mosaic"]
@@ -78,6 +82,10 @@ class _Mixing(GeometricOp):
     def _most_copies(self) -> int:
         return copies_of(self.partner_ops)
 
+    @property
+    def _cuts_pixels(self) -> bool | None:
+        return cuts_pixels(self.partner_ops) or (False if isinstance(self, _OfFour) else None)
+
     def validate(self) -> None:
         check_no_resizer(self.partner_ops)
 
@@ -85,6 +93,8 @@ class _Mixing(GeometricOp):
         inputs, partners = checked_inputs(self, scene), []
         for number in range(self._num_partners):
             partner = dataclasses.replace(scene_of(inputs[0], scene._mirrored), _inputs=inputs[1:])
+            if scene._needs:
+                partner = with_needs(partner, inputs[0], len(scene._needs.table))
             partner = run_ops(self.partner_ops, inner_key_data(key, str(number)), partner)
             if partner._picture.colors != scene._picture.colors:
                 raise ConfigError(f"RGBtoGray must come after {type(self).__name__}.")
@@ -338,7 +348,7 @@ def _render_aligned(scene: Scene, partner: Scene, draws: Array) -> tuple[Scene, 
     sizes = partner.size, scene.size
     are_static = all(isinstance(each, np.ndarray) for each in sizes)
     is_covering = are_static and np.greater_equal(*sizes).all()
-    partner = partner.crop(start, size)
+    partner = partner._settled().crop(start, size)
     if not is_covering:  # Padding a padded picture would render it once more.
         partner = partner.pad(size, bound=own.bound)
     rendered = partner._picture.thinned(own.extent, own.bound).flat()
@@ -354,4 +364,7 @@ def _joined(scenes: Sequence[Scene], picture: Picture, is_mixed: ArrayLike = Tru
     """
     objects = joined(*(scene._objects for scene in scenes))
     labels = joined_labels([(scene._image_labels, scene._objects) for scene in scenes], is_mixed)
-    return dataclasses.replace(scenes[0], _picture=picture, _objects=objects, _image_labels=labels)
+    first = scenes[0]
+    if needs := [each for scene in scenes if (each := with_density(scene)._needs)]:
+        first = dataclasses.replace(first, _needs=functools.reduce(Needs.joined, needs))
+    return dataclasses.replace(first, _picture=picture, _objects=objects, _image_labels=labels)

@@ -35,6 +35,8 @@ class RandomShortestSize(GeometricOp):
             one, and the longer follows from that, rounded down.
     """
 
+    _cuts_pixels = False
+
     sizes: tuple[Count, ...]
     max_size: Count | None = None
     antialias: bool = False
@@ -61,7 +63,8 @@ class RandomShortestSize(GeometricOp):
 class RandomSizeCrop(GeometricOp):
     """Crops to a window of a random height and width at a random place, as DETR does.
 
-    The sizes are in pixels, so it belongs after a resize. Boxes are cut to the window.
+    The sizes are in pixels: after a resize in those of the resized image, and otherwise in stored
+    ones, at full resolution however large the image is. Boxes are cut to the window.
 
     >>> RandomSizeCrop()
     RandomSizeCrop(min_size=384, max_size=600)
@@ -70,6 +73,8 @@ class RandomSizeCrop(GeometricOp):
         min_size: With `max_size`, the range of each side, both included. The image's side limits
             the range, and stays whole if it is under `min_size`.
     """
+
+    _cuts_pixels = True
 
     min_size: Count = 384
     max_size: Count = 600

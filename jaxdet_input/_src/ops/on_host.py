@@ -12,8 +12,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdet_input._src.core.internals import without_dead_code
 
-_ROWS_AT_ONCE = 1024
-
 
 class OnHost:
     """A JAX function of one row, cut down to what its result needs, and mapped over many rows.
@@ -23,12 +21,14 @@ class OnHost:
     Args:
         function: Maps a pytree to an array.
         row: That pytree, or its shapes.
+        at_once: How many rows one call of the compiled function takes.
 
     Attributes:
         reads: The same pytree, with whether the result depends on each leaf.
     """
 
-    def __init__(self, function: Callable[[Any], jax.Array], row: Any) -> None:
+    def __init__(self, function: Callable[[Any], jax.Array], row: Any, at_once: int = 1024) -> None:
+        self._at_once = at_once
         self._sharding = NamedSharding(Mesh(np.array([_host_device()]), "host"), PartitionSpec())
         # As a batch of one, since a row by itself would trace each branch of an op twice.
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), row)
@@ -45,8 +45,8 @@ class OnHost:
         pairs = zip(jax.tree.leaves(rows), self._is_read, strict=True)
         columns, results = [leaf for leaf, is_read in pairs if is_read], []
         with self._own_settings():
-            for start in range(0, count, _ROWS_AT_ONCE):
-                chunk = np.arange(start, start + _ROWS_AT_ONCE).clip(max=count - 1)[:, None]
+            for start in range(0, count, self._at_once):
+                chunk = np.arange(start, start + self._at_once).clip(max=count - 1)[:, None]
                 arguments = jax.device_put([column[chunk] for column in columns], self._sharding)
                 results += jax.device_get(self._compiled(*arguments))
         return np.concatenate(results)[:count, 0]
@@ -54,10 +54,10 @@ class OnHost:
     @functools.cached_property
     def _compiled(self) -> Any:
         specs = [
-            jax.ShapeDtypeStruct((_ROWS_AT_ONCE, *each.shape), each.dtype, sharding=self._sharding)
+            jax.ShapeDtypeStruct((self._at_once, *each.shape), each.dtype, sharding=self._sharding)
             for each in self._jaxpr.in_avals
         ]
-        mapped = jax.vmap(jaxpr_as_fun(self._jaxpr), axis_size=_ROWS_AT_ONCE)
+        mapped = jax.vmap(jaxpr_as_fun(self._jaxpr), axis_size=self._at_once)
         with self._own_settings():
             return jax.jit(mapped, out_shardings=self._sharding).lower(*specs).compile()
 

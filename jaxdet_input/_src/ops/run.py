@@ -25,7 +25,15 @@ def run_ops(ops: Sequence[Op], words: Array, scene: Scene) -> Scene:
             scene = op.apply(named_key(words, name), dataclasses.replace(scene, _inputs=own))
         if not isinstance(scene, Scene):
             raise ConfigError(f"{type(op).__name__}.apply must return a Scene, not {scene!r}.")
+        scene = with_density(scene)
     return dataclasses.replace(scene, _inputs=inputs)
+
+
+def with_density(scene: Scene) -> Scene:
+    """Notes the scene's resolution, where the host follows its needs."""
+    if scene._needs is None:
+        return scene
+    return dataclasses.replace(scene, _needs=scene._needs.at_size(scene._to_stored, scene.size))
 
 
 def checked_inputs(op: Op, scene: Scene) -> tuple[Any, ...]:

@@ -39,6 +39,8 @@ class RandomScaleCrop(GeometricOp):
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
     """
 
+    _cuts_pixels = False
+
     output_size: Count = 512
     scale_min: Positive = 0.1
     scale_max: Positive = 2.0
@@ -152,6 +154,8 @@ class ResizeImage(GeometricOp):
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
     """
 
+    _cuts_pixels = False
+
     new_height: Count
     new_width: Count
     method: Method = "BILINEAR"
@@ -179,6 +183,8 @@ class RandomResizeMethod(GeometricOp):
     Unlike TFOD:
         Masks are resized too.
     """
+
+    _cuts_pixels = False
 
     target_height: Count
     target_width: Count

@@ -15,7 +15,7 @@ from jaxdet_input._src.ops.on_host import OnHost
 from jaxdet_input._src.ops.resize import FixedShapeResizer, Resizer
 from jaxdet_input._src.ops.run import run_ops
 from jaxdet_input._src.scene.picture import Shape
-from jaxdet_input._src.scene.scene import scene_of
+from jaxdet_input._src.scene.start import scene_of
 
 
 class OutputSizes:
@@ -76,11 +76,7 @@ class OutputSizes:
     @property
     def needs_pixels(self) -> bool:
         """Tells whether a size depends on an image or its masks."""
-        if self.fixed:
-            return False
-        reads = self._on_host.reads
-        rows = [reads, *(each for each in reads.inputs if isinstance(each, RawBatch))]
-        return any(jax.tree.leaves([(row.image, row.planes) for row in rows]))
+        return not self.fixed and reads_pixels(self._on_host.reads)
 
     def ops_that_need_content(self) -> list[str]:
         """Names the innermost ops that make a size depend on more than the draws and the size."""
@@ -93,6 +89,12 @@ class OutputSizes:
             if _reads_content(OnHost(size_of, row).reads):
                 names.append(type(op).__name__)
         return list(dict.fromkeys(names))
+
+
+def reads_pixels(reads: RawBatch) -> bool:
+    """Tells from `OnHost.reads` whether a result depends on an image or its planes."""
+    rows = [reads, *(each for each in reads.inputs if isinstance(each, RawBatch))]
+    return any(jax.tree.leaves([(row.image, row.planes) for row in rows]))
 
 
 def _reads_content(reads: RawBatch) -> bool:

@@ -11,7 +11,8 @@ from jaxdet_input._src.core.errors import DataError, listing
 from jaxdet_input._src.core.raw_batch import RawBatch, Variant
 from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.device.program import Program
-from jaxdet_input._src.host.half import HostHalf, row_shapes
+from jaxdet_input._src.host.half import HostHalf
+from jaxdet_input._src.host.rows import row_shapes
 from jaxdet_input._src.io.images import Size
 from jaxdet_input._src.ops.augmentation import Augmentation
 from jaxdet_input._src.ops.sizes import OutputSizes

@@ -17,11 +17,12 @@ from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import MAX_WINDOW_ROWS
 from jaxdet_input._src.device.options import OutputOptions
 from jaxdet_input._src.host.options import ALWAYS_KEPT_SIDE, LoadOptions, RowOptions, ShapeOptions
+from jaxdet_input._src.io.pixel_range import PixelRange
 from jaxdet_input._src.io.threads import usable_cores
 from jaxdet_input._src.ops.augmentation import Augmentation, Ops
 from jaxdet_input._src.ops.base import absent_after, copies_of, zoom_of
 from jaxdet_input._src.ops.multiscale import MultiScale
-from jaxdet_input._src.ops.resize import Resizer
+from jaxdet_input._src.ops.resize import FixedShapeResizer, Resizer
 from jaxdet_input._src.pipeline.host_ops import as_host_op
 from jaxdet_input._src.pipeline.sequential import check_sequential
 from jaxdet_input._src.sampling.order import OrderOptions
@@ -79,6 +80,8 @@ def group_arguments(arguments: Mapping[str, Any], source: SourceAdapter) -> Opti
         "most_copies": max(map(copies_of, chains)),
         "useful_side": _MAX_OPEN_SIDE if resize._is_open else useful,
         "largest_shape": largest,
+        "is_stretched": any(isinstance(each, FixedShapeResizer) for each in resize._choices),
+        "pixel_range": given["pixel_range"] and PixelRange(*given["pixel_range"]),
         "num_threads": given["num_threads"] or min(usable_cores(), 32 * processes),
         "num_readers": source.default_readers if readers is None else readers,
     }
@@ -97,6 +100,8 @@ def _check_together(given: Mapping[str, Any]) -> None:
         raise ConfigError(f"normalize must be a function, but is {normalize!r}.")
     if given["sampler"] is not None and (given["num_epochs"] is not None or not given["shuffle"]):
         raise ConfigError("A sampler takes the place of shuffle and num_epochs: set them on it.")
+    if (ends := given["pixel_range"]) and not 1e-30 < ends[1] - ends[0] < math.inf:
+        raise ConfigError(f"pixel_range must be (low, high), with low below high, but is {ends}.")
     if given["keypoint_depths"] and not given["keypoints"]:
         raise ConfigError("keypoint_depths needs keypoints=True.")
     if given["num_workers"] and sys.platform != "linux":

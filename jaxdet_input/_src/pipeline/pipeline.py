@@ -123,10 +123,14 @@ class Pipeline:
             record is always allowed, and 1 turns the limit off. A fixed sample decides, before the
             first batch and again if a run skips more than this.
         unknown_classes: What to do with objects whose class text the label map lacks.
-        canvas: The height and width that images are decoded into; larger ones are shrunk. By
-            default it follows from a sample of the data and from what the recipe can use.
+        canvas: The height and width that images are decoded into. Of a larger one, a crop gets its
+            window, and what still does not fit is shrunk. By default it follows from a sample of
+            the data and from what the recipe can use.
         accurate_jpeg: Whether JPEGs are decoded as Pillow and OpenCV do. By default they are
             decoded as TensorFlow does, which is a little faster and a few grey levels off.
+        pixel_range: The stored values that become 0 and 255, for images of 16 bits or of floats.
+            The levels between are kept, values outside are clipped, and NaN becomes 0. Bands after
+            the third can then be additional channels.
         num_threads: The total number of threads that read and decode. By default one per core, up
             to 32 in each process.
         num_readers: How many reads are kept in flight, on threads of their own. By default 64
@@ -186,6 +190,7 @@ class Pipeline:
     unknown_classes: Literal["error", "drop"] = "error"
     canvas: tuple[Count, Count] | None = None
     accurate_jpeg: bool = False
+    pixel_range: tuple[float, float] | None = None
     num_threads: Count | None = None
     num_readers: Natural | None = None
     prefetch: Count = 2
@@ -474,7 +479,7 @@ class Pipeline:
         With buckets, it has the smallest of `shapes` that holds all the images.
 
         Args:
-            images: Encoded bytes or a uint8 array, a list of them in any sizes, or one array
+            images: What `Example.image` takes, a list of such in any sizes, or one array
                 `[B, height, width, 3]`. A single image gives a batch of one.
             additional_channels: If the pipeline has any, those of each image, as in `Example`.
 
@@ -543,6 +548,6 @@ def program_of(pipeline: Pipeline) -> Program:
     return pipeline._program
 
 
-def first_rows(pipeline: Pipeline, step: int, count: int) -> RawBatch:
+def first_rows(pipeline: Pipeline, step: int, count: int, other_draw: int = 0) -> RawBatch:
     """Loads a step's first rows alone, with all their partners, for the tools that draw them."""
-    return pipeline._runner.first_rows(step, count)
+    return pipeline._runner.first_rows(step, count, other_draw)

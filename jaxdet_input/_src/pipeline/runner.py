@@ -15,9 +15,10 @@ from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.messages import LOG, warn
 from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.device.program import Program
-from jaxdet_input._src.host.half import HostHalf, row_shapes
+from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.host.placement import Layout, Placement, place, split_over
 from jaxdet_input._src.host.prefetch import Prefetcher
+from jaxdet_input._src.host.rows import row_shapes
 from jaxdet_input._src.host.steps import Steps
 from jaxdet_input._src.host.tasks import Tasks
 from jaxdet_input._src.pipeline.agreement import check_hosts, warning_off_thread
@@ -117,13 +118,13 @@ class Runner:
             agreeing_thread=own_thread,
         )
 
-    def first_rows(self, step: int, count: int) -> RawBatch:
+    def first_rows(self, step: int, count: int, other_draw: int) -> RawBatch:
         """Loads a step's first rows alone, with all their partners."""
         placement = place(split_over(jax.local_devices()[:1]), count)
         passed = step if self._host.source.is_sequential else 0  # The steps that lead up to it.
         size = self._options.order.batch_size
         span = self.stream((step - passed) * size, (passed + 1) * size)
-        steps = dataclasses.replace(self._host.steps, skips_partners=False)
+        steps = dataclasses.replace(self._host.steps, skips_partners=False, other_draw=other_draw)
         with self.iterator(span, placement, "transfer", steps=steps) as batches:
             for raw in itertools.islice(batches, passed, None):
                 return raw

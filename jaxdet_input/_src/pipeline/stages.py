@@ -16,17 +16,19 @@ from jaxdet_input._src.core.raw_batch import RawBatch
 from jaxdet_input._src.describe.description import ENDLESS, Description, Stage, batched_size
 from jaxdet_input._src.device.program import Program
 from jaxdet_input._src.device.unpack import unpack_row
-from jaxdet_input._src.host.half import HostHalf, row_shapes
+from jaxdet_input._src.host.half import HostHalf
 from jaxdet_input._src.host.picture_share import picture_share
+from jaxdet_input._src.host.rows import row_shapes
 from jaxdet_input._src.ops.base import Op, name_of
 from jaxdet_input._src.ops.multiscale import MultiScale
 from jaxdet_input._src.ops.run import run_ops
+from jaxdet_input._src.pipeline import large_images
 from jaxdet_input._src.pipeline.schedules import schedule_mistakes
 from jaxdet_input._src.pipeline.sequential import describe_stream
 from jaxdet_input._src.sampling.mixed_order import MixedOrder
 from jaxdet_input._src.sampling.order import Order, OrderOptions, Span
 from jaxdet_input._src.sampling.stream_order import StreamOrder
-from jaxdet_input._src.scene.scene import scene_of
+from jaxdet_input._src.scene.start import scene_of
 from jaxdet_input._src.sources.stages import source_stages
 from jaxdet_input._src.targets.anchors import AnchorGenerator
 from jaxdet_input._src.targets.heatmaps import CenterHeatmaps
@@ -77,6 +79,7 @@ def describe_pipeline(
         **({} if stages[-1].size in (None, ENDLESS) else {"records": stages[-1].size}),
         "classes": host.options.num_classes,
         **drawn.facts,
+        **large_images.facts(host, drawn.shuffled),
         "canvas": host.row_format.canvas,
         "bytes_sent_per_step": _bytes_sent(host, span),
         **({"shapes": host.shapes} if len(host.shapes) > 1 else {}),
@@ -91,6 +94,7 @@ def describe_pipeline(
             *_warnings(bool(program.options.augmentation.every_op), drawn.shuffled, steps),
             *schedule_mistakes(host.partners),
             *_padding(host, share),
+            *large_images.warnings(host, drawn.shuffled, program.options.dtype),
         ),
         facts=facts | dict(origin),
     )
@@ -171,6 +175,8 @@ def _decode_stage(host: HostHalf, row: RawBatch) -> Stage:
     if_set = {
         "drop_crowd": options.drop_crowd,
         "accurate_jpeg": options.accurate_jpeg,
+        "pixel_range": options.pixel_range and [*options.pixel_range],
+        "crop_windows": host.row_format.has_windows,
         "partners": len(host.partners.blocks) - 1,
         "max_skipped_share": loading.on_error == "skip" and loading.max_skipped_share,
         "num_workers": loading.num_workers,

@@ -14,6 +14,7 @@ from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.scene import cpu
 from jaxdet_input._src.scene.masks import Planes, bounds, render_whole
+from jaxdet_input._src.scene.needs import Unread
 from jaxdet_input._src.scene.render import Canvas, mean_color, render, within
 from jaxdet_input._src.scene.view import Pair, Sampling, View, swapped
 
@@ -31,6 +32,7 @@ class Picture:
         size: A NumPy array if it is the same for all examples.
         bound: The shape of a fresh canvas, should one be needed.
         colors: 3, or 1 for grey. Any further channels are additional ones.
+        unread: Set only where the host works out a crop's window.
     """
 
     canvas: Canvas
@@ -39,6 +41,16 @@ class Picture:
     size: Any
     bound: Shape = struct.field(pytree_node=False)
     colors: int = struct.field(pytree_node=False, default=3)
+    unread: Unread | None = struct.field(pytree_node=False, default=None)
+
+    @property
+    def is_unread(self) -> bool:
+        """Tells whether the host works out a window, and no op has needed the whole picture."""
+        return self.unread is not None and self.unread.holds
+
+    def as_read(self) -> Self:
+        """Returns the picture, of which later crops no longer narrow the window."""
+        return self if self.unread is None else dataclasses.replace(self, unread=None)
 
     @property
     def extent(self) -> Pair:
@@ -59,7 +71,7 @@ class Picture:
     def flat(self) -> Self:
         """Renders the picture into the top left of a canvas of size `bound`, shrunk to fit."""
         if not self.view.moved:
-            return self
+            return self.as_read()
         size = floats(self.size)
         fitted = jnp.minimum(size, floats(self.bound))
         view = self.view.thinned(size, fitted)
@@ -171,6 +183,8 @@ class Picture:
 
     def mean(self) -> Float[Array, " channels"]:
         """Averages the picture, without what was cropped and with the padding."""
+        if self.unread:
+            self.unread.holds = False
         picture = self._unresampled()
         return mean_color(picture.canvas, picture.view, floats(self.size))
 
@@ -192,7 +206,12 @@ class Picture:
         view = View.of(floats(size), extent, channels)
         canvas = cpu.materialize(canvas)
         return dataclasses.replace(
-            self, canvas=canvas, planes=planes, view=view, size=size, bound=(height, width)
+            self.as_read(),
+            canvas=canvas,
+            planes=planes,
+            view=view,
+            size=size,
+            bound=(height, width),
         )
 
 

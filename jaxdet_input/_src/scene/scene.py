@@ -12,20 +12,20 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxdet_input._src.core.arguments import checked
 from jaxdet_input._src.core.boxes import floats
 from jaxdet_input._src.core.errors import ConfigError
-from jaxdet_input._src.core.fields import fields_in
-from jaxdet_input._src.core.raw_batch import Objects, RawBatch
+from jaxdet_input._src.core.raw_batch import Objects
 from jaxdet_input._src.scene import maps
 from jaxdet_input._src.scene import objects as changes
 from jaxdet_input._src.scene import warp as warping
-from jaxdet_input._src.scene.image_labels import ImageLabels, after_renaming, labels_of
+from jaxdet_input._src.scene.image_labels import ImageLabels, after_renaming
+from jaxdet_input._src.scene.needs import Needs, Unread
 from jaxdet_input._src.scene.objects import VISIBLE_SHARE, Points, areas, clipped, joined, moved
 from jaxdet_input._src.scene.picture import Picture
-from jaxdet_input._src.scene.view import Method, Sampling, View, ratio, swapped
+from jaxdet_input._src.scene.view import Method, Sampling, ratio, swapped
 
 __all__ = ["Scene"]
 
 Pixels = ArrayLike | Sequence[ArrayLike]
-_HAS_LABELS = "map_has_labels"
+HAS_LABELS = "map_has_labels"
 
 
 @struct.dataclass
@@ -52,6 +52,7 @@ class Scene:
     _image_labels: ImageLabels = struct.field(default_factory=dict)
     # The other fields of the whole image that ops move or read, as those of a single object.
     _per_image: Objects = struct.field(default_factory=dict)
+    _needs: Needs | None = None
 
     @property
     def size(self) -> Any:
@@ -183,6 +184,9 @@ class Scene:
         scene = self.keep(stays | jnp.logical_not(when))._reframed(
             self._picture.cropped(first, extent, bound), first / full, ratio(extent, full)
         )
+        if self._picture.is_unread:
+            picture = dataclasses.replace(scene._picture, unread=Unread())
+            scene = dataclasses.replace(scene._narrowed(), _picture=picture)
         return scene._clipped(jnp.logical_and(clip_boxes, when))
 
     def pad(
@@ -263,11 +267,14 @@ class Scene:
         stays = (shown[:, 2:] - shown[:, :2] > 1e-6).all(1) & (warping.determinant(affine) != 0)
         if "rotated_boxes" in scene._objects:
             stays &= areas(scene._objects, floats((0, 0, 1, 1))) > 0
-        return dataclasses.replace(
+        scene = dataclasses.replace(
             scene._clipped(clip_boxes),
             _picture=picture,
             _to_stored=warping.composed(self._to_stored, warping.inverted(in_fractions)),
         ).keep(stays)
+        # Any other warp first renders the whole picture, or takes its resolution from the canvas.
+        is_crop = size is not None and method == "BILINEAR" and not self._picture.view.resampled
+        return scene._narrowed() if is_crop and self._picture.is_unread else scene
 
     def recolor(self, function: Callable[[Array], Array], *, all_channels: bool = False) -> Self:
         """Changes every pixel, padding included. A picture that was resized is rendered first.
@@ -308,6 +315,14 @@ class Scene:
         """Returns the mean as a `fill` that cannot be taken for RGB."""
         return self._picture.mean()[None]
 
+    def _narrowed(self) -> Self:
+        needs = self._needs and self._needs.within(self._to_stored, self.size)
+        return dataclasses.replace(self, _needs=needs)
+
+    def _settled(self) -> Self:
+        """Keeps later crops from narrowing the window, where the host could not foresee them."""
+        return dataclasses.replace(self, _picture=self._picture.as_read())
+
     def _resized(self, size: Pixels, bound: tuple[int, int] | None, sampling: Sampling) -> Self:
         return dataclasses.replace(self, _picture=self._picture.resized(size, bound, sampling))
 
@@ -339,9 +354,7 @@ class Scene:
         """Changes the classes in the map, unless that numbers them otherwise than the objects."""
         if (planes := self._picture.planes.get("segmentation")) is None:
             return self
-        changed = jnp.where(
-            self._per_image[_HAS_LABELS][0], maps.relabelled(planes, change), planes
-        )
+        changed = jnp.where(self._per_image[HAS_LABELS][0], maps.relabelled(planes, change), planes)
         return dataclasses.replace(self, _picture=self._picture.with_planes(segmentation=changed))
 
     def _with_points(self, change: Callable[[Objects], Objects]) -> Self:
@@ -370,26 +383,3 @@ class Scene:
             [linear * extent[None], shift + (linear * origin[None]).sum(1)]
         )
         return dataclasses.replace(scene, _picture=picture, _to_stored=to_stored)
-
-
-def scene_of(row: RawBatch, mirrored_keypoints: tuple[int, ...] = ()) -> Scene:
-    """Returns the scene of one row of a raw batch."""
-    canvas = row.image
-    if "additional_channels" in row.planes:
-        canvas = jnp.concatenate([canvas, row.planes["additional_channels"]], -1)
-    height, width, channels = canvas.shape
-    size = floats(row.original_shape)
-    view = View.of(size, floats(row.true_shape), channels)
-    planes = {"masks": row.planes["masks"]} if "masks" in row.planes else {}
-    if "segmentation" in row.planes:
-        planes["segmentation"] = maps.to_planes(row.planes["segmentation"])
-    picture = Picture(canvas, planes, view, row.original_shape, (height, width))
-    to_stored = jnp.eye(2, 3, dtype=jnp.float32) * size[:, None]
-    objects = row.objects | {VISIBLE_SHARE: jnp.ones(len(row.objects["valid"]), jnp.float32)}
-    points = fields_in(row.per_image, "points")
-    names = {_HAS_LABELS, *(name for field in points for name in (field.name, field.visibility))}
-    per_image = {name: values[None] for name, values in row.per_image.items() if name in names}
-    labels = labels_of(row)
-    return Scene(
-        picture, objects, to_stored, None, mirrored_keypoints, row.inputs, labels, per_image
-    )

@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.scene import cpu
+from jaxdet_input._src.scene.needs import Unread
 from jaxdet_input._src.scene.picture import Picture
 from jaxdet_input._src.scene.scene import Scene
 
@@ -95,7 +96,11 @@ def _alike(pictures: list[Picture]) -> list[Picture]:
         "resampled": bool(samplings),
         "sampling": next(iter(samplings), pictures[0].view.sampling),
     }
+    common: dict[str, Any] = {
+        "bound": (height, width),
+        "unread": Unread() if all(picture.is_unread for picture in pictures) else None,
+    }
     return [
-        dataclasses.replace(p, view=dataclasses.replace(p.view, **flags), bound=(height, width))
+        dataclasses.replace(p, view=dataclasses.replace(p.view, **flags), **common)
         for p in pictures
     ]

@@ -11,8 +11,10 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.limits import MAX_PIXELS
+from jaxdet_input._src.core.limits import most_pixels
 from jaxdet_input._src.io.images import Size
+from jaxdet_input._src.io.lazy import Window
+from jaxdet_input._src.io.parts import nearest_pixels
 from jaxdet_input._src.sources.box_formats import hull, to_corners
 
 _COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
@@ -32,6 +34,14 @@ class Segmentation:
         if isinstance(self.shape, dict):
             return _from_runs(self.shape, self.size, self.frame)
         return _from_polygons(self.shape, self.size, self.frame)
+
+    def part(self, window: Window) -> np.ndarray:
+        """Draws one window of the mask, at a cost that does not grow with the image."""
+        if isinstance(self.shape, list):
+            return _polygons_in(self.shape, self.size, self.frame, window)
+        rows, columns = nearest_pixels(self.frame, self.size, window)
+        ends = np.cumsum(_runs(self.shape["counts"]))  # type: ignore[arg-type]
+        return np.searchsorted(ends, columns[:, None] * self.frame[0] + rows, "right").T % 2 == 1
 
 
 def parse_mask(text: bytes, size: Size, frame: Size) -> Segmentation | None:
@@ -103,16 +113,31 @@ def _from_polygons(polygons: list[np.ndarray], size: Size, frame: Size) -> np.nd
     return coco_mask.decode(coco_mask.merge(parts)).view(bool)
 
 
+def _polygons_in(polygons: list[np.ndarray], size: Size, frame: Size, window: Window) -> np.ndarray:
+    """Draws from the polygons' own corner, since pycocotools rounds negative numbers otherwise."""
+    polygons = [polygon * (size[1] / frame[1], size[0] / frame[0]) for polygon in polygons]
+    points, mask = np.concatenate(polygons)[:, ::-1], np.zeros(window.size, bool)
+    corner = np.floor(points.min(0)).clip(0).astype(int)
+    stop = np.minimum(np.ceil(points.max(0)).astype(int) + 1, np.add(window[:2], window.size))
+    start = np.maximum(corner, window[:2])
+    if (start < stop).all():
+        room = tuple((stop - corner).tolist())
+        drawn = _from_polygons([polygon - corner[::-1] for polygon in polygons], room, room)
+        part = drawn[start[0] - corner[0] :, start[1] - corner[1] :]
+        mask[*map(slice, start - window[:2], stop - window[:2])] = part
+    return mask
+
+
 def _check_runs(stored: dict[str, Any], frame: Size) -> None:
     height, width = frame
-    if stored.get("size", [height, width]) != [height, width] or height * width > MAX_PIXELS:
+    if stored.get("size", [height, width]) != [height, width] or height * width > most_pixels():
         raise DataError(
             f"the RLE has the size {stored.get('size')}, but the image has {[height, width]}."
         )
     counts = stored["counts"]
     runs = _runs(counts)
     # pycocotools does not check this, and would return memory that it never wrote.
-    if runs is None or runs.min() < 0 or runs.max() > MAX_PIXELS or runs.sum() != height * width:
+    if runs is None or runs.min() < 0 or runs.max() > most_pixels() or runs.sum() != height * width:
         raise DataError(
             f"the RLE's counts, {counts!r:.60}, do not cover {width} x {height} pixels."
         )

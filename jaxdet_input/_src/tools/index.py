@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jaxdet_input._src.config.data import each_source_arguments
+from jaxdet_input._src.config.data import each_source
 from jaxdet_input._src.config.read import read_config
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.io.cache import cache_folder
@@ -30,7 +30,7 @@ def open_each(paths: list[str], input: Any, split: Any, reader: Any) -> Iterator
     if len(paths) > 1:
         raise ConfigError("Give index either one config or data files.")
     config = read_config(paths[0], split or "train", ARGUMENTS, reader)
-    for arguments in each_source_arguments(config, input, label_map=""):
+    for _, arguments in each_source(config, input, label_map=""):
         del arguments["label_map"]  # An index needs no labels.
         yield open_source(**arguments)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxdet_input._src.config.base import Config
-from jaxdet_input._src.config.data import each_source_arguments, open_data
+from jaxdet_input._src.config.data import each_source, open_data, tiles_of
 from jaxdet_input._src.config.read import read_config
 from jaxdet_input._src.core.errors import ConfigError, DataError, listing, located, unknown
 from jaxdet_input._src.io.bounded_yaml import YAML_SUFFIXES
@@ -171,8 +171,9 @@ class _DataOrConfig(Target):
         if not self.config:
             return open_one({"path": self._paths} | self._options)
         config, names = self._read(), self._label_map
-        members = list(each_source_arguments(config, self._input, names))
-        sources = [source for source in map(open_one, members) if source is not None]
+        members = list(each_source(config, self._input, names))
+        opened = ((open_one(arguments), member) for member, arguments in members)
+        sources = [tiles_of(source, member) for source, member in opened if source is not None]
         if len(members) == 1 or not sources:
             return sources[0] if sources else None
         if names is None and "label_map" in config.source:

@@ -1,16 +1,16 @@
 """Encodes and shrinks images, masks, maps and additional channels."""
 
 import io
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.io import images, maps
+from jaxdet_input._src.core.errors import DataError, ImageError
+from jaxdet_input._src.io import bands, images, maps
 from jaxdet_input._src.io.images import Size, Stored
 from jaxdet_input._src.io.pillow import open_image
+from jaxdet_input._src.io.tiff import TIFF_STARTS, encode_tiff
 
 _JPEG_QUALITY = 95
 _PLAIN_24_BITS = b"\x18\0\0\0\0\0"
@@ -20,6 +20,8 @@ def image_format(image: bytes) -> str:
     """Returns the format's name for an image that is known to decode."""
     if image.startswith(b"\xff\xd8"):
         return "jpeg"
+    if image.startswith(TIFF_STARTS):
+        return "tiff"
     with open_image(image) as opened:
         return str(opened.format).lower()
 
@@ -41,21 +43,47 @@ def reason_to_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
         return "turned upright"
     if for_tfod and not tfod_decodes(image):
         return "encoded as PNG, since TFOD cannot decode their format"
-    images.check_decodes(image)
+    try:
+        images.check_decodes(image)
+    except ImageError:
+        if not bands.has_more_than_rgb(image):
+            raise
+        bands.decode_bands(image)  # It needs pixel_range, but is whole.
     return None
 
 
-def encode_image(image: bytes, size: Size) -> bytes:
-    """Encodes an image as upright RGB of this size. A JPEG stays one, and all else becomes PNG."""
-    picture = Image.fromarray(images.decode_resized(image, size, Image.Resampling.LANCZOS))
-    if image_format(image) == "jpeg":
-        return _saved(picture, "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4")
-    return _saved(picture, "PNG")
+def encode_image(image: bytes, size: Size, for_tfod: bool) -> bytes:
+    """Encodes an image upright, in this size. A JPEG stays one, and a deep image stays deep."""
+    if bands.has_more_than_rgb(image):
+        values = bands.resized_bands(bands.decode_bands(image), size, Image.Resampling.BILINEAR)
+        if _fits_png(values) or not for_tfod:
+            return encode_array(values)
+        try:
+            images.check_decodes(image)  # Grey values in a usual range become 8 bits.
+        except ImageError:
+            raise DataError(
+                f"TFOD cannot decode an image of {values.shape[2]} {values.dtype} bands. Convert "
+                "to array_record, which keeps them."
+            ) from None
+    pixels = images.decode_resized(image, size, Image.Resampling.LANCZOS)
+    return encode_jpeg(pixels) if image_format(image) == "jpeg" else encode_array(pixels)
 
 
-def encode_array(image: np.ndarray) -> bytes:
-    """Encodes pixels without loss."""
-    return _saved(Image.fromarray(images.decode_image(image)), "PNG")
+def encode_jpeg(pixels: np.ndarray) -> bytes:
+    return _saved(Image.fromarray(pixels), "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4")
+
+
+def encode_array(image: Any) -> bytes:
+    """Encodes values without loss: as PNG if that can hold them, and otherwise as TIFF."""
+    if not _fits_png(values := images.as_bands(image)):
+        return encode_tiff(values)
+    if values.dtype == np.uint16 and values.shape[2] > 1:
+        return bands.encode_deep_png(values)
+    return _saved(Image.fromarray(values[..., 0] if values.shape[2] == 1 else values), "PNG")
+
+
+def _fits_png(values: np.ndarray) -> bool:
+    return values.dtype in (np.uint8, np.uint16) and values.shape[2] in (1, 3, 4)
 
 
 def resized_mask(mask: np.ndarray, stored: Size, size: Size) -> np.ndarray:
@@ -87,20 +115,20 @@ def resize_encoded_map(encoded: bytes, stored: Size, size: Size) -> bytes:
     return _saved(Image.fromarray(values), "PNG")
 
 
-def encode_channels(channels: Any, stored: Size, size: Size) -> list[bytes]:
-    """Encodes any value that `Example.additional_channels` accepts, at `size`."""
-    each: Iterable[Stored] = channels
-    if isinstance(channels, np.ndarray):
-        each = np.moveaxis(np.atleast_3d(channels), -1, 0)
-    return [_encode_channel(channel, stored, size) for channel in each]
-
-
-def _encode_channel(channel: Stored, stored: Size, size: Size) -> bytes:
+def encode_channel(channel: Stored, stored: Size, size: Size, for_tfod: bool) -> bytes:
+    """Encodes an additional channel of an image that is written in `size`."""
     values = images.decode_channel(channel)
     if stored == size and type(channel) is bytes and tfod_decodes(channel):
         return channel
     if values.dtype not in (np.uint8, np.uint16):
-        raise DataError(f"an additional channel must be uint8 or uint16, but is {values.dtype}.")
+        if for_tfod:
+            raise DataError(
+                f"for TFOD, an additional channel must be uint8 or uint16, but is {values.dtype}."
+            )
+        floats = _resized(
+            values, stored, size if stored != size else values.shape, Image.Resampling.BILINEAR
+        )
+        return _saved(Image.fromarray(floats), "TIFF", compression="tiff_adobe_deflate")
     if stored != size:
         smooth = _resized(values, stored, size, Image.Resampling.LANCZOS)
         values = smooth.round().clip(0, np.iinfo(values.dtype).max).astype(values.dtype)

@@ -1,14 +1,15 @@
 """Builds the records of a converted dataset."""
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
 import os
 
 import numpy as np
 
-from jaxdet_input._src.core.errors import DataError
-from jaxdet_input._src.core.example import Example, required_field
+from jaxdet_input._src.core.errors import DataError, ImageError
+from jaxdet_input._src.core.example import Example, channels_of, required_field
 from jaxdet_input._src.core.fields import fields_in
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import check_record_size
@@ -67,8 +68,9 @@ class RecordWriter:
         self._put_image(features, example, size, notes)
         notes["unreadable objects, masks or keypoints were left out"] += len(example.left_out)
 
-        if is_new and len(channels := required_field(example, "additional_channels")):
-            features.put(CHANNELS, pixels.encode_channels(channels, stored, size))
+        if is_new and len(channels := channels_of(example)):
+            encoded = (pixels.encode_channel(c, stored, size, self.for_tfod) for c in channels)
+            features.put(CHANNELS, list(encoded))
         if (masks := required_field(example, "masks") if is_new else example.masks) is not None:
             masks = StoredMasks.of(masks, example.image)
             if is_new or any(item is None for item in masks.items):
@@ -100,17 +102,20 @@ class RecordWriter:
     ) -> None:
         image = example.image
         if not isinstance(image, bytes):
-            notes["images were arrays, and were encoded as PNG"] += 1
             image = pixels.encode_array(image)
+            notes[
+                f"images were arrays, and were encoded as {pixels.image_format(image).upper()}"
+            ] += 1
         if change := pixels.reason_to_encode(image, size, self.for_tfod):
             notes[f"images were {change}"] += 1
-            image = pixels.encode_image(image, size)
+            image = pixels.encode_image(image, size, self.for_tfod)
         elif self.for_tfod and images.lacks_end_marker(image):
             change = "given the JPEG end marker that they lacked"
             notes[f"images were {change}"] += 1
             image += images.JPEG_END
-        if images.is_darkened(example.image):
-            notes["images of over 8 bits use so little of their range that they read as black"] += 1
+        with contextlib.suppress(ImageError):  # Without pixel_range, it is not read at all.
+            if images.is_darkened(image):
+                notes["images of over 8 bits read as black without pixel_range"] += 1
         features.put(keys.IMAGE, [image])
         if change and features.kind(_HASH):
             features.put(_HASH, [hashlib.sha256(image).hexdigest().encode()])

@@ -16,14 +16,24 @@ from jaxdet_input._src.core.messages import printable
 from jaxdet_input._src.core.raw_batch import TILE_BYTES
 from jaxdet_input._src.host.annotations import Assessment, fractions_text
 from jaxdet_input._src.host.classes import with_ancestors
+from jaxdet_input._src.host.deep import write_deep
 from jaxdet_input._src.host.extras import extra_values
 from jaxdet_input._src.host.keypoints import keypoints_of, points_in_pixels, unchecked_keypoints
 from jaxdet_input._src.host.layers import map_of, masks_of, write_channels, write_map, write_masks
 from jaxdet_input._src.host.options import Extras
+from jaxdet_input._src.host.repairs import shrinking
 from jaxdet_input._src.host.rooms import all_tiles, tiles_needed
 from jaxdet_input._src.host.rotated import with_rotated_boxes
 from jaxdet_input._src.host.steps import Steps
-from jaxdet_input._src.io.images import Size, check_decodes, fitted_size, is_darkened, stored_size
+from jaxdet_input._src.io.images import (
+    Size,
+    check_decodes,
+    decode_image,
+    is_darkened,
+    size_on,
+    stored_size,
+)
+from jaxdet_input._src.io.pixel_range import PixelRange
 from jaxdet_input._src.sources.box_formats import box_text, from_corners
 from jaxdet_input._src.sources.protocol import SourceAdapter
 from jaxdet_input._src.tools.check import notes
@@ -31,7 +41,13 @@ from jaxdet_input._src.tools.check.faults import Fault
 from jaxdet_input._src.tools.check.fields import CHECKS
 from jaxdet_input._src.tools.check.rules import Rules
 
-_DARK = "uses under a sixteenth of its range, as 12 bits in 16 do. Scale it to the full range."
+_DARK = "uses under a sixteenth of its range, as 12 bits in 16 do. Pass pixel_range."
+_OF_DEEP_IMAGES = {
+    "out_of_range_images": "it is nearly all black or all white under this pixel_range.",
+    "nan_pixels": "{:,} of its pixels are NaN, and get the low value of pixel_range.",
+    "unused_bands": "{} of its bands are left out. num_additional_channels would keep them.",
+}
+_SMALL_CANVAS = 512, 512
 
 
 @dataclasses.dataclass
@@ -126,19 +142,21 @@ class _RecordCheck:
     def _image(self) -> None:
         image, row_format = self.example.image, self.rules.row_format
         height, width = size = stored_size(image)
-        if isinstance(image, bytes):
+        if self.rules.options.pixel_range:
+            self._deep_image(self.rules.options.pixel_range)
+        elif isinstance(image, bytes):
             check_decodes(image)
-            self.found.image_hash = _hash(image)
-            self._note(notes.of_image(image))
             if is_darkened(image):
                 self._add("dark_images", f"it {_DARK}")
+        elif is_darkened(image, decode_image(image)):
+            self._add("dark_images", f"it {_DARK}")
+        if isinstance(image, bytes):
+            self.found.image_hash = _hash(image)
+            self._note(notes.of_image(image))
         self.found.size = size
-        if row_format and fitted_size(size, canvas := row_format.canvas) != size:
-            self._add(
-                "shrunk_images",
-                f"its {width} x {height} pixels are shrunk to fit {canvas[1]} x {canvas[0]} "
-                "before any op. `canvas` sets that size.",
-            )
+        fitted = size_on(row_format.canvas, size) if row_format else size
+        if fitted != size and row_format and not row_format.has_windows:
+            self._add("shrunk_images", f"before any op, its {shrinking(size, fitted)}")
         planner = self.rules.steps and self.rules.steps.planner
         if planner and (stated := tuple(planner.stored[self.index].tolist())) != size:
             self._add(
@@ -146,6 +164,14 @@ class _RecordCheck:
                 f"it has {width} x {height} pixels, but {stated[1]} x {stated[0]} by its "
                 "annotation or by the cached table of sizes.",
             )
+
+    def _deep_image(self, pixel_range: PixelRange) -> None:
+        """Decodes the image and its channels, onto a small canvas."""
+        count = self.rules.options.num_additional_channels
+        canvas, channels = (np.zeros((*_SMALL_CANVAS, n), np.uint16) for n in (3, count))
+        _, counts = write_deep(canvas, channels if count else None, self.example, pixel_range)
+        for kind in filter(counts.get, _OF_DEEP_IMAGES):
+            self._add(kind, _OF_DEEP_IMAGES[kind].format(counts[kind]))
 
     def _objects(self) -> None:
         example, rules, found, kept = self.example, self.rules, self.found, self._kept
@@ -236,7 +262,7 @@ class _RecordCheck:
 
     def _channels(self) -> None:
         stored, size = required_field(self.example, "additional_channels"), self.found.size
-        if all(size):
+        if all(size) and not self.rules.options.pixel_range:  # Else the image's step has.
             count = self.rules.options.num_additional_channels or len(stored)
             if write_channels(np.empty((*size, count), np.uint8), self.example, size):
                 self._add("dark_images", f"an additional channel {_DARK}")

@@ -11,6 +11,7 @@ from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.io.progress import progress_bar
 from jaxdet_input._src.io.threads import map_ahead, usable_cores
 from jaxdet_input._src.sources.protocol import SourceAdapter
+from jaxdet_input._src.sources.tiles.source import undecoded
 from jaxdet_input._src.tools.check.faults import LEVEL_OF, Fault, Faults
 from jaxdet_input._src.tools.check.opening import open_leniently, with_notes
 from jaxdet_input._src.tools.check.page import Illustration
@@ -70,7 +71,7 @@ def check(subject: Any, *, threads: int | None = None, **options: Any) -> CheckR
 def _check_records(source: SourceAdapter, rules: Rules, faults: Faults, threads: int) -> Any:
     statistics, start_error = Statistics(len(source), rules.checker.label_map), rules.start_error
     fields = rules.optional_fields
-    needed = source if fields is None else source.with_fields(fields)
+    needed = undecoded(source) if fields is None else source.with_fields(fields)
 
     def task(start: int) -> list[Findings]:
         indices = range(len(source))[start : start + _TASK_RECORDS]
@@ -114,5 +115,6 @@ def _illustrations(source: SourceAdapter, rules: Rules, faults: Faults) -> Itera
                     rules.checker.label_map or stored_names(source, [index]),
                     [field for field in DRAWN_FIELDS if rules.asks_for(field, example)],
                     marked={each for case in cases for each in case.objects},
+                    pixel_range=rules.options.pixel_range,
                 )
                 yield picture, cases

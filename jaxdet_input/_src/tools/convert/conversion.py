@@ -37,11 +37,20 @@ from jaxdet_input._src.sources.formats.records.tf_features import Features
 from jaxdet_input._src.sources.formats.records.tf_optional import FAULTS
 from jaxdet_input._src.sources.formats.records.tf_sequence import IMAGES, count_frames, frame_of
 from jaxdet_input._src.sources.paths import patterns_of
+from jaxdet_input._src.sources.tiles.grid import Tiling
+from jaxdet_input._src.sources.tiles.source import tile
 from jaxdet_input._src.sources.writer.classes import ClassUse, label_map_text
 from jaxdet_input._src.sources.writer.folder import Destination
 from jaxdet_input._src.sources.writer.record import RecordWriter
 from jaxdet_input._src.sources.writer.shards import write_shards
-from jaxdet_input._src.tools.convert.reading import SKIP_ADVICE, PendingRecord, input_of, open_input
+from jaxdet_input._src.tools.convert.reading import (
+    SKIP_ADVICE,
+    Input,
+    PendingRecord,
+    input_of,
+    open_input,
+    tiled_input,
+)
 from jaxdet_input._src.tools.target import are_paths, is_config, source_of
 
 _MIN_RECORDS_FOR_SHARE = 100
@@ -60,6 +69,7 @@ class ConvertOptions(NamedTuple):
     skip: bool
     overwrite: bool
     threads: int | None
+    tiling: Tiling | None = None
 
 
 class _Converted(NamedTuple):
@@ -92,11 +102,7 @@ class Conversion:
                 f"DST ends in {ending[0]}, but convert writes a folder of uncompressed ArrayRecord "
                 "or TFRecord shards. Name a folder, and choose with --to and --shards."
             )
-        self.input = input = (
-            open_input(paths, source, options.skip)
-            if paths
-            else input_of(source_of(subject, source))
-        )
+        self.input = input = _input(paths or subject, source, options)
         given, self._exif = source.get("label_map"), source.get("exif", "auto")
         named = [as_file(given)] if isinstance(given, str | os.PathLike) else []
         self.destination.check_apart_from([*input.files, *named])
@@ -276,3 +282,12 @@ class Conversion:
         ):
             return read_text(file)
         return label_map_text(label_map, self._classes.keypoint_owners)
+
+
+def _input(subject: Any, source: dict[str, Any], options: ConvertOptions) -> Input:
+    if not are_paths(subject):
+        opened = source_of(subject, source)
+        return input_of(tile(opened, **vars(options.tiling)) if options.tiling else opened)
+    if options.tiling:
+        return tiled_input(subject, source, options.skip, options.tiling)
+    return open_input(subject, source, options.skip)

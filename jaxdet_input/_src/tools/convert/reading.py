@@ -11,13 +11,15 @@ from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.files import File, for_each, read_range, stamp_of
-from jaxdet_input._src.io.images import Exif
+from jaxdet_input._src.io.images import JPEG_START, Exif
 from jaxdet_input._src.io.label_map_file import as_label_map
+from jaxdet_input._src.io.lazy import ImagePart
 from jaxdet_input._src.io.progress import Advance
 from jaxdet_input._src.sources.compressed.files import CompressedError
 from jaxdet_input._src.sources.compressed.source import CompressedSource
 from jaxdet_input._src.sources.derived.source import parts_of
 from jaxdet_input._src.sources.formats.records import compressed, tfrecord
+from jaxdet_input._src.sources.formats.records.frames import with_every_frame
 from jaxdet_input._src.sources.formats.records.reader import container_of, label_map_for
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.formats.records.tf_example import TfodParser
@@ -28,6 +30,10 @@ from jaxdet_input._src.sources.registry import is_records
 from jaxdet_input._src.sources.request import Request
 from jaxdet_input._src.sources.sequential import SequentialSource
 from jaxdet_input._src.sources.sharded import Parser
+from jaxdet_input._src.sources.tiles.grid import Tiling
+from jaxdet_input._src.sources.tiles.layers import decoded
+from jaxdet_input._src.sources.tiles.source import tile, tiled_parts, undecoded
+from jaxdet_input._src.sources.writer.pixels import encode_array, encode_jpeg
 from jaxdet_input._src.streams.stream import iterate_pass
 
 SKIP_ADVICE = "pass --on-error skip, or in Python on_error='skip'."
@@ -89,16 +95,35 @@ def input_of(source: Any, damage: Sequence[str] = ()) -> Input:
     adapter = SourceAdapter(source)
 
     def records(advance: Advance) -> Iterator[PendingRecord]:
-        yield from (_in_sequence if adapter.is_sequential else _records_of)(source, advance)
+        each = _tiles_of if tiled_parts(adapter) else _records_of
+        yield from (_in_sequence if adapter.is_sequential else each)(source, advance)
         yield from (_lost_rest("", cause) for cause in damage)
 
     if adapter.is_sequential:
         return Input(adapter.label_map, records, None)
-    sources = [part.source.source for part in parts_of(adapter)]
-    files = [s.path for each in sources if isinstance(each, RecordSource) for s in each._shards]
     has_tfod_keys = isinstance(source, RecordSource) and isinstance(source._parser, TfodParser)
     is_drawn = not has_tfod_keys and adapter.is_random()
-    return Input(adapter.label_map, records, len(source), files, has_tfod_keys, is_drawn=is_drawn)
+    return Input(
+        adapter.label_map,
+        records,
+        len(source),
+        _record_files(adapter),
+        has_tfod_keys,
+        is_drawn=is_drawn,
+    )
+
+
+def tiled_input(paths: list[str], options: dict[str, Any], skips: bool, tiling: Tiling) -> Input:
+    """Opens the data as `open_input` does, and cuts it into tiles."""
+    damage: list[str] = []
+    source = with_every_frame(open_for_one_pass(damage if skips else None, paths, **options))
+    return input_of(tile(source, **vars(tiling)), damage)
+
+
+def _record_files(source: SourceAdapter) -> list[File]:
+    sources = [part.source.source for part in parts_of(source)]
+    files = [s.path for each in sources if isinstance(each, RecordSource) for s in each._shards]
+    return files + [file for each in tiled_parts(source) for file in _record_files(each._images)]
 
 
 def _is_compressed(paths: list[str], options: dict[str, Any]) -> bool:
@@ -121,6 +146,35 @@ def _records_of(source: Any, advance: Advance) -> Iterator[PendingRecord]:
             image_file=functools.partial(adapter.image_file, index),
         )
         advance(1)
+
+
+def _tiles_of(source: Any, advance: Advance) -> Iterator[PendingRecord]:
+    """Cuts tiles on this thread and in order, so that each image is decoded once and held alone."""
+    adapter = undecoded(SourceAdapter(source))
+    for index in range(len(source)):
+        name = functools.partial(adapter.image_file, index)
+        yield PendingRecord(adapter.locate(index), _cut(adapter, index), image_file=name)
+        advance(1)
+
+
+def _cut(source: SourceAdapter, index: int) -> Callable[[], tuple[Example, None]]:
+    """Decodes a tile now, and returns a function that encodes it, or raises its error."""
+    try:
+        example = source[index]
+        if not isinstance(example.image, ImagePart):
+            return lambda: (example, None)
+        encode = encode_jpeg if example.image.whole.startswith(JPEG_START) else encode_array
+        return functools.partial(_encoded, decoded(example), encode)
+    except DataError as error:
+        return functools.partial(_raise, type(error)(*error.args))
+
+
+def _encoded(tile: Example, encode: Callable[[Any], bytes]) -> tuple[Example, None]:
+    return dataclasses.replace(tile, image=encode(tile.image)), None
+
+
+def _raise(error: DataError) -> NoReturn:
+    raise error
 
 
 def _read(source: SourceAdapter, index: int) -> tuple[Example, bytes | None]:

@@ -9,6 +9,7 @@ from jaxdet_input._src.core.messages import LOG, warn
 from jaxdet_input._src.sources.base import FileSource
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.paths import PathLike
+from jaxdet_input._src.sources.tiles.grid import Tiling
 from jaxdet_input._src.tools.convert.conversion import Conversion, ConvertOptions
 from jaxdet_input._src.tools.target import SOURCE_ARGUMENTS
 
@@ -20,6 +21,7 @@ def convert(
     to: Literal["array_record", "tfrecord"] | None = None,
     shards: int | None = None,
     max_size: int | None = None,
+    tile: int | tuple[int, int] | None = None,
     on_error: Literal["raise", "skip"] = "raise",
     overwrite: bool = False,
     threads: int | None = None,
@@ -36,6 +38,7 @@ def convert(
         to: By default `"array_record"`, unless the folder is named like `*.tfrecord`.
         shards: How many files to write. By default one for each 256 MiB.
         max_size: Images with a longer side are shrunk to it.
+        tile: Cuts the images into tiles of this size. For more, convert the result of `tile`.
         on_error: With `"skip"`, bad records are left out, and listed in `skipped.txt`.
         overwrite: Whether to replace an earlier conversion.
         threads: By default one per core, up to 8.
@@ -59,6 +62,7 @@ def convert(
         checked("on_error", on_error, Literal["raise", "skip"]) == "skip",
         checked("overwrite", overwrite, bool),
         checked("threads", threads, Count | None),
+        None if tile is None else Tiling(tile),
     )
     conversion = Conversion(source, options, os.fspath(folder), chosen)
     manifest = conversion.run()

@@ -16,6 +16,7 @@ from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.ops.base import Op
 from jaxdet_input._src.ops.boxes import ScaleBoxesToPixelCoordinates
 from jaxdet_input._src.pipeline.pipeline import Pipeline, first_rows, host_of
+from jaxdet_input._src.sources.tiles.source import undecoded
 from jaxdet_input._src.tools.preview.drawing import (
     USUAL_LOOK,
     Look,
@@ -86,7 +87,8 @@ def draw_sheet(pipeline: Pipeline, plan: Sheet) -> Image.Image:
     draws = plan.draws if visible.augment or visible.views else 1
     batches = list(_batches(visible, step, rows, draws))
     indices = [index for index in batches[0].record_index.tolist() if index >= 0]
-    records, source = [*plan.records] or indices, host_of(visible).source
+    records = [*plan.records] or indices
+    source = undecoded(host_of(visible).source)
     label_map = source.label_map or stored_names(source, indices)
     names = label_map.names if label_map else ()
     groups: list[list[Image.Image]] = [[] for _ in indices]
@@ -125,8 +127,11 @@ def _batches(pipeline: Pipeline, step: int, rows: int, draws: int) -> Iterator[B
     # The bucket was picked for the step's own draws.
     variant = raw.variant and dataclasses.replace(raw.variant, shape=None)
     for number in range(1, draws):
-        keyed = dataclasses.replace(raw, key=raw.key ^ np.uint32(number), variant=variant)
-        yield jax.device_get(pipeline.transform(keyed))
+        if raw.window is None:
+            keyed = dataclasses.replace(raw, key=raw.key ^ np.uint32(number))
+        else:  # Other draws need other windows.
+            keyed = first_rows(pipeline, step, rows, number)
+        yield jax.device_get(pipeline.transform(dataclasses.replace(keyed, variant=variant)))
 
 
 def _stored_tile(
@@ -135,7 +140,14 @@ def _stored_tile(
     if example is None:
         return captioned(draw(np.zeros((1, 1)), side=look.side), f"record {record}   (skipped)")
     fields = [field for field in DRAWN_FIELDS if getattr(pipeline, field)]
-    picture = draw_stored(example, label_map, fields, extras=pipeline.extras, look=look)
+    picture = draw_stored(
+        example,
+        label_map,
+        fields,
+        extras=pipeline.extras,
+        look=look,
+        pixel_range=host_of(pipeline).options.pixel_range,
+    )
     return captioned(picture, f"stored: record {record}   {example.source_id}", look.side)
 
 

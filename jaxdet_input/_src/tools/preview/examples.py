@@ -9,17 +9,20 @@ from PIL import Image
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example, dense_pose_of
-from jaxdet_input._src.core.forms import Points
 from jaxdet_input._src.core.label_map import LabelMap
+from jaxdet_input._src.host.deep import write_deep
+from jaxdet_input._src.host.extras import names_of_points
 from jaxdet_input._src.host.keypoints import stored_keypoints
 from jaxdet_input._src.host.layers import map_of, masks_of
 from jaxdet_input._src.host.options import Extras
 from jaxdet_input._src.host.rotated import with_rotated_boxes
 from jaxdet_input._src.io.images import decode_into, fitted_size, stored_size
 from jaxdet_input._src.io.maps import StoredMap, resized_map
+from jaxdet_input._src.io.pixel_range import PixelRange
 from jaxdet_input._src.sources.derived.source import DerivedSource
 from jaxdet_input._src.sources.formats.records.source import RecordSource
 from jaxdet_input._src.sources.protocol import FIRST_VISIT, SourceAdapter, Visit
+from jaxdet_input._src.sources.tiles.cutting import with_points_in_tile
 from jaxdet_input._src.sources.writer.classes import ClassUse
 from jaxdet_input._src.tools.preview.drawing import USUAL_LOOK, Look, draw
 from jaxdet_input._src.tools.preview.rows import without_nan
@@ -55,11 +58,18 @@ def draw_stored(
     extras: Extras | None = None,
     marked: Collection[int] = (),
     look: Look = USUAL_LOOK,
+    pixel_range: PixelRange | None = None,
 ) -> Image.Image:
     """Draws an example with these fields unless faulty, or only its `marked` objects, in red."""
     size = stored_size(example.image)
-    pixels = np.empty((*fitted_size(size, (2 * look.side,) * 2), 3), np.uint8)
-    height, width = decode_into(pixels, example.image, size)
+    shape = *fitted_size(size, (2 * look.side,) * 2), 3
+    if pixel_range:
+        (height, width), _ = write_deep(
+            levels := np.empty(shape, np.uint16), None, example, pixel_range
+        )
+        pixels = levels * (255 / pixel_range.white)
+    else:
+        height, width = decode_into(pixels := np.empty(shape, np.uint8), example.image, size)
     names, labels = list(label_map.names if label_map else ()), example.labels.copy()
     for index, name in zip(np.flatnonzero(labels == -1), example.unknown_names, strict=False):
         labels[index] = len(names)
@@ -103,8 +113,9 @@ def _drawn(example: Example, field: str, shown: list[int]) -> dict[str, Any]:
 
 
 def _own_points(example: Example, extras: Extras) -> Iterator[np.ndarray]:
+    example = with_points_in_tile(example, names := names_of_points(extras))
     stored = {**example.image_extras, **example.object_extras}
-    for name in stored.keys() & {name for name in extras if isinstance(extras[name], Points)}:
+    for name in stored.keys() & names:
         with contextlib.suppress(TypeError, ValueError):
             yield np.asarray(stored[name], float).reshape(-1, 2)
 
