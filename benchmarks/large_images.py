@@ -34,7 +34,8 @@ def write_dataset(folder: Path, example: jdi.Example, side: int, format: str, co
     size, picture = np.array(pixels.shape[:2]), Image.new("RGB", (side, side))
     starts = np.argwhere(np.ones(-(-side // size))) * size
     for top, left in starts.tolist():
-        picture.paste(Image.fromarray(pixels), (left, top))
+        # Shifted, or a PNG would store each row's repeats once. The boxes need not fit.
+        picture.paste(Image.fromarray(np.roll(pixels, left // 17, 0)), (left, top))
     boxes = (example.boxes.reshape(-1, 2, 2) * size + starts[:, None, None]).reshape(-1, 2, 2)
     boxes = boxes[(boxes < side).all((1, 2))][..., ::-1]
     boxes = np.hstack([boxes[:, 0], boxes[:, 1] - boxes[:, 0]]).round(1).tolist()
@@ -90,7 +91,7 @@ def compare(name: str, source: Any, rows: int, images: list[Any], **arguments: A
 
 def host_costs(folder: Path, example: jdi.Example, format: str) -> None:
     source = jdi.open_source(write_dataset(folder / format, example, 4000, format, 32))
-    tiles, whole = jdi.tile(source, TILE), [source[0].image]
+    tiles, whole = jdi.tile(source, TILE), [source[0].image] * 8
     few = jdi.tile(jdi.select(source, lambda each: int(each.source_id) < 4), TILE)
     converted = jdi.convert(few, folder / f"{format}-tiles")
     held = [converted[index].image for index in range(len(converted))]
@@ -105,7 +106,7 @@ def conversion(folder: Path, data: Path, format: str) -> None:
     command = [Path(sys.executable).with_name("jaxdet-input"), "convert", "--tile", "1024"]
     start = time.monotonic()
     process = subprocess.Popen(
-        [*command, data, folder / "out", "--overwrite"], stderr=subprocess.DEVNULL
+        [*command, data, folder / "out", "--overwrite"], stdout=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(process.pid, 0)
     assert not status

@@ -115,6 +115,8 @@ class Example:
         labels = np.asarray(self.labels)
         if labels.dtype.kind not in "iu" and (labels.dtype.kind != "f" or not _are_whole(labels)):
             raise DataError(f"labels must be integers, but are {self.labels!r}.")
+        if labels.dtype.kind == "i":  # Spares converting a list again.
+            object.__setattr__(self, "labels", labels)
         for field in _CHECKED:
             if getattr(self, field.name) is not None:
                 values = _shaped(self, field.name, field.dtype, field.shape_with(len(boxes)))

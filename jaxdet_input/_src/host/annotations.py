@@ -13,6 +13,7 @@ from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.core.limits import check_num_objects
 
+_FEW_BOXES = 24
 _COUNTED = ("unknown_class_objects", "clipped_boxes", "degenerate_boxes")
 _BOX_CAUSES = {
     "pixel_boxes": "looks like pixels. Divide by the image's height and width to get fractions.",
@@ -142,6 +143,8 @@ def fractions_text(box: np.ndarray) -> str:
 
 def _are_inside(boxes: np.ndarray) -> bool:
     # Plain Python beats NumPy on a few boxes. A NaN fails every comparison.
+    if len(boxes) > _FEW_BOXES:
+        return bool(boxes.min() >= 0 and boxes.max() <= 1 and (boxes[:, :2] < boxes[:, 2:]).all())
     return all(0.0 <= y0 < y1 <= 1.0 and 0.0 <= x0 < x1 <= 1.0 for y0, x0, y1, x1 in boxes.tolist())
 
 

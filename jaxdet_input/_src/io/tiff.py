@@ -96,7 +96,8 @@ def _opened(data: bytes) -> Iterator[Any]:
     import tifffile
 
     try:
-        with muted("tifffile"), tifffile.TiffFile(io.BytesIO(data)) as file:
+        # Closing the stream frees the bytes, which tifffile's cycles would keep until a collection.
+        with io.BytesIO(data) as stream, muted("tifffile"), tifffile.TiffFile(stream) as file:
             yield file
     except DataError:
         raise

@@ -87,7 +87,7 @@ def parse(
             f"expected one image under {IMAGE!r}, but found {len(images)}. The record needs "
             f"TFOD's keys, and has: {listing(sorted(features.by_key)) or 'none'}."
         )
-    corners = [features.numbers(key) for key in CORNERS]
+    corners = [features.column(key) for key in CORNERS]
     texts = features.texts(TEXT)
     by_text = label_map is not None and any(texts)
     classes: dict[str, Any] = {TEXT: texts} if by_text else {ID: features.numbers(ID)}
@@ -104,11 +104,12 @@ def parse(
 
     unknown: list[str] = []
     if label_map is not None and by_text:
-        labels: list[float] = []
-        for text in texts:
-            if (label := label_map.label_of(name := text.decode(errors="replace"))) is None:
-                unknown.append(name)
-            labels.append(-1 if label is None else label)
+        # Each text is looked up once, since an aerial image has hundreds of objects of a class.
+        found = {text: label_map.label_of(text.decode(errors="replace")) for text in set(texts)}
+        labels: list[Any] = [*map(found.get, texts)]
+        if None in found.values():
+            unknown = [text.decode(errors="replace") for text in texts if found[text] is None]
+            labels = [-1 if label is None else label for label in labels]
     else:
         labels = [id_ - 1 for id_ in features.numbers(ID)]
         if labels and min(labels) < 0:

@@ -60,6 +60,7 @@ TFExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Ex
 
 Record = bytes | memoryview
 
+_FEW_VALUES = 32
 _DTYPES = {"float_list": np.float32, "int64_list": np.int64}
 # Where an extra is stored whose own name would be read as something else.
 OBJECT_EXTRA, IMAGE_EXTRA = "image/object/extras/", "image/extras/"
@@ -119,6 +120,12 @@ class Features:
 
     def numbers(self, key: str) -> Sequence[float]:
         return self.values(key, "float_list", "int64_list")
+
+    def column(self, key: str) -> Any:
+        """Returns what `numbers` does, but many floats as an array, which is then quicker."""
+        feature = self.by_key.get(key)
+        is_long = feature is not None and _FEW_VALUES < len(feature.float_list.value) <= MAX_OBJECTS
+        return self.floats(key) if is_long else self.numbers(key)
 
     def floats(self, key: str) -> np.ndarray:
         """Returns a `float_list` as an array, making no Python object for each value."""
