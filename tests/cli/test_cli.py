@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from annotated import DATASETS, write
 from helpers import ROOT, flip_byte, main, python, record, write_tfrecord
+from large import as_tiff
 from PIL import Image
 
 from jaxdet_input._src.cli import preview
@@ -56,6 +57,16 @@ def test_bench_reports_each_part(capsys):
         assert min(report[part].values()) > 0
     assert main(command) == 0
     assert "CPU ms/image" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("tile", ["", ", tile: 24"])
+def test_bench_takes_tiles_and_deep_images(tile, folder, capsys):
+    deep = as_tiff(np.ones((40, 40, 5), np.float32))
+    write_tfrecord(folder / "deep.record", [record(encoded=[deep])] * 8)
+    text = CONFIG.replace("PATH_TO_BE_CONFIGURED/train.record", f"deep.record{tile}")
+    (folder / "deep.yaml").write_text(text + "pixel_range: [0, 2]")
+    assert main(["bench", "deep.yaml", "--batches", "2", "--rounds", "1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["decode"]["images_per_s"] > 0
 
 
 def test_index_takes_files_or_a_config(capsys):

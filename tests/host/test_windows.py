@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 
 import grain
 import jax
@@ -14,6 +15,7 @@ import jaxdet_input as jdi
 from jaxdet_input import ops, recipes
 from jaxdet_input._src.host import windows
 from jaxdet_input._src.ops.base import cuts_pixels
+from jaxdet_input._src.pipeline.pipeline import program_of
 
 SIZE = 1300, 1700
 CROP = ops.RandomSizeCrop(96, 96)
@@ -185,6 +187,18 @@ def test_a_crop_that_the_output_shrinks_needs_no_more_than_that():
     with pipeline.host_batches(over(1)) as batches:
         assert next(batches).image.shape[1:3] == (1024, 1024)
         assert "blurred_crops" not in repairs(batches)
+
+
+def test_deep_windows_lower_for_a_tpu_without_collectives():
+    source = [jdi.Example(np.zeros((*SIZE, 4), np.uint16))]
+    options = {"pixel_range": (0, 4095), "num_additional_channels": 1, "batch_size": 8}
+    pipeline = pipeline_of(source, CROP, **options)
+    with pipeline.iterate(over(8), transform=False) as batches:
+        raw = next(batches)
+    assert (raw.image.shape[1:3], raw.image.dtype) == ((128, 128), np.uint16)
+    text = program_of(pipeline).trace(raw).lower(lowering_platforms=("tpu",)).as_text()
+    assert "dot_general" in text
+    assert not re.search("all_reduce|all_gather|all_to_all|collective|callback", text)
 
 
 def test_the_recipes_and_ordinary_images_have_no_windows():

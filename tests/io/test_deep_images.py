@@ -116,7 +116,25 @@ def test_a_wrong_range_is_refused(ends):
         pipeline_of([encode(RAMP)], pixel_range=ends)
 
 
-@pytest.mark.parametrize("image", [as_tiff(BANDS), as_tiff(RAMP * np.float32(2)), RAMP])
+@pytest.mark.parametrize("photometric", ["miniswhite", "minisblack"])
+def test_a_tile_of_a_deep_image_has_the_pixels_of_the_whole(photometric):
+    tiles = jdi.tile([jdi.Example(as_tiff(RAMP * np.uint16(16), photometric=photometric))], 32)
+    with pipeline_of(tiles, pixel_range=None, shuffle=False).host_batches(over(1)) as batches:
+        np.testing.assert_allclose(next(batches).image[0, :32, :32, 0], RAMP[:32, :32] / 16, atol=1)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        as_tiff(BANDS),
+        as_tiff(RAMP * np.float32(2)),
+        RAMP,
+        as_tiff(np.stack([RAMP] * 3), planarconfig="separate", photometric="rgb"),
+        KINDS["planes"](BANDS[..., :2]),
+        KINDS["planes"](BANDS[..., :4].astype(np.uint8)),
+    ],
+    ids=["bands", "floats", "array", "colour planes", "two planes", "four planes of bytes"],
+)
 def test_without_a_range_the_error_asks_for_one(image):
     with pytest.raises(jdi.DataError, match="pixel_range"):
         loaded(pipeline_of([image], pixel_range=None))

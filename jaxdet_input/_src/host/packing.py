@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from jaxdet_input._src.core.raw_batch import TILE, TILE_BYTES, MaskTiles, RawBatch, Variant
+from jaxdet_input._src.host.mask_tiles import cut_into_tiles, halved
 from jaxdet_input._src.host.memory import lazy_zeros
-from jaxdet_input._src.host.tiles import cut_into_tiles, halved
 from jaxdet_input._src.io.bands import resized_bands
 from jaxdet_input._src.io.images import Size, clear_around, size_on
 

@@ -12,10 +12,10 @@ import numpy as np
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.raw_batch import TILE, TILE_BYTES
 from jaxdet_input._src.host.layers import write_masks
+from jaxdet_input._src.host.mask_tiles import cut_into_tiles
 from jaxdet_input._src.host.packing import Room, blank_tiles, used_planes
 from jaxdet_input._src.host.rows import RowFormat
 from jaxdet_input._src.host.sample import DataSample
-from jaxdet_input._src.host.tiles import cut_into_tiles
 from jaxdet_input._src.io.images import size_on, stored_size
 from jaxdet_input._src.io.threads import usable_cores
 from jaxdet_input._src.sources.derived.scan import read_each

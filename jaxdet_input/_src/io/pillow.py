@@ -28,6 +28,7 @@ _OTHER_CONTENT = {
     rb"(?i)\s*<(!doctype )?html": "a web page. Download the image again",
     rb"\Z": "empty",
 }
+_UNKNOWN_SAMPLES = ("unknown pixel mode", "string index out of range")  # As Pillow says it.
 _STRIP_PIXELS = 2**22
 
 
@@ -37,6 +38,8 @@ def open_image(data: bytes) -> Iterator[Image.Image]:
     try:
         with muted("PIL.TiffImagePlugin"), _identified(data) as opened:
             check_pixels(opened.height, opened.width)
+            if _has_deep_planes(opened):
+                raise ImageError(f"the image {_tiff_samples(data)}.")
             yield opened
     except DataError:
         raise
@@ -94,7 +97,7 @@ def _identified(data: bytes) -> Image.Image:
             if accepts and accepts(data[:16]) is True:
                 return factory(io.BytesIO(data), "")
         except (SyntaxError, IndexError, TypeError, struct.error) as error:
-            is_unusual = name == "TIFF" and str(error) == "unknown pixel mode"
+            is_unusual = name == "TIFF" and str(error) in _UNKNOWN_SAMPLES
             cause = _tiff_samples(data) if is_unusual else f"is not a valid {name} file: {error}"
     cause = cause or (
         f"is not a valid {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file. "
@@ -102,6 +105,14 @@ def _identified(data: bytes) -> Image.Image:
     )
     others = (f"is {text}" for start, text in _OTHER_CONTENT.items() if re.match(start, data, re.S))
     raise ImageError(f"the image {next(others, cause)}.")
+
+
+def _has_deep_planes(opened: Image.Image) -> bool:
+    """Tells whether it is an uncompressed TIFF of deep planes, which Pillow takes for 8 bits."""
+    tags, tag = getattr(opened, "tag_v2", {}), ExifTags.Base
+    has_planes = tags.get(tag.PlanarConfiguration) == 2 and tags.get(tag.SamplesPerPixel, 1) > 1
+    is_deep = tags.get(tag.BitsPerSample, (1,))[0] > 8
+    return has_planes and is_deep and tags.get(tag.Compression, 1) == 1
 
 
 def _tiff_samples(data: bytes) -> str:

@@ -14,7 +14,7 @@ from jaxdet_input._src.core.messages import muted
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-_GREY, _RGB, _UNCOMPRESSED = 1, 2, 1
+_INVERTED_GREY, _GREY, _RGB, _UNCOMPRESSED = 0, 1, 2, 1
 _ORIENTATION = 274
 
 
@@ -110,9 +110,12 @@ def _opened(data: bytes) -> Iterator[Any]:
 def _header(series: Any) -> TiffHeader:
     page = series.keyframe
     bands = math.prod(series.shape) // math.prod(size := _size(page))
-    is_plain = page.photometric in (_GREY, _RGB) and series.dtype.kind in "iuf"
+    bits = int(np.max(page.bitspersample))
+    # Pillow inverts such a grey only up to 8 bits.
+    plain = (_GREY, _RGB, _INVERTED_GREY) if bits > 8 else (_GREY, _RGB)
+    is_plain = page.photometric in plain and series.dtype.kind in "iuf"
     is_compressed = page.compression != _UNCOMPRESSED
-    return TiffHeader(size, bands, int(np.max(page.bitspersample)), is_plain, is_compressed)
+    return TiffHeader(size, bands, bits, is_plain, is_compressed)
 
 
 def _size(page: Any) -> tuple[int, int]:

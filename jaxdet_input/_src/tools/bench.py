@@ -19,12 +19,16 @@ import numpy as np
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.example import Example
-from jaxdet_input._src.io.images import decode_bytes
+from jaxdet_input._src.core.limits import for_tiles
+from jaxdet_input._src.io.bands import decode_bands
+from jaxdet_input._src.io.images import decode_bytes, stored_size
+from jaxdet_input._src.io.lazy import ImagePart
 from jaxdet_input._src.pipeline.iterator import BatchIterator
 from jaxdet_input._src.pipeline.pipeline import Pipeline, host_of
 from jaxdet_input._src.sources.derived.scan import read_each
 
 _MOST_HELD_IMAGES = 256
+_MOST_DECODED_BYTES = 2**30  # Of those images, so that fewer large ones are held.
 
 
 def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
@@ -34,10 +38,9 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
     pipeline.compile()  # Also fails early if the batch does not fit the devices.
     host = host_of(pipeline)
     held, threads = _stored_images(pipeline), host.loading.num_threads
-    accurate = pipeline.accurate_jpeg
     runs: dict[str, list[dict[str, float]]] = collections.defaultdict(list)
     for _ in range(rounds):
-        runs["decode"].append(_timed(lambda: _decode(held, images, threads, accurate), images))
+        runs["decode"].append(_timed(lambda: _decode(held, images, threads, pipeline), images))
         runs["host"].append(_steady(pipeline.host_batches(), pipeline, batches))
         runs["device"].append(_device(pipeline, batches))
         runs["whole"].append(_steady(pipeline.iterate(), pipeline, batches))
@@ -69,14 +72,17 @@ def measure(pipeline: Pipeline, batches: int, rounds: int) -> dict[str, Any]:
 
 
 def _stored_images(pipeline: Pipeline) -> list[bytes]:
-    """Returns the encoded images that the stream starts with."""
-    host = host_of(pipeline)
+    """Returns the encoded images that the stream starts with, and of a tile the whole image."""
+    host, room = host_of(pipeline), _MOST_DECODED_BYTES
 
     def decodable(example: Example) -> bytes | None:
-        if not isinstance(example.image, bytes):
+        nonlocal room
+        stored_size(example.image)  # Refuses one that is too large, unless it is tiled.
+        image = example.image.whole if isinstance(example.image, ImagePart) else example.image
+        if not isinstance(image, bytes) or room <= 0:
             return None
-        decode_bytes(example.image)
-        return example.image
+        room -= _decode_one(image, pipeline).nbytes
+        return image
 
     # The pipeline names or skips a bad record when it gets there.
     if host.source.is_sequential:
@@ -84,7 +90,7 @@ def _stored_images(pipeline: Pipeline) -> list[bytes]:
     else:
         order = host.partners.order
         indices = order.records(np.arange(min(order.epoch_length, _MOST_HELD_IMAGES))).tolist()
-        found = read_each(lambda index: decodable(host.source[index]), indices, 0)
+        found = read_each(lambda index: decodable(host.loader.source[index]), indices, 0)
     images = list(filter(None, found))
     if not images:
         next(pipeline.host_batches())
@@ -92,12 +98,19 @@ def _stored_images(pipeline: Pipeline) -> list[bytes]:
     return images
 
 
-def _decode(held: list[bytes], images: int, threads: int, accurate: bool) -> None:
+def _decode_one(image: bytes, pipeline: Pipeline) -> np.ndarray:
+    with for_tiles():
+        if pipeline.pixel_range:
+            return decode_bands(image, pipeline.accurate_jpeg)
+        return decode_bytes(image, accurate=pipeline.accurate_jpeg)
+
+
+def _decode(held: list[bytes], images: int, threads: int, pipeline: Pipeline) -> None:
     todo = iter(range(images))  # Shared by the threads.
 
     def work() -> None:
         for index in todo:
-            decode_bytes(held[index % len(held)], accurate=accurate)
+            _decode_one(held[index % len(held)], pipeline)
 
     with ThreadPoolExecutor(threads) as pool:
         try:

@@ -26,7 +26,7 @@ class TileObjects(NamedTuple):
     lost: np.ndarray
 
 
-class Placement:
+class ObjectsOnGrid:
     """Measures every object of an image against the tiles that it touches.
 
     A box that a pipeline would refuse goes into every tile, so that none passes for background. One

@@ -41,7 +41,7 @@ from jaxdet_input._src.sources.stages import source_stages
 from jaxdet_input._src.sources.tiles.cutting import cut_tile, tile_id
 from jaxdet_input._src.sources.tiles.grid import Tiling
 from jaxdet_input._src.sources.tiles.layers import decoded
-from jaxdet_input._src.sources.tiles.objects import Placement, TileObjects
+from jaxdet_input._src.sources.tiles.objects import ObjectsOnGrid, TileObjects
 
 
 class TiledSource(FullSource):
@@ -144,7 +144,7 @@ class TiledSource(FullSource):
         key = image, visit if self._is_drawn else None
         once = functools.partial(self._recent.once, key, max(size[0], 0) * size[1])
 
-        def read() -> tuple[Example, Placement]:
+        def read() -> tuple[Example, ObjectsOnGrid]:
             with for_tiles():
                 own = stored_size((example := self._images.read(image, visit)).image)
             if own != size:
@@ -153,10 +153,10 @@ class TiledSource(FullSource):
                     f"{size[1]} x {size[0]}. Correct the size in its annotation or, if the image "
                     "was changed, call tile again without the .sizes file in the cache."
                 )
-            return example, Placement(example, size, tiling.grid(size), tiling.min_visible)
+            return example, ObjectsOnGrid(example, size, tiling.grid(size), tiling.min_visible)
 
-        example, placement = once("example", read)
-        return example, placement.of_tile(number), once
+        example, objects = once("example", read)
+        return example, objects.of_tile(number), once
 
     def _with_objects(self) -> np.ndarray:
         """Reads all annotations, and returns the tiles that have an object or cannot be read."""
