@@ -67,9 +67,9 @@ def seconds(work: Callable[[], Any]) -> float:
 def compare(name: str, source: Any, rows: int, images: list[Any], **arguments: Any) -> None:
     """Prints the host's time for a row, beside that of decoding one of these images."""
     resize = ops.FixedShapeResizer(TILE, TILE)
-    options = {"batch_size": BATCH, "max_boxes": 512, "num_threads": 1, "num_epochs": 1}
+    options: Any = {"batch_size": BATCH, "max_boxes": 512, "num_threads": 1, "num_epochs": 1}
     pipeline = jdi.Pipeline(source, resize=resize, **options | arguments)
-    loaded = []
+    loaded: list[int] = []
 
     def load() -> None:
         with pipeline.host_batches() as batches:
@@ -103,7 +103,7 @@ def host_costs(folder: Path, example: jdi.Example, format: str) -> None:
 
 
 def conversion(folder: Path, data: Path, format: str) -> None:
-    command = [Path(sys.executable).with_name("jaxdet-input"), "convert", "--tile", "1024"]
+    command = [str(Path(sys.executable).with_name("jaxdet-input")), "convert", "--tile", "1024"]
     start = time.monotonic()
     process = subprocess.Popen(
         [*command, data, folder / "out", "--overwrite"], stdout=subprocess.DEVNULL
