@@ -18,6 +18,8 @@ BENCH_PLOT ?= docs/performance.png
 # More arguments for benchmarks/beside_peers.py and benchmarks/footprint.py.
 BENCH_ARGS ?=
 FOOTPRINT_ARGS ?=
+# And for benchmarks/remote_reads.py, such as `--tls`.
+REMOTE_ARGS ?=
 # The Python of each contender. Name your own, or `make bench` creates these.
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep ^GPU)
 BENCH_PYTHON ?= $(if $(HAS_GPU),.venv-cuda,$(VENV))/bin/python
@@ -44,7 +46,7 @@ stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/pytho
 
 .PHONY: demo test test-contract test-tf test-tfod lint tpu-check gpu-check gpu-wheels
 .PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-mosaics bench-growth
-.PHONY: bench-targets bench-evaluation bench-large
+.PHONY: bench-targets bench-evaluation bench-large bench-remote
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
@@ -133,6 +135,10 @@ bench-evaluation: $(VENV)/.installed
 
 bench-large: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/large_images.py --input $(SHARED)/data/dota
+
+bench-remote: $(VENV)/.installed-dev
+	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/remote_reads.py configs/ssd_300.yaml --threads 1 \
+	  --input "$(BENCH_RECORDS)" --label-map "$(BENCH_LABEL_MAP)" $(REMOTE_ARGS)
 
 bench-growth: $(VENV)/.installed
 	JAX_PLATFORMS=cpu $(BIN)/python benchmarks/growth.py

@@ -247,7 +247,9 @@ def test_pillows_own_limit_neither_warns_nor_is_changed(format, monkeypatch):
 
 def test_the_manual_states_them():
     page = (ROOT / "docs/limits.md").read_text()
-    stated = {name: limit for name, limit in vars(limits).items() if name.isupper()}
+    stated = {
+        name: limit for name, limit in vars(limits).items() if name.isupper() and name[0] != "_"
+    }
     assert len(stated) > 10
     for name, limit in stated.items():
         units = {"BYTES": f"{limit // MIB} MiB", "SECONDS": f"{limit:g} s"}

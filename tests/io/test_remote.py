@@ -1,16 +1,22 @@
 """gs:// paths, against an emulator on loopback."""
 
+import gzip
 import itertools
 import pickle
 import shutil
+import ssl
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import fsspec
+import gcs_emulator
 import pytest
-from annotated import JPEG, assert_is_the_dog, write
+from annotated import DATASETS, JPEG, assert_is_the_dog, write
 from containers import row, stored
-from gcs_emulator import Emulator
+from gcs_emulator import CUT_SHORT, HANG_UP, Emulator
+from google.auth.credentials import Credentials
 from helpers import (
     assert_same,
     flip_byte,
@@ -25,8 +31,10 @@ from helpers import (
 from tfod import cases
 
 import jaxdet_input as jdi
+from jaxdet_input._src.core import limits
 from jaxdet_input._src.io import files
-from jaxdet_input._src.sources.formats.records import array_record
+from jaxdet_input._src.io.connections import Connections
+from jaxdet_input._src.io.gcs_client import client
 
 both_formats = pytest.mark.parametrize("name", ["train", "array"])
 
@@ -43,6 +51,15 @@ def gcs(tmp_path, monkeypatch):
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator.url)
         monkeypatch.setenv("JAXDET_INPUT_CACHE", str(tmp_path / "cache"))
         yield emulator
+
+
+@pytest.fixture
+def impatient(gcs, monkeypatch):
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.2)
+    over = threading.Event()
+    gcs.stall = lambda: over.wait() and HANG_UP
+    yield gcs
+    over.set()
 
 
 @pytest.fixture
@@ -137,30 +154,96 @@ def test_many_reads_are_in_flight_even_with_one_thread_and_a_small_batch(gcs):
 
 
 @both_formats
-def test_passing_failures_are_retried(name, gcs, no_backoff):
-    source = jdi.open_source(f"gs://bucket/*/{name}-*")
-    failures = iter([503, 429] if name == "train" else [503])  # ArrayRecord's client waits.
+@pytest.mark.parametrize("first", [503, 500, 429, 408, 401, HANG_UP, CUT_SHORT])
+def test_passing_failures_are_retried(name, first, gcs, no_backoff):
+    source, failures = jdi.open_source(f"gs://bucket/*/{name}-*"), iter([first, first, 502])
     gcs.before_read = lambda name: next(failures, None)
     assert source[5].source_id == "image-5"
     assert next(failures, None) is None
 
 
-@pytest.mark.parametrize(("status", "tries"), [(503, 6), (403, 1)])
-def test_retries_are_bounded(status, tries, gcs, no_backoff):
-    source, requests = jdi.open_source("gs://bucket/data"), []
+@both_formats
+@pytest.mark.parametrize(
+    ("status", "tries", "cause"),
+    [
+        (503, 7, "Try again later, 503"),
+        (403, 1, r"permission denied \(403\): Caller does not have storage.objects.get"),
+        (401, 7, "application-default login"),
+        (404, 1, "No such object"),
+    ],
+)
+def test_a_lasting_failure_is_named(name, status, tries, cause, gcs, no_backoff):
+    source, requests = jdi.open_source(f"gs://bucket/*/{name}-*"), []
     gcs.before_read = lambda name: requests.append(name) or status
-    with pytest.raises(jdi.DataError, match="Cannot read gs://bucket/data/train-00000-of-00002"):
+    with pytest.raises(jdi.DataError, match=f"Cannot read gs://bucket/.*/{name}-00000.*{cause}"):
         source[0]
     assert len(requests) == tries
 
 
-def test_the_wait_for_array_records_own_client_is_bounded(gcs, monkeypatch):
-    source, released = jdi.open_source("gs://bucket/other"), threading.Event()
-    monkeypatch.setattr(array_record, "_REMOTE_SECONDS", 0.05)
-    gcs.before_read = lambda name: None if released.wait(60) else 403
-    with pytest.raises(jdi.DataError, match="array-00000-of-00002: no answer"):
-        source[0]
-    released.set()
+@pytest.mark.parametrize("path", ["other", "other/array-*", "other/array-00000-of-00002", "data"])
+@pytest.mark.parametrize("allowed", [0, 2, 4])
+def test_a_refusal_while_opening_is_neither_damage_nor_absence(path, allowed, gcs):
+    requests = itertools.count()
+    gcs.before_request = lambda method, name: 403 * (next(requests) >= allowed)
+    with pytest.raises(jdi.DataError, match=r"Cannot (read|list) gs://bucket.*permission denied"):
+        jdi.open_source(f"gs://bucket/{path}")
+
+
+@both_formats
+def test_a_request_without_an_answer_is_made_again_and_then_given_up(name, impatient, no_backoff):
+    source, requests = jdi.open_source(f"gs://bucket/*/{name}-*"), itertools.count()
+    impatient.before_read = lambda name: next(requests) < 2 and impatient.stall()
+    assert source[5].source_id == "image-5"
+    impatient.before_read = lambda name: impatient.stall()
+    with pytest.raises(jdi.DataError, match=rf"{name}-00000-of-00002: no answer for 0\.2 s"):
+        source[5]
+
+
+def test_a_listing_without_an_answer_is_given_up(impatient, no_backoff):
+    impatient.before_request = lambda method, name: impatient.stall()
+    with pytest.raises(jdi.DataError, match=r"gs://bucket/data.*no answer"):
+        jdi.open_source("gs://bucket/data")
+
+
+@both_formats
+def test_connections_are_kept_and_replaced_when_the_service_closes_them(name, gcs):
+    source = jdi.open_source(f"gs://bucket/*/{name}-*")
+    before = len(gcs.connections)
+    assert len(list(source)) == 40 and len(gcs.connections) == before
+    gcs.close_connections()
+    assert source.source_ids([3, 30]) == ["image-3", "image-30"]
+
+
+def test_requests_bear_the_token_and_it_is_renewed(gcs):
+    class Expiring(Credentials):
+        def refresh(self, request):
+            self.token = gcs.token
+
+    source, requests = jdi.open_source("gs://bucket/data"), []
+    with client() as own:
+        credentials = own.fs.credentials.credentials = Expiring()
+        own.fs.call = requests.append
+    for gcs.token in ("first", "second"):
+        credentials.token = None
+        assert source[5].source_id == "image-5" and not requests
+
+
+def test_what_fsspec_is_configured_with_reaches_each_request(gcs, monkeypatch):
+    headers = {"Authorization": "Bearer mine"}
+    monkeypatch.setitem(fsspec.config.conf, "gs", {"session_kwargs": {"headers": headers}})
+    gcs.token = "mine"
+    assert jdi.open_source("gs://bucket/other")[5].source_id == "image-5"
+
+
+def test_an_object_that_is_stored_gzipped_reads_like_a_plain_one(gcs):
+    (gcs.root / "bucket/a b%.txt").write_bytes(gzip.compress(b"0123456789"))
+    gcs.gzipped, path = ["a b%.txt"], files.as_file("gs://bucket/a b%.txt")
+    assert (path.read_bytes(), path.read_bytes(2, 5)) == (b"0123456789", b"234")
+
+
+def test_a_listing_has_all_its_pages(gcs, monkeypatch):
+    monkeypatch.setattr(gcs_emulator, "PAGE", 1)
+    assert len(jdi.open_source("gs://bucket/*/train-*")) == 40
 
 
 @both_formats
@@ -210,3 +293,31 @@ def test_a_container_is_read_from_a_bucket_with_one_request_for_a_record_at_most
     before = len(gcs.reads)
     assert assert_is_the_dog(source).source_id == "1"
     assert len(gcs.reads) - before == source.is_remote
+
+
+@pytest.mark.parametrize("form", ["coco", "voc", "yolo", "imagefolder", "tar"])
+@pytest.mark.parametrize("status", [403, 503])
+def test_no_format_skips_what_it_could_not_read(form, status, gcs, no_backoff):
+    folder = gcs.root / "bucket/rows"
+    write(folder, DATASETS[form]) if form in DATASETS else stored(form, folder, train=[row(1)])
+    pipeline = small_pipeline(jdi.open_source("gs://bucket/rows"), on_error="skip")
+    with pipeline.host_batches() as batches:
+        gcs.before_request = lambda method, name: status
+        with pytest.raises(jdi.DataError, match=f"Cannot read gs://bucket/rows.*{status}"):
+            next(batches)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_a_connection_checks_the_certificate(tmp_path, monkeypatch):
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=emulator -keyout pem -out pem"
+    openssl = ["openssl", *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(openssl, cwd=tmp_path, check=True, capture_output=True)
+    write(tmp_path, {"bucket/a": "content"})
+    with Emulator(tmp_path, pem=tmp_path / "pem").running() as emulator:
+        url = f"{emulator.url}/storage/v1/b/bucket/o/a?alt=media"
+        with pytest.raises(ssl.SSLCertVerificationError):
+            Connections(url, 10).get(url, {})
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "pem"))
+        assert Connections(url, 10).get(url, {"Range": "bytes=1-3"}).content == b"ont"
+        with pytest.raises(ValueError, match="quoting"):
+            Connections(url, 10).get(url + " HTTP/1.1\r\nRange: bytes=0-0", {})

@@ -24,6 +24,7 @@ MAX_WINDOW_ROWS = 2**22
 FEW_BAD_OBJECTS = 10  # So many unreadable objects of a dataset are left out,
 FEW_BAD_SHARE = 0.01  # or this share of its objects.
 MAX_OPEN_READERS = 1024  # Of ArrayRecord files, in one process.
+SILENCE_SECONDS = 12.0  # How long a request to Cloud Storage may hear nothing.
 STAMPING_SECONDS = 2.0  # How long a run spends on noting the sizes and times of image files.
 CLOSE_SECONDS = 3.0  # How long closing waits for a read, or for a killed worker.
 

@@ -5,8 +5,7 @@ import os
 import resource
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,11 @@ from array_record.python.array_record_module import ArrayRecordReader
 
 from jaxdet_input._src.core.errors import DataError, FileAccessError, changed, reading
 from jaxdet_input._src.core.limits import MAX_OPEN_READERS
+from jaxdet_input._src.core.messages import warn
 from jaxdet_input._src.io.files import File, Stamp, for_each, read_stamped, restamped, stamp_of
+from jaxdet_input._src.sources.formats.records.array_record_mirror import Mirror, Piece, fetch_index
 
-_OPTIONS = "readahead_buffer_size:0,max_parallelism:0"  # For random access.
-_REMOTE_SECONDS = 120.0
+_OPTIONS = "readahead_buffer_size:0,max_parallelism:0,footer_prefetch_bytes:0"  # Random access.
 _START_BYTES = 128  # These hold the hash of the first record.
 _SYSTEM_ERROR = "() failed"  # As in "pread() failed: Input/output error".
 
@@ -32,6 +32,7 @@ class ArrayRecordShard:
     num_records: int
     stamp: Stamp  # With `start`, its first bytes, as it was when it was opened.
     start: bytes
+    index: tuple[Piece, ...] = dataclasses.field(repr=False)  # Of a remote file.
 
     def __len__(self) -> int:
         return self.num_records
@@ -45,24 +46,23 @@ class ArrayRecordShard:
 
     def read(self, index: int) -> bytes:
         """Reads one record's data, which ArrayRecord checks against its hash."""
-        is_local = isinstance(self.path, Path)
         try:
-            reader = self._reader()
-            record = _with_timeout(self.path, lambda: reader.read([index])[0])
+            (record,) = self._reader().read([index])
         except RuntimeError as error:
             _READERS.drop(self)  # A reader that has failed stays failed.
             self._check_unchanged()
-            if "hash mismatch" in str(error) or (is_local and _SYSTEM_ERROR not in str(error)):
+            if "hash mismatch" in str(error) or _SYSTEM_ERROR not in str(error):
                 raise DataError(f"the data is corrupt ({error}). Copy the file again.") from None
             raise FileAccessError(f"Cannot read {self.locate(index)}: {error}") from None
-        if is_local:  # A remote reader asks for its own generation.
+        if isinstance(self.path, Path):  # The answer to a request tells a remote file's stamp.
             self._check_unchanged()
         return record
 
     def _reader(self) -> Any:
         if (reader := _READERS.get(self)) is None:
-            self._check_unchanged()
-            _READERS.put(self, reader := _open(self.path, self.stamp))
+            if isinstance(self.path, Path):
+                self._check_unchanged()
+            _READERS.put(self, reader := _open(self.path, self.stamp, self.index))
         return reader
 
     def _check_unchanged(self) -> None:
@@ -78,11 +78,24 @@ def open_array_records(paths: Sequence[File]) -> list[ArrayRecordShard]:
 
     def open_one(path: File) -> ArrayRecordShard:
         start, stamp = _start_of(path)  # ArrayRecord has one error for absent and damaged files.
-        reader = _open(path, stamp)
-        _READERS.put(shard := ArrayRecordShard(path, reader.num_records(), stamp, start), reader)
+        index = () if isinstance(path, Path) else fetch_index(path, stamp)
+        reader = _open(path, stamp, index)
+        shard = ArrayRecordShard(path, reader.num_records(), stamp, start, index)
+        _READERS.put(shard, reader)
+        if isinstance(reader, Mirror) and reader.group_size > 1:
+            grouped.append((path, reader.group_size))
         return shard
 
-    return for_each(open_one, paths)
+    grouped: list[tuple[File, int]] = []
+    shards = for_each(open_one, paths)
+    if grouped:
+        path, size = min(grouped)
+        warn(
+            f"{path} stores its records in groups of {size:,}, so that each read fetches a whole "
+            "group. Write it with group_size:1, as `jaxdet-input convert` does.",
+            stacklevel=2,
+        )
+    return shards
 
 
 class _Readers:
@@ -97,6 +110,7 @@ class _Readers:
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
+        os.register_at_fork(after_in_child=self._open.clear)  # Two must not write to one mirror.
 
     def get(self, shard: ArrayRecordShard) -> Any:
         with self._lock:
@@ -124,37 +138,21 @@ def _start_of(path: File) -> tuple[bytes, Stamp]:
         return read_stamped(path, 0, _START_BYTES)
 
 
-def _with_timeout(path: File, call: Callable[[], Any]) -> Any:
-    """Limits the time of a remote call, since ArrayRecord's client cannot limit its retries."""
-    if isinstance(path, Path):
-        return call()
-    future: Future[Any] = Future()
+def _open_locally(name: str) -> Any:
+    reader = ArrayRecordReader(name, _OPTIONS, file_reader_buffer_size=32768)
+    if not reader.ok():
+        reader.close()  # Raises the cause.
+    return reader
 
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except Exception as error:
-            future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+def _open(path: File, stamp: Stamp, index: tuple[Piece, ...]) -> Any:
     try:
-        return future.result(_REMOTE_SECONDS)
-    except TimeoutError:
-        raise FileAccessError(f"Cannot read {path}: no answer in {_REMOTE_SECONDS:g} s.") from None
-
-
-def _open(path: File, stamp: Stamp) -> Any:
-    name = str(path) if isinstance(path, Path) or not stamp[1] else f"{path}#{stamp[1]}"
-    try:
-        reader = _with_timeout(
-            path, lambda: ArrayRecordReader(name, _OPTIONS, file_reader_buffer_size=32768)
-        )
-        if not reader.ok():
-            reader.close()  # Raises the cause.
+        if isinstance(path, Path):
+            return _open_locally(str(path))
+        return Mirror(path, stamp, index, _open_locally)
     except RuntimeError as error:
         if _SYSTEM_ERROR in str(error):
             raise FileAccessError(f"Cannot read {path}: {error}") from None
         raise FileAccessError(
             f"{path} is truncated or corrupt, or its writer was not closed: {error}"
         ) from None
-    return reader

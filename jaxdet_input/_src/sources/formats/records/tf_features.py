@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
+from google.protobuf import message
 
 from jaxdet_input._src.core.errors import DataError
 from jaxdet_input._src.core.limits import MAX_OBJECTS, check_num_objects, check_record_size
+from jaxdet_input._src.io.protos import message_class
 
 # The wire format of tf.Example. Field 2 of the top message exists only in tf.SequenceExample.
 _SCHEMA = """
@@ -53,10 +54,7 @@ message_type {
   field { name: "feature_lists" number: 2 type: TYPE_MESSAGE type_name: ".Lists" }
 }
 """
-# A pool of our own, so that nothing clashes if the user also imports TensorFlow.
-_POOL = descriptor_pool.DescriptorPool()
-_POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
-TFExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+TFExample: Any = message_class(_SCHEMA, "Example")
 
 Record = bytes | memoryview
 
