@@ -4,7 +4,7 @@ import argparse
 import signal
 
 import jax
-from jax.experimental import multihost_utils
+import orbax.checkpoint as ocp
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +64,7 @@ class Preemption:
 
     def reached(self, step: int) -> bool:
         """Call it after every step, on every process."""
-        return self._is_signalled or multihost_utils.reached_preemption_sync_point(step)
+        return self._is_signalled or ocp.multihost.reached_preemption(step)
 
     def _on_signal(self, *_: object) -> None:
         self._is_signalled = True

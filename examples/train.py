@@ -9,9 +9,9 @@ import functools
 import json
 import signal
 import sys
-from pathlib import Path
 from typing import Any, NamedTuple
 
+import checkpoints
 import cluster
 import detector
 import jax
@@ -84,26 +84,23 @@ def train(
     args: argparse.Namespace,
 ) -> State | None:
     """Runs from the last checkpoint to the last step, or returns None if SIGTERM came first."""
-    step = saved = manager.latest_step() or 0
-    if step:
-        # Shapes with today's shardings, so the checkpoint may come from any number of devices.
-        items = ocp.args.Composite(
-            state=ocp.args.StandardRestore(trainer.initial_state.eval_shape()),
-            data=jdi.checkpoint.IteratorRestore(batches),
-        )
-        state = manager.restore(step, args=items)["state"]
+    # Shapes with today's shardings, so the checkpoint may come from any number of devices.
+    wanted = ocp.args.Composite(
+        state=ocp.args.StandardRestore(trainer.initial_state.eval_shape()),
+        data=jdi.checkpoint.IteratorRestore(batches),
+    )
+    step, restored = checkpoints.restore_latest(manager, wanted)
+    state = restored["state"] if restored else trainer.initial_state()
+    if restored:
         say(f"resumed from step {step}")
-    else:
-        state = trainer.initial_state()
 
-    def save() -> int:
+    def save() -> None:
         # Saving synchronises the processes, which on CPUs must not overlap a step's collectives.
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(jax.block_until_ready(state)),
             data=jdi.checkpoint.IteratorSave(batches),
         )
         manager.save(step, args=items, force=True)
-        return step
 
     must_stop = preemption.came_before(step)
     # A batch is taken only when it will be trained on, since the iterator's state counts it.
@@ -112,10 +109,10 @@ def train(
         step += 1
         if step % LOG_EVERY == 0:
             say(f"step {step}: loss {float(loss):.3f}")
-        if step % args.checkpoint_every == 0:
-            saved = save()
+        if manager.should_save(step):
+            save()
         must_stop = preemption.reached(step)
-    if step > saved:
+    if step > (manager.latest_step() or 0):
         save()
     manager.wait_until_finished()
     say(f"saved step {step}" + (" and stopped on SIGTERM" if must_stop else ""))
@@ -143,10 +140,8 @@ def run(args: argparse.Namespace) -> int:
     say(f"compiling for {', '.join(f'{height} x {width}' for height, width in training.shapes)}")
     trainer.compile(training, sharding)
 
-    workdir = args.workdir if "://" in args.workdir else Path(args.workdir).resolve()
-    options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
     with (
-        ocp.CheckpointManager(workdir, options=options) as manager,
+        checkpoints.open_manager(args.workdir, args.checkpoint_every) as manager,
         training.iterate(sharding) as batches,
     ):
         state = train(trainer, batches, manager, preemption, args)
@@ -173,7 +168,7 @@ def main() -> int:
     """Returns the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
-    parser.add_argument("--workdir", required=True, metavar="DIR", help="for the checkpoints")
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="a folder or gs:// path")
     parser.add_argument("--steps", type=count, default=1000, metavar="N", help="default: 1000")
     parser.add_argument("--batch-size", type=count, metavar="B", help="over all devices")
     parser.add_argument("--buckets", type=count, metavar="N", help="lets batches have N shapes")

@@ -6,8 +6,8 @@ checkpoint, and the line of each step shows that the batches are the same.
 
 import argparse
 import dataclasses
-from pathlib import Path
 
+import checkpoints
 import cluster
 import detector
 import grain
@@ -62,17 +62,13 @@ def main(args: argparse.Namespace) -> None:
 
     # From here on it is Grain's: this stage numbers the steps, and its state is saved with ours.
     steps = iter(pipeline.to_iter_dataset(sharding).map_with_index(lambda i, batch: (i + 1, batch)))
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=2, save_interval_steps=args.checkpoint_every, cleanup_tmp_directories=True
-    )
-    with ocp.CheckpointManager(Path(args.workdir).resolve(), options=options) as manager:
-        if step := manager.latest_step() or 0:
-            state = ocp.args.StandardRestore(trainer.initial_state.eval_shape())
-            items = ocp.args.Composite(state=state, data=jdi.checkpoint.IteratorRestore(steps))
-            state = manager.restore(step, args=items)["state"]
+    with checkpoints.open_manager(args.workdir, args.checkpoint_every) as manager:
+        state = ocp.args.StandardRestore(trainer.initial_state.eval_shape())
+        wanted = ocp.args.Composite(state=state, data=jdi.checkpoint.IteratorRestore(steps))
+        step, restored = checkpoints.restore_latest(manager, wanted)
+        state = restored["state"] if restored else trainer.initial_state()
+        if restored:
             say(f"resumed from step {step}")
-        else:
-            state = trainer.initial_state()
         while step < args.steps:
             step, batch = next(steps)
             records, pixels = jax.device_get(summary(batch))
@@ -88,7 +84,7 @@ def main(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", help="a prepared folder, or a name such as tfds:voc/2007")
-    parser.add_argument("--workdir", required=True, metavar="DIR", help="for the checkpoints")
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="a folder or gs:// path")
     parser.add_argument("--steps", type=count, default=1000, metavar="N", help="default: 1000")
     parser.add_argument("--size", type=count, default=192, help="of the images; default: 192")
     parser.add_argument(

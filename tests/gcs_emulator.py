@@ -82,6 +82,17 @@ class Emulator(ThreadingHTTPServer):
             self.server_close()
             thread.join()
 
+    def environment(self):
+        """What keeps all of Orbax's clients anonymous, and away from any other server."""
+        return {
+            "STORAGE_EMULATOR_HOST": self.url,
+            "TENSORSTORE_GCS_HTTP_URL": self.url,
+            "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+            "GOOGLE_APPLICATION_CREDENTIALS": str(self.root / "none.json"),
+            "FSSPEC_GCS_TOKEN": "anon",
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        }
+
     def close_connections(self):
         """As the service does with those that have been idle."""
         for connection in self.connections:

@@ -12,14 +12,13 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
 from forks import AS_USERS, run_script
 from helpers import ROOT, assert_same, main, painted, python, slow, small_pipeline
+from trainer import EXAMPLES, STEPS, checkpoint, tiny_config, train
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.tools.demo import write_demo
 
 sys.path.insert(0, str(ROOT / "examples"))
 
@@ -29,9 +28,7 @@ from evaluate import evaluate
 
 pytestmark = pytest.mark.xdist_group("trainer")
 
-EXAMPLES = ROOT / "examples"
 ENV = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(EXAMPLES)])}
-STEPS = 9
 COMPILED = ("(transform)", "(_step)")
 
 
@@ -49,16 +46,7 @@ def signal_at(step, number):
 
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
-    """The demo, made tiny: an epoch has two and a half batches."""
-    path = write_demo(tmp_path_factory.mktemp("demo"), records=20)
-    text = path.read_text().replace("192", "32").replace("batch_size: 16", "batch_size: 8")
-    path.write_text(text + "  sample_1_of_n_examples: 10\n")
-    return path
-
-
-def train(config, workdir):
-    options = ["--workdir", workdir, "--steps", STEPS, "--checkpoint-every", 2]
-    return EXAMPLES / "train.py", config, *options
+    return tiny_config(tmp_path_factory.mktemp("demo"))
 
 
 def interrupted(config, workdir, step, number):
@@ -68,16 +56,6 @@ def interrupted(config, workdir, step, number):
 def metrics_of(done):
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
-
-
-def checkpoint(workdir, step):
-    with ocp.CheckpointManager(workdir) as manager:
-        shapes = ocp.PyTreeCheckpointer().metadata(workdir / str(step) / "state").item_metadata.tree
-        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
-        items = ocp.args.Composite(
-            state=ocp.args.PyTreeRestore(restore_args=as_numpy), data=ocp.args.JsonRestore()
-        )
-        return dict(manager.restore(step, args=items))
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,69 @@
+"""Opens Orbax's checkpoint manager, and resumes from the last checkpoint that is whole."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+from etils import epath
+from jax.experimental import multihost_utils
+
+import jaxdet_input as jdi
+
+LOG = logging.getLogger(__name__)
+
+
+def open_manager(workdir: str, every: int) -> ocp.CheckpointManager:
+    """Returns a manager that saves every so many steps, and on the notice of a preemption."""
+    folder = epath.Path(workdir if "://" in workdir else Path(workdir).resolve())
+    if jax.process_index() == 0 and folder.exists():
+        _remove_unfinished(folder)
+    multihost_utils.sync_global_devices("removed unfinished checkpoints")
+    policies = ocp.checkpoint_managers
+    when = [policies.FixedIntervalPolicy(every), policies.PreemptionCheckpointingPolicy()]
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=2, save_decision_policy=policies.AnySavePolicy(when)
+    )
+    return ocp.CheckpointManager(folder, options=options)
+
+
+def restore_latest(manager: ocp.CheckpointManager, args: Any) -> tuple[int, Any]:
+    """Returns the last step that can be restored and its items, or `(0, None)` in a new run.
+
+    Later steps are then deleted, since Orbax would not save before them. If no step can be
+    restored, the fault may be in the model or the pipeline, so all stay, and the error is raised.
+    """
+    errors: dict[int, Exception] = {}
+    for step in sorted(manager.all_steps(), reverse=True):
+        try:
+            items = manager.restore(step, args=args)
+        except jdi.StateError:
+            raise
+        except Exception as error:  # What a missing file raises depends on the file.
+            errors[step] = error
+            continue
+        multihost_utils.assert_equal(step, "The processes could not all read a checkpoint.")
+        for broken, cause in errors.items():
+            LOG.warning("Checkpoint %d is not whole, so going back to %d: %s", broken, step, cause)
+            manager.delete(broken)
+        return step, items
+    if errors:
+        raise errors[max(errors)]
+    return 0, None
+
+
+def _remove_unfinished(folder: epath.Path) -> None:
+    """Removes the saves that were cut short.
+
+    Orbax's `cleanup_tmp_directories` would not do. In a bucket, it takes any folder without a
+    commit file for such a save, even one of data. On a mounted bucket, which renames a folder file
+    by file, it keeps the half that has the final name.
+    """
+    for path in list(folder.iterdir()):
+        step, is_temporary, _ = path.name.partition(ocp.path.step.TMP_DIR_SUFFIX)
+        is_begun = step.isdecimal() and (is_temporary or (path / "_CHECKPOINT_METADATA").exists())
+        if is_begun and not ocp.path.step.is_path_finalized(path):
+            LOG.warning("Checkpoint %s is not whole, since its save was cut short.", step)
+            for part in (folder / step, path):
+                part.rmtree(missing_ok=True)
