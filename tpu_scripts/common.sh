@@ -4,14 +4,18 @@ set -euo pipefail
 
 SCRIPTS=$(CDPATH='' cd "$(dirname "$0")" && pwd)
 SLICE_ROOT=jaxdet-checkout # On the workers, in the home folder.
+WORKER_SCRIPTS=$SLICE_ROOT/tpu_scripts/worker
 POLL_SECONDS=20
+# Without these, ssh and scp wait for ever on a worker that has vanished.
+SSH_OPTIONS=(-oServerAliveInterval=15 -oServerAliveCountMax=4 -oConnectTimeout=15)
 
 # Exported, so that relaunch.sh hands them to the scripts that it runs.
 export SLICE_NAME=${SLICE_NAME:-} SLICE_ZONE=${SLICE_ZONE:-} SLICE_PROJECT=${SLICE_PROJECT:-}
 export SLICE_TYPE=${SLICE_TYPE:-} SLICE_RUNTIME=${SLICE_RUNTIME:-} SLICE_SPOT=${SLICE_SPOT:-0}
 export SLICE_BUCKET=${SLICE_BUCKET:-} SLICE_MOUNT=${SLICE_MOUNT:-/mnt/bucket}
 export SLICE_WAIT=${SLICE_WAIT:-86400} SLICE_MAX_RELAUNCHES=${SLICE_MAX_RELAUNCHES:-10}
-export SLICE_DRY_RUN=${SLICE_DRY_RUN:-0}
+export SLICE_DRY_RUN=${SLICE_DRY_RUN:-0} SLICE_NO_MOUNT=${SLICE_NO_MOUNT:-0}
+export SLICE_NO_NOTICE=${SLICE_NO_NOTICE:-0}
 PROGRAM=()
 
 usage() {
@@ -25,9 +29,11 @@ All slice scripts take these options, or the variables beside them, and use thos
   --type TYPE          SLICE_TYPE            such as v5litepod-16 or v6e-8
   --runtime VERSION    SLICE_RUNTIME         by default the one for the type
   --spot               SLICE_SPOT=1          cheaper, and may be preempted
+  --no-notice          SLICE_NO_NOTICE=1     does not ask for SIGTERM before maintenance
   --bucket BUCKET      SLICE_BUCKET
+  --no-mount           SLICE_NO_MOUNT=1      for a program that uses only gs:// paths
   --mount FOLDER       SLICE_MOUNT           where the bucket appears; by default /mnt/bucket
-  --wait SECONDS       SLICE_WAIT            for a slice in the queue; by default a day
+  --wait SECONDS       SLICE_WAIT            for a slice in the queue or in repair; by default a day
   --max-relaunches N   SLICE_MAX_RELAUNCHES  by default 10
   --dry-run            SLICE_DRY_RUN=1       prints the gcloud commands, and runs none
 END
@@ -58,7 +64,7 @@ parse_options() {
   while (($#)); do
     case $1 in
       -h | --help) usage && exit ;;
-      --spot | --dry-run) export "$(variable_of "$1")=1" ;;
+      --spot | --dry-run | --no-mount | --no-notice) export "$(variable_of "$1")=1" ;;
       --name | --zone | --project | --type | --runtime | --bucket | --mount | --wait | --max-relaunches)
         [[ $# -gt 1 && $2 != --* ]] || die "$1 needs a value."
         export "$(variable_of "$1")=$2"
@@ -84,7 +90,9 @@ check_options() {
   [[ $SLICE_WAIT =~ $number ]] || die "--wait takes a whole number, not '$SLICE_WAIT'."
   [[ $SLICE_MAX_RELAUNCHES =~ $number ]] ||
     die "--max-relaunches takes a whole number, not '$SLICE_MAX_RELAUNCHES'."
-  [[ $SLICE_SPOT == [01] && $SLICE_DRY_RUN == [01] ]] || die "SLICE_SPOT and SLICE_DRY_RUN are 0 or 1."
+  for name in SLICE_SPOT SLICE_DRY_RUN SLICE_NO_MOUNT SLICE_NO_NOTICE; do
+    [[ ${!name} == [01] ]] || die "$name is 0 or 1, not '${!name}'."
+  done
   is_dry_run || command -v gcloud >/dev/null || die "gcloud is not on PATH. Install the Google Cloud CLI."
 }
 
@@ -105,16 +113,20 @@ quote() {
   printf '%s\n' "${line# }"
 }
 
-# Runs `gcloud compute tpus ...`, or prints it.
-tpus() {
-  set -- gcloud compute tpus "$@" "--zone=$SLICE_ZONE" ${SLICE_PROJECT:+"--project=$SLICE_PROJECT"} --quiet
+# Runs `gcloud ...` in the slice's zone, or prints it.
+in_zone() {
+  set -- gcloud "$@" "--zone=$SLICE_ZONE" ${SLICE_PROJECT:+"--project=$SLICE_PROJECT"} --quiet
   if is_dry_run; then quote "$@"; else "$@"; fi
 }
 
-on_workers() { tpus tpu-vm ssh "$SLICE_NAME" --worker=all "--command=$1"; }
+tpus() { in_zone compute tpus "$@"; }
+
+on_workers() {
+  tpus tpu-vm ssh "$SLICE_NAME" --worker=all "--command=$1" "${SSH_OPTIONS[@]/#/--ssh-flag=}"
+}
 
 # Runs a script of worker/ on all workers, with these arguments.
-worker_script() { on_workers "$(quote bash "$SLICE_ROOT/tpu_scripts/worker/$1" "${@:2}")"; }
+worker_script() { on_workers "$(quote bash "$WORKER_SCRIPTS/$1" "${@:2}")"; }
 
 # Prints the queued resource's state, or ABSENT, or UNKNOWN if gcloud fails. `describe` would fail
 # in both of those cases. A slice that a person suspended is DELETING, so SUSPEND* is a preemption.

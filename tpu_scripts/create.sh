@@ -17,10 +17,16 @@ if [[ -z $SLICE_RUNTIME ]]; then
 fi
 
 request() {
-  local spot=''
-  [[ $SLICE_SPOT == 0 ]] || spot=--spot
-  tpus queued-resources create "$SLICE_NAME" "--node-id=$SLICE_NAME" \
-    "--accelerator-type=$SLICE_TYPE" "--runtime-version=$SLICE_RUNTIME" ${spot:+"$spot"}
+  set -- compute tpus queued-resources create "$SLICE_NAME" "--node-id=$SLICE_NAME" \
+    "--accelerator-type=$SLICE_TYPE" "--runtime-version=$SLICE_RUNTIME"
+  [[ $SLICE_SPOT == 0 ]] || set -- "$@" --spot
+  if [[ $SLICE_NO_NOTICE == 1 ]]; then
+    in_zone "$@"
+  else
+    # Only then does the program get SIGTERM before maintenance.
+    in_zone alpha "$@" --autocheckpoint-enabled ||
+      die "The request failed. If that is for gcloud alpha or for Autocheckpoint, pass --no-notice."
+  fi
 }
 
 if is_dry_run; then

@@ -6,6 +6,7 @@ source "$(dirname "$0")/common.sh"
 parse_options "$@"
 
 [[ -n ${SLICE_ARCHIVE:-} ]] || pack_checkout
-tpus tpu-vm scp "$SLICE_ARCHIVE" "$SLICE_NAME:$SLICE_ROOT.tar.gz" --worker=all
+tpus tpu-vm scp "$SLICE_ARCHIVE" "$SLICE_NAME:$SLICE_ROOT.tar.gz" --worker=all \
+  "${SSH_OPTIONS[@]/#/--scp-flag=}"
 on_workers "mkdir -p $SLICE_ROOT && tar -xzf $SLICE_ROOT.tar.gz -C $SLICE_ROOT"
 worker_script install.sh

@@ -12,9 +12,28 @@ require_program
 NOTICE_SECONDS=120
 
 attempt() {
-  "$SCRIPTS/install.sh" && "$SCRIPTS/mount.sh" && "$SCRIPTS/launch.sh" -- "${PROGRAM[@]}"
+  "$SCRIPTS/install.sh" || return
+  [[ $SLICE_NO_MOUNT == 1 ]] || "$SCRIPTS/mount.sh" || return
+  "$SCRIPTS/launch.sh" -- "${PROGRAM[@]}"
 }
 
+# The queued resource stays ACTIVE meanwhile, and only its node tells.
+is_in_repair() {
+  local signs='STARTING|REPAIRING|MAINTENANCE'
+  [[ $(tpus tpu-vm describe "$SLICE_NAME" '--format=value(state,health)') =~ $signs ]]
+}
+
+wait_for_repair() {
+  local left=$SLICE_WAIT
+  say "$SLICE_NAME is under maintenance. Waiting for up to $left s."
+  while is_in_repair; do
+    ((left > 0)) || die "$SLICE_NAME has not come back. Run delete.sh, and this command again."
+    sleep "$POLL_SECONDS"
+    left=$((left - POLL_SECONDS))
+  done
+}
+
+trap 'exit 130' INT
 pack_checkout # Once, so that a relaunch does not pick up later edits.
 for ((relaunches = 0; relaunches <= SLICE_MAX_RELAUNCHES; relaunches++)); do
   ((relaunches == 0)) || say "Relaunch $relaunches of at most $SLICE_MAX_RELAUNCHES."
@@ -29,9 +48,13 @@ for ((relaunches = 0; relaunches <= SLICE_MAX_RELAUNCHES; relaunches++)); do
     ! is_dry_run || exit "$status"
     STATE=$(slice_state)
   fi
+  if [[ $STATE == ACTIVE ]] && is_in_repair; then
+    wait_for_repair
+    continue
+  fi
   case $STATE:$status in
     SUSPENDING:* | SUSPENDED:*) say "$SLICE_NAME was preempted." ;;
-    # SIGTERM, as before maintenance, or a lost connection.
+    # SIGTERM, as before maintenance, or a lost worker.
     ACTIVE:143 | ACTIVE:255 | UNKNOWN:143 | UNKNOWN:255) say "Interrupted with status $status." ;;
     *)
       say "Stopping: status $status, and $SLICE_NAME is $STATE, so this is no preemption."

@@ -2,7 +2,7 @@
 # Usage: mount.sh BUCKET FOLDER
 set -euo pipefail
 bucket=$1 folder=$2
-GCSFUSE=3.2.0
+GCSFUSE=3.8.0 # Earlier ones request up to 200 MiB to serve one record.
 
 if mountpoint -q "$folder"; then
   mounted=$(findmnt -n -o SOURCE "$folder")
@@ -11,8 +11,14 @@ if mountpoint -q "$folder"; then
   exit 1
 fi
 
-# A gcsfuse that came with the runtime may be too old for the options below.
-if [[ $(gcsfuse --help 2>&1) != *metadata-cache-negative-ttl-secs* ]]; then
+is_recent() {
+  local version='version ([0-9]+)\.([0-9]+)' major minor
+  IFS=. read -r major minor _ <<<"$GCSFUSE"
+  [[ $(gcsfuse --version 2>&1) =~ $version ]] &&
+    ((BASH_REMATCH[1] > major || (BASH_REMATCH[1] == major && BASH_REMATCH[2] >= minor)))
+}
+
+if ! is_recent; then
   download=$(mktemp -d)
   trap 'rm -rf "$download"' EXIT
   curl -fsSL --retry 5 -o "$download/gcsfuse.deb" \
@@ -24,6 +30,6 @@ fi
 sudo mkdir -p "$folder"
 sudo chown "$(id -u):$(id -g)" "$folder"
 # Metadata is cached, since every read opens its file. Absence is not, so that workers see each
-# other's new files. Checkpoints are completed by renaming a folder.
+# other's new files. A checkpoint that is saved here is completed by renaming a folder.
 gcsfuse --implicit-dirs --metadata-cache-ttl-secs=60 --metadata-cache-negative-ttl-secs=0 \
   --rename-dir-limit=100000 "$bucket" "$folder"
