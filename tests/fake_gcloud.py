@@ -41,7 +41,7 @@ def parse(words):
     with (CLOUD / "calls").open("a") as calls:
         print(group, verb, *rest, file=calls)
     flags = FLAGS[f"{group} {verb}"].split()
-    flags += ["--autocheckpoint-enabled!"] * (is_alpha and verb == "create")
+    flags += ["--autocheckpoint-enabled!", "--provisioning-model"] * (is_alpha and verb == "create")
     parser = argparse.ArgumentParser("gcloud", allow_abbrev=False)
     for flag in [*flags, "--zone", "--project", "--quiet!"]:
         action = "store_true" if "!" in flag else "append" if "-flag" in flag else "store"

@@ -23,7 +23,9 @@ request() {
   if [[ $SLICE_NO_NOTICE == 1 ]]; then
     in_zone "$@"
   else
-    # Only then does the program get SIGTERM before maintenance.
+    # With --spot alone, the alpha command asks for the provisioning model STANDARD.
+    [[ $SLICE_SPOT == 0 ]] || set -- "$@" --provisioning-model=spot
+    # Autocheckpoint is what sends the program SIGTERM before maintenance.
     in_zone alpha "$@" --autocheckpoint-enabled ||
       die "The request failed. If that is for gcloud alpha or for Autocheckpoint, pass --no-notice."
   fi

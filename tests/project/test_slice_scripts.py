@@ -104,10 +104,10 @@ def ready(cloud):
     return cloud
 
 
-@pytest.mark.parametrize("spot", [[], ["--spot"]])
+@pytest.mark.parametrize("spot", [[], ["--spot", "--provisioning-model=spot"]])
 def test_create_requests_a_slice_once_and_waits(cloud, spot):
     for _ in range(2):
-        assert "pod is ACTIVE" in cloud.run("create.sh", "--project=mine", *spot).stderr
+        assert "pod is ACTIVE" in cloud.run("create.sh", "--project=mine", *spot[:1]).stderr
     (request,) = cloud.calls("create")
     assert request.split()[2:] == [
         *("pod", "--node-id=pod", "--accelerator-type=v5litepod-16"),
