@@ -6,6 +6,11 @@ TPU_VENV ?= .venv-tpu
 # So does TensorFlow, so that `make test` shows that nothing needs it.
 TF_VENV ?= .venv-tf
 
+# For `make test-oldest` and `make test-newest`. array-record has no wheel for a later Python.
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.14
+ALL_EXTRAS := '.[arrow,codecs,dev,examples,gcs]'
+
 # What `make bench` reads: TFRecords of JPEGs with class texts, and TFOD's published configs.
 SHARED ?= ../shared
 BENCH_RECORDS ?= $(SHARED)/data/tfrecord/coco_train.record-*
@@ -44,7 +49,7 @@ unexport PYTHONDONTWRITEBYTECODE
 OWN_VENVS = $(VENV) $(TF_VENV) .venv-cuda .venv-grain .venv-tfod
 stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/python),$(1)))
 
-.PHONY: demo test test-contract test-tf test-tfod lint tpu-check gpu-check gpu-wheels
+.PHONY: demo test test-contract test-oldest test-newest test-tf test-tfod lint tpu-check gpu-check gpu-wheels
 .PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-mosaics bench-growth
 .PHONY: bench-targets bench-evaluation bench-large bench-remote
 
@@ -59,6 +64,14 @@ test: $(VENV)/.installed-dev
 test-contract: $(VENV)/.installed-dev
 	JAXDET_INPUT_SLOW_TESTS=1 $(BIN)/pytest -q -n 2 \
 	  tests/ops/test_ops.py::test_an_op_gives_the_same_eagerly_and_under_vmap
+
+# `make test` with each dependency at its lower bound in pyproject.toml.
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest -q -n 2 --dist loadgroup
+
+# `make test` on the newest Python, with the latest release of each dependency.
+test-newest: .venv-newest/.installed
+	.venv-newest/bin/pytest -q -n 2 --dist loadgroup
 
 # Fails if TensorFlow does not load, since pytest then has no test to run.
 test-tf: $(TF_VENV)/.installed
@@ -151,7 +164,18 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install -q -c constraints.txt -e '.[arrow,codecs,dev,examples,gcs]'
+	$(BIN)/pip install -q -c constraints.txt -e $(ALL_EXTRAS)
+	touch $@
+
+.venv-oldest/.installed: pyproject.toml
+	$(OLDEST_PYTHON) -m venv --clear $(@D)
+	grep -oE '[a-z][a-z0-9-]*>=[0-9.]+"' pyproject.toml | sed 's/>=/==/; s/"//' > $(@D)/oldest.txt
+	$(@D)/bin/pip install -q -c $(@D)/oldest.txt -e $(ALL_EXTRAS)
+	touch $@
+
+.venv-newest/.installed: pyproject.toml
+	$(NEWEST_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q -e $(ALL_EXTRAS)
 	touch $@
 
 $(TPU_VENV)/.installed: pyproject.toml constraints.txt

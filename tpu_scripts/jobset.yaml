@@ -1,5 +1,5 @@
-# The trainer on a v5e slice of 16 chips in GKE. Replace IMAGE, BUCKET, SERVICE_ACCOUNT and the
-# paths. For another slice, change both node selectors, and the number of hosts in `parallelism`
+# The trainer on a v5e slice of 16 chips in GKE, as docs/gke.md describes. Replace IMAGE, BUCKET and
+# the paths. For another slice, change both node selectors, and the number of hosts in `parallelism`
 # and `completions`.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
@@ -9,7 +9,7 @@ metadata:
     alpha.jobset.sigs.k8s.io/exclusive-topology: cloud.google.com/gke-nodepool
 spec:
   failurePolicy:
-    maxRestarts: 10
+    maxRestarts: 100
     rules:
       - name: crash
         action: FailJobSet
@@ -25,24 +25,21 @@ spec:
           backoffLimit: 0 # One lost worker restarts all of them.
           podFailurePolicy:
             rules:
+              # A worker that Kubernetes took away, whatever its status.
               - action: Count
                 onPodConditions:
-                  - type: DisruptionTarget
-              # Any status but that of SIGTERM is a crash.
+                  - {type: DisruptionTarget, status: "True"}
+              # Its peers stop with it, with the status of SIGTERM. Any other is a crash.
               - action: FailJob
                 onExitCodes: {containerName: trainer, operator: NotIn, values: [143]}
           template:
-            metadata:
-              annotations:
-                gke-gcsfuse/volumes: "true"
             spec:
               restartPolicy: Never
-              serviceAccountName: SERVICE_ACCOUNT # Must be able to read and write the bucket.
+              serviceAccountName: jaxdet # Must be able to read and write the bucket.
               terminationGracePeriodSeconds: 120
               nodeSelector:
                 cloud.google.com/gke-tpu-accelerator: tpu-v5-lite-podslice
                 cloud.google.com/gke-tpu-topology: 4x4
-                # cloud.google.com/gke-spot: "true"
               containers:
                 - name: trainer
                   image: IMAGE
@@ -50,12 +47,12 @@ spec:
                   args:
                     - configs/ssd_300.yaml
                     - --distributed
-                    - --workdir=/mnt/bucket/runs/ssd
-                    - --input=/mnt/bucket/coco/train-*
-                    - --eval-input=/mnt/bucket/coco/val-*
-                    - --label-map=/mnt/bucket/coco/labels.pbtxt
+                    - --workdir=gs://BUCKET/runs/ssd
+                    - --input=gs://BUCKET/coco/train-*
+                    - --eval-input=gs://BUCKET/coco/val-*
+                    - --label-map=gs://BUCKET/coco/labels.pbtxt
                   env:
-                    - {name: JAXDET_INPUT_CACHE, value: /mnt/bucket/jaxdet_input_cache}
+                    - {name: JAXDET_INPUT_CACHE, value: "gs://BUCKET/jaxdet_input_cache"}
                     - {name: PYTHONUNBUFFERED, value: "1"}
                   ports:
                     - containerPort: 8471 # The TPU runtime.
@@ -63,12 +60,3 @@ spec:
                   resources:
                     limits:
                       google.com/tpu: 4
-                  volumeMounts:
-                    - {name: bucket, mountPath: /mnt/bucket}
-              volumes:
-                - name: bucket
-                  csi:
-                    driver: gcsfuse.csi.storage.gke.io
-                    volumeAttributes:
-                      bucketName: BUCKET
-                      mountOptions: implicit-dirs,metadata-cache:ttl-secs:60,metadata-cache:negative-ttl-secs:0,file-system:rename-dir-limit:100000
