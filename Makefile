@@ -69,7 +69,7 @@ test-contract: $(VENV)/.installed-dev
 test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/pytest -q -n 2 --dist loadgroup
 
-# `make test` on the newest Python, with the latest release of each dependency.
+# `make test` on the newest Python, with the latest releases that pyproject.toml allows.
 test-newest: .venv-newest/.installed
 	.venv-newest/bin/pytest -q -n 2 --dist loadgroup
 

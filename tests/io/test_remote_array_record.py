@@ -113,7 +113,7 @@ def test_damage_anywhere_has_the_result_that_it_has_locally(gcs):
 def test_it_leaves_no_file_open(gcs):
     def scratch_files():
         gc.collect()
-        return sum("array-record" in str(path.resolve()) for path in Path("/dev/fd").iterdir())
+        return sum(str(path.resolve()).endswith("(deleted)") for path in Path("/dev/fd").iterdir())
 
     write(gcs, [b"one"])
     before, shard = scratch_files(), opened()

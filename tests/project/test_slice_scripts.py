@@ -63,14 +63,10 @@ class Cloud:
 
     def start(self, script, *arguments):
         with (self.folder / "stderr").open("w") as stderr:
-            command = [self.checkout / "tpu_scripts" / script, *SLICE, *arguments]
-            return subprocess.Popen(
-                command,
-                env=self.env,
-                stderr=stderr,
-                start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
+            # A pytest that runs in the background ignores SIGINT, and so would the script.
+            command = [shutil.which("env"), "--default-signal=INT"]
+            command += [self.checkout / "tpu_scripts" / script, *SLICE, *arguments]
+            return subprocess.Popen(command, env=self.env, stderr=stderr, start_new_session=True)
 
     def calls(self, verb=""):
         lines = (self.folder / "calls").read_text().splitlines()
