@@ -37,6 +37,8 @@ def join(args: argparse.Namespace) -> None:
         jax.config.update("jax_num_cpu_devices", args.cpu_devices or 1)
     if args.coordinator:
         jax.config.update("jax_cpu_collectives_implementation", "gloo")
+        # On CPUs only process 0 finds its programs in the cache, and then JAX 0.12 can hang.
+        jax.config.update("jax_enable_compilation_cache", False)
         jax.distributed.initialize(
             args.coordinator,
             args.num_processes,
