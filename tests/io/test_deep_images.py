@@ -1,6 +1,7 @@
 """`pixel_range` keeps the levels of 16-bit and float images, and their further bands."""
 
 import dataclasses
+import re
 import struct
 import sys
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from annotated import DATASETS, write
 from helpers import assert_same, encode, main, over, take
-from large import as_tiff, repairs
+from large import Labelled, as_tiff, repairs
 from PIL import Image
 
 import jaxdet_input as jdi
@@ -206,6 +207,75 @@ def test_convert_keeps_depth_and_bands(options, folder, tmp_path):
         np.testing.assert_array_equal(values[1:64, :64], BANDS[1:])
     with pytest.raises(jdi.DataError, match="TFOD cannot decode"):
         jdi.convert(folder, tmp_path / "records", to="tfrecord", **options)
+
+
+def as_ppm(values, top, is_text=False):
+    height, width, bands = values.shape
+    header = f"P{2 + (bands == 3) + 3 * (not is_text)} {width} {height} {top}\n".encode()
+    body = " ".join(map(str, values.ravel())).encode()
+    return header + (body if is_text else values.astype(">u2").tobytes())
+
+
+def as_jpeg2000(values, **options):
+    return bytes(imagecodecs.jpeg2k_encode(values.squeeze(), level=0, **options))
+
+
+STATED_DEPTHS = {
+    "jpeg 2000 of 12 bits": lambda values: as_jpeg2000(values, bitspersample=12),
+    "jpeg 2000 of 16 bits": as_jpeg2000,
+    "signed codestream": lambda values: as_jpeg2000(values.astype(np.int16), codecformat="j2k"),
+    "ppm of 12 bits": lambda values: as_ppm(values, 4095),
+    "ppm of 16 bits": lambda values: as_ppm(values, 65535),
+    "ppm as text": lambda values: as_ppm(values, 4095, is_text=True),
+}
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize("kind", STATED_DEPTHS)
+def test_the_range_refers_to_the_stored_values_whatever_depth_a_file_states(kind, bands):
+    image = STATED_DEPTHS[kind](values := BANDS[..., :bands].copy())
+    for source in ([image], jdi.tile([jdi.Example(image)], 64)):
+        found, counts = loaded(pipeline_of(source))
+        np.testing.assert_allclose(found[..., :bands], values * (255 / 4095), atol=1e-9)
+        assert counts == {}
+    with pytest.raises(jdi.DataError, match=r"record 0.*cannot be decoded"):
+        loaded(pipeline_of([image[: len(image) * 3 // 4]]))
+
+
+def converted_image(image, folder, **options):
+    return jdi.convert(Labelled([jdi.Example(image, [[0, 0, 1, 1]], [0])]), folder, **options)[0]
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_signed_bytes_keep_their_sign(compression, tmp_path):
+    values = (RAMP // 16 - 128).astype(np.int8)
+    image = as_tiff(values, compression=compression)
+    for each in (image, converted_image(image, tmp_path / "out", tile=64).image):
+        found, _ = loaded(pipeline_of([each], pixel_range=(-128, 127)))
+        np.testing.assert_array_equal(found[..., 0].round(), RAMP // 16)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        as_tiff(RAMP, bitspersample=12),
+        as_jpeg2000(RAMP, bitspersample=12),
+        as_ppm(BANDS[..., :1], 4095),
+    ],
+    ids=["tiff", "jpeg 2000", "pgm"],
+)
+def test_twelve_stated_bits_do_not_turn_black_when_convert_shrinks_them(image, tmp_path, caplog):
+    shrunk = jdi.decode_image(converted_image(image, tmp_path / "out", max_size=32).image)
+    assert shrunk.mean() == pytest.approx(127.5, abs=1)
+    assert "1 images became 8-bit RGB. A PNG cannot state" in caplog.text
+
+
+def test_without_the_extra_convert_shrinks_in_eight_bits_and_says_so(tmp_path, monkeypatch, caplog):
+    image = KINDS["png"](BANDS[..., :3] * np.uint16(16))
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    shrunk = jdi.decode_image(converted_image(image, tmp_path / "out", max_size=32).image)
+    assert shrunk.mean() == pytest.approx(127.5, abs=1)
+    assert re.search(r"1 images became 8-bit RGB.*\[codecs\]", caplog.text)
 
 
 def test_sixteen_bits_stay_a_png_for_tfod(tmp_path):

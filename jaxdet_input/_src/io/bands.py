@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jaxdet_input._src.core.errors import ImageError
 from jaxdet_input._src.io.depth import is_deep
 from jaxdet_input._src.io.images import (
     JPEG_START,
@@ -20,12 +19,14 @@ from jaxdet_input._src.io.images import (
 )
 from jaxdet_input._src.io.lazy import Window
 from jaxdet_input._src.io.pillow import PNG_START, in_rgb, loaded, open_image, part_of
+from jaxdet_input._src.io.stretched import deep_range, ppm_values
 from jaxdet_input._src.io.tiff import TIFF_STARTS, decode_tiff, lacks_codecs, tiff_header
 
 # Returns a window of a decoded image, as an array of its own.
 Cutter = Callable[[Window], np.ndarray]
 
 _DEEP_COLOUR_PNGS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # The header's depth and colour type.
+_DEEP_PNG, _DEEP_JPEG2000 = "A PNG of 16 bits in colour", "A JPEG 2000 of over 8 bits"
 
 
 def decode_bands(image: Stored, accurate_jpeg: bool = False) -> np.ndarray:
@@ -59,11 +60,20 @@ def has_more_than_rgb(image: Stored) -> bool:
         return values.dtype != np.uint8 or values.shape[2] not in (1, 3, 4)
     if image.startswith(TIFF_STARTS):
         header = tiff_header(image)
-        return header.is_plain and (header.bits > 8 or header.bands not in (1, 3))
+        is_usual = header.bits <= 8 and not header.is_signed and header.bands in (1, 3)
+        return header.is_plain and not is_usual
     if image.startswith(JPEG_START):
         return False
     with open_image(image) as opened:
-        return is_deep(opened)
+        return is_deep(opened) or deep_range(opened, image) is not None
+
+
+def has_own_range(data: bytes) -> bool:
+    """Tells whether a deep image states a range, as 12 bits are, that a PNG could not state."""
+    if data.startswith(TIFF_STARTS):
+        return (header := tiff_header(data)).bits == 12 and header.bands == 1
+    with open_image(data) as opened:
+        return deep_range(opened, data) not in (None, range(2**16))
 
 
 def resized_bands(values: np.ndarray, size: Size, method: Image.Resampling) -> np.ndarray:
@@ -80,7 +90,7 @@ def resized_bands(values: np.ndarray, size: Size, method: Image.Resampling) -> n
 
 def encode_deep_png(values: np.ndarray) -> bytes:
     """Encodes 16 bits in several bands, which Pillow cannot."""
-    return bytes(_codecs().png_encode(np.ascontiguousarray(values)))
+    return bytes(_codecs(_DEEP_PNG).png_encode(np.ascontiguousarray(values)))
 
 
 def _decoded(data: bytes, accurate_jpeg: bool) -> np.ndarray | Image.Image:
@@ -95,14 +105,22 @@ def _decoded(data: bytes, accurate_jpeg: bool) -> np.ndarray | Image.Image:
         if header.is_plain and (is_large or has_more_than_rgb(data)):
             return decode_tiff(data)
     if data.startswith(PNG_START) and data[24:26] in _DEEP_COLOUR_PNGS:
-        try:
-            values = _codecs().png_decode(data)
-        except RuntimeError as error:
-            raise ImageError(f"the image cannot be decoded: {error}") from None
-        bands = (upright(Image.fromarray(band), data) for band in np.moveaxis(values, -1, 0))
-        return values if type(data) is bytes else np.dstack([*map(np.asarray, bands)])
+        with open_image(data):
+            return _upright_bands(_codecs(_DEEP_PNG).png_decode(data), data)
     with open_image(data) as opened:
-        return upright(loaded(opened), data)
+        if deep_range(opened, data) is None:
+            return upright(loaded(opened), data)
+        if opened.format == "PPM":
+            return _upright_bands(ppm_values(opened, data), data)
+        return _upright_bands(_codecs(_DEEP_JPEG2000).jpeg2k_decode(data, planar=False), data)
+
+
+def _upright_bands(values: np.ndarray, data: bytes) -> np.ndarray:
+    values = np.atleast_3d(values)
+    if type(data) is bytes:
+        return values
+    bands = (upright(Image.fromarray(band), data) for band in np.moveaxis(values, -1, 0))
+    return np.dstack([*map(np.asarray, bands)])
 
 
 def _values(picture: Image.Image) -> np.ndarray:
@@ -110,9 +128,9 @@ def _values(picture: Image.Image) -> np.ndarray:
     return np.asarray(picture if is_plain else in_rgb(picture))
 
 
-def _codecs() -> Any:
+def _codecs(what: str) -> Any:
     try:
         import imagecodecs
     except ImportError:
-        raise lacks_codecs("A PNG of 16 bits in colour") from None
+        raise lacks_codecs(what) from None
     return imagecodecs

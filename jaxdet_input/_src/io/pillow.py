@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
-from jaxdet_input._src.core.errors import DataError, ImageError
+from jaxdet_input._src.core.errors import ConfigError, DataError, ImageError
 from jaxdet_input._src.core.limits import check_pixels
 from jaxdet_input._src.core.messages import muted
 from jaxdet_input._src.io.depth import in_8_bits
@@ -41,7 +41,7 @@ def open_image(data: bytes) -> Iterator[Image.Image]:
             if _has_deep_planes(opened):
                 raise ImageError(f"the image {_tiff_samples(data)}.")
             yield opened
-    except DataError:
+    except (ConfigError, DataError):
         raise
     except (OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ImageError(f"the image cannot be decoded: {error}") from None

@@ -29,6 +29,7 @@ class TiffHeader(NamedTuple):
     size: tuple[int, int]
     bands: int
     bits: int
+    is_signed: bool
     is_plain: bool
     is_compressed: bool
 
@@ -115,7 +116,7 @@ def _header(series: Any) -> TiffHeader:
     plain = (_GREY, _RGB, _INVERTED_GREY) if bits > 8 else (_GREY, _RGB)
     is_plain = page.photometric in plain and series.dtype.kind in "iuf"
     is_compressed = page.compression != _UNCOMPRESSED
-    return TiffHeader(size, bands, bits, is_plain, is_compressed)
+    return TiffHeader(size, bands, bits, series.dtype.kind == "i", is_plain, is_compressed)
 
 
 def _size(page: Any) -> tuple[int, int]:

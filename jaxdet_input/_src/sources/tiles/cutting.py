@@ -19,6 +19,7 @@ from jaxdet_input._src.sources.tiles.objects import TileObjects, usable_corners
 
 # The image extra with a tile's top, left, height and width, and its image's height and width.
 TILE_WINDOW = "tile_window"
+NO_TILE_SHOWS = "no tile shows min_visible"  # How such a cause in `Example.left_out` begins.
 
 _OF_OBJECTS = [f for f in FIELDS if f.per == "object" and f.name in Example.__dataclass_fields__]
 
@@ -181,4 +182,4 @@ def _unknown_names(example: Example, indices: np.ndarray, is_first: bool) -> tup
 
 
 def _lost(index: int) -> str:
-    return f"no tile shows min_visible of the image's object {index}. Lower that, or raise size."
+    return f"{NO_TILE_SHOWS} of the image's object {index}. Lower that, or raise size."

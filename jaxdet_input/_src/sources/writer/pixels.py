@@ -1,12 +1,13 @@
 """Encodes and shrinks images, masks, maps and additional channels."""
 
+import collections
 import io
 from typing import Any
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from jaxdet_input._src.core.errors import DataError, ImageError
+from jaxdet_input._src.core.errors import ConfigError, DataError, ImageError
 from jaxdet_input._src.io import bands, images, maps
 from jaxdet_input._src.io.images import Size, Stored
 from jaxdet_input._src.io.pillow import open_image
@@ -14,6 +15,10 @@ from jaxdet_input._src.io.tiff import TIFF_STARTS, encode_tiff
 
 _JPEG_QUALITY = 95
 _PLAIN_24_BITS = b"\x18\0\0\0\0\0"
+
+
+class _DepthError(DataError):
+    """An image's values cannot be written as they are."""
 
 
 def image_format(image: bytes) -> str:
@@ -52,21 +57,34 @@ def reason_to_encode(image: bytes, size: Size, for_tfod: bool) -> str | None:
     return None
 
 
-def encode_image(image: bytes, size: Size, for_tfod: bool) -> bytes:
-    """Encodes an image upright, in this size. A JPEG stays one, and a deep image stays deep."""
+def encode_image(
+    image: bytes, size: Size, for_tfod: bool, notes: collections.Counter[str]
+) -> bytes:
+    """Encodes an image upright, in this size. A JPEG stays one, and a deep one deep if it can."""
     if bands.has_more_than_rgb(image):
-        values = bands.resized_bands(bands.decode_bands(image), size, Image.Resampling.BILINEAR)
-        if _fits_png(values) or not for_tfod:
-            return encode_array(values)
         try:
-            images.check_decodes(image)  # Grey values in a usual range become 8 bits.
-        except ImageError:
-            raise DataError(
-                f"TFOD cannot decode an image of {values.shape[2]} {values.dtype} bands. Convert "
-                "to array_record, which keeps them."
-            ) from None
+            return _encode_deep(image, size, for_tfod)
+        except (ConfigError, _DepthError) as error:
+            try:
+                images.check_decodes(image)
+            except ImageError:
+                raise error from None
+            notes[f"images became 8-bit RGB. {error}".removesuffix(".")] += 1
     pixels = images.decode_resized(image, size, Image.Resampling.LANCZOS)
     return encode_jpeg(pixels) if image_format(image) == "jpeg" else encode_array(pixels)
+
+
+def _encode_deep(image: bytes, size: Size, for_tfod: bool) -> bytes:
+    """Raises `_DepthError` if the values cannot be kept, or `ConfigError` for lack of a codec."""
+    if bands.has_own_range(image):  # Without pixel_range, its values would read as black.
+        raise _DepthError("A PNG cannot state a range such as 12 bits. Tiles keep all levels.")
+    values = bands.resized_bands(bands.decode_bands(image), size, Image.Resampling.BILINEAR)
+    if for_tfod and not _fits_png(values):
+        raise _DepthError(
+            f"TFOD cannot decode an image of {values.shape[2]} {values.dtype} bands. Convert "
+            "to array_record, which keeps them."
+        )
+    return encode_array(values)
 
 
 def encode_jpeg(pixels: np.ndarray) -> bytes:

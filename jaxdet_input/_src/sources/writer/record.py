@@ -25,11 +25,14 @@ from jaxdet_input._src.sources.formats.records.tf_optional import (
     PANOPTIC,
     SEMANTIC,
 )
+from jaxdet_input._src.sources.tiles.cutting import NO_TILE_SHOWS
 from jaxdet_input._src.sources.writer import annotations, pixels
 from jaxdet_input._src.sources.writer.further import FurtherFields
 
 _FORMAT, _HASH = "image/format", "image/key/sha256"
 _MAPS = (SEMANTIC, PANOPTIC, "image/panoptic/instance_mask")
+_UNREADABLE = "unreadable objects, masks or keypoints were left out"
+_IN_NO_TILE = f"objects were left out, since {NO_TILE_SHOWS} of them. Lower that, or raise size"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +69,8 @@ class RecordWriter:
         if file_name:
             features.put(keys.FILENAME, [os.fsencode(file_name)])
         self._put_image(features, example, size, notes)
-        notes["unreadable objects, masks or keypoints were left out"] += len(example.left_out)
+        for cause in example.left_out:
+            notes[_IN_NO_TILE if cause.startswith(NO_TILE_SHOWS) else _UNREADABLE] += 1
 
         if is_new and len(channels := channels_of(example)):
             encoded = (pixels.encode_channel(c, stored, size, self.for_tfod) for c in channels)
@@ -108,7 +112,7 @@ class RecordWriter:
             ] += 1
         if change := pixels.reason_to_encode(image, size, self.for_tfod):
             notes[f"images were {change}"] += 1
-            image = pixels.encode_image(image, size, self.for_tfod)
+            image = pixels.encode_image(image, size, self.for_tfod, notes)
         elif self.for_tfod and images.lacks_end_marker(image):
             change = "given the JPEG end marker that they lacked"
             notes[f"images were {change}"] += 1
