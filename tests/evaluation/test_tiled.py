@@ -67,6 +67,16 @@ def test_keypoints_come_from_a_tile_that_shows_them_all():
     ] == pytest.approx(1)
 
 
+def test_keypoints_that_a_tile_hides_do_not_keep_its_detection_apart():
+    size = np.array([96, 163])
+    box, points = np.array([[40, 86, 61, 107]]), np.array([[[45, 91], [55, 102]]])
+    example = jdi.Example(aerial(size).image, box / np.tile(size, 2), [0], keypoints=points / size)
+    tiles = jdi.tile([example], 96, overlap=0.3)
+    evaluator = CocoEvaluator(tiles, "keypoints", keypoint_sigmas=[0.1, 0.1])
+    figures = with_truth(evaluator, pipeline_of(tiles, keypoints=True)).compute()
+    assert figures["AP"] == pytest.approx(1)
+
+
 def test_tiles_in_a_mix_and_a_subset_of_tiles():
     tiles = jdi.tile(Labelled([apart(0), apart(1), apart(2)]), 64, min_visible=0)
     some = jdi.select(jdi.drop_empty(tiles), lambda tile: not tile.source_id.startswith("image-1"))
@@ -97,6 +107,7 @@ def found(*rows):
     [
         ([(85, 95, 0.6, 0)], [(86, 95, 0.9, 0)], [(86, 95, 0.9, 0)]),
         ([(90, 100, 0.9, 0)], [(90, 115, 0.5, 0)], [(90, 115, 0.9, 0)]),
+        ([(79, 87, 0.5, 0)], [(80, 87, 0.9, 0)], [(79, 87, 0.9, 0)]),
         ([(50, 100, 0.9, 0)], [(80, 130, 0.5, 0)], [(50, 130, 0.9, 0)]),
         ([(85, 95, 0.6, 0)], [(85, 95, 0.9, 1)], [(85, 95, 0.6, 0), (85, 95, 0.9, 1)]),
         ([(10, 20, 0.6, 0)] * 2, [], [(10, 20, 0.6, 0)] * 2),
@@ -107,7 +118,16 @@ def found(*rows):
         ),
         ([], [], []),
     ],
-    ids=["best", "whole", "union", "classes", "one tile", "strong pairs first", "none"],
+    ids=[
+        "best",
+        "whole",
+        "cut by a pixel",
+        "union",
+        "classes",
+        "one tile",
+        "strong pairs first",
+        "none",
+    ],
 )
 def test_which_detections_are_joined(first, second, expected):
     windows = np.array([[0, 0, 100, 100], [80, 0, 180, 100]])

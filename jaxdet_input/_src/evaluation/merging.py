@@ -14,6 +14,7 @@ from jaxdet_input._src.evaluation.objects import IouType, Objects, mask_areas
 
 _LEAST_IOU = 0.5
 _REACH = 1  # Pixels by which boxes and tiles grow, so that those which only touch can be compared.
+_ROUNDING = 0.01  # Pixels by which an object may reach out of a tile that shows all of it.
 
 
 def merged(found: Sequence[Objects], windows: np.ndarray, iou_type: IouType) -> Objects:
@@ -41,7 +42,8 @@ def merged(found: Sequence[Objects], windows: np.ndarray, iou_type: IouType) -> 
         members = np.array(sorted(group.values(), key=lambda index: -scores[index]))
         start, stop = boxes[members, :2].min(0), boxes[members, 2:].max(0)
         own = windows[tiles[members]]
-        is_whole = ((own[:, :2] - _REACH <= start) & (stop <= own[:, 2:] + _REACH)).all(1)
+        cut_off = np.maximum(own[:, :2] - start, stop - own[:, 2:]).max(1)
+        is_whole = cut_off <= (_ROUNDING if cut_off.min() <= _ROUNDING else _REACH)
         best = members[is_whole.argmax()]
         is_kept[members], scores[best] = members == best, scores[members[0]]
         if not is_whole.any():
@@ -54,8 +56,12 @@ def _corners(objects: Objects, iou_type: IouType) -> np.ndarray:
     boxes, shapes = objects.boxes, objects.shapes
     if shapes is not None and len(shapes):
         if iou_type == "keypoints":
-            return np.concatenate([shapes[..., :2].min(1), shapes[..., :2].max(1)], 1)
-        boxes = coco_mask.toBbox(list(shapes))
+            # Points that a tile does not show may lie anywhere, so a predicted box is better.
+            has_box = np.isfinite(boxes).all(1) & (boxes[:, 2:] > 0).all(1)
+            around = np.concatenate([shapes[..., :2].min(1), np.ptp(shapes[..., :2], 1)], 1)
+            boxes = np.where(has_box[:, None], boxes, around)
+        else:
+            boxes = coco_mask.toBbox(list(shapes))
     return np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], 1)
 
 
