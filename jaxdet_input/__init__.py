@@ -24,6 +24,7 @@ from jaxdet_input._src.sources.derived.rebalance import drop_empty, repeat_rare,
 from jaxdet_input._src.sources.derived.split import split
 from jaxdet_input._src.sources.open import open_source
 from jaxdet_input._src.sources.tiles.source import tile
+from jaxdet_input._src.sources.tiles.untile import untile
 
 if TYPE_CHECKING:
     from jaxdet_input import checkpoint, evaluation, testing
@@ -80,6 +81,7 @@ __all__ = [
     "targets",
     "testing",
     "tile",
+    "untile",
 ]
 
 # These need Grain, which imports Orbax, so they are imported on first use.

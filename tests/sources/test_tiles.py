@@ -109,6 +109,36 @@ def test_every_small_dota_object_lies_whole_in_a_tile_and_maps_back():
     assert small > 590
 
 
+def test_untile_maps_every_kind_of_prediction_from_a_subset_in_a_mix():
+    box, size = np.array([100, 170, 110, 190]), np.array(SIZE)
+    corners = box[[[0, 1], [0, 3], [2, 3], [2, 1]]]
+    (mask := np.zeros(SIZE, bool))[100:110, 170:190] = True
+    shapes = {"keypoints": [corners / size], "rotated_boxes": [corners / size], "masks": [mask]}
+    example = jdi.Example(noise(SIZE), [box / np.tile(size, 2)], [0], **shapes)
+    source = jdi.mix([[example], jdi.drop_empty(jdi.tile([example], 64, min_visible=1))])
+    fields = dict.fromkeys(shapes, True)
+    tiled = pipeline_of(source, **fields, shuffle=False, num_epochs=1).batch_at(0, over(1))
+    batch, rows = jax.jit(lambda each: jdi.untile(source, each))(tiled), len(source)
+    assert 2 < rows < 8
+    for found, expected in (
+        (batch.to_original(batch.boxes, format="yxyx"), box),
+        (batch.keypoints_to_original(batch.keypoints, format="yx"), corners),
+        (batch.rotated_boxes_to_original(batch.rotated_boxes)[..., :2], [180, 105]),
+    ):
+        np.testing.assert_allclose(found[:rows, 0], [expected] * rows, atol=0.01)
+    np.testing.assert_array_equal(batch.masks_to_original(batch.masks)[1][0], mask)
+    np.testing.assert_array_equal(batch.original_shape[:rows], [SIZE] * rows)
+    np.testing.assert_array_equal(batch.original_shape[rows:], tiled.original_shape[rows:])
+    with pytest.raises(jdi.ConfigError, match="no tiles"):
+        jdi.untile([example], tiled)
+
+
+def test_convert_says_why_an_object_is_in_no_tile(tmp_path, caplog):
+    source = Labelled([jdi.Example(noise(SIZE), [[0, 0, 1, 1], [0, 0, 0.1, 0.1]], [0, 1])])
+    jdi.convert(jdi.tile(source, 64, min_visible=0.5), tmp_path / "out")
+    assert "1 objects were left out, since no tile shows min_visible" in caplog.text
+
+
 def with_everything():
     boxes, count = scattered(SIZE, 12, sides=(10, 50)), 12
     masks = np.zeros((count, *SIZE), bool)

@@ -1,5 +1,6 @@
 """The batch that the trainer receives."""
 
+import dataclasses
 from typing import Any, Literal
 
 import jax
@@ -354,3 +355,19 @@ def points_in_fractions(batch: Batch, points: ArrayLike) -> Array:
     """Converts points `[B, n, P, 2]` in a batch's convention to `(y, x)` fractions of its image."""
     scale = (batch._box_unit / batch._unit("padded"))[..., None, :2]
     return points_to_format(floats(points), batch.box_format) * scale
+
+
+def in_whole_images(batch: Batch, places: Int[np.ndarray, "records 4"]) -> Batch:
+    """Refers a batch to the images that its records were cut from.
+
+    `places` has each record's top and left there, and that image's height and width, or zeros.
+    """
+    own = jnp.take(places, batch.record_index, 0, mode="clip")
+    is_cut = batch.example_mask[..., None] & (own[..., 2:] > 0)
+    starts = floats(jnp.where(is_cut, own[..., :2], 0))
+    return dataclasses.replace(
+        batch,
+        _to_stored=jnp.asarray(batch._to_stored).at[..., 2].add(starts),
+        original_shape=jnp.where(is_cut, own[..., 2:], batch.original_shape),
+        views={name: in_whole_images(view, places) for name, view in batch.views.items()},
+    )

@@ -7,14 +7,13 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any, Self, SupportsIndex
 
-import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxdet_input._src.core.batch import Batch
-from jaxdet_input._src.core.boxes import BoxFormat, floats, from_format, to_format
+from jaxdet_input._src.core.batch import Batch, in_whole_images
+from jaxdet_input._src.core.boxes import BoxFormat
 from jaxdet_input._src.core.errors import ConfigError, DataError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.fields import OPTIONAL_FIELDS
@@ -89,7 +88,7 @@ class TiledSource(FullSource):
         """Maps boxes to pixels of the whole images, where `Batch.to_original` stops at the tiles.
 
         Args:
-            batch: One of a pipeline on this very source.
+            batch: One of a pipeline on this very source. For a subset or a mix, see `untile`.
             boxes: `[B, n, 4]`, in the pipeline's `box_format` and `box_units`.
             format: The format of the result.
 
@@ -99,9 +98,7 @@ class TiledSource(FullSource):
         Raises:
             ConfigError: As for `Batch.to_original`.
         """
-        in_tile = from_format(batch.to_original(boxes, format=format), format)
-        starts = jnp.take(self.origins[:, [1, 2, 1, 2]], batch.record_index, 0, mode="clip")
-        return to_format(in_tile + floats(starts)[..., None, :], format)
+        return in_whole_images(batch, self._places).to_original(boxes, format=format)
 
     def source_ids(self, indices: npt.ArrayLike) -> list[str]:
         """Returns ids like `"image@top,left"` for `batch.record_index`, with `""` for padding."""
@@ -197,6 +194,11 @@ class TiledSource(FullSource):
         origins = np.column_stack([images, starts]).astype(np.int32)
         origins.flags.writeable = False
         return origins
+
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        """Returns each tile's top and left, and its image's height and width."""
+        return np.hstack([self.origins[:, 1:], self._sizes[self.origins[:, 0]]], dtype=np.int32)
 
     @functools.cached_property
     def _is_drawn(self) -> bool:
