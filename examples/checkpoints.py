@@ -1,5 +1,6 @@
 """Opens Orbax's checkpoint manager, and resumes from the last checkpoint that is whole."""
 
+import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,18 @@ import jaxdet_input as jdi
 
 LOG = logging.getLogger(__name__)
 
+_BEGUN = "_CHECKPOINT_METADATA"  # Orbax writes this file first.
+_CONTENT = {_BEGUN, "commit_success.txt", "data", "state"}
+# How TensorStore's errors begin if a file is missing, corrupt or too short.
+_DAMAGED = ("NOT_FOUND", "DATA_LOSS", "FAILED_PRECONDITION", "OUT_OF_RANGE")
+
 
 def open_manager(workdir: str, every: int) -> ocp.CheckpointManager:
     """Returns a manager that saves every so many steps, and on the notice of a preemption."""
     folder = epath.Path(workdir if "://" in workdir else Path(workdir).resolve())
-    if jax.process_index() == 0 and folder.exists():
+    _check_usable(folder)
+    multihost_utils.sync_global_devices("checked the workdir")
+    if jax.process_index() == 0:
         _remove_unfinished(folder)
     multihost_utils.sync_global_devices("removed unfinished checkpoints")
     policies = ocp.checkpoint_managers
@@ -33,24 +41,55 @@ def restore_latest(manager: ocp.CheckpointManager, args: Any) -> tuple[int, Any]
 
     Later steps are then deleted, since Orbax would not save before them. If no step can be
     restored, the fault may be in the model or the pipeline, so all stay, and the error is raised.
+    So is an error that tells nothing of the files, such as a refused request.
     """
     errors: dict[int, Exception] = {}
     for step in sorted(manager.all_steps(), reverse=True):
         try:
             items = manager.restore(step, args=args)
-        except jdi.StateError:
-            raise
-        except Exception as error:  # What a missing file raises depends on the file.
+        except Exception as error:
+            if not _is_damage(_cause(error)):
+                raise
             errors[step] = error
             continue
         multihost_utils.assert_equal(step, "The processes could not all read a checkpoint.")
-        for broken, cause in errors.items():
+        for broken, cause in zip(errors, map(_cause, errors.values()), strict=True):
             LOG.warning("Checkpoint %d is not whole, so going back to %d: %s", broken, step, cause)
             manager.delete(broken)
         return step, items
     if errors:
         raise errors[max(errors)]
     return 0, None
+
+
+def _cause(error: BaseException) -> BaseException:
+    """Returns the error that Orbax has wrapped in a plain `Exception`."""
+    return _cause(error.__cause__) if type(error) is Exception and error.__cause__ else error
+
+
+def _is_damage(error: BaseException) -> bool:
+    kinds = FileNotFoundError, KeyError, json.JSONDecodeError
+    return isinstance(error, kinds) or str(error).startswith(_DAMAGED)
+
+
+def _check_usable(folder: epath.Path) -> None:
+    """Raises now if the first save would fail, or if Orbax would delete a folder of the user's."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (probe := folder / f".probe-{jax.process_index()}").write_text("")
+        probe.unlink()
+    except Exception as error:  # Each file system has errors of its own.
+        raise jdi.ConfigError(f"Cannot write to the workdir {folder}: {error}") from None
+    for path in folder.iterdir():
+        if path.name.isdecimal() and path.is_dir() and ocp.path.step.is_path_finalized(path):
+            names = {
+                each.name.partition(ocp.path.step.TMP_DIR_SUFFIX)[0] for each in path.iterdir()
+            }
+            if _BEGUN not in names and names - _CONTENT:
+                raise jdi.ConfigError(
+                    f"{path} is no checkpoint, but Orbax would take it for one, and delete it in "
+                    "time. Move it, or choose another workdir."
+                )
 
 
 def _remove_unfinished(folder: epath.Path) -> None:
@@ -62,7 +101,7 @@ def _remove_unfinished(folder: epath.Path) -> None:
     """
     for path in list(folder.iterdir()):
         step, is_temporary, _ = path.name.partition(ocp.path.step.TMP_DIR_SUFFIX)
-        is_begun = step.isdecimal() and (is_temporary or (path / "_CHECKPOINT_METADATA").exists())
+        is_begun = step.isdecimal() and (is_temporary or (path / _BEGUN).exists())
         if is_begun and not ocp.path.step.is_path_finalized(path):
             LOG.warning("Checkpoint %s is not whole, since its save was cut short.", step)
             for part in (folder / step, path):

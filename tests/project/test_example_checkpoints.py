@@ -46,6 +46,13 @@ def assert_resumes(done, workdir, whole, broken, step):
     assert_same(checkpoint(workdir, STEPS), checkpoint(whole, STEPS))
 
 
+def in_a_bucket(gcs, config, workdir):
+    command, env = [sys.executable, *map(str, train(config, workdir))], gcs.environment()
+    return subprocess.run(
+        command, env=os.environ | env, capture_output=True, text=True, timeout=300
+    )
+
+
 def test_in_a_bucket(config, whole, tmp_path, monkeypatch):
     (other := tmp_path / "bucket/run/2017/image.jpg").parent.mkdir(parents=True)
     other.touch()
@@ -103,6 +110,32 @@ def test_a_checkpoint_that_lacks_its_weights_gives_way_to_the_one_before(config,
     workdir = shutil.copytree(whole, tmp_path / "run")
     shutil.rmtree(workdir / "9/state/ocdbt.process_0/d")
     assert_resumes(on_a_pod(config, workdir), workdir, whole, broken=9, step=8)
+
+
+@pytest.mark.parametrize("name", ["9/data/metadata", "9/state/ocdbt.process_0/d/"])
+def test_a_refused_read_deletes_nothing(name, config, whole, tmp_path):
+    workdir = shutil.copytree(whole, tmp_path / "bucket/run")
+    before = sorted(workdir.rglob("[89]/**/*"))
+    with Emulator(tmp_path).running() as gcs:
+        gcs.before_read = lambda read: 403 * (name in read)
+        done = in_a_bucket(gcs, config, "gs://bucket/run")
+    assert done.returncode == 1 and "is not whole" not in done.stderr
+    assert sorted(workdir.rglob("[89]/**/*")) == before
+
+
+def test_a_missing_bucket_is_named_before_the_first_step(config, tmp_path):
+    with Emulator(tmp_path).running() as gcs:
+        done = in_a_bucket(gcs, config, "gs://typo/run")
+    assert done.returncode == 1 and "error: Cannot write to the workdir gs://typo" in done.stderr
+
+
+def test_a_folder_that_orbax_would_take_for_a_step_is_refused_and_stays(config, whole, tmp_path):
+    workdir = shutil.copytree(whole, tmp_path / "run")
+    (other := workdir / "2017/image.jpg").parent.mkdir()
+    other.touch()
+    done = run_script(*train(config, workdir))
+    assert done.returncode == 1 and "2017 is no checkpoint" in done.stderr
+    assert other.exists()
 
 
 def test_if_no_checkpoint_can_be_restored_all_stay(config, whole, tmp_path):
