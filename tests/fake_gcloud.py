@@ -80,14 +80,25 @@ def connect(home, command, options):
             for event in filter(Path.exists, map(home.joinpath, ["drop", "reboot", "vanish"])):
                 is_over.set()
                 if event.name != "drop":
-                    with contextlib.suppress(ProcessLookupError):
-                        os.killpg(shell.pid, signal.SIGKILL)
+                    signal_session(shell.pid, signal.SIGKILL)
                     (home / "mounted").unlink(missing_ok=True)
                 if event.name != "vanish":
                     event.unlink()
                 return LOST if "ServerAliveInterval" in options else hang()
             time.sleep(0.005)
     return LOST if shell.returncode < 0 else shell.returncode
+
+
+def signal_session(session, number):
+    """Signals each process group of a session, the leader's first."""
+    groups = {session: None}
+    for process in (int(each.name) for each in Path("/proc").glob("[0-9]*")):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(process) == session:
+                groups[os.getpgid(process)] = None
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(group, number)
 
 
 def hang():

@@ -10,6 +10,7 @@ import sys
 import time
 
 import pytest
+from fake_gcloud import signal_session
 from helpers import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the workers run Linux")
@@ -19,7 +20,7 @@ SLICE = ("--name", "pod", "--zone", "zone-a", "--type", "v5litepod-16", "--bucke
 AWKWARD = ["a  b", "it's", '"', "$(touch x)", "`touch x`", "$HOME", "*", "~", "", "a\\&\nb\n", "é;"]
 
 # The scripts see these programs and the fakes, and no others: no real gcloud, sudo or curl.
-TOOLS = "bash cat cp dirname flock git gzip id mkdir mktemp rm sed tar touch tr"
+TOOLS = "bash cat comm cp dirname flock git gzip id mkdir mktemp mv rm sed sort tail tar touch tr"
 FAKES = {
     "gcloud": f'exec {shlex.join([sys.executable, "-S", str(ROOT / "tests/fake_gcloud.py")])} "$@"',
     "gcsfuse": """
@@ -150,6 +151,16 @@ def test_install_copies_the_checkout_without_ignored_files(cloud):
     )
 
 
+def test_install_removes_what_left_the_checkout_but_not_what_a_run_wrote(cloud):
+    (old := cloud.checkout / "old é.py").touch()
+    cloud.run("create.sh")
+    cloud.run("install.sh")
+    (worker := cloud.folder / "worker0/jaxdet-checkout").joinpath("results").touch()
+    old.rename(cloud.checkout / "new.py")
+    cloud.run("install.sh")
+    assert {path.name for path in worker.iterdir()} == {"new.py", "results", "tpu_scripts"}
+
+
 def test_mount_keeps_the_same_bucket_and_refuses_another(ready):
     ready.run("mount.sh", HAS_GCSFUSE="3.2.0")
     assert "already holds data" in ready.run("mount.sh", "--bucket=other", status=1).stderr
@@ -213,6 +224,21 @@ def test_the_program_outlives_a_lost_connection_and_is_not_run_again(ready):
     assert log.read_text() == "on\n"
 
 
+def test_what_the_program_wrote_without_a_connection_is_shown(ready):
+    done = ready.run("launch.sh", *on_worker(1, "touch ~/drop; echo boom >&2; exit 1"), status=1)
+    assert "boom" in done.stderr
+
+
+def test_a_launch_that_waits_says_how_to_stop_the_earlier_one(ready):
+    ready.run("launch.sh", *on_worker(1, f"({until('-z .')}) & :"))
+    with ready.start("launch.sh", "--", "bash", "-c", ":") as launch:
+        while not (found := re.search(r"kill -- -(\d+)\n", (ready.folder / "stderr").read_text())):
+            assert launch.poll() is None
+            time.sleep(0.01)
+        os.killpg(int(found[1]), signal.SIGTERM)
+        assert launch.wait(120) == 0
+
+
 @pytest.mark.parametrize("event", ["vanish", "reboot"])
 def test_a_lost_worker_neither_hangs_nor_passes_for_a_crash_of_its_peers(ready, event):
     has_reported = until("$(cat $CLOUD/stderr) == *'worker1 runs'*")
@@ -240,16 +266,17 @@ def test_the_program_can_save_when_a_shutdown_signals_all_processes(ready):
         wait_for(ready.folder / "worker1/ready")
         while not (program := (ready.folder / "worker1/ready").read_text()):
             time.sleep(0.01)
-        group = os.getpgid(int(program))
-        os.killpg(group, signal.SIGHUP)
-        os.killpg(group, signal.SIGTERM)
+        session = os.getsid(int(program))
+        signal_session(session, signal.SIGHUP)
+        signal_session(session, signal.SIGTERM)
         assert launch.wait(120) == 143
     assert (ready.folder / "worker1/saved").exists()
 
 
 @pytest.mark.parametrize("script", ["launch.sh", "relaunch.sh"])
-def test_ctrl_c_sends_the_program_sigterm(ready, script):
-    with ready.start(script, "--", "bash", "-c", SAVES_ON_SIGTERM) as launch:
+@pytest.mark.parametrize("wrapper", [[], ["bash", "-c", '"$@"; :', "-"]], ids=["", "wrapped"])
+def test_ctrl_c_sends_the_program_sigterm(ready, script, wrapper):
+    with ready.start(script, "--", *wrapper, "bash", "-c", SAVES_ON_SIGTERM) as launch:
         wait_for(*(ready.folder / f"worker{index}/ready" for index in range(2)))
         os.killpg(launch.pid, signal.SIGINT)
         assert launch.wait(120) == 130

@@ -10,6 +10,7 @@ shift
 cd "$(dirname "$0")/../.."
 launch=${JAXDET_LAUNCH:-$$-$RANDOM}
 folder=$HOME/.jaxdet-launches/$launch
+lock=$HOME/.jaxdet-launch.lock
 LOST=255
 
 # launch.sh reads these lines.
@@ -18,14 +19,18 @@ report() { echo "[launch $launch] $HOSTNAME $*" >&2; }
 supervise() {
   local program status signalled=1
   trap '' HUP # At a shutdown, systemd sends it right after SIGTERM.
-  exec 9>"$HOME/.jaxdet-launch.lock"
+  exec 9>>"$lock"
   if ! flock -n 9; then
-    echo "Waiting for an earlier launch on this worker to end." >&2
+    echo "Waiting for an earlier launch on this worker, and all that it started, to end." \
+      "To stop them, run there: kill -- -$(<"$lock")" >&2
     flock 9 8>&-
   fi
+  set -m # A process group of its own, so that a signal also reaches what a wrapper starts.
   "$@" 8>&- &
   program=$!
-  trap 'signalled=1; kill "$program" 2>/dev/null || :' TERM
+  set +m
+  echo "$program" >"$lock"
+  trap 'signalled=1; kill -- "-$program" 2>/dev/null || :' TERM
   while ((signalled)); do # A signal ends the wait early.
     signalled=0 status=0
     wait "$program" || status=$?
@@ -41,6 +46,8 @@ show_output() { cat <&3 && cat <&4 >&2; }
 if [[ -d $folder ]]; then
   exec 3<"$folder/stdout" 4<"$folder/stderr"
   show_output >/dev/null 2>&1
+  echo "Connected to $HOSTNAME again. Some output may be missing here. Its last lines are:" >&2
+  tail -q -n 40 "$folder/stdout" "$folder/stderr" >&2
 else
   if [[ -n $mount ]]; then
     if ! mountpoint -q "$mount"; then
