@@ -282,7 +282,7 @@ class _Handler(BaseHTTPRequestHandler):
             "name": name,
             "size": str(status.st_size),
             "generation": str(status.st_mtime_ns),
-        }
+        } | ({"contentEncoding": "gzip"} if name in self.server.gzipped else {})
 
     def _json(self, content, status=200):
         self._send(status, {"Content-Type": "application/json"}, json.dumps(content).encode())

@@ -241,6 +241,15 @@ def test_an_object_that_is_stored_gzipped_reads_like_a_plain_one(gcs):
     assert (path.read_bytes(), path.read_bytes(2, 5)) == (b"0123456789", b"234")
 
 
+@pytest.mark.parametrize("name", ["data/train-00000-of-00002", "other/array-00000-of-00002"])
+def test_records_that_are_stored_gzipped_are_not_called_truncated(name, gcs):
+    path, gcs.gzipped = gcs.root / "bucket" / name, [name]
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    for url in (name.partition("/")[0], name[:-14] + "*"):
+        with pytest.raises(jdi.DataError, match="Content-Encoding: gzip"):
+            jdi.open_source(f"gs://bucket/{url}")
+
+
 def test_a_listing_has_all_its_pages(gcs, monkeypatch):
     monkeypatch.setattr(gcs_emulator, "PAGE", 1)
     assert len(jdi.open_source("gs://bucket/*/train-*")) == 40

@@ -17,6 +17,8 @@ class RemotePath:
     url: str
     # The object's size and generation, if a listing has told them.
     stamp: tuple[int, int] | None = dataclasses.field(default=None, compare=False)
+    # Whether it has `Content-Encoding: gzip`. It is then served whole, whatever range is asked for.
+    is_gzipped: bool = dataclasses.field(default=False, compare=False)
 
     def __str__(self) -> str:
         return self.url
@@ -88,4 +90,5 @@ class RemotePath:
 
 
 def _from_info(info: dict[str, Any]) -> RemotePath:
-    return RemotePath(SCHEME + info["name"], (int(info["size"]), int(info.get("generation") or 0)))
+    stamp = int(info["size"]), int(info.get("generation") or 0)
+    return RemotePath(SCHEME + info["name"], stamp, info.get("contentEncoding") == "gzip")

@@ -8,6 +8,7 @@ from jaxdet_input._src.core.errors import ConfigError, DataError, listing
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.io.files import File, as_file, for_each, read_range, stamped
 from jaxdet_input._src.io.label_map_file import read_label_map
+from jaxdet_input._src.io.remote import RemotePath
 from jaxdet_input._src.sources.compressed.files import CompressedError
 from jaxdet_input._src.sources.folders import Folders, absolute, parent
 from jaxdet_input._src.sources.formats.records import array_record, tfrecord
@@ -105,6 +106,11 @@ def report_empty(files: Sequence[File], empty: Sequence[File], report: Report) -
 
 def container_of(path: File) -> str | None:
     """Returns the format that a file's first bytes show, or None if the file is empty."""
+    if isinstance(path, RemotePath) and path.is_gzipped:
+        raise DataError(
+            f"{path} is stored with Content-Encoding: gzip, so no part of it can be read alone. "
+            "Upload it again without -Z or --gzip-local."
+        )
     start = read_range(path, 0, 16)
     if not start:
         return None
