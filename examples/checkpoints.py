@@ -15,7 +15,9 @@ import jaxdet_input as jdi
 LOG = logging.getLogger(__name__)
 
 _BEGUN = "_CHECKPOINT_METADATA"  # Orbax writes this file first.
-_CONTENT = {_BEGUN, "commit_success.txt", "data", "state"}
+_ENDED = "commit_timestamp_nsecs"  # It adds this entry there once all else is written.
+_COMMITTED = "commit_success.txt"
+_CONTENT = {_BEGUN, _COMMITTED, "data", "state"}
 # How TensorStore's errors begin if a file is missing, corrupt or too short.
 _DAMAGED = ("NOT_FOUND", "DATA_LOSS", "FAILED_PRECONDITION", "OUT_OF_RANGE")
 
@@ -102,7 +104,13 @@ def _remove_unfinished(folder: epath.Path) -> None:
     for path in list(folder.iterdir()):
         step, is_temporary, _ = path.name.partition(ocp.path.step.TMP_DIR_SUFFIX)
         is_begun = step.isdecimal() and (is_temporary or (path / _BEGUN).exists())
-        if is_begun and not ocp.path.step.is_path_finalized(path):
+        if not is_begun or ocp.path.step.is_path_finalized(path):
+            continue
+        if not is_temporary and json.loads((path / _BEGUN).read_text()).get(_ENDED):
+            # It is whole, but was copied from a disk, where older Orbax writes no commit files.
+            for part in (*(each for each in path.iterdir() if each.is_dir()), path):
+                (part / _COMMITTED).write_text("")
+        else:
             LOG.warning("Checkpoint %s is not whole, since its save was cut short.", step)
             for part in (folder / step, path):
                 part.rmtree(missing_ok=True)

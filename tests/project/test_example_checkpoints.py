@@ -115,12 +115,19 @@ def test_a_checkpoint_that_lacks_its_weights_gives_way_to_the_one_before(config,
 @pytest.mark.parametrize("name", ["9/data/metadata", "9/state/ocdbt.process_0/d/"])
 def test_a_refused_read_deletes_nothing(name, config, whole, tmp_path):
     workdir = shutil.copytree(whole, tmp_path / "bucket/run")
-    before = sorted(workdir.rglob("[89]/**/*"))
+    before = {*workdir.rglob("[89]/**/*")}
     with Emulator(tmp_path).running() as gcs:
         gcs.before_read = lambda read: 403 * (name in read)
         done = in_a_bucket(gcs, config, "gs://bucket/run")
     assert done.returncode == 1 and "is not whole" not in done.stderr
-    assert sorted(workdir.rglob("[89]/**/*")) == before
+    assert {*workdir.rglob("[89]/**/*")} >= before
+
+
+def test_a_run_that_was_copied_into_a_bucket_without_commit_files_resumes(config, whole, tmp_path):
+    shutil.copytree(whole, tmp_path / "bucket/run", ignore=shutil.ignore_patterns("commit_*"))
+    with Emulator(tmp_path).running() as gcs:
+        done = in_a_bucket(gcs, config, "gs://bucket/run")
+    assert done.returncode == 0 and "resumed from step 9" in done.stdout, done.stderr
 
 
 def test_a_missing_bucket_is_named_before_the_first_step(config, tmp_path):
