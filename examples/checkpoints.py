@@ -28,7 +28,7 @@ def open_manager(workdir: str, every: int) -> ocp.CheckpointManager:
     _check_usable(folder)
     multihost_utils.sync_global_devices("checked the workdir")
     if jax.process_index() == 0:
-        _remove_unfinished(folder)
+        _settle_uncommitted(folder)
     multihost_utils.sync_global_devices("removed unfinished checkpoints")
     policies = ocp.checkpoint_managers
     when = [policies.FixedIntervalPolicy(every), policies.PreemptionCheckpointingPolicy()]
@@ -55,7 +55,8 @@ def restore_latest(manager: ocp.CheckpointManager, args: Any) -> tuple[int, Any]
             errors[step] = error
             continue
         multihost_utils.assert_equal(step, "The processes could not all read a checkpoint.")
-        for broken, cause in zip(errors, map(_cause, errors.values()), strict=True):
+        for broken, failure in errors.items():
+            cause = _cause(failure)
             LOG.warning("Checkpoint %d is not whole, so going back to %d: %s", broken, step, cause)
             manager.delete(broken)
         return step, items
@@ -94,8 +95,8 @@ def _check_usable(folder: epath.Path) -> None:
                 )
 
 
-def _remove_unfinished(folder: epath.Path) -> None:
-    """Removes the saves that were cut short.
+def _settle_uncommitted(folder: epath.Path) -> None:
+    """Commits the saves that lack only their commit files, and removes those that were cut short.
 
     Orbax's `cleanup_tmp_directories` would not do. In a bucket, it takes any folder without a
     commit file for such a save, even one of data. On a mounted bucket, which renames a folder file

@@ -13,7 +13,7 @@ import portpicker
 import pytest
 from forks import run_script
 from gcs_emulator import HANG_UP, Emulator
-from helpers import ROOT, assert_same
+from helpers import ROOT, assert_same, python
 from trainer import STEPS, checkpoint, tiny_config, train
 
 pytestmark = pytest.mark.xdist_group("checkpoints")
@@ -47,10 +47,7 @@ def assert_resumes(done, workdir, whole, broken, step):
 
 
 def in_a_bucket(gcs, config, workdir):
-    command, env = [sys.executable, *map(str, train(config, workdir))], gcs.environment()
-    return subprocess.run(
-        command, env=os.environ | env, capture_output=True, text=True, timeout=300
-    )
+    return python(*train(config, workdir), env=gcs.environment())
 
 
 def test_in_a_bucket(config, whole, tmp_path, monkeypatch):

@@ -104,10 +104,9 @@ def _decoded(data: bytes, accurate_jpeg: bool) -> np.ndarray | Image.Image:
         is_large = header.bits == 8 and not header.is_compressed
         if header.is_plain and (is_large or has_more_than_rgb(data)):
             return decode_tiff(data)
-    if data.startswith(PNG_START) and data[24:26] in _DEEP_COLOUR_PNGS:
-        with open_image(data):
-            return _upright_bands(_codecs(_DEEP_PNG).png_decode(data), data)
     with open_image(data) as opened:
+        if data.startswith(PNG_START) and data[24:26] in _DEEP_COLOUR_PNGS:
+            return _upright_bands(_codecs(_DEEP_PNG).png_decode(data), data)
         if deep_range(opened, data) is None:
             return upright(loaded(opened), data)
         if opened.format == "PPM":

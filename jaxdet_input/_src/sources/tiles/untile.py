@@ -6,8 +6,8 @@ from jaxdet_input._src.core.batch import Batch, in_whole_images
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.sources.derived.part import Part
 from jaxdet_input._src.sources.derived.source import as_derived
-from jaxdet_input._src.sources.protocol import Source
-from jaxdet_input._src.sources.tiles.source import TiledSource
+from jaxdet_input._src.sources.protocol import Source, SourceAdapter
+from jaxdet_input._src.sources.tiles.source import TiledSource, tiled_parts
 
 
 def untile(source: Source, batch: Batch) -> Batch:
@@ -26,13 +26,13 @@ def untile(source: Source, batch: Batch) -> Batch:
     """
     if not isinstance(batch, Batch):
         raise ConfigError(f"batch must be a Batch, but is a {type(batch).__name__}.")
-    parts = as_derived(source, "untile")._parts
-    if not any(isinstance(part.source.source, TiledSource) for part in parts):
+    derived = as_derived(source, "untile")
+    if not tiled_parts(SourceAdapter(derived)):
         raise ConfigError(
             "The source has no tiles from jdi.tile. Converted tiles, and tiles within a Grain "
             "dataset, have their places in the image extra tile_window."
         )
-    return in_whole_images(batch, np.concatenate([*map(_places, parts)]))
+    return in_whole_images(batch, np.concatenate([*map(_places, derived._parts)]))
 
 
 def _places(part: Part) -> np.ndarray:
