@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 from importlib.metadata import version
 from pathlib import Path
 
@@ -50,3 +51,30 @@ def optimised():
 @pytest.fixture(autouse=True, scope="session")
 def index_cache(tmp_path_factory):
     os.environ["JAXDET_INPUT_CACHE"] = str(tmp_path_factory.mktemp("indexes"))
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    from jaxdet_input._src.tools.demo import write_demo
+
+    return write_demo(tmp_path_factory.mktemp("demo")).parent
+
+
+@pytest.fixture
+def beside_the_demo(demo_folder, tmp_path, monkeypatch):
+    """Works in an empty folder with the data of `jaxdet-input demo`, as the manual's reader does."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(demo_folder, "demo")
+    Path("configs").symlink_to(Path(__file__).parent / "configs")
+
+
+@pytest.fixture(autouse=True)
+def doctest_setting(request, doctest_namespace):
+    """Gives a docstring's examples what the first page of the reference tells readers to set up."""
+    if isinstance(request.node, pytest.DoctestItem):
+        import numpy as np
+
+        import jaxdet_input as jdi
+
+        request.getfixturevalue("beside_the_demo")
+        doctest_namespace.update(jax=jax, jdi=jdi, np=np, ops=jdi.ops)
