@@ -1,4 +1,174 @@
-"""Translates a TFOD `pipeline.config`."""
+"""A `pipeline.config` of the TensorFlow Object Detection API (TFOD) is read as it is.
+
+`Pipeline.from_config` and the commands take any file that is not named `.yaml` or `.yml` for a TFOD
+config. The split `"train"` gives what TFOD's `train_input` gives, and `"eval"` what `eval_input`
+gives. `Batch.as_tfod` returns a batch under TFOD's keys. Relative paths start at the working
+directory, as in TFOD. Of several eval readers, `reader=` picks one, and `Pipeline.eval_readers`
+lists them.
+
+All of TFOD's 39 augmentations, its five resizers and every step of its `transform_input_data` are
+supported. The steps come in TFOD's order: additional channels, augmentation, the model's
+preprocessing and the resizer, one-hot classes, merged boxes, and the cut to `max_number_of_boxes`.
+
+### What each field becomes
+
+Every TFOD config sets `one_hot=True`, `image_labels=True` and `unknown_classes="drop"`. Any
+argument can be overridden in `Pipeline.from_config`.
+
+| In `model` | Argument of `Pipeline` |
+|---|---|
+| `num_classes` | `num_classes` |
+| `image_resizer` | `resize`: the op of that name, with `half_pixel_centers=False` |
+| `feature_extractor` | `normalize`, from its `type` and from CenterNet's means and deviations |
+| `ssd`, which normalises before it pads | `pad_after_normalize=True` |
+| `context_config` | The count and the length in `context_features` |
+
+For a feature extractor of your own, pass `normalize=`, since its preprocessing is not known.
+
+| In `train_config` | Argument of `Pipeline` |
+|---|---|
+| `batch_size` | `batch_size` |
+| `data_augmentation_options` | `augment`: the ops of those names, with `half_pixel_centers=False` |
+| `use_bfloat16` | `dtype` |
+| `merge_multiple_label_boxes` | `merge_multiple_boxes` |
+| `use_multiclass_scores` | `use_multiclass_scores` |
+| `retain_original_images` | `retain_original_image` |
+
+| In `eval_config` | Argument of `Pipeline` |
+|---|---|
+| `batch_size` | `batch_size`, rounded up to a multiple of the number of devices |
+| `force_no_resize` | `resize=ops.IdentityResizer()` |
+| `retain_original_images` | `retain_original_image` |
+| `retain_original_image_additional_channels` | `retain_original_image` |
+| `image_classes_field_map_empty_to_ones` | `no_image_labels_means_all` |
+
+| In the split's input reader | Argument of `Pipeline` |
+|---|---|
+| `input_path`, `label_map_path` | `source`, from `open_source` |
+| `sample_from_datasets_weights` | A `mix` as the `source`, with a weight for each `input_path` |
+| `input_type`, `frame_index` | `frames` of `open_source` in training. Evaluation has all frames |
+| `shuffle`, `shuffle_buffer_size` | `shuffle`, `shuffle_buffer_size` |
+| `num_epochs`, `drop_remainder` | `num_epochs`, `remainder`. Evaluation is one padded epoch |
+| `sample_1_of_n_examples` | `sample_1_of_n_examples` |
+| `max_number_of_boxes` | `max_boxes` |
+| `num_additional_channels` | `num_additional_channels` |
+| `expand_labels_hierarchy` | `expand_labels_hierarchy` |
+| `load_instance_masks` | `masks=True`. For large images, pass `masks=Masks(28, "box")` |
+| `num_keypoints` | `keypoints=Keypoints(count)` |
+| `keypoint_type_weight`, `use_keypoint_label_map` | `weights` and `from_label_map` of `Keypoints` |
+| `load_keypoint_depth_features` | `keypoint_depths` |
+| `load_track_id` | `track_ids` |
+| `load_dense_pose` | `dense_pose=True`. To flip, pass a `DensePose` with its `symmetry` table |
+| `load_context_features` | `context_features` |
+
+**Weights and `input=`.** Several paths in `input=` take the `sample_from_datasets_weights` in turn,
+and a single path is read without them. Evaluation takes each record once, so it ignores the
+weights. A path of weight 0 is not opened in either split.
+
+**Ignored fields.** The other fields of the model, of `train_config` and of `eval_config` belong to
+the trainer and are ignored, and so are tf.data's settings of buffers and threads.
+`Pipeline.describe` lists the ignored fields of a config. An unknown field of an input reader, a
+near miss of a field above in `train_config` or `eval_config`, and `external_input_reader` are each
+a `ConfigError`.
+
+### Targets from a config
+
+`Pipeline.from_config(path, targets=True)`, or `--targets` on the command line, also builds the
+targets that the config's model is trained with. As in TFOD, crowds are then plain objects.
+
+- **SSD, RetinaNet and EfficientDet** get `targets.MatchAnchors`, from `multiscale_anchor_generator`
+  or `ssd_anchor_generator`, `argmax_matcher`, `iou_similarity`, `faster_rcnn_box_coder` and
+  `negative_class_weight`. `ssd_anchor_generator` follows the backbone's feature maps, which are
+  known for MobileNet, MobileDet, Inception and the pooling pyramid (PPN) extractors.
+- **Faster R-CNN and Mask R-CNN** get `targets.MatchAnchors` for the first stage only, from
+  `grid_anchor_generator` or `multiscale_anchor_generator`, and `clip_anchors_to_image`.
+- **CenterNet** gets `targets.CenterHeatmaps`, from `min_box_overlap_iou` and
+  `keypoint_label_to_std`, with `mask_keypoint_peaks=True`.
+
+Any other generator, matcher, coder or CenterNet task, such as DeepMAC's masks, is a `ConfigError`
+that names it. Pass such targets yourself, as `targets=`.
+
+### Differences from TFOD
+
+The differences of single ops are in the reference of each op. All others are listed here.
+
+**Order and sampling**
+
+- Records are shuffled exactly, and not through a buffer. Only compressed files use
+  `shuffle_buffer_size`. Evaluation is in stored order, unless its reader says `shuffle: true`.
+- With `sample_from_datasets_weights` and `num_epochs`, the shares hold to the end. TFOD goes on
+  with the other sources when one has ended.
+- A frame of a sequence is drawn among those that `region/is_annotated` marks, if there are any.
+  TFOD draws any frame, so one without annotations trains as background.
+- In evaluation, `sample_1_of_n_examples` takes every n-th frame. TFOD takes every n-th sequence.
+
+**Images**
+
+- Images are always padded to a static shape, and `Batch.true_shape` has their size without the
+  padding. In TFOD, shapes vary with some resizers. `buckets=` trims most of the padding. Where the
+  resizer has no upper bound, the shape is `max_size`, which by default follows from the data.
+- Nearest-neighbour resizing, of masks too, takes the exact pixel. In TFOD, rounding sometimes takes
+  the pixel before it.
+- A pad colour or a mean may have only three values, and the additional channels then get 0. TFOD
+  needs a value for each channel.
+- Additional channels are always part of `image`. `image_additional_channels` is delivered only when
+  it is retained, whereas TFOD otherwise delivers it unresized.
+
+**Objects and classes**
+
+- When boxes are dropped or merged, all their fields go with them, and a merged box has the fields
+  of the first. TFOD leaves some behind: `is_crowd`, `difficult`, `group_of`, `area`, the weights
+  and the keypoints' visibility.
+- `expand_labels_hierarchy` repeats boxes with their masks, keypoints and scores, and TFOD without.
+- Without stored scores, `use_multiclass_scores` takes the one-hot labels. TFOD's are off by one.
+- `keypoint_type_weight` and `use_keypoint_label_map` work. In TFOD, the first fails and the second
+  is ignored.
+- `mask_type` and `load_multiclass_scores` are not needed, since the records tell what they hold.
+- DensePose points follow every op. In TFOD, they follow only some crops and pads, and the
+  horizontal flip.
+
+**Fields of a batch**
+
+- `num_groundtruth_boxes` and `valid_context_size` count what is delivered. In TFOD, they may exceed
+  `max_number_of_boxes` and `max_num_context_features`.
+- `groundtruth_area` is the box's area if the record stores none. In TFOD, it is then 0.
+- `hash` is the record's index, from which `source.source_ids` gives the id. In TFOD, it is a hash
+  of the source id, and `include_source_id` adds the id itself.
+- `load_context_image_ids` adds nothing to a batch, since text cannot go to the devices. The ids are
+  in the `image_extras` of each `Example`.
+
+**Bad data and bad configs**
+
+- Boxes without area or outside the image are repaired or refused. TFOD passes them on.
+- A class id above `num_classes` is a `DataError`, unless an op remaps or drops the class. TFOD
+  gives it a one-hot row of zeros.
+- Context features of another length than `context_feature_length` are an error. TFOD cuts or pads
+  them.
+- More DensePose points than there is room for are an error. TFOD cuts those beyond 336.
+- A field that is given twice, a range whose ends are reversed, and a probability above 1 are each a
+  `ConfigError` that names the line. TFOD accepts them, and takes the last of a repeated field.
+
+**Targets**
+
+- An object that overlaps no anchor is matched with none. In TFOD, it takes the first anchor.
+- Faster R-CNN's anchors that cross the image's edge stay in training, with the label -2 (ignored),
+  so that shapes are static. TFOD removes them.
+- Without `pad_to_max_dimension`, anchors in the padding are ignored. TFOD then has no padding, and
+  so no such anchors.
+- For CenterNet, `heatmap_mask` and `keypoint_mask` mask the padding. In TFOD, the loss does that.
+- Only a keypoint's own cell gets an offset. With `offset_peak_radius`, TFOD also gives offsets to
+  the cells around it.
+
+Examples:
+    >>> pipeline = jdi.Pipeline.from_config(
+    ...     "configs/faster_rcnn_1024.config",
+    ...     input="demo/shapes.tfrecord-*",  # These three replace the config's own.
+    ...     label_map="demo/shapes.pbtxt",
+    ...     batch_size=8,
+    ... )
+    >>> pipeline.num_classes, pipeline.max_boxes, pipeline.one_hot
+    (90, 100, True)
+"""
 
 import dataclasses
 import difflib

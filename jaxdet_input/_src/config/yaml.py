@@ -1,4 +1,203 @@
-"""Reads this project's YAML, whose keys are `Pipeline`'s arguments."""
+"""A YAML config holds the arguments of a `Pipeline`, for training and for evaluation.
+
+`Pipeline.from_config` and the commands read a file as YAML if its name ends in `.yaml` or `.yml`.
+The repository's `configs/` folder has complete configs to copy and change.
+
+```yaml
+version: 1
+source: {label_map: demo/shapes.pbtxt}
+batch_size: 16
+resize:
+  fixed_shape_resizer: {height: 64, width: 64}
+normalize: {mean: [123.7, 116.3, 103.5], std: [58.4, 57.1, 57.4]}
+train:
+  source: demo/shapes.tfrecord-*
+  dtype: bfloat16
+  augment:
+    - random_horizontal_flip
+    - random_crop_image: {min_area: 0.5}
+eval:
+  source: demo/shapes-val.tfrecord-*
+```
+
+### Keys and sections
+
+Every argument of `Pipeline` except `sampler` is a key. Only `batch_size` and `resize` are required.
+`version` is the version of this format, which is 1, and may be left out. A key that is unknown or
+given twice is a `ConfigError` that names the line. Relative paths start at the YAML file's folder.
+
+The top level is shared by both splits, and the sections `train` and `eval` hold what differs. A key
+in a section replaces the top level's value as a whole. The exception is `source`, which is merged
+key by key: in the config above, both splits keep the label map.
+
+By default, evaluation is one padded epoch in stored order, without augmentation. It therefore does
+not inherit the following from the top level. To change one of them, set it in the `eval` section.
+
+| At the top level | In evaluation |
+|---|---|
+| `augment`, `views` | There are none |
+| `shuffle`, `num_epochs`, `remainder` | They are `false`, `1` and `pad` |
+| `host_ops` | Only the `Map`s run, and not the `RandomMap`s |
+| The source's `drop_empty`, and `keep_empty` of its `tile` | Images without objects are kept |
+
+### The source
+
+`source` is a path or a pattern, a list of them, or a mapping with the following keys.
+
+| Key | Meaning |
+|---|---|
+| `path` | The data, as for `open_source` |
+| `label_map`, `format`, `images`, `exif` | The arguments of `open_source` |
+| `box_format`, `yolo_rows`, `frames` | The arguments of `open_source` |
+| `parse` | The name of your function for `open_source`, as described under "Your own code" |
+| `split` | One of the dataset's own splits, or shares to divide it into |
+| `split_seed` | The seed of that division, by default 0 |
+| `mix` | A list of sources, in place of `path` |
+| `drop_empty` | `true` or `{ignore_crowds: true}`, to apply `drop_empty` |
+| `repeat_rare` | A threshold, to apply `repeat_rare`. Evaluation ignores it |
+| `tile` | A size, or the arguments of `tile`, such as `{size: 1024, overlap: 0.25}` |
+
+The data is divided by shares first. Then come `tile`, `drop_empty` and `repeat_rare`, in that
+order. A `tile` in a section replaces the top level's `tile` as a whole.
+
+**The dataset's own splits.** Without `split`, each split of the config looks for its counterpart in
+the dataset, so one `path` can serve both.
+
+- Training takes `train`, or else `training` or `trainval`. If `trainval` is taken although there is
+  a validation split, you get a warning.
+- Evaluation takes `eval`, `val`, `valid` or `validation`, or else `evaluation`, `test` or
+  `testing`.
+- If the data has no splits, all of it is read. If it has only other splits, all of it is read with
+  a warning. The files or the folder that a config names are read whatever they are called.
+
+**Sequence examples.** Without `frames`, training draws one frame of each sequence in each epoch,
+and evaluation reads every frame. A source that is divided by shares draws frames in evaluation too,
+so that both splits divide the same records.
+
+**Replacing the data.** `input=` of `Pipeline.from_config`, or `--input`, replaces `path` or the
+whole `mix`. The keys that describe the old data are then ignored: `format`, a `split` that is a
+name, and, if the config has a path, `images`, `box_format`, `yolo_rows` and `parse`. Likewise,
+`label_map=` replaces the config's label map, but not one that a source of a mix has to itself.
+
+### A validation split from shares
+
+For data without a validation split, give `split` the shares that the function `split` takes.
+
+```yaml
+source:
+  path: demo/shapes.tfrecord-*
+  label_map: demo/shapes.pbtxt
+  split: {train: 0.9, val: 0.1}
+  split_seed: 0
+batch_size: 8
+resize:
+  fixed_shape_resizer: {height: 64, width: 64}
+```
+
+Training and evaluation each take the part that has one of the usual names listed above. For a part
+with another name, say so in the section, as in `eval: {source: {split: held_out}}`.
+
+- If the dataset has splits of its own, its training split is divided. To divide another, make the
+  source a `mix` of one, name that split with `split` inside it, and put the shares beside `mix`.
+- The shares also apply to data that is passed as `input=`. They do not apply in a section that
+  replaces the top level's `path`.
+- A config whose two splits read the same path, but do not divide it alike, is refused, because
+  evaluation would then see training records.
+
+### Mixes
+
+`mix` takes the place of `path`, and lists sources that are written like `source` itself. Give every
+one a `weight`, or none.
+
+```yaml
+source:
+  label_map: demo/shapes.pbtxt
+  drop_empty: true
+  mix:
+    - {path: demo/shapes.tfrecord-00000-of-00002, weight: 3, repeat_rare: 0.9}
+    - {path: demo/shapes.tfrecord-00001-of-00002, weight: 1}
+batch_size: 8
+resize:
+  fixed_shape_resizer: {height: 64, width: 64}
+```
+
+- The sources inherit the keys beside `mix`, and a `label_map` there is also that of the whole mix.
+- `drop_empty` and `repeat_rare` are not inherited. They apply where they stand: to one source, or
+  to the whole mix.
+- Evaluation takes each record once, so it ignores the weights.
+- A source of weight 0 is not opened in either split, so its classes are not added to the mix.
+
+### Ops and views
+
+An op is written as its class's name in snake case, with its arguments, if any, below or beside it:
+`ops.RandomCropImage` is `random_crop_image`. `resize` holds one resizer, and `augment` a list of
+ops. An argument that holds ops, as `ops` of `ops.Maybe` or `partner_ops` of `ops.Mosaic` does, is
+such a list again. `views` maps the name of each view to its list of ops.
+
+```yaml
+source: {path: demo/shapes.tfrecord-*, label_map: demo/shapes.pbtxt}
+batch_size: 8
+resize:
+  fixed_shape_resizer: {height: 64, width: 64}
+augment:
+  - schedule:
+      stop_epoch: 285
+      ops:
+        - maybe: {probability: 0.5, ops: [mosaic: {size: 64}]}
+  - one_of: {ops: [random_horizontal_flip, random_vertical_flip]}
+views:
+  strong:
+    - random_hsv_gains
+```
+
+### Annotations, extras and buckets
+
+Where `Pipeline` takes an object of settings, YAML takes that object's arguments as a mapping.
+
+| Key | Values | Arguments of |
+|---|---|---|
+| `normalize` | `{mean: 127.5, std: 127.5}` | `ops.Normalize` |
+| `masks` | `true`, or `{size: 28, relative_to: box}` | `Masks` |
+| `keypoints` | `true`, or `{count: 17}` | `Keypoints` |
+| `dense_pose` | `true`, or `{symmetry: UV_symmetry_transforms.mat}` | `DensePose` |
+| `buckets` | `8`, `[[800, 1344], [1344, 800]]`, or `{shapes: 4, window: 16}` | `Buckets` |
+
+`extras` maps the name of each extra field to its shape and type, as in
+`extras: {camera: {shape: [2], dtype: int32}}`. The default is a scalar of `float32`. A field of
+`Points`, which move with the image, is written as `extras: {corners: {points: 4}}`.
+
+### Targets
+
+`targets` is `match_anchors` or `center_heatmaps`, with the arguments of `targets.MatchAnchors` or
+`targets.CenterHeatmaps`. The value of `anchors` holds the arguments of `targets.Anchors`, as in
+`anchors: {levels: [3, 4, 5]}`. For `targets.SSDAnchors` or `targets.GridAnchors`, it names
+`ssd_anchors` or `grid_anchors` instead.
+
+```yaml
+source: {path: demo/shapes.tfrecord-*, label_map: demo/shapes.pbtxt}
+batch_size: 8
+resize:
+  fixed_shape_resizer: {height: 64, width: 64}
+train:
+  targets:
+    match_anchors:
+      anchors: {ssd_anchors: {strides: [16, 32, 64]}}
+      coder: {scales: [1, 1, 1, 1]}
+```
+
+### Your own code
+
+A config never imports anything. It can only name code that your program has defined or imported
+before the config is read.
+
+- **Ops.** Your subclass of `ops.Op` is known by its name in snake case, like the built-in ops. On
+  the command line, `jaxdet-input --ops FILE.py COMMAND` first runs the file that defines it.
+- **Host ops.** `host_ops: [cutout]` names your subclass `Cutout` of Grain's `Map` or `RandomMap`,
+  and arguments are written as for ops. Two modules must not define the same name. The commands do
+  not import your modules, so use such a config from Python.
+- **Row parsers.** The source's `parse: my_module.parse_row` names a function in a module that is
+  imported already. Its name must contain `parse`, so that a config cannot call just any function.
+"""
 
 import dataclasses
 import glob
