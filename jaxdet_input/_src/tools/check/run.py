@@ -27,28 +27,62 @@ _PICTURES, _REMOTE_THREADS = 48, 32
 
 
 def check(subject: Any, *, threads: int | None = None, **options: Any) -> CheckReport:
-    """Reads and decodes a whole dataset, and reports its faults and its figures.
+    """Reads and decodes a whole dataset, and reports what is wrong with it and what it holds.
 
-    A pipeline or a config applies its settings, such as `max_boxes` and `masks`. With data alone,
-    all that the records hold is checked.
+    Run it before training, to find bad data before it stops or spoils a run. Every image, mask and
+    additional channel is decoded in full. `CheckReport` lists the kinds of finding.
 
-    >>> import numpy as np
-    >>> from jaxdet_input import Example
-    >>> report = check([Example(np.zeros((8, 8), np.uint8), [[0.5, 0, 0.2, 1]], [0])])
-    >>> [(each.level, each.kind) for each in report.findings][0]
-    ('error', 'reversed_boxes')
+    **What is checked** depends on the first argument.
+
+    - With data or a source, everything that the records hold is checked, except track ids and
+      context features. YOLO's `data.yaml` counts as data.
+    - With a config or a `Pipeline`, only the fields that it asks for are checked, and its settings
+      apply, such as `num_classes`, `max_boxes` and `canvas`.
+
+    Records are checked as they are stored, before any `host_ops`. Of a config, every record of each
+    source is checked once, whatever its shares, `drop_empty` or `repeat_rare` say, and only a
+    source of weight 0 is passed over. Of sequence examples, every frame is checked unless `frames`
+    picks one.
+
+    **Bad data does not end the check.** Every faulty object of a record is listed, but a record
+    that cannot be parsed has only that one finding. After a damaged file of TFOD records, tar shard
+    or Parquet file, the other files are still read, and so are the records before the damage in a
+    TFRecord file or a tar shard.
+
+    **Cost.** Besides the source, a check holds 28 bytes for each record. The findings are kept in
+    temporary files until you ask for `CheckReport.findings`. Compressed files are read twice.
 
     Args:
-        subject: A source, a `Pipeline`, a config's path, or what `open_source` takes.
-        threads: How many read and decode. By default one per core.
-        **options: Arguments of `open_source` for data that is not open yet, `input` and `reader`
-            for a config, and arguments of `Pipeline`.
+        subject: A source, a `Pipeline`, the path of a YAML or TFOD config, or anything that
+            `open_source` takes.
+        threads: The number of threads that read and decode. The default is one per core, and at
+            least 32 for remote data.
+        **options: Any argument of `Pipeline`, and for data that is not open yet any argument of
+            `open_source`. They override a config's own values. For a config, `split` is `"train"`
+            (the default) or `"eval"`, and `input` and `reader` are those of `Pipeline.from_config`.
 
     Returns:
-        A `CheckReport`. Bad data is among its `findings`, and raises nothing.
+        A `CheckReport`. Bad or missing data is among its `findings`, and raises no error.
 
     Raises:
-        ConfigError: If an argument or the config is wrong, or the source is your own stream.
+        ConfigError: If an argument or the config is wrong, or the source is a Grain `IterDataset`
+            of your own. Check the sources that such a stream is made of instead.
+        DataError: If the config file cannot be read.
+
+    Examples:
+        >>> report = jdi.check("demo/shapes.yaml")
+        >>> report.totals
+        {'error': 0, 'counted': 0, 'note': 0}
+        >>> report.figures["records"], report.figures["max_boxes"]
+        (100, 4)
+
+        The bottom of this box lies above its top.
+
+        >>> image = np.zeros((8, 8, 3), np.uint8)
+        >>> report = jdi.check([jdi.Example(image, boxes=[[0.5, 0, 0.2, 1]], labels=[0])])
+        >>> finding = report.findings[0]
+        >>> finding.level, finding.kind, finding.record, finding.objects
+        ('error', 'reversed_boxes', 0, [0])
     """
     threads = checked("threads", threads, Count | None)
     target, faults = target_of(subject, options), Faults()

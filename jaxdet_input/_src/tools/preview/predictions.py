@@ -43,30 +43,47 @@ def draw(
     size: int = drawing.SIDE,
     show_labels: bool = True,
 ) -> Image.Image:
-    """Draws the images of a batch with their objects, and beside each the predictions for it.
+    """Draws the images of a batch with their objects, and beside each a model's predictions.
 
-    Padding rows are left out. On a pod, each host draws its own rows.
+    It shows the batch as the trainer has it, in any layout and box convention. Padding rows are
+    left out. On a pod, each host draws only the images that it holds. If the batch has no objects,
+    as one from `Pipeline.apply`, only the predictions are drawn.
+
+    Below, `B` stands for the batch's leading axes and `n` for the number of predictions per image.
+    `boxes`, `scores` and `labels` may also be lists, with an array of any length for each image.
 
     Args:
-        batch: From an iterator or from `apply`, in any layout.
-        boxes: Predictions `[B, n, 4]`, in the batch's `box_format` and `box_units`, or
-            `[B, n, 5]` as in `Batch.rotated_boxes` if the batch has those. Like `scores` and
-            `labels`, it may be a list with an array of any length for each image.
-        scores: `[B, n]`, shown after each name.
-        labels: `[B, n]`, zero-based. A negative one marks an empty slot.
-        pipeline: The batch's, for the class names and to undo its `Normalize`. Without it,
-            normalised values are stretched over the grey levels.
-        label_map: The class names, in place of the pipeline's.
-        min_score: Predictions with a lower score are left out.
-        rows: The most images.
-        size: The longer side of each, in pixels.
-        show_labels: Whether boxes have their names and scores.
+        batch: A `Batch` from an iterator, `Pipeline.batch_at` or `Pipeline.apply`.
+        boxes: The predicted boxes, `[B, n, 4]`, in the batch's own `box_format` and `box_units`.
+            If the batch has `Batch.rotated_boxes`, they may be `[B, n, 5]` in that form. Without
+            `boxes`, only the batch's own objects are drawn.
+        scores: The score of each prediction, `[B, n]`, which is shown after its class name.
+        labels: The label of each prediction, `[B, n]`, from 0. A negative label leaves it out.
+        pipeline: The pipeline that made the batch, to get the class names and to undo its
+            `ops.Normalize`. Without it, normalised values are stretched over the grey levels.
+        label_map: The class names, in place of the pipeline's: a `LabelMap`, the path of a `.pbtxt`
+            file, or a list of names.
+        min_score: The lowest score of a prediction that is drawn.
+        rows: The largest number of images to show.
+        size: The longer side of each image in the picture, from 16 to 4,096 pixels.
+        show_labels: Whether to write the class names and the scores on the boxes.
 
     Returns:
-        A picture, which a notebook shows.
+        A `PIL.Image.Image`, which a notebook shows.
 
     Raises:
-        ConfigError: If an argument is wrong or has another shape.
+        ConfigError: If an argument is wrong or has another shape, `scores` or `labels` come without
+            `boxes`, or this host's part of the batch is all padding.
+
+    Examples:
+        >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+        >>> batch = pipeline.batch_at(0)
+        >>> jdi.draw(batch, pipeline=pipeline, rows=4).save("batch.png")
+
+        Here the batch's own objects stand in for a model's predictions.
+
+        >>> boxes, scores, labels = batch.boxes, batch.weights, batch.labels
+        >>> jdi.draw(batch, boxes, scores, labels, pipeline=pipeline).save("predictions.png")
     """
     if not isinstance(batch, Batch):
         raise ConfigError(f"draw takes a Batch, not a {type(batch).__name__}. Try preview.")

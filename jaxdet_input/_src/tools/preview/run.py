@@ -38,29 +38,63 @@ def preview(
     show_labels: bool = True,
     **options: Any,
 ) -> Image.Image:
-    """Draws stored images beside their augmentations, with all their annotations.
+    """Draws images as the dataset stores them beside their augmentations, with all annotations.
 
-    A pipeline or a config brings its own ops and views. Data alone is flipped and cropped.
+    A pipeline or a config runs its own ops and views, so the picture shows what the model will get.
+    Data alone is flipped and cropped, with all the annotations that its records have. To draw a
+    batch that you already have, or predictions, use `draw`.
+
+    **Which images.** By default they are those of one step. The first augmentation of each is
+    exactly what that step of a run holds, and the others have other random draws. Compressed files
+    are read up to that step. Alternatively, `indices`, `ids` and `classes` choose records, which
+    needs a source with random access. Chosen records are augmented as at the start of a run, but
+    with draws that no step has, and without `buckets`.
+
+    **What is drawn.**
+
+    - Colours are those before `normalize`, with `ops.NormalizeImage` and `ops.SubtractChannelMean`
+      undone. Values that are still far outside 0 to 255 are stretched, and the caption gives their
+      range.
+    - Boxes have their class names. Without a label map, they show the class text that their records
+      store. The font has only ASCII letters, so any other name is preceded by its label.
+    - Masks and segmentation maps are tints, and rotated boxes take the place of the upright ones.
+    - Keypoints named left are red and those named right are blue, so that a wrong flip shows. Other
+      points are yellow.
+    - Each view gets a picture of its own. So does each additional channel, in grey, and so do the
+      targets of `targets.MatchAnchors` and `targets.CenterHeatmaps`.
+
+    If masks, keypoints or the like cannot be read, the boxes are drawn alone, with a warning.
 
     Args:
-        subject: A source, a `Pipeline`, a config's path, or what `open_source` takes.
-        step: The batch to show. The first augmentation of each image is that step's own.
-        indices: The records to show in place of a step's, as one index or several.
-        ids: Likewise, by `source_id`.
-        classes: Likewise, the first `rows` records with an object of one of these names or labels.
-        rows: The most images of a step, or of `classes`.
-        draws: How many augmentations of each image to show. With 0, there is only the stored one.
-        stored: Whether to show the stored image before them.
-        size: The longer side of each image, in pixels.
-        show_labels: Whether boxes have their class names.
-        **options: As for `check`.
+        subject: A source, a `Pipeline`, the path of a YAML or TFOD config, or anything that
+            `open_source` takes.
+        step: The number of the batch to show, from 0.
+        indices: The index of a record, or several, to show in place of a step's records.
+        ids: The `source_id` of a record, or several, to show in place of a step's records.
+        classes: A class name or label, or several. The first `rows` records with an object of one
+            of them are shown in place of a step's records.
+        rows: The largest number of images to show of a step, or of `classes`.
+        draws: The number of augmentations of each image. With 0, only the stored image is shown.
+        stored: Whether to show the stored image before its augmentations.
+        size: The longer side of each image in the picture, from 16 to 4,096 pixels.
+        show_labels: Whether to write the class names on the boxes.
+        **options: The options of `check`: arguments of `Pipeline` such as `batch_size` and `seed`,
+            arguments of `open_source`, and for a config `split`, `input` and `reader`.
 
     Returns:
-        A picture, which a notebook shows. Its `info["records"]` lists the records' indices.
+        A `PIL.Image.Image`, which a notebook shows. Its `info["records"]` lists the indices of the
+        records in it.
 
     Raises:
-        ConfigError: If an argument or the config is wrong.
-        DataError: If a record cannot be read, or none has the id or the class.
+        ConfigError: If an argument or the config is wrong, the stream ends before `step`, or `step`
+            is given together with `indices`, `ids` or `classes`.
+        DataError: If a record cannot be read, or no record has the id or the class.
+
+    Examples:
+        >>> picture = jdi.preview("demo/shapes.yaml", step=1000, rows=4, size=200)
+        >>> picture.save("step_1000.png")
+        >>> jdi.preview("demo/shapes.yaml", indices=[7, 3, 50, 99], size=200).info["records"]
+        [7, 3, 50, 99]
     """
     step, rows = checked("step", step, Natural), checked("rows", rows, Count)
     draws, stored = checked("draws", draws, Natural), checked("stored", stored, bool)
