@@ -1,8 +1,18 @@
-"""Measures images per second and CPU time per image.
+"""Measures the speed of a config's pipeline, and of each of its parts.
 
-Four things take turns: bare decoding of images held in memory, the host half (read, check, parse,
-decode) on as many threads, the device program alone, and the whole pipeline. Each figure is the
-median of the rounds, after warming up.
+Run it on the training host, to find out what limits the input. It prints
+images per second and CPU milliseconds per image for each of these parts.
+  bare decoding   Decoding images that are held in memory, and nothing else.
+  host half       All work on the host: reading, checking, parsing, decoding.
+  from the cache  The host half in its second epoch, if there is a cache.
+  device program  The work on the devices, on batches that are there already.
+  whole pipeline  Both together, as in training but without a model.
+
+Bare decoding uses as many threads as the host half. The parts take turns, and
+each figure is the median of the rounds, after warming up.
+
+example:
+  jaxdet-input bench demo/shapes.yaml --rounds 1
 """
 
 import argparse
@@ -22,26 +32,32 @@ _TITLES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("--batches", type=count, default=12, help="per round (default: 12)")
-    parser.add_argument("--rounds", type=count, default=7, help="(default: 7)")
+    parser.add_argument(
+        "--batches", type=count, default=12, help="the batches to time in each round (default: 12)"
+    )
+    parser.add_argument(
+        "--rounds", type=count, default=7, help="how often to time each part (default: 7)"
+    )
     parser.add_argument(
         "--threads",
         dest="num_threads",
         metavar="THREADS",
         type=count,
-        help="(default: one per core)",
+        help="the number of decoding threads (default: the config's, or one per core)",
     )
     parser.add_argument(
         "--workers",
         dest="num_workers",
         metavar="WORKERS",
         type=count,
-        help="processes that share the threads",
+        help="the number of worker processes that share those threads (default: the config's)",
     )
     parser.add_argument(
-        "--cache-mb", type=count, help="also time the host half's second epoch, with this cache"
+        "--cache-mb",
+        type=count,
+        help="also time the second epoch, with a cache of decoded images of this many MiB",
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,7 +1,28 @@
-"""Reads and decodes a whole dataset, and lists its faults and its figures.
+"""Reads a whole dataset, and lists what is wrong with it and what it holds.
 
-With a config, its settings apply: num_classes, max_boxes, masks, keypoints and the rest. With data
-alone, all that the records hold is checked. The exit status is 1 if there are errors.
+It decodes every image and mask. It prints the image sizes, the objects per
+image, the max_boxes that fits every record, and the objects and images of each
+class. Then come the findings, each with its file, its record and its likely
+cause. With data alone, all that the records hold is checked. With a config,
+its settings apply, such as num_classes, max_boxes and masks.
+
+A finding has one of three levels. The reference of CheckReport has all kinds.
+  error    A pipeline refuses the data, or skips the record.
+  counted  A pipeline changes or leaves out something, and says so once.
+  note     A pipeline takes the data as it is, but it may be a mistake.
+
+The exit status is 1 if there is an error, with --strict also if there is a
+counted finding, and otherwise 0.
+
+--json prints one object with these keys, and all keys of CheckReport.figures.
+  version  The version of this layout, which is 1.
+  totals   The number of findings at each level.
+  counts   The number of findings of each kind that has any.
+  faults   Every finding, with level, kind, message, where, record and objects.
+
+examples:
+  jaxdet-input check "demo/shapes.tfrecord-*" --label-map demo/shapes.pbtxt
+  jaxdet-input check demo/shapes.yaml --split eval --report report.html
 """
 
 import argparse
@@ -18,14 +39,26 @@ from jaxdet_input._src.tools.check.run import check
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
     parser.add_argument(
-        "--all", action="store_true", help=f"list every case, not the first {LISTED} of each kind"
+        "--all",
+        action="store_true",
+        help=f"list every finding, and not only the first {LISTED} of each kind",
     )
-    parser.add_argument("--json", action="store_true", help="print one object, with every case")
     parser.add_argument(
-        "--report", type=Path, metavar="FILE.html", help="write a page with plots and pictures"
+        "--json", action="store_true", help="print one JSON object, with every finding"
     )
-    parser.add_argument("--strict", action="store_true", help="fail on counted cases too")
-    parser.add_argument("--threads", type=count, metavar="N", help="(default: one per core)")
+    parser.add_argument(
+        "--report",
+        type=Path,
+        metavar="FILE.html",
+        help="also write an HTML page, with plots and with pictures of faulty records",
+    )
+    parser.add_argument("--strict", action="store_true", help="exit with 1 on counted findings too")
+    parser.add_argument(
+        "--threads",
+        type=count,
+        metavar="N",
+        help="the number of threads (default: one per core, and at least 32 for remote data)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,18 @@
-"""Builds indexes, and copies of Parquet files, ahead of time."""
+"""Builds a dataset's indexes ahead of time, so that a run starts at once.
+
+TFRecord files and tar shards are read through an index, and Parquet files
+through a copy. Both are otherwise made when the data is first opened. With a
+config, the command prepares one split, and each source of a mix. With data, it
+prepares all of it, unless --split is given. Compressed files cannot be
+indexed. An index holds no labels, so --label-map has no effect.
+
+The results are kept in the folder $JAXDET_INPUT_CACHE, which by default is
+~/.cache/jaxdet_input.
+
+examples:
+  jaxdet-input index "demo/shapes.tfrecord-*"
+  jaxdet-input index demo/shapes.yaml --split eval
+"""
 
 import argparse
 
@@ -11,7 +25,10 @@ from jaxdet_input._src.tools.index import index_status, open_each, uses_the_cach
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="*", metavar="PATH", help="files, folders or patterns, or one config"
+        "paths",
+        nargs="*",
+        metavar="PATH",
+        help="the data, as files, folders or quoted patterns; or one YAML or TFOD config",
     )
     add_data_arguments(parser)
     parser.set_defaults(split=None)

@@ -27,26 +27,48 @@ def _number_or_name(text: str) -> int | str:
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the options that `source_arguments` reads."""
     data = parser.add_argument_group("the data, as in open_source")
-    data.add_argument("--format", help=f"{', '.join(FORMAT_NAMES)}; by default the files tell")
-    data.add_argument("--label-map", metavar="FILE", help="a .pbtxt file")
-    data.add_argument("--images", metavar="FOLDER", help="if they are not near their annotations")
-    data.add_argument("--split", help="such as train")
     data.add_argument(
-        "--exif", choices=get_args(Exif), help="whether EXIF rotation applies (default: auto)"
+        "--format",
+        help=f"the dataset's format: {', '.join(FORMAT_NAMES)} (default: told from the files)",
     )
     data.add_argument(
-        "--box-format", choices=BOX_FORMATS, help="if the boxes do not follow their format's own"
+        "--label-map",
+        metavar="FILE",
+        help="a .pbtxt file that names the classes (default: the dataset's own names)",
     )
     data.add_argument(
-        "--yolo-rows", choices=get_args(YoloRows), help="what rows of over five numbers are"
+        "--images",
+        metavar="FOLDER",
+        help="the folder of the images, if they are not near their annotations",
+    )
+    data.add_argument("--split", help="the split to read, such as train or val")
+    data.add_argument(
+        "--exif",
+        choices=get_args(Exif),
+        help="whether to apply each image's EXIF rotation; auto goes by the annotated size and "
+        "the format (default: auto)",
+    )
+    data.add_argument(
+        "--box-format",
+        choices=BOX_FORMATS,
+        help="what the four numbers of a stored box are, if the dataset does not say or departs "
+        "from its format",
+    )
+    data.add_argument(
+        "--yolo-rows",
+        choices=get_args(YoloRows),
+        help="how to read YOLO rows of over five numbers (default: told from all the rows)",
     )
     data.add_argument(
         "--frames",
         type=_number_or_name,
-        help="of sequence examples: random, all, or a number from 0",
+        help="the frames to read of each tf.SequenceExample: random, all, or a number from 0",
     )
     data.add_argument(
-        "--parse", metavar="FILE.py:FUNCTION", help="makes an Example of a row, in any layout"
+        "--parse",
+        metavar="FILE.py:FUNCTION",
+        help="your function that makes an Example of one row of Parquet files, metadata.jsonl or "
+        "tar shards; the file is run",
     )
 
 
@@ -71,35 +93,56 @@ def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the options that choose a config's data."""
-    parser.add_argument("--label-map", metavar="FILE", help="in place of the config's")
-    parser.add_argument("--split", choices=["train", "eval"], default="train")
+    parser.add_argument(
+        "--label-map", metavar="FILE", help="a .pbtxt file of classes, in place of the config's"
+    )
+    parser.add_argument(
+        "--split",
+        choices=["train", "eval"],
+        default="train",
+        help="the config's split to use (default: train)",
+    )
     _add_input_arguments(parser)
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the options that `pipeline_of` reads."""
-    parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
+    parser.add_argument(
+        "config",
+        help="a YAML config, or a pipeline.config of the TensorFlow Object Detection API (TFOD)",
+    )
     add_data_arguments(parser)
     add_stream_arguments(parser)
 
 
 def _add_input_arguments(parser: argparse._ActionsContainer) -> None:
-    paths = "files, folders or patterns, in place of the config's"
+    paths = "the data, as files, folders or quoted patterns, in place of the config's"
     parser.add_argument("--input", nargs="+", action="extend", metavar="PATH", help=paths)
     parser.add_argument(
         "--reader",
         type=_number_or_name,
-        help="which of several eval readers, by name or from 0",
+        help="which of a TFOD config's eval readers to use with --split eval, by name or by "
+        "number from 0 (default: the first)",
     )
 
 
 def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the options that decide what a step holds."""
-    parser.add_argument("--batch-size", type=count, help="in place of the config's")
-    parser.add_argument("--seed", type=int, help="in place of the config's")
-    parser.add_argument("--buckets", type=count, metavar="N", help="lets batches have N shapes")
+    parser.add_argument("--batch-size", type=count, help="the batch size, in place of the config's")
     parser.add_argument(
-        "--targets", action="store_const", const=True, help="adds those of a TFOD config's model"
+        "--seed", type=int, help="the seed of the shuffle and the ops, in place of the config's"
+    )
+    parser.add_argument(
+        "--buckets",
+        type=count,
+        metavar="N",
+        help="group images of like size into batches of up to N shapes, for less padding",
+    )
+    parser.add_argument(
+        "--targets",
+        action="store_const",
+        const=True,
+        help="also build the anchor or heatmap targets of a TFOD config's model",
     )
 
 
@@ -117,18 +160,22 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="+",
         metavar="SRC",
-        help="a TFOD pipeline.config or a .yaml file, or data: files, folders or patterns",
+        help="one YAML config or pipeline.config of the TensorFlow Object Detection API (TFOD); "
+        "or the data, as files, folders, quoted patterns or YOLO's data.yaml",
     )
     add_source_arguments(parser)
     parser.add_argument(
-        "--unknown-classes", choices=["error", "drop"], help="for those that the label map lacks"
+        "--unknown-classes",
+        choices=["error", "drop"],
+        help="whether an object of a class that the label map lacks is an error, or is dropped "
+        "(default: error, but drop with a TFOD config)",
     )
     parser.add_argument(
         "--pixel-range",
         type=float,
         nargs=2,
         metavar=("LOW", "HIGH"),
-        help="the values for black and white, in images of over 8 bits",
+        help="the stored values that stand for black and white, in images of over 8 bits",
     )
     config = parser.add_argument_group(
         "a config", "The options above override it. Its --split is train (the default) or eval."
