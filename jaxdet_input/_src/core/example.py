@@ -17,55 +17,102 @@ _CHECKED = (Field("labels", np.int64), *(field for field in PLAIN_FIELDS if not 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Example:
-    """An image and its `n` objects. Lists are converted to arrays.
+    """Holds one image and its `n` objects, as a source gives them to a pipeline.
 
-    >>> Example(b"...", boxes=[[0.1, 0.2, 0.5, 0.6]], labels=[3]).boxes.shape
-    (1, 4)
+    You build examples in a source of your own, and receive them in a host op. Most need only the
+    image, the boxes and the labels, and a pipeline ignores the optional fields that it does not ask
+    for. All coordinates are fractions of the image, with y before x.
 
-    Attributes:
+    Lists will do for arrays. The boxes, labels, weights, flags and areas are converted and checked
+    at once, and the other fields when a pipeline uses them. An example is frozen, so make a changed
+    one with `dataclasses.replace`.
+
+    **Segmentation maps.** A map's values are labels, which `source.label_map` names. They are
+    matched by name to the `label_map=` of `open_source` and within a `mix`, where the pixels of a
+    class that the label map lacks are ignored. `ops.RemapLabels` changes them, and one beyond
+    `num_classes` is an error. The exceptions are the maps of Pascal VOC and of DeepLab's records,
+    which keep the values that they store, since nothing says what their classes are called. An
+    array that a host op puts in the place of such a map counts as labels, so `num_classes` must
+    then hold it.
+
+    **Text.** The readers of `open_source` keep text among the extras, and so does `convert`. The
+    objects' text is an array of strings, with `""` for an object that has none. The image's text is
+    one string, or a list if there are several. Text cannot go to the devices, so turn it into
+    numbers in a host op.
+
+    Args:
         image: Encoded bytes, or a uint8 array `[height, width]` or `[height, width, 1, 3 or 4]`.
             For a pipeline with `pixel_range`, the array may have any type and any number of bands.
-        boxes: `[n, 4]`, `(ymin, xmin, ymax, xmax)` as fractions of the image. With
-            `rotated_boxes` they may be left out, and are then the upright boxes around those.
-        labels: `[n]`, zero-based.
+            `decode_image` gives the pixels of either.
+        boxes: `[n, 4]`, each `(ymin, xmin, ymax, xmax)`. With `rotated_boxes` they may be left out,
+            and are then the upright boxes around those.
+        labels: `[n]` integers, which count from 0.
         source_id: The dataset's own name for the image.
-        weights: `[n]` loss weights; 1 by default.
-        is_crowd: `[n]`; false by default, like `difficult` and `group_of`.
-        area: `[n]` in stored pixels; the box's area by default.
-        masks: An array `[n, height, width]`, or a list in which each is an array, an encoded image
-            or None. Values above zero are the object. A source's masks are decoded when indexed.
-        mask_weights: `[n]`; by default 1, and 0 for an object without a mask.
-        keypoints: `[n, K, 2]`, `(y, x)` as fractions of the image; NaN where not labelled.
-        keypoint_visibility: `[n, K]`: 0 is not labelled, 1 is labelled but hidden, 2 is visible.
-        keypoint_names: `[K]`, if the data names them.
+        weights: `[n]`, each object's weight in the loss. The default is 1.
+        is_crowd: `[n]`, whether a box covers a crowd, as in COCO. The default is false.
+        difficult: `[n]`, whether an object is marked as difficult, as in Pascal VOC. The default is
+            false.
+        group_of: `[n]`, whether a box covers a group, as in Open Images. The default is false.
+        area: `[n]`, each object's area in pixels of `image`. The default is the box's area.
+        masks: An array `[n, height, width]`, or a list with an array, an encoded image or None for
+            each object. Values above zero are the object. The masks of `open_source` are decoded
+            when they are indexed.
+        mask_weights: `[n]`, each mask's weight in the loss. The default is 1, and 0 for an object
+            without a mask.
+        keypoints: `[n, K, 2]`, each `(y, x)`, with NaN where a keypoint is not labelled.
+        keypoint_visibility: `[n, K]`, where 0 is not labelled, 1 is labelled but hidden, and 2 is
+            visible.
+        keypoint_names: The names of the `K` keypoints, if the data has them.
         scores: `[n, num_classes]`, soft class scores.
         additional_channels: A list of encoded grey images or uint8 arrays, each of the image's
             size, or one array `[height, width, channels]`.
-        image_labels: The classes that the image as a whole was checked for, zero-based.
-        image_confidences: For each of those, 1 if it is present and 0 if it is absent.
-        negative_labels: The classes known to be absent, as in LVIS.
-        not_exhaustive_labels: The classes of which some objects have no box.
-        rotated_boxes: `[n, 4, 2]`, four corners in any order, `(y, x)` as fractions of the image.
-            An object whose corners are all NaN has only its upright box.
-        segmentation: Each pixel's label, as integers `[height, width]` or an encoded image. -1 is
-            ignored, and so is 255 in 8 bits and 65535 in 16. `np.asarray` decodes a source's map.
-        track_ids: `[n]`, which tell the same object in other images; -1 by default.
-        keypoint_depths: `[n, K]`, NaN where not known.
-        keypoint_depth_weights: `[n, K]`; by default 1 where the depth is known.
-        dense_pose: For each object an array `[points, 5]` of `(y, x, v, u, part)`: a place as
-            fractions of the image, and the place on the body's surface. Parts run from 0 to 23.
+        image_labels: The labels of the classes that the image as a whole was checked for.
+        image_confidences: For each of `image_labels`, 1 if the class is present and 0 if it is
+            absent.
+        negative_labels: The labels of the classes that are known to be absent, as in LVIS.
+        not_exhaustive_labels: The labels of the classes of which some objects have no box.
+        object_extras: Your own arrays by name, each with one row per object. They may be of
+            strings. A pipeline delivers those that its `extras` declares.
+        image_extras: Your own arrays or text for the whole image, by name.
+        unknown_names: The class name of each object whose class the label map lacks. Those objects
+            have the label -1.
+        left_out: The cause for each object that the source could not read, or whose mask or
+            keypoints it could not. A pipeline counts them under `unreadable_objects`.
+        faults: Why the source could not read an optional field, by that field's name. This is an
+            error only in a pipeline that asks for the field.
+        rotated_boxes: `[n, 4, 2]`, four corners `(y, x)` in any order. An object whose corners are
+            all NaN has only its upright box. Corners may lie outside the image, but a pipeline
+            refuses those that look like pixels. It drops an object whose corners are NaN in part or
+            enclose no area, and counts it under `degenerate_boxes`.
+        segmentation: Each pixel's label, as integers `[height, width]` or as an encoded image of
+            grey levels or palette indices. -1 is ignored, and so is 255 in 8 bits and 65535 in 16.
+            A map of `open_source` is decoded when `np.asarray` is called on it.
+        track_ids: `[n]` integers that identify the same object in other images. The default is -1.
+        keypoint_depths: `[n, K]`, with NaN where a depth is not known.
+        keypoint_depth_weights: `[n, K]`. The default is 1 where the depth is known.
+        dense_pose: For each object, an array `[points, 5]` of `(y, x, v, u, part)`, which is a
+            place in the image and the place on the body's surface there. Parts run from 0 to 23.
         context_features: `[count, length]`, features of other images, as Context R-CNN takes them.
-        object_extras: Your own arrays, with one row per object. They may be of strings.
-        image_extras: Your own arrays or text for the whole image.
-        unknown_names: The class text of objects that the label map lacks. Their label is -1.
-        left_out: For each object that the source could not read, or whose mask or keypoints it
-            could not, the cause. A pipeline counts them.
-        faults: By field name, why a source could not read an optional field. It is an error only
-            in a pipeline that asks for that field.
 
     Raises:
         DataError: If `boxes` is not `[n, 4]`, a label is not an integer, or the labels, weights,
             flags or areas are not one number per box.
+
+    Examples:
+        >>> example = jdi.Example(
+        ...     np.zeros((480, 640, 3), np.uint8),
+        ...     boxes=[[0.25, 0.25, 0.5, 0.75], [0.5, 0.0, 1.0, 0.5]],
+        ...     labels=[0, 2],
+        ...     object_extras={"distance": [12.5, 3.0]},
+        ... )
+        >>> example.boxes.shape, example.boxes.dtype
+        ((2, 4), dtype('float32'))
+
+        The upright boxes follow from rotated ones.
+
+        >>> diamond = [[0.25, 0.5], [0.5, 0.75], [0.75, 0.5], [0.5, 0.25]]
+        >>> jdi.Example(example.image, labels=[0], rotated_boxes=[diamond]).boxes.tolist()
+        [[0.25, 0.25, 0.75, 0.75]]
     """
 
     image: bytes | np.ndarray = dataclasses.field(repr=False)

@@ -16,23 +16,39 @@ _MAX_SPARSE_ID = 100_000
 
 @dataclasses.dataclass(frozen=True)
 class LabelMap:
-    """Relates labels, which count from zero, to class names and to the dataset's ids.
+    """Relates labels, which count from 0, to class names and to the dataset's own class ids.
 
-    A label is the id minus one, unless `ids` says otherwise. A gap in the ids stays a gap,
+    You usually take it from `source.label_map`. Wherever a `label_map` is an argument, a list of
+    names or the path of a `.pbtxt` file will do as well, so you seldom need to build one.
+
+    A label is the class id minus one, unless `ids` says otherwise. A gap in the ids stays a gap,
     with an empty name.
 
-    >>> label_map = LabelMap(("cat", "", "dog"))
-    >>> label_map.label_of("dog"), label_map.to_ids([2, 0, -1]).tolist()
-    (2, [3, 1, -1])
+    **Label map files.** A `.pbtxt` file is a label map of the TensorFlow Object Detection API. A
+    class is named by its item's `display_name`, or else by its `name`, and records may use either.
+    An item with the id 0 stands for the background, and is passed over. An object that has that
+    item's name is an error even with `unknown_classes="drop"`, unless the name says `background`.
 
-    Attributes:
-        names: The name of each label.
+    Args:
+        names: The name of each label, in order.
         aliases: Labels by other texts that records may use, such as `/m/01g317` for `person`.
-        keypoint_names: The name of each keypoint, by its id. Classes share one numbering.
-        ancestors: For a label, those of the classes that it is a kind of.
-        descendants: For a label, those of its kinds.
-        ids: The id of each label, for a dataset whose ids do not count from 1.
-        keypoint_flips: For a keypoint's name, that of its mirror image, if the dataset declares it.
+        keypoint_names: The name of each keypoint, by its id. All classes share one numbering.
+        ancestors: For a label, the labels of the classes that it is a kind of.
+        descendants: For a label, the labels of the classes that are kinds of it.
+        ids: The id of each label, for a dataset whose ids do not count from 1. They may be text.
+        keypoint_flips: For a keypoint's name, the name of its mirror image, if the dataset declares
+            that.
+
+    Examples:
+        >>> source = jdi.open_source("demo/shapes.tfrecord-*", label_map="demo/shapes.pbtxt")
+        >>> source.label_map
+        LabelMap(names=('circle', 'square', 'triangle'))
+
+        This dataset has the ids 1 and 3.
+
+        >>> label_map = jdi.LabelMap(("cat", "", "dog"))
+        >>> label_map.num_classes, label_map.label_of("dog"), label_map.to_ids([0, 2]).tolist()
+        (3, 2, [1, 3])
     """
 
     names: tuple[str, ...]
@@ -49,26 +65,34 @@ class LabelMap:
 
     @property
     def num_classes(self) -> int:
-        """Returns the highest label plus one."""
+        """The number of labels, gaps included, which is the highest label plus one."""
         return len(self.names)
 
     def label_of(self, text: str) -> int | None:
-        """Returns the label that a class text stands for, or None if it is unknown.
+        """Looks up the label of a class by its name.
 
         Args:
             text: A class's name or one of its `aliases`, spelled exactly.
+
+        Returns:
+            The label, or None if no class has that name.
         """
         return self._labels.get(text)
 
     def to_ids(self, labels: npt.ArrayLike) -> np.ndarray:
-        """Converts labels to the dataset's own class ids.
+        """Converts labels to the dataset's own class ids, as a results file needs them.
 
         Args:
-            labels: Zero-based labels, of any shape.
+            labels: Labels of any shape, such as `Batch.labels` or a model's predictions.
 
         Returns:
-            An array of the same shape, of objects if any id is text. The -1 of empty slots stays
-            -1. If `ids` is set, a label beyond it also gives -1.
+            A NumPy array of the same shape, with the dtype `object` if any id is text. The label -1
+            of padding stays -1. If `ids` is set, a label beyond it also gives -1.
+
+        Examples:
+            >>> label_map = jdi.LabelMap(("cat", "dog"), ids=(17, 18))
+            >>> label_map.to_ids([[1, 0, -1]]).tolist()
+            [[18, 17, -1]]
         """
         labels = np.asarray(labels)
         if not self.ids:

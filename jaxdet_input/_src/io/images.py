@@ -163,20 +163,33 @@ def clear_around(canvas: np.ndarray, size: tuple[int, ...]) -> None:
 
 
 def decode_image(image: Stored, *, accurate_jpeg: bool = False) -> np.ndarray:
-    """Decodes `Example.image` as a pipeline would, for a host op that needs the pixels.
+    """Decodes `Example.image` to RGB pixels, as a pipeline would.
 
-    >>> decode_image(np.zeros((4, 6), np.uint8)).shape
-    (4, 6, 3)
+    Use it in a host op that needs the pixels, or to look at an example. The image keeps its full
+    size. A grey image gets three equal channels, an alpha channel is dropped, and an encoded image
+    of more than 8 bits is scaled down to 8.
 
     Args:
         image: Encoded bytes, or an array that is decoded already.
-        accurate_jpeg: As for `Pipeline`.
+        accurate_jpeg: Whether to decode a JPEG as Pillow and OpenCV do, which suits weights that
+            were trained with PyTorch. By default it is decoded as TensorFlow does. Pass the same
+            value as to `Pipeline`.
 
     Returns:
-        A new uint8 RGB array `[height, width, 3]`, turned as the example's boxes expect.
+        A new uint8 array `[height, width, 3]`. If the source applies the image's EXIF rotation, the
+        array is turned, so it always fits the example's boxes.
 
     Raises:
-        DataError: If it is no image, is over the limit on pixels, or needs `pixel_range`.
+        DataError: If `image` is no image, has too many pixels, or has values or bands that only a
+            pipeline with `pixel_range` can read.
+
+    Examples:
+        >>> example = jdi.open_source("demo/shapes.tfrecord-*")[0]
+        >>> pixels = jdi.decode_image(example.image)
+        >>> pixels.dtype, pixels.shape[-1]
+        (dtype('uint8'), 3)
+        >>> jdi.decode_image(np.zeros((4, 6), np.uint8)).shape
+        (4, 6, 3)
     """
     stored_size(image)
     if isinstance(image, bytes):

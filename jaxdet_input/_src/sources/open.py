@@ -34,49 +34,79 @@ def open_source(
     parse: Parse | None = None,
     frames: Frames | None = None,
 ) -> FileSource:
-    """Opens a dataset in any of the formats of `docs/datasets.md`.
+    """Opens a detection dataset as a source of `Example`s, which a `Pipeline` takes.
 
-    TFRecords and tar shards are read in place, through an index that is built on first use and
-    cached. Parquet files are copied into the cache once. Compressed TFRecords and tar shards
-    are read in sequence: they give a Grain `IterDataset`, which has no length.
+    It reads COCO, LVIS, YOLO, Pascal VOC, CSV, DOTA, Hugging Face data, tar shards, TFRecords,
+    ArrayRecords, TensorFlow Datasets (TFDS) and Open Images. A path is usually enough, since the
+    format, the images and the class names are found from the files. Where files can be read in two
+    ways, the error names the argument that settles it. The reference of formats has the rules for
+    each format.
+
+    Images are read only when their example is asked for. The first opening can take longer, since
+    it indexes TFRecords and tar shards, and copies Parquet files into the cache folder.
 
     Args:
         path: A file, a folder, a glob, `name@N`, `name-?????-of-00010`, `name-{000..099}.tar`, or a
-            list of them. Local, or `gs://` with the extra `gcs`. Or `tfds:name/config`, a prepared
-            TFDS builder, a `tfds.data_source`, or a `datasets.Dataset` or `DatasetDict`.
+            list of these. They may be local, or `gs://` paths with the extra `gcs`. It may also be
+            `tfds:name/config`, a prepared TFDS builder, a `tfds.data_source`, a `datasets.Dataset`
+            or a `datasets.DatasetDict`.
         format: `"tfrecord"`, `"array_record"`, `"coco"`, `"voc"`, `"yolo"`, `"dota"`, `"csv"`,
             `"tfds"`, `"open_images"`, `"parquet"`, `"imagefolder"` or `"webdataset"`. By default
             the files' names and their content tell.
-        label_map: A `.pbtxt` file, a `LabelMap`, or the class names in the order of their ids.
-            A dataset that names its own classes needs none, and is matched to one by name.
-        images: The image folder, for formats that do not hold their images. By default it is
-            sought near the annotations.
-        split: One of the dataset's splits, or a word in the names of its files. For TFDS also
-            a slice, such as `"train[:80%]+validation"`.
-        exif: Whether to `"apply"` or `"ignore"` an image's EXIF rotation. With `"auto"`, the
-            size that the annotation declares decides, and otherwise only YOLO and Hugging
-            Face's formats apply it.
-        box_format: What a box's four numbers are, in annotations that do not say or do not follow
-            their own format: `"xywh"`, `"xyxy"` or `"cxcywh"`. By default the format's own, or else
-            `"xywh"`, is tested against the polygons, areas and image sizes, and evidence against
-            it is an error.
+        label_map: The path of a `.pbtxt` file, a `LabelMap`, or a list of the class names in the
+            order of their labels. A dataset that names its own classes needs none. If you give
+            one, the dataset's classes are matched to it by name.
+        images: The folder of the images, for formats that keep them in files of their own. By
+            default it is sought near the annotations.
+        split: One of the dataset's splits, or a word in the names of its files. For TFDS it may
+            also be a slice, such as `"train[:80%]+validation"`. By default everything is read.
+        exif: Whether to `"apply"` or `"ignore"` an image's EXIF rotation. With `"auto"`, the image
+            size that the annotation declares decides. Where it cannot, only YOLO and Hugging
+            Face's formats apply the rotation.
+        box_format: What a box's four numbers are in the files: `"xywh"`, `"xyxy"` or `"cxcywh"`.
+            By default they are read as is usual for the format, and evidence against that reading
+            is an error. Records, TFDS, DOTA and Open Images do not take this argument.
         yolo_rows: Whether YOLO rows of over five numbers are `"polygons"`, or `"boxes"` followed by
             numbers that are not to be read. By default all the rows together tell.
-        parse: For any other layout in Parquet files, a `datasets.Dataset`, `metadata.jsonl` or tar
-            shards: a function from one row, as a dict, to an `Example`. Several threads call it.
-        frames: What records that are `tf.SequenceExample`s give. With `"random"`, the default, a
-            pipeline draws one frame each time, from its seed. With `"all"`, each frame is a record.
-            A number, from 0, picks that frame of each.
+        parse: A function from one row, as a dict, to an `Example`. It reads a layout that is not
+            recognised in Parquet files, a `datasets.Dataset`, `metadata.jsonl` or tar shards.
+            Several threads call it at once.
+        frames: Which frames to read of records that are `tf.SequenceExample`s. With `"random"`, the
+            default, a pipeline draws one frame each time, from its seed. With `"all"`, each frame
+            is a record. A number, from 0, picks that frame of each sequence.
 
     Returns:
-        A Grain random-access source of `Example`s, with `label_map`, `source_ids(indices)`,
-        `faults`, which lists what is wrong but belongs to no record, and `decisions`, which lists
-        how the files were read where they allow several readings.
+        A Grain random-access source, which is thread-safe and picklable. It has these members.
+
+        - `len(source)` is the number of records, and `source[index]` reads one as an `Example`.
+        - `label_map` is the `LabelMap` that names the labels. It is None for records that come
+          without one, and with `parse`, unless you give one.
+        - `source_ids(indices)` returns the image ids of some records, such as those of
+          `Batch.record_index`, as a flat list of strings. The index -1 of padding gives `""`.
+        - `locate(index)` returns a text that names a record's file and its place there.
+        - `decisions` lists how the files were read where they allow several readings, each
+          with its evidence.
+        - `faults` lists what is wrong with the dataset but belongs to no record.
+        - `fingerprint` is a text that identifies the content, wherever the files lie.
+
+        Compressed TFRecords and tar shards give a Grain `IterDataset` instead. It has the same
+        members, but no length and no indexing.
 
     Raises:
-        ConfigError: If an argument or the label map is invalid.
+        ConfigError: If an argument or the label map is invalid, or if the format does not take an
+            argument that is given.
         DataError: If the files or the split are missing, damaged, empty, ambiguous or of no known
             format. A single bad record raises only when it is read.
+
+    Examples:
+        >>> source = jdi.open_source("demo/shapes.tfrecord-*", label_map="demo/shapes.pbtxt")
+        >>> len(source), source.label_map.names
+        (100, ('circle', 'square', 'triangle'))
+        >>> example = source[3]
+        >>> example.source_id, jdi.decode_image(example.image).dtype
+        ('shapes-3', dtype('uint8'))
+        >>> source.source_ids([3, 7, -1])
+        ['shapes-3', 'shapes-7', '']
     """
     arguments = format, label_map, images, split, exif, box_format, yolo_rows, parse, frames
     request = _request(path, *arguments)
