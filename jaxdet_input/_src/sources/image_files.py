@@ -1,4 +1,8 @@
-"""Reads a dataset's image files, and notices those that come, go or change under a run."""
+"""Reads a dataset's image files, and notices those that come, go or change under a run.
+
+The files are stamped when a pipeline first runs and not on opening, so that they can be repaired in
+between. Stamping has a time limit, since on a mounted bucket each stamp is a request.
+"""
 
 import contextlib
 import dataclasses

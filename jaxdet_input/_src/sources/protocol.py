@@ -1,4 +1,40 @@
-"""The protocols of a source, and the adapter that gives defaults for what one lacks."""
+"""Any object with `__len__` and a `__getitem__` that returns an `Example` is a source.
+
+So a list of examples is one, and so is a Grain dataset of them. `__getitem__` must be thread-safe,
+because a pipeline calls it from several threads at once. Raise a `DataError` for a bad record, so
+that `on_error="skip"` can skip it.
+
+A source may also have any of the following members.
+
+- **`label_map`** is a `LabelMap` with the class names. It gives a pipeline its `num_classes`, lets
+  `mix` match classes, and names them in messages. Without it, classes are only numbers.
+- **`fingerprint`** is a text that identifies the content in saved states. Without it, a hash of 64
+  sampled records does that.
+- **`locate(index)`** returns the name of a record for messages. The source's own errors must then
+  begin with that name. Without it, a record is called `record 7 of the source`.
+- **`source_ids(indices)`** returns a list of the records' image ids without reading the records.
+  Without it, each example is read for its `source_id`.
+- **`image_sizes`** is an array `[n, 2]` of each image's height and width, which `Buckets` needs.
+  Without it, every record is read for its size.
+- **`is_remote`**, if true, makes a pipeline keep 64 reads in flight by default.
+
+Examples:
+    >>> class Squares:
+    ...     label_map = jdi.LabelMap(("square",))
+    ...     fingerprint = "squares, version 1"
+    ...
+    ...     def __len__(self):
+    ...         return 20
+    ...
+    ...     def __getitem__(self, index):
+    ...         image = np.zeros((64, 64, 3), np.uint8)
+    ...         image[16:48, index : index + 32] = 255
+    ...         box = np.array([16, index, 48, index + 32]) / 64
+    ...         return jdi.Example(image, [box], [0], source_id=f"square-{index}")
+    >>> pipeline = jdi.Pipeline(Squares(), batch_size=8, resize=ops.FixedShapeResizer(64, 64))
+    >>> pipeline.batch_at(0).labels[0, :3].tolist()
+    [0, -1, -1]
+"""
 
 import abc
 import sys

@@ -1,4 +1,37 @@
-"""Reads DOTA's `labelTxt`: a file for each image, and in it a row for each rotated box."""
+"""DOTA has a text file for each image, with a row for each rotated box.
+
+Give the label files, their folder, or a folder that has such folders at most three levels down. The
+records come in the order of the files' names. An example's `source_id` is the label file's name
+without the extension.
+
+```text
+DOTA/
+  train/images/P0000.png
+  train/labelTxt/P0000.txt
+```
+
+A row is `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, with the four corners in pixels. The last number
+is not 0 if the object is difficult, and may be left out. The corners are the object's rotated box,
+and the upright box around them is its box. Header lines such as `imagesource:` and `gsd:` are
+passed over. An image without a label file is no record.
+
+Folders that repeat the labels as upright boxes, such as `*_hbb`, are passed over. Two versions of
+one image's labels are an error, so name the folder of one. A folder that also has YOLO's `labels/`
+is read as YOLO, unless you pass `format="dota"`.
+
+Examples:
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> Path("DOTA/train/images").mkdir(parents=True)
+    >>> Path("DOTA/train/labelTxt").mkdir()
+    >>> Image.new("RGB", (100, 100)).save("DOTA/train/images/P0000.png")
+    >>> _ = Path("DOTA/train/labelTxt/P0000.txt").write_text("50 25 75 50 50 75 25 50 ship 0")
+    >>> example = jdi.open_source("DOTA", split="train")[0]
+    >>> example.rotated_boxes.tolist()
+    [[[0.25, 0.5], [0.5, 0.75], [0.75, 0.5], [0.5, 0.25]]]
+    >>> example.boxes.tolist()
+    [[0.25, 0.25, 0.75, 0.75]]
+"""
 
 import contextlib
 import re

@@ -1,4 +1,8 @@
-"""Makes examples of rows: by the usual names of their columns, or with the user's function."""
+"""Makes examples of rows: by the usual names of their columns, or with the user's function.
+
+A row is parsed when it is read, so that memory does not grow with the dataset's objects. It becomes
+a table of one image, which the code for annotation files turns into an `Example`.
+"""
 
 import dataclasses
 import functools
