@@ -22,30 +22,78 @@ def mix(
 ) -> DerivedSource:
     """Combines sources into one, from which a `Pipeline` draws each in a fixed share.
 
-    The sources take turns evenly, so every batch is within a few rows of the shares. Each goes
-    through its records without replacement, and starts over in a fresh order at its own pace. An
-    epoch has as many examples as the sources have together. No record is read here.
+    The sources take turns evenly, and not at random, so every batch is close to the shares. Each
+    source goes through its records without replacement, and then starts over in a fresh order, at
+    its own pace. An epoch has as many examples as the sources have together. No record is read
+    here.
 
-    >>> cats, dogs = [Example(b"", source_id="cat")] * 3, [Example(b"", source_id="dog")] * 2
-    >>> pets = mix([cats, dogs], weights=[1, 4])
-    >>> len(pets), pets.source_ids([0, 4]), pets.origins([0, 4]).tolist()
-    (5, ['cat', 'dog'], [0, 1])
+    **Classes** are matched by name, or by any alias that a label map has for them. The mix's label
+    map has the first source's classes, with their labels unchanged, and then the new names of the
+    others. Scores, the labels of whole images, segmentation maps, the class hierarchy and named
+    keypoints are renumbered to match.
+
+    - If no source has a label map, labels stay as they are.
+    - If only some have one, the mix is refused, unless `label_map` says which classes the others
+      already follow.
+    - Names that differ only in case, spaces, `-` or `_` are refused, unless `label_map` has both of
+      them, or has one as an alias of the other.
+    - A class that `label_map` lacks is an unknown class. Its objects are an error, or are dropped
+      by a pipeline with `unknown_classes="drop"`.
+
+    **How exact the shares are.** In any run of consecutive examples, the count from each of `k`
+    sources differs from its share by less than `ceil(log2(k))`. Two sources are thus less than one
+    example off. With `Buckets`, that holds for each whole window of examples that is regrouped, and
+    not for single batches. A mix keeps its weights when it is filtered, or is part of another mix.
+
+    **Every source counts, however small its share.** A pipeline samples each source to choose its
+    default `canvas` and its room for objects, and each source must pass the checks for bad data by
+    itself.
 
     Args:
-        sources: Any sources, mixed or rebalanced ones included.
-        weights: One for each source; only their ratios matter, and 0 leaves a source out. Without
-            them, each epoch has each record once, as evaluation needs.
-        label_map: The classes of the mix. Those that it lacks are unknown classes, and a source
-            without a label map must already follow it. By default the classes of the first source,
-            followed by the new names of the others.
+        sources: A list of sources with random access, mixed or rebalanced ones included.
+        weights: A weight for each source. Only their ratios matter, and 0 leaves out a source's
+            records, though not its classes. By default the shares follow the sources' sizes, so
+            that an epoch is exactly one pass over each source, as evaluation needs.
+        label_map: The classes of the mix, as a `LabelMap`, the path of one, or a list of names. By
+            default, the classes of all the sources.
 
     Returns:
-        A source of all the records, one source after the other, with `label_map`,
-        `source_ids(indices)` and `origins(indices)`.
+        A source of all the records, one source after the other. Besides `len` and indexing, it has
+        these members.
+
+        - `label_map` is the `LabelMap` of the mix, or None.
+        - `origins(indices)` tells for each record index, such as those of `Batch.record_index`,
+          which source it is from, as a place in `sources`. The result is an array of the same
+          shape, in which the -1 of padding stays -1.
+        - `source_ids(indices)` gives the image ids as a flat list, with `""` for padding.
+        - `locate(index)` names the file that holds a record, and the record's place there.
 
     Raises:
-        ConfigError: If an argument is invalid, or the classes cannot be matched by name.
+        ConfigError: If an argument is invalid, a source has no random access, or the classes cannot
+            be matched by name.
         DataError: If a source is empty.
+
+    Examples:
+        Three quarters of each batch come from the first source.
+
+        >>> labels = "demo/shapes.pbtxt"
+        >>> first = jdi.open_source("demo/shapes.tfrecord-00000-of-00002", label_map=labels)
+        >>> second = jdi.open_source("demo/shapes.tfrecord-00001-of-00002", label_map=labels)
+        >>> source = jdi.mix([first, second], weights=[3, 1])
+        >>> pipeline = jdi.Pipeline(source, batch_size=16, resize=ops.FixedShapeResizer(64, 64))
+        >>> with pipeline.host_batches() as batches:
+        ...     indices = next(batches).record_index
+        >>> np.bincount(source.origins(indices)).tolist()
+        [12, 4]
+
+        A label map with aliases merges classes.
+
+        >>> aliases = {"circle": 0, "square": 1, "triangle": 1}
+        >>> merged = jdi.mix([first], label_map=jdi.LabelMap(("round", "angular"), aliases))
+        >>> np.bincount(np.concatenate([example.labels for example in first])).tolist()
+        [40, 38, 38]
+        >>> np.bincount(np.concatenate([example.labels for example in merged])).tolist()
+        [40, 76]
     """
     if not isinstance(sources, list | tuple) or not sources or isinstance(sources[0], Example):
         raise ConfigError(f"mix takes a list of sources, but got {sources!r:.200}.")

@@ -21,22 +21,39 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
     """Makes a `Pipeline` draw images with rare classes more often, by LVIS's repeat factors.
 
     A class that is in the share `f` of the images has the factor `max(1, sqrt(threshold / f))`, and
-    an image has the largest of its classes' factors. With 2.3 it comes twice in each epoch, and a
-    third time in 3 epochs of 10. Epochs get longer, but all have the same length.
+    an image has the largest of its classes' factors. An image with the factor 2.3 comes twice in
+    each epoch, and a third time in 3 epochs of 10. Every epoch is as long as the sum of the
+    factors, rounded down. In Detectron2, which tosses a coin for each image, epochs differ in
+    length.
 
-    The records and their indices stay as they are. In a mix, classes are counted over all records,
-    and weights still hold.
+    Classes are counted over the source that is given. After `drop_empty`, the empty images do not
+    count. In a mix, all records count alike, whatever the weights, and the weights still hold
+    afterwards. If no class is rare, a warning is logged.
 
     Args:
-        source: Any source. The annotations of all its records are read.
-        threshold: The share of images below which a class is rare, above 0 and at most 1.
+        source: A source with random access. The annotations of all its records are read.
+        threshold: The share of the images below which a class is rare, above 0 and at most 1.
 
     Returns:
-        A source of the same records, with their repeat factors.
+        A source of the same records, with the same length and indices. The repeats show only in
+        what a pipeline draws. The source has `label_map`, `source_ids(indices)`, `locate(index)`
+        and `origins(indices)`, as the result of `mix` has. `origins` gives the number of each
+        record's source in a mix, or 0 if `source` is not a mix.
 
     Raises:
-        ConfigError: If an argument is invalid, or the source already has repeat factors.
+        ConfigError: If an argument is invalid, or the source has no random access or already has
+            repeat factors.
         DataError: If the source is empty, or a file cannot be read.
+
+    Examples:
+        One image in 16 has class 1, which gives it the factor `sqrt(0.25 * 16) = 2`.
+
+        >>> image, box = np.zeros((32, 32, 3), np.uint8), [[0, 0, 1, 1]]
+        >>> examples = [jdi.Example(image, box, [label]) for label in [0] * 15 + [1]]
+        >>> source = jdi.repeat_rare(examples, threshold=0.25)
+        >>> pipeline = jdi.Pipeline(source, batch_size=8, resize=ops.FixedShapeResizer(32, 32))
+        >>> len(source), pipeline.describe().facts["examples_per_epoch"]
+        (16, 17)
     """
     threshold = checked("threshold", threshold, Share)
     derived = as_derived(source, "repeat_rare")
@@ -66,21 +83,35 @@ def repeat_rare(source: Source, threshold: float = 0.001) -> DerivedSource:
 
 
 def drop_empty(source: Source, *, ignore_crowds: bool = False) -> DerivedSource:
-    """Keeps the records that have an object of a known class. Otherwise it is like `select`.
+    """Keeps the records that have at least one object of a known class.
 
-    >>> len(drop_empty([Example(b""), Example(b"", [[0, 0, 1, 1]], [0])]))
-    1
+    Weights and repeat factors still hold for the records that are kept.
 
     Args:
-        source: Any source. The annotations of all its records are read.
+        source: A source with random access. The annotations of all its records are read.
         ignore_crowds: Whether a record that has only crowds counts as empty, as in Detectron2.
 
     Returns:
-        A source of the records that are kept, numbered anew.
+        A source of the records that are kept, numbered anew from 0. It has `label_map`,
+        `source_ids(indices)`, `locate(index)` and `origins(indices)`, as the result of `mix` has.
+        `origins` gives the number of each record's source in a mix, or 0 if `source` is not a mix.
 
     Raises:
-        ConfigError: If `source` is not a source.
-        DataError: If no record of a source is left, or a file cannot be read.
+        ConfigError: If an argument is invalid, or the source has no random access.
+        DataError: If no record is left of the source, or of one of the sources of a mix, or if a
+            file cannot be read.
+
+    Examples:
+        >>> image, box = np.zeros((32, 32, 3), np.uint8), [[0, 0, 1, 1]]
+        >>> source = [
+        ...     jdi.Example(image, source_id="empty"),
+        ...     jdi.Example(image, box, [0], source_id="object"),
+        ...     jdi.Example(image, box, [0], is_crowd=[True], source_id="crowd"),
+        ... ]
+        >>> [example.source_id for example in jdi.drop_empty(source)]
+        ['object', 'crowd']
+        >>> [example.source_id for example in jdi.drop_empty(source, ignore_crowds=True)]
+        ['object']
     """
     ignore_crowds = checked("ignore_crowds", ignore_crowds, bool)
 
@@ -95,24 +126,30 @@ def drop_empty(source: Source, *, ignore_crowds: bool = False) -> DerivedSource:
 def select(source: Source, predicate: Callable[[Example], Any]) -> DerivedSource:
     """Keeps the records for which `predicate(example)` is true.
 
-    A record that cannot be read stays, to fail or be skipped in its turn. Weights and repeat
-    factors still hold.
-
-    >>> source = [Example(b"", source_id=name) for name in "abc"]
-    >>> select(source, lambda example: example.source_id != "b").source_ids([0, 1])
-    ['a', 'c']
+    Every record is read during the call. Weights and repeat factors still hold for the records that
+    are kept. An exception of the predicate is passed on, with a note that names the record.
 
     Args:
-        source: Any source.
-        predicate: Gets each example once, in order, with its image still encoded. It must give the
-            same answers on every host.
+        source: A source with random access.
+        predicate: A function that gets each `Example` once, in order, with its image still encoded.
+            It must give the same answers on every host.
 
     Returns:
-        A source of the records that are kept, numbered anew.
+        A source of the records that are kept, numbered anew from 0. It has `label_map`,
+        `source_ids(indices)`, `locate(index)` and `origins(indices)`, as the result of `mix` has.
+        `origins` gives the number of each record's source in a mix, or 0 if `source` is not a mix.
 
     Raises:
-        ConfigError: If `source` is not a source, or `predicate` is not callable.
-        DataError: If no record of a source is left, or a file cannot be read.
+        ConfigError: If `source` is not a source with random access, or `predicate` is not callable.
+        DataError: If no record is left of the source, or of one of the sources of a mix, or if a
+            file cannot be read.
+
+    Examples:
+        >>> source = jdi.open_source("demo/shapes.tfrecord-*", label_map="demo/shapes.pbtxt")
+        >>> circle = source.label_map.names.index("circle")
+        >>> with_circles = jdi.select(source, lambda example: circle in example.labels)
+        >>> len(source), len(with_circles)
+        (100, 50)
     """
     if not callable(predicate):
         raise ConfigError(f"predicate must be a function of an Example, but is {predicate!r:.200}.")

@@ -18,28 +18,42 @@ from jaxdet_input._src.sources.protocol import Source
 def split(
     source: Source, shares: Mapping[str, float], *, seed: int = 0
 ) -> dict[str, DerivedSource]:
-    """Divides a source at random into disjoint sources that cover it. No record is read.
+    """Divides a source at random into parts, such as a training and a validation set.
 
-    The result follows from the number of records, the shares and the seed, so it is the same on
-    every host and in every run. Each source of a mix is divided by itself, and keeps its weight.
+    The parts are disjoint, cover the source, and have at least one record each. Records are picked
+    by a hash of their index and of `seed`, so nothing is read, and every host and every run gets
+    the same parts.
 
-    >>> from jaxdet_input import Example
-    >>> parts = split([Example(b"")] * 20, {"train": 0.9, "val": 0.1})
-    >>> {name: len(part) for name, part in parts.items()}
-    {'train': 18, 'val': 2}
+    **When to use `select` instead.** Records that are added at the end of the source move few of
+    the others to another part, but records added anywhere else move many. Similar images, such as
+    the frames of one video, also land in different parts. In both cases, divide the records by
+    their ids with `select`.
+
+    **Mixes.** Each source of a mix is divided by itself, and keeps its weight. If the same images
+    are in two of the sources, divide first and mix afterwards.
 
     Args:
-        source: Any source with random access.
-        shares: Each part's name and its share of the records. They must add up to 1.
-        seed: Picks the records. Keep it when you change the pipeline's.
+        source: A source with random access.
+        shares: Each part's name and its share of the records. The shares must add up to 1.
+        seed: Picks the records of each part. Keep it when you change the pipeline's seed.
 
     Returns:
-        A source for each name, with at least one record. Records keep their order, and are
-        numbered anew.
+        A dict with a source for each name. A part's records keep their order, and are numbered anew
+        from 0. Each part has `label_map`, `source_ids(indices)`, `locate(index)` and
+        `origins(indices)`, as the result of `mix` has. `origins` gives the number of each record's
+        source in a mix, or 0 if `source` is not a mix.
 
     Raises:
-        ConfigError: If an argument is invalid.
+        ConfigError: If an argument is invalid, or the source has no random access.
         DataError: If there are fewer records than parts.
+
+    Examples:
+        >>> source = jdi.open_source("demo/shapes.tfrecord-*", label_map="demo/shapes.pbtxt")
+        >>> parts = jdi.split(source, {"train": 0.9, "val": 0.1})
+        >>> len(parts["train"]), len(parts["val"])
+        (90, 10)
+        >>> parts["val"].source_ids([0, 1, 2])
+        ['shapes-7', 'shapes-12', 'shapes-13']
     """
     shares, seed = checked_shares(shares), checked("seed", seed, int)
     derived, names = as_derived(source, "split"), sorted(shares)

@@ -81,7 +81,7 @@ class TiledSource(FullSource):
 
     @property
     def origins(self) -> np.ndarray:
-        """Returns `[len(self), 3]`: each tile's image, as its index, and its top and left there."""
+        """The origin of each tile, as `[len(self), 3]`: its image's index, and its top and left."""
         return self._origins
 
     def to_original(self, batch: Batch, boxes: ArrayLike, *, format: BoxFormat = "xyxy") -> Array:
@@ -267,29 +267,84 @@ def tile(
 ) -> TiledSource:
     """Cuts each image into overlapping tiles at full resolution, with all its annotations.
 
-    The tiles cover the image, and the last ones are moved inward. Their number follows from the
-    images' sizes, so no image is decoded. A shuffled tile costs the decoding of its whole image:
-    for training, `convert` the result.
+    Use it for images that are far larger than the model's input, whose small objects a resize would
+    lose. The result is a source like any other, so the shuffle is exact over the tiles and a run
+    resumes. The tiles cover each image, and the last ones are moved inward to end at its edge.
+    Their number follows from the images' sizes, so no image is decoded here.
 
-    >>> tiles = tile([Example(np.zeros((100, 250), np.uint8), [[0, 0, 0.2, 0.2]], [0])], 100)
-    >>> tiles.origins.tolist(), tiles[0].boxes.round(2).tolist()[0][3]
-    ([[0, 0, 0], [0, 0, 80], [0, 0, 150]], 0.5)
+    Call `split` before `tile`, or overlapping tiles land in both parts. Call `repeat_rare` and a
+    `mix` with weights after it. `untile` maps predictions back to the whole images, and
+    `evaluation.CocoEvaluator` scores them there.
+
+    **For training, `convert` the tiles.** A shuffled tile costs the decoding of its whole image, so
+    an epoch decodes an image of 100 tiles 100 times. `Pipeline.describe` reports that number as
+    `decodes_per_image`, and warns from 4 on. `jdi.convert(jdi.tile(...), folder)` decodes each
+    image once. Tiles that are read in order, as in evaluation, need no conversion, because each
+    process keeps the last images decoded: up to 134 million pixels, and always at least one image.
+
+    **What a tile holds.**
+
+    | Annotation | In a tile |
+    |---|---|
+    | Boxes | Are cut to the tile. `area` shrinks with the share that shows |
+    | Rotated boxes | Stay whole. One that reaches out by more than a tile's side is shortened |
+    | Masks, segmentation maps, additional channels | Are cut with the pixels |
+    | Keypoints | Are hidden where they lie outside |
+    | DensePose points | Are left out where they lie outside |
+    | Labels of the whole image, context, extras | Are copied |
+
+    A tile's `source_id` is its image's, followed by its top and left, as in `P0706@409,818`. Its
+    image extra `tile_window` holds six numbers: the tile's top, left, height and width, and the
+    image's height and width. `convert` keeps that extra.
+
+    Extras that a pipeline declares as `Points` still refer to the whole image in the source. The
+    pipeline moves and hides them as it reads the tile, before `host_ops`.
+
+    An object of which no tile shows `min_visible` is left out, and counted as one of the
+    `unreadable_objects`. A bad box, or an image whose size cannot be read, is refused or counted
+    just as it would be without tiles.
 
     Args:
-        source: Any source with random access.
-        size: A tile's side in pixels, or its height and width. A smaller image is not padded.
-        overlap: The share of its side that a tile has in common with the next. An object that is
-            smaller lies whole in some tile.
+        source: A source with random access. Compressed records must be converted first.
+        size: A tile's side in pixels, or its `(height, width)`. A smaller image is one tile, and is
+            not padded.
+        overlap: The share of its side that a tile has in common with the next, at least 0 and below
+            1. It is rounded up to whole pixels. An object that is smaller than the overlap lies
+            whole in some tile.
         min_visible: The share of its box, or of its rotated box, that an object needs in a tile to
             be one of that tile's objects.
-        keep_empty: If false, tiles without objects are left out. All annotations are then read.
+        keep_empty: Whether tiles without objects are kept. If not, all annotations are read once to
+            find them, and the result is cached.
 
     Returns:
-        A source of the tiles, with `origins` and `to_original`. A tile's image is an array.
+        A source of the tiles, image by image and row by row. Indexing it gives an `Example` whose
+        image is an array. It also has these members.
+
+        - `origins` is an int32 array `[tiles, 3]` with each tile's image, as an index of `source`,
+          and the tile's top and left there.
+        - `to_original(batch, boxes, format="xyxy")` maps boxes `[B, n, 4]` to the pixels of the
+          whole images. It is short for `untile(tiles, batch).to_original(boxes)`, and holds only
+          for a pipeline on this very source, not on a subset or a mix of it.
+        - `source_ids(indices)` gives the tiles' ids as a flat list, with `""` for padding.
+        - `locate(index)` names the record that a tile is cut from, and the tile's place.
+        - `label_map` is that of `source`.
 
     Raises:
-        ConfigError: If an argument is invalid, or the source is a stream or has weights.
+        ConfigError: If an argument is invalid, or the source has no random access, or has weights
+            or repeats. Also if `keep_empty` is false and the source's examples are drawn at random,
+            as the frames of sequences can be.
         DataError: If no tile is left, or a file cannot be read.
+
+    Examples:
+        >>> box = np.array([[150, 210, 180, 250]]) / [300, 600, 300, 600]
+        >>> images = [jdi.Example(np.zeros((300, 600, 3), np.uint8), box, [0], source_id="field")]
+        >>> tiles = jdi.tile(images, 256, overlap=0.25)
+        >>> tiles.origins.tolist()
+        [[0, 0, 0], [0, 0, 192], [0, 0, 344], [0, 44, 0], [0, 44, 192], [0, 44, 344]]
+        >>> [len(each.boxes) for each in tiles]
+        [1, 1, 0, 1, 1, 0]
+        >>> tiles[1].source_id, (tiles[1].boxes * 256).round().tolist()
+        ('field@0,192', [[150.0, 18.0, 180.0, 58.0]])
     """
     tiling = Tiling(size, overlap, min_visible, keep_empty)
     if is_sequential(source):
