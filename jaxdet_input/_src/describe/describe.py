@@ -15,22 +15,42 @@ from jaxdet_input._src.describe.tf_data import is_tf_dataset, tf_stages
 def describe(dataset: Any) -> Description:
     """Tells whether and how a dataset is shuffled, repeated and batched, without iterating it.
 
-    >>> describe(grain.MapDataset.range(100).shuffle(seed=1).repeat().batch(8))
-    shuffled: yes
-    repeated: yes
-    batch size: 8
-    stages:
-      1. range(start=0, stop=100, step=1)  [100 elements]
-      2. shuffle(seed=1)
-      3. repeat(num_epochs=None, reseed_each_epoch=True)  [endless]
-      4. batch(batch_size=8, drop_remainder=False)
+    It reads how the dataset was built, lists its stages, and warns of orders of stages that are
+    usually a mistake. It takes a `tf.data.Dataset` too, although this library never imports
+    TensorFlow.
+
+    A stage that it does not know, such as your own subclass or sampler, is named `unknown`. The
+    size of a stream of files, or of a dataset after a filter, is not known, and no buffer is then
+    called too small. In tf.data, `assert_cardinality` supplies the size. In Grain, a slice with a
+    step counts as a shard.
 
     Args:
-        dataset: A Grain `MapDataset`, `IterDataset` or `DataLoader`, a `tf.data.Dataset`, or a
-            `Pipeline`, which describes itself.
+        dataset: A Grain `MapDataset`, `IterDataset` or `DataLoader`, or a `tf.data.Dataset`. For a
+            `Pipeline`, the result is that of `Pipeline.describe`.
+
+    Returns:
+        A `Description`. Print it to read it.
 
     Raises:
         ConfigError: If `dataset` is none of these, such as an iterator over one.
+
+    Examples:
+        >>> import grain
+        >>> jdi.describe(grain.MapDataset.range(100).shuffle(seed=1).repeat().batch(8))
+        shuffled: yes
+        repeated: yes
+        batch size: 8
+        stages:
+          1. range(start=0, stop=100, step=1)  [100 elements]
+          2. shuffle(seed=1)
+          3. repeat(num_epochs=None, reseed_each_epoch=True)  [endless]
+          4. batch(batch_size=8, drop_remainder=False)
+
+        A shuffle that comes too late gets a warning.
+
+        >>> late = jdi.describe(grain.MapDataset.range(100).batch(4).shuffle(seed=1))
+        >>> print(late.warnings[0])  # doctest: +ELLIPSIS
+        shuffle comes after a batch: it moves whole batches, whose members never change...
     """
     if isinstance(dataset, grain.MapDataset | grain.IterDataset):
         return summarize(grain_stages(dataset))

@@ -22,18 +22,26 @@ _SHORT.maxstring, _SHORT.maxlist, _SHORT.maxdict = 120, 8, 8
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """One step of a dataset.
-
-    >>> print(Stage("batch", {"batch_size": 8}, size=13))
-    batch(batch_size=8)
+    """One step of a dataset or a pipeline, as `Description.stages` lists them.
 
     Attributes:
-        name: What the step is called where it was written, or "unknown".
-        arguments: Its arguments as JSON values. A function is given by its name.
-        size: How many elements it yields: `sys.maxsize` if endless, None if that is not known.
-        runs_on: Where it runs, such as "host" or "devices", if that is known.
-        shapes: The type and shape of each field that it yields, such as "uint8[8,64,64,3]".
-        inputs: For a step that joins datasets, the stages of each of them.
+        name: The step's name in the library that it comes from, such as `"shuffle"`, or `"unknown"`
+            for a step that is not recognised.
+        arguments: The step's arguments, as JSON values. A function is given by its name.
+        size: How many elements the step yields. It is `sys.maxsize` if there is no end, and None if
+            the number is not known.
+        runs_on: Where the step runs, such as `"host"` or `"devices"`, or None if that is not known.
+        shapes: The type and shape of each field that the step yields, as far as they are known,
+            such as `"uint8[8,64,64,3]"`.
+        inputs: For a step that joins datasets, such as a mix or a zip, the stages of each of them.
+
+    Examples:
+        >>> import grain
+        >>> stage = jdi.describe(grain.MapDataset.range(100).batch(8)).stages[-1]
+        >>> print(stage)
+        batch(batch_size=8, drop_remainder=False)
+        >>> stage.name, stage.arguments["batch_size"], stage.size
+        ('batch', 8, 13)
     """
 
     name: str
@@ -52,7 +60,11 @@ class Stage:
         return f"{self.name}({', '.join(arguments)})"
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns the stage as JSON values, in which an endless size is "endless"."""
+        """Converts the stage to values that `json.dumps` accepts.
+
+        Returns:
+            A dict with a key for each attribute. A `size` without an end is `"endless"`.
+        """
         return {
             "name": self.name,
             "arguments": _json_value(self.arguments),
@@ -65,16 +77,30 @@ class Stage:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Description:
-    """What was applied to a dataset, in which order, with which arguments. Print it to read it.
+    """The stages of a dataset or a pipeline, as `describe` and `Pipeline.describe` return them.
+
+    Print it to read it.
 
     Attributes:
-        shuffled: Whether a stage shuffles. None if only an unknown stage might.
-        repeated: Whether the data comes more than once. None if only an unknown stage might
-            repeat it.
-        batch_size: The number of rows of an element, or None if no known stage batches.
-        stages: From the source to the output.
-        warnings: A sentence for each order of stages that is usually a mistake.
-        facts: Whatever else is known about the whole, by name, as JSON values.
+        shuffled: Whether any stage shuffles, if only the names of files. None if only an unknown
+            stage might.
+        repeated: Whether any stage repeats the data. None if only an unknown stage might.
+        batch_size: The batch size of the last stage that batches, or None if no known stage does.
+        stages: A `Stage` for each step, from the source to the output.
+        warnings: A sentence for each likely mistake. For a dataset, these are a shuffle buffer that
+            is smaller than the data; a shuffle after a repeat, after a batch or within a fixed
+            shard; and a repeat that `mp_prefetch` keeps from reshuffling.
+        facts: Whatever else is known about the whole, by name, as JSON values. `Pipeline.describe`
+            lists the facts of a pipeline.
+
+    Examples:
+        >>> description = jdi.Pipeline.from_config("demo/shapes.yaml").describe()
+        >>> description.shuffled, description.repeated, description.batch_size
+        (True, True, 16)
+        >>> [stage.name for stage in description.stages[:4]]
+        ['source', 'shuffle', 'repeat', 'decode']
+        >>> description.facts["steps_per_epoch"]
+        7
     """
 
     shuffled: bool | None
@@ -101,7 +127,12 @@ class Description:
         return "\n".join(map(printable, lines))
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns the description as values that `json.dumps` accepts."""
+        """Converts the description to values that `json.dumps` accepts.
+
+        Returns:
+            A dict with a key for each attribute, in which each stage is the result of
+            `Stage.to_dict`.
+        """
         return {
             "shuffled": self.shuffled,
             "repeated": self.repeated,

@@ -2,6 +2,9 @@
 
 Like `EpochSampler`'s, it is a function of the position in integer arithmetic, and saved states
 depend on it.
+
+A mix is a tree of two-way splits. Of the first `n` draws of a split, one side has `n` times its
+share, rounded. One division thus gives both the side of a draw and its position within that side.
 """
 
 import dataclasses

@@ -1,4 +1,9 @@
-"""The library's own Grain sampler."""
+"""The library's own Grain sampler.
+
+Grain's shuffle is not a permutation at some sizes, 65,537 among them, and it shuffles within a
+fixed shard for each host. This sampler uses swap-or-not instead, keyed by a hash of the seed and
+the epoch, in plain integer arithmetic so that no library's version can change the order.
+"""
 
 import dataclasses
 import functools
@@ -20,20 +25,39 @@ _BLOCK = 512
 class EpochSampler(Unsharded):
     """A Grain sampler that visits each record once per epoch, in a fresh uniform order.
 
-    Any position costs the same, and nothing is stored.
+    This is the order in which a `Pipeline` draws from a single source without repeats. Use it to
+    find out which record comes when, or to give a stock `grain.DataLoader` the same order.
 
-    >>> sampler = EpochSampler(5, seed=1)
-    >>> sorted(sampler[position].record_key for position in range(10**12, 10**12 + 5))
-    [0, 1, 2, 3, 4]
+    The sampler is indexed by position, the number of examples that came before, counted across
+    epochs. `sampler[position]` is a `grain.RecordMetadata` whose `record_key` is the record's
+    index, and a position outside the epochs raises an `IndexError`. Any position costs the same,
+    and no permutation is stored. `len(sampler)` is the number of positions, or `sys.maxsize` if
+    there is no end.
 
-    Attributes:
-        num_records: The length of an epoch.
+    In the other direction, the argument `sampler` of `Pipeline` takes any Grain sampler that is not
+    sharded. Whether each record comes once per epoch is then up to that sampler.
+
+    Args:
+        num_records: The number of records, which is the length of an epoch.
         seed: Picks the order of every epoch.
-        shuffle: If false, records come in their stored order.
+        shuffle: Whether to shuffle. If not, records come in their stored order.
         num_epochs: The number of epochs, or None for an endless stream.
 
     Raises:
         ConfigError: If an argument has the wrong type, or a count is below 1.
+
+    Examples:
+        >>> sampler = jdi.EpochSampler(5, seed=1, num_epochs=2)
+        >>> [sampler[position].record_key for position in range(10)]
+        [4, 2, 0, 3, 1, 4, 1, 3, 2, 0]
+
+        It tells which records a pipeline's batch has, without reading them.
+
+        >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+        >>> sampler = jdi.EpochSampler(len(pipeline.source), seed=pipeline.seed)
+        >>> second = [sampler[position].record_key for position in range(16, 32)]
+        >>> second == pipeline.batch_at(1).record_index.tolist()
+        True
     """
 
     num_records: Count

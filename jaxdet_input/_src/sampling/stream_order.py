@@ -1,4 +1,8 @@
-"""The order of a source that can only be read in sequence."""
+"""The order of a source that can only be read in sequence.
+
+No function maps a position to its record here. `host/stream_reader.py` reads the source on one
+thread, and notes its state after each batch. The position still gives the random keys.
+"""
 
 import dataclasses
 import sys

@@ -27,33 +27,45 @@ def shuffle_batch(
     shapes: Any = None,
     allow_smaller_final_batch: bool = False,
 ) -> grain.IterDataset[Any]:
-    """Draws batches from a queue as `tf.train.shuffle_batch` does, and restores exactly.
+    """Draws batches from a shuffling queue, as `tf.train.shuffle_batch` does.
 
-    In TensorFlow, the timing of threads decides how full the queue is. Here it is full at the
-    start of every batch, so the order follows from the seed, and is the same in every pass.
+    In TensorFlow, the timing of threads decides how full the queue is. Here it is full at the start
+    of every batch, so the order follows from the seed alone. Every pass has the same order, so
+    repeat the input rather than the batches. The iterator saves and restores its state exactly, as
+    that of `shuffle_buffer` does.
 
-    >>> batches = shuffle_batch(range(7), batch_size=3, capacity=4, min_after_dequeue=2)
-    >>> [batch.tolist() for batch in batches]
-    [[2, 0, 1], [5, 4, 6]]
+    An example is an array, or a dict, tuple or list of arrays. Bytes and text are batched as arrays
+    of objects.
 
     Args:
-        dataset: Yields arrays, or trees of them, of fixed shapes and types.
+        dataset: A Grain `IterDataset`, a `MapDataset` or a sequence. All its examples must have the
+            same fields, shapes and types.
         batch_size: The number of examples that a batch stacks. It may exceed `capacity`.
-        capacity: The most examples in the queue. Must exceed `min_after_dequeue`.
-        min_after_dequeue: The fewest examples left in the queue by a draw, until the input ends.
-        num_threads: Threads that read a dataset with random access. An `IterDataset` is read in
-            sequence, by whatever threads it has. Never changes the result.
+        capacity: The most examples in the queue. It must exceed `min_after_dequeue`.
+        min_after_dequeue: The fewest examples that a draw leaves in the queue, until the input
+            ends.
+        num_threads: The number of threads that read a dataset with random access. An `IterDataset`
+            is read in sequence, by whatever threads it has. The result never depends on it.
         seed: Picks the order.
-        enqueue_many: Whether an element holds many examples, along its first axis.
-        shapes: The shape of each array of one example: in a list, with a dict's keys sorted, or
-            in a tree like the example's. By default, those of the first example.
-        allow_smaller_final_batch: Whether the last examples form a short batch, or are dropped.
+        enqueue_many: Whether an element of `dataset` holds any number of examples along its first
+            axis, instead of being one example.
+        shapes: The shape of each array of one example, either in a tree like the example's or in a
+            list, with a dict's keys in sorted order. By default, the shapes of the first example.
+        allow_smaller_final_batch: Whether the last examples form a short batch. If not, they are
+            dropped.
 
     Returns:
-        A dataset of batches. Iterating it raises a `DataError` if the examples are not alike.
+        A Grain `IterDataset` of batches. A batch has the structure of an example, with NumPy arrays
+        of the shape `[batch_size, ...]`.
 
     Raises:
         ConfigError: If `dataset` or another argument is of the wrong type or out of range.
+        DataError: While iterating, if an example's fields, shapes or types differ from the others'.
+
+    Examples:
+        >>> batches = jdi.shuffle_batch(range(7), batch_size=3, capacity=4, min_after_dequeue=2)
+        >>> [batch.tolist() for batch in batches]
+        [[2, 0, 1], [5, 4, 6]]
     """
     policy = Policy(
         seed=checked("seed", seed, int),
