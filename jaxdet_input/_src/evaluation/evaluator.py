@@ -31,32 +31,78 @@ _WRITTEN = 100  # At least so many detections of a class are kept for `write_res
 
 
 class CocoEvaluator:
-    """COCO's average precision and recall, on any source and any number of hosts.
+    """Computes COCO's average precision (AP) and recall (AR) of boxes, masks or keypoints.
 
-    The ground truth comes from the source, so no op, `max_boxes` or `drop_crowd` changes it. On a
-    pod, every host makes the same calls. Predictions on the result of `tile` are mapped to the
-    whole images, joined where the tiles overlap, and scored there.
+    Call `add` with the predictions for each batch of one epoch, and then `compute` or
+    `write_results`. The evaluator works on any source and any number of hosts, and pycocotools does
+    the scoring. For boxes and masks together, use two evaluators. For a source without random
+    access, which has no `Pipeline.epoch`, take the batches from `Pipeline.iterate` with
+    `num_epochs=1`.
 
-    >>> import jaxdet_input as jdi
-    >>> source = [jdi.Example(np.zeros((40, 60, 3), np.uint8), [[0.1, 0.2, 0.5, 0.6]], [0])]
-    >>> pipeline = jdi.Pipeline(source, batch_size=8, resize=jdi.ops.FixedShapeResizer(16, 16))
-    >>> evaluator = CocoEvaluator(source)
-    >>> for batch in pipeline.epoch(0):
-    ...     evaluator.add(batch, batch.boxes, batch.weights, batch.labels)
-    >>> round(evaluator.compute()["AP"], 6)
-    1.0
+    **The ground truth** is read once from the source, as it is stored. No op, `max_boxes` or
+    `drop_crowd` changes it, so a mistake in the pipeline cannot cancel out. It also keeps the
+    source's labels if an op remaps them.
+
+    - Crowds are regions to ignore. For masks, so is an object that has no mask.
+    - `difficult` and `group_of` objects count like any other. The rules of LVIS, Pascal VOC and
+      Open Images are not applied.
+    - Small, medium and large go by the stored `area`, or else by that of the box or the mask.
+    - If image files were shrunk after they were annotated, pixels are those of the size that the
+      annotations declare. Records, sequential sources and the output of `convert` with `max_size`
+      keep no such size. Their pixels are the small image's, and their results file does not fit the
+      original JSON file.
+
+    **On a pod,** every host makes the same calls and gets the same figures. `add` does not
+    communicate. In `compute`, the hosts share the reading of the source and the scoring of the
+    classes, and each host ends up holding all detections.
+
+    **Tiles.** Given the result of `tile`, or a `mix`, `select` or `drop_empty` of it, the evaluator
+    scores the whole images, and writes their results. Converted tiles, and tiles within a Grain
+    dataset, are scored as images of their own.
+
+    - Two detections of a class in two tiles count as one object if their intersection over union
+      (IoU), within the area that both tiles show, is at least 0.5. Keypoints are joined by the
+      `boxes` that come with them, or else by the box around them.
+    - The object gets its best score. Its shape is that of its best detection in a tile that shows
+      it whole, or else the union of its pieces.
+    - Detections within one tile are never joined, so run your own non-maximum suppression on each
+      tile.
+    - Objects of one class that are larger than a tile and overlap each other can be joined by
+      mistake, so choose tiles that are larger than such objects.
 
     Args:
-        source: The source of the batches, or their `Pipeline`. Pass the pipeline if it uses only
-            some records, or picks keypoints by name.
-        iou_type: Whether boxes, masks or keypoints are compared.
-        keypoint_sigmas: For each keypoint, how much annotators differ, relative to the object's
-            size. By default COCO's 17 for people.
-        max_detections: How many detections of a class count in one image, if not COCO's 100, or 20
-            for keypoints. It is over 10, and takes the place of 100 in the name `"AR100"`.
+        source: The source of the batches, or their `Pipeline`. Given a pipeline, the evaluator
+            covers only the records that the pipeline uses, and follows its choice of keypoints. It
+            warns of a pipeline that joins images, as `ops.Mosaic` does, since each image of a batch
+            is compared with one record.
+        iou_type: What is compared: `"bbox"` for boxes, `"segm"` for masks, or `"keypoints"`.
+        keypoint_sigmas: For each keypoint, the tolerance of COCO's keypoint similarity, relative to
+            the object's size. By default COCO's 17 values for people.
+        max_detections: How many of the best detections of a class count in one image. By default
+            COCO's 100, or 20 for keypoints. Raise it for aerial images, which may have thousands of
+            cars; a warning is logged if an image has more objects of a class. It must be over 10,
+            and takes the place of 100 in the name `"AR100"`.
 
     Raises:
-        ConfigError: If an argument is wrong, or the source is a stream without an end.
+        ConfigError: If an argument is invalid, or the source is a stream without an end. Also if
+            the pipeline uses only some of its tiles, or samples a shuffled sequential source with
+            `sample_1_of_n_examples`.
+
+    Examples:
+        The batch's own objects stand in for a model's predictions here.
+
+        >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml", "eval")
+        >>> evaluator = jdi.evaluation.CocoEvaluator(pipeline)
+        >>> for batch in pipeline.epoch(0):
+        ...     boxes, scores, labels = batch.boxes, batch.weights, batch.labels
+        ...     evaluator.add(batch, boxes, scores, labels)
+        >>> figures = evaluator.compute()
+        >>> round(figures["AP"], 3), round(figures["AP_per_class"]["circle"], 3)
+        (1.0, 1.0)
+        >>> figures["num_images"], figures["num_missing"]
+        (100, 0)
+        >>> evaluator.write_results("results.json")
+        >>> evaluator.reset()  # For the next evaluation.
     """
 
     def __init__(
@@ -93,25 +139,38 @@ class CocoEvaluator:
         box_masks: ArrayLike | None = None,
         keypoints: ArrayLike | None = None,
     ) -> None:
-        """Adds the predictions for a batch. Padding rows are skipped.
+        """Adds the predictions for a batch. Call it outside `jit`.
 
-        Each array starts with the batch's leading axes, and is sharded in any way. On a pod, it
-        may instead hold only the rows of this host. Those that `iou_type` does not need are
-        ignored.
+        Give the predictions in the batch's own coordinates, and the evaluator maps them back to the
+        image as the dataset stores it. That undoes the flips, crops and resizes on the devices. It
+        does not undo `host_ops`, or the swap of left and right keypoints in a flip. Images whose
+        `example_mask` is false, such as padding, are skipped.
+
+        Each image is paired with its record by `Batch.record_index`. The batch must therefore come
+        from the evaluator's source, and not from `Pipeline.apply`. A batch from another source is
+        noticed only if an index or an image's size does not fit.
+
+        Each array starts with the batch's leading axes, and may be sharded in any way. On a pod, it
+        may instead hold only this host's images. Arrays that `iou_type` does not need are ignored.
 
         Args:
             batch: The batch, or the view, that the model saw.
             boxes: `[B, n, 4]`, in the pipeline's `box_format` and `box_units`. They are not
                 clipped. With `masks` or `keypoints`, it may be None.
-            scores: `[B, n]`.
-            labels: `[B, n]`, zero-based.
-            valid: `[B, n]`, false for an empty slot. The label -1 or the score `-inf` says so too.
-            masks: `[B, n, h, w]` over the padded image: booleans, or probabilities.
-            box_masks: Likewise, but each over its box.
-            keypoints: `[B, n, P, 2]`, in the units and order of `Batch.keypoints`.
+            scores: `[B, n]`. The confidence of each detection.
+            labels: `[B, n]`. The class of each detection, counted from 0.
+            valid: `[B, n]`, false for a detection to skip. One with the label -1 or the score
+                `-inf` is skipped too.
+            masks: For `"segm"`, `[B, n, h, w]` of any resolution, each over the whole padded image.
+                They are booleans or probabilities. Probabilities are resized, and then cut at 0.5.
+            box_masks: In place of `masks`, `[B, n, h, w]` with each mask over its own box, as in
+                Mask R-CNN.
+            keypoints: For `"keypoints"`, `[B, n, P, 2]`, in the units and order of
+                `Batch.keypoints`. `P` must be the number of `keypoint_sigmas`.
 
         Raises:
-            ConfigError: If an array is missing, or has a wrong shape. Nothing is then added.
+            ConfigError: If an array is missing or has a wrong shape, labels are not integers, masks
+                are not probabilities, or the call is within `jit`. Nothing is then added.
         """
         if not isinstance(batch, Batch):
             raise ConfigError(f"batch must be a Batch, but is a {type(batch).__name__}.")
@@ -138,22 +197,38 @@ class CocoEvaluator:
         self._found += found
 
     def compute(self) -> dict[str, Any]:
-        """Returns the figures, which are the same on every host. The first call reads the source.
+        """Scores the predictions that have been added. The first call reads the source.
 
-        A record that was never added counts as one without detections, and of one that was added
-        twice the first counts. A warning names both kinds, and records that cannot be read.
+        Each of these cases gives a warning. The warnings about records name some of them.
+
+        | Case | Effect | Counted in |
+        |---|---|---|
+        | A record was never added | It has no detections | `"num_missing"` |
+        | A record was added twice | The first time counts | `"num_repeated"` |
+        | A record cannot be read | It is left out | `"num_unreadable"` |
+        | A detection has NaN or infinity | It is left out | |
+        | A label is above the dataset's last | The detection is left out | |
+        | A box has a negative size | It is a false positive | |
+        | Most of an image's boxes lie outside it | They are false positives | |
+
+        The last two usually mean that the boxes are not in the batch's `box_format` or `box_units`.
 
         Returns:
-            COCO's figures from 0 to 1, or -1 where there is no such object: `"AP"`, `"AP50"`,
-            `"AP75"`, `"APs"`, `"APm"`, `"APl"`, `"AR1"`, `"AR10"`, `"AR100"`, `"ARs"`, `"ARm"` and
-            `"ARl"`. Keypoints have none for small objects, and `"AR"`, `"AR50"` and `"AR75"` for
-            the numbered three. `"AP_per_class"` holds the AP of each class that has objects, by
-            name. `"num_images"`, `"num_missing"`, `"num_repeated"` and `"num_unreadable"` count
-            records.
+            A dict, which is the same on every host. COCO's figures in it run from 0 to 1, and are
+            -1 where there is no object of that size.
+
+            - For boxes and masks, the figures are `"AP"`, `"AP50"`, `"AP75"`, `"APs"`, `"APm"`,
+              `"APl"`, `"AR1"`, `"AR10"`, `"AR100"`, `"ARs"`, `"ARm"` and `"ARl"`.
+            - For keypoints, they are `"AP"`, `"AP50"`, `"AP75"`, `"APm"`, `"APl"`, `"AR"`,
+              `"AR50"`, `"AR75"`, `"ARm"` and `"ARl"`.
+            - `"AP_per_class"` is a dict with the AP of each class that has objects, by name.
+            - `"num_images"` is the number of images that were scored, and the three counts of the
+              table are numbers of records.
 
         Raises:
-            ConfigError: If a batch came from another source.
-            DataError: If the source has nothing to find, or an added record cannot be read.
+            ConfigError: If a batch came from another source, or a host op changed an image's size.
+            DataError: If the source has no objects to compare with, or an added record cannot be
+                read.
         """
         collected = self._collect()
         objects, detections = (
@@ -175,11 +250,22 @@ class CocoEvaluator:
         return {**figures, "AP_per_class": self._by_name(per_class), **collected.counts()}
 
     def write_results(self, path: PathLike) -> None:
-        """Writes a COCO results file, with the dataset's own ids. On a pod, host 0 writes it.
+        """Writes the predictions as a COCO results file, with the dataset's own ids.
+
+        It also works for a test set without annotations. The file has the best 100 detections of
+        each class in an image, or `max_detections` if that is more; with tiles, that limit holds
+        for each tile. On a pod, every host must call it, and host 0 writes the file.
+
+        Image ids are numbers if all of them are plain integers. Otherwise they are text, as YOLO's
+        `000000000802` is. YOLO's classes are not COCO's category ids, and a `mix` numbers its
+        classes anew. For an evaluation server, therefore, open COCO's own JSON file as the source.
+
+        Args:
+            path: The JSON file to write.
 
         Raises:
-            ConfigError: As for `compute`, or if the file cannot be written.
-            DataError: If two records have the same image id, or an added one cannot be read.
+            ConfigError: If a batch came from another source, or the file cannot be written.
+            DataError: If two records have the same image id, or an added record cannot be read.
         """
         collected = self._collect()
         ids, found = collected.ids, collected.found

@@ -1,7 +1,8 @@
 """The anchor boxes of an image.
 
-The arithmetic is in float32, in the order that TFOD uses. Many anchors overlap a small object
-equally, so the last bit decides which of them is its best.
+The arithmetic is in float32, in the order that TFOD uses, and so is that of the IoUs in
+`matching.py`. Many anchors overlap a small object equally, so the last bit decides which of them is
+its best. Another backend may round otherwise, and pick another of those anchors.
 """
 
 import abc
@@ -40,11 +41,35 @@ class Grid(NamedTuple):
 
 
 class AnchorGenerator(Arguments, abc.ABC):
-    """The base of anchor generators. A subclass is a frozen dataclass whose `boxes` uses NumPy."""
+    """The base class of anchor generators, which `targets.MatchAnchors` takes.
+
+    To lay out anchors of your own, subclass it and write `boxes` with NumPy. A subclass becomes a
+    frozen dataclass by itself, so declare its arguments as annotated fields.
+
+    Examples:
+        >>> class Squares(jdi.targets.AnchorGenerator):
+        ...     side: int = 32
+        ...
+        ...     def boxes(self, height, width):
+        ...         corners = np.mgrid[0 : height : self.side, 0 : width : self.side]
+        ...         corners = corners.reshape(2, -1).T
+        ...         return np.hstack([corners, corners + self.side]).astype(np.float32)
+        >>> match = jdi.targets.MatchAnchors(Squares(side=64))
+        >>> match.anchors.boxes(64, 128).tolist()
+        [[0.0, 0.0, 64.0, 64.0], [0.0, 64.0, 64.0, 128.0]]
+    """
 
     @abc.abstractmethod
     def boxes(self, height: int, width: int) -> Boxes:
-        """Returns the anchors of an image as float32 `[A, 4]`, `yxyx` in pixels."""
+        """Returns the anchors of an image of this size.
+
+        Args:
+            height: The height of the batch's images in pixels, padding included.
+            width: Their width.
+
+        Returns:
+            A float32 NumPy array `[A, 4]` of `yxyx` boxes in pixels. Each must have an area.
+        """
 
     def _fractions(self, height: int, width: int) -> Boxes:
         return self._checked(height, width) * (1 / _floats([height, width] * 2))
@@ -62,7 +87,14 @@ class _Tiled(AnchorGenerator):
     """Anchors that repeat in each cell of some grids."""
 
     def grids(self, height: int, width: int) -> tuple[Grid, ...]:
-        """Returns the `rows`, `columns` and `anchors_per_cell` of each feature map, in order.
+        """Returns the size of each feature map, to shape a model's heads by.
+
+        Args:
+            height: The height of the batch's images in pixels, padding included.
+            width: Their width.
+
+        Returns:
+            A named tuple `(rows, columns, anchors_per_cell)` for each map, in the anchors' order.
 
         Raises:
             ConfigError: If the image is too small for a map, or has over 2^24 anchors.
@@ -83,26 +115,32 @@ class _Tiled(AnchorGenerator):
 class Anchors(_Tiled):
     """The anchors of a feature pyramid, as in RetinaNet and EfficientDet.
 
-    They come level by level. Within a cell they come ratio by ratio, with the scale changing
-    fastest. TFOD calls this the `multiscale_anchor_generator`.
+    They come level by level, row by row and cell by cell. Within a cell they come ratio by ratio,
+    with the scale changing fastest. TFOD calls this the `multiscale_anchor_generator`.
 
-    >>> Anchors().boxes(640, 640).shape
-    (76725, 4)
-    >>> Anchors(levels=(5,), scales_per_octave=1, aspect_ratios=(1,)).boxes(32, 64).tolist()
-    [[-48.0, -48.0, 80.0, 80.0], [-48.0, -16.0, 80.0, 112.0]]
-
-    Attributes:
-        levels: Level `n` has a stride of `2 ** n` pixels.
+    Args:
+        levels: The levels of the pyramid, from 0 to 16. Level `n` has a stride of `2 ** n` pixels.
         scale: The side of a level's smallest square anchor, in strides.
-        scales_per_octave: How many sizes a level has, evenly spread up to twice the smallest.
-        aspect_ratios: Widths over heights.
-        offset: Where in its cell an anchor's centre lies, in strides. By default 0.5, but 0 along
-            an axis that the stride does not divide, as in TFOD. With buckets, set it, so that an
+        scales_per_octave: How many sizes a level has. Each is `2 ** (1 / scales_per_octave)` times
+            the one before.
+        aspect_ratios: The anchors' widths over their heights.
+        offset: Where in its cell an anchor's centre lies, from 0 to 1. By default 0.5, but 0 along
+            an axis that the stride does not divide, as in TFOD. With `Buckets`, set it, so that an
             image has the same anchors in every shape.
-        pad_to_multiple: For a model that pads its input at the bottom and the right.
+        pad_to_multiple: For a model that pads its input at the bottom and the right to a multiple
+            of this many pixels. The feature maps then cover that padding too.
 
     Raises:
         ConfigError: If an argument is invalid.
+
+    Examples:
+        >>> jdi.targets.Anchors().boxes(640, 640).shape
+        (76725, 4)
+        >>> [tuple(grid) for grid in jdi.targets.Anchors(levels=(3, 4, 5)).grids(192, 192)]
+        [(24, 24, 9), (12, 12, 9), (6, 6, 9)]
+        >>> squares = jdi.targets.Anchors(levels=(5,), scales_per_octave=1, aspect_ratios=(1,))
+        >>> squares.boxes(32, 64).tolist()
+        [[-48.0, -48.0, 80.0, 80.0], [-48.0, -16.0, 80.0, 112.0]]
     """
 
     levels: tuple[Level, ...] = (3, 4, 5, 6, 7)
@@ -137,29 +175,37 @@ class Anchors(_Tiled):
 class SSDAnchors(_Tiled):
     """The default boxes of SSD (Liu et al., 2016), whose sizes are shares of the shorter side.
 
-    The defaults are those of TFOD's `ssd_anchor_generator` on MobileNet.
+    They come map by map, row by row and cell by cell. The defaults are those of TFOD's
+    `ssd_anchor_generator` on MobileNet.
 
-    >>> SSDAnchors().boxes(300, 300).shape
-    (1917, 4)
-
-    Attributes:
-        strides: A feature map has `ceil(side / stride)` cells along each axis.
-        min_scale: The size of the first map's anchors. Sizes rise evenly to `max_scale`.
+    Args:
+        strides: The stride of each feature map, in pixels. A map has `ceil(side / stride)` cells
+            along each axis.
+        min_scale: The size of the first map's anchors. Sizes rise evenly from it to `max_scale`.
         max_scale: The size of the last map's anchors.
-        scales: A size for each map, in place of those two.
-        aspect_ratios: Widths over heights.
-        interpolated_aspect_ratio: That of one more anchor per cell, whose size lies between this
-            map's and the next one's. With 0 there is none.
-        reduce_first_map: Whether the first map has only a square of size 0.1 and the ratios 2
-            and 0.5.
-        base_size: Multiplies every height and width.
-        steps: For each map, the pixels `(y, x)` between centres. By default cells divide the image.
-        offsets: For each map, the first centre in pixels `(y, x)`. By default half a step.
-        margins: For each map, the pixels of a side that unpadded convolutions lose.
-        pad_to_multiple: For a model that pads its input at the bottom and the right.
+        scales: A size for each map, in place of `min_scale` and `max_scale`.
+        aspect_ratios: The anchors' widths over their heights.
+        interpolated_aspect_ratio: The aspect ratio of one more anchor in each cell, whose size is
+            the geometric mean of this map's and the next one's. With 0 there is no such anchor.
+        reduce_first_map: Whether the first map has only three anchors in each cell: a square of
+            size 0.1, and the aspect ratios 2 and 0.5.
+        base_size: Two factors, on the height and on the width of every anchor.
+        steps: For each map, the distance `(y, x)` between centres, in pixels. By default the cells
+            divide the image evenly.
+        offsets: For each map, the first centre `(y, x)`, in pixels. By default half a step.
+        margins: For each map, the pixels of the image's side that unpadded convolutions lose.
+        pad_to_multiple: For a model that pads its input at the bottom and the right to a multiple
+            of this many pixels. The cells are then counted on the padded size.
 
     Raises:
         ConfigError: If an argument is invalid, or a list does not have one entry per stride.
+
+    Examples:
+        >>> anchors = jdi.targets.SSDAnchors()
+        >>> anchors.boxes(300, 300).shape
+        (1917, 4)
+        >>> [tuple(grid) for grid in anchors.grids(300, 300)]
+        [(19, 19, 3), (10, 10, 6), (5, 5, 6), (3, 3, 6), (2, 2, 6), (1, 1, 6)]
     """
 
     strides: tuple[Count, ...] = (16, 32, 64, 128, 256, 512)
@@ -221,20 +267,27 @@ class SSDAnchors(_Tiled):
 
 
 class GridAnchors(_Tiled):
-    """The anchors of one feature map, as in Faster R-CNN. They are TFOD's `grid_anchor_generator`.
+    """The anchors of one feature map, as in Faster R-CNN.
 
-    >>> GridAnchors().grids(600, 800)
-    (Grid(rows=38, columns=50, anchors_per_cell=9),)
+    They come row by row and cell by cell. Within a cell they come ratio by ratio, with the scale
+    changing fastest. TFOD calls this the `grid_anchor_generator`.
 
-    Attributes:
-        scales: Multiples of `base_size`. Within a cell they change fastest.
-        aspect_ratios: Widths over heights.
+    Args:
+        scales: The anchors' sizes, as multiples of `base_size`.
+        aspect_ratios: The anchors' widths over their heights.
         base_size: The height and width of an anchor of scale 1 and ratio 1, in pixels.
-        stride: The pixels between centres.
-        offset: The first centre, in pixels `(y, x)`.
+        stride: The distance between centres, in pixels.
+        offset: The first centre `(y, x)`, in pixels.
 
     Raises:
         ConfigError: If an argument is invalid.
+
+    Examples:
+        >>> anchors = jdi.targets.GridAnchors()
+        >>> anchors.grids(600, 800)
+        (Grid(rows=38, columns=50, anchors_per_cell=9),)
+        >>> anchors.boxes(600, 800)[4].tolist()  # Scale 1 and ratio 1, in the first cell.
+        [-128.0, -128.0, 128.0, 128.0]
     """
 
     scales: tuple[Positive, ...] = (0.5, 1.0, 2.0)

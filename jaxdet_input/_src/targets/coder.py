@@ -15,32 +15,41 @@ _MOST_GROWTH = math.log(1e6)  # Keeps an untrained model's boxes finite.
 
 
 class BoxCoder(Arguments):
-    """Faster R-CNN's coding of a box relative to an anchor, as `(ty, tx, th, tw)`.
+    """Faster R-CNN's coding of a box as offsets `(ty, tx, th, tw)` from an anchor.
 
-    `ty` and `tx` are the shift of the centre in anchor sizes, and `th` and `tw` the logarithms of
-    the ratios of the sizes, each times its scale.
+    `ty` and `tx` are the shift of the centre, in units of the anchor's height and width. `th` and
+    `tw` are the logarithms of the box's height and width over the anchor's. Each of the four is
+    then multiplied by its scale.
 
-    >>> BoxCoder().encode([2, 0, 12, 10], anchors=[0, 0, 10, 10]).tolist()
-    [2.0, 0.0, 0.0, 0.0]
-
-    Attributes:
-        scales: Those of `ty`, `tx`, `th` and `tw`. Detectron2's RetinaNet and RPN use ones.
+    Args:
+        scales: The factors on `ty`, `tx`, `th` and `tw`. Detectron2's RetinaNet and RPN use ones.
 
     Raises:
         ConfigError: If there are not four positive scales.
+
+    Examples:
+        >>> coder, anchor = jdi.targets.BoxCoder(), [0, 0, 10, 10]
+        >>> offsets = coder.encode([2, 0, 12, 10], anchor)
+        >>> offsets.tolist()
+        [2.0, 0.0, 0.0, 0.0]
+        >>> coder.decode(offsets, anchor).tolist()
+        [2.0, 0.0, 12.0, 10.0]
     """
 
     scales: tuple[Positive, Positive, Positive, Positive] = (10.0, 10.0, 5.0, 5.0)
 
     def encode(self, boxes: ArrayLike, anchors: ArrayLike) -> Float[Array, "*n 4"]:
-        """Returns the offsets of boxes from anchors.
+        """Converts boxes to offsets from anchors.
 
         Args:
-            boxes: `[..., 4]`, `yxyx` in any unit.
-            anchors: In the same unit, and of a shape that broadcasts with that of `boxes`.
+            boxes: `[..., 4]`, as `yxyx` in any unit.
+            anchors: `yxyx` boxes in the same unit, of a shape that broadcasts with that of `boxes`.
+
+        Returns:
+            The offsets, as float32 `[..., 4]`.
 
         Raises:
-            ConfigError: If the shapes do not fit.
+            ConfigError: If the shapes do not end in 4, or do not broadcast together.
         """
         boxes, anchors = _broadcast("boxes", boxes, anchors)
         (centre, size), (origin, unit) = _centre_and_size(boxes), _centre_and_size(anchors)
@@ -49,12 +58,20 @@ class BoxCoder(Arguments):
         return offsets * jnp.broadcast_to(floats(self.scales), offsets.shape)
 
     def decode(self, offsets: ArrayLike, anchors: ArrayLike) -> Float[Array, "*n 4"]:
-        """Returns the `yxyx` boxes of offsets, in the anchors' unit. It inverts `encode`.
+        """Converts offsets from anchors to boxes, which inverts `encode`.
 
-        A box is at most a million times as high and as wide as its anchor.
+        A box is at most a million times as high and as wide as its anchor, so that an untrained
+        model's boxes stay finite.
+
+        Args:
+            offsets: `[..., 4]`, as `(ty, tx, th, tw)`.
+            anchors: `yxyx` boxes, of a shape that broadcasts with that of `offsets`.
+
+        Returns:
+            The `yxyx` boxes in the anchors' unit, as float32 `[..., 4]`.
 
         Raises:
-            ConfigError: If the shapes do not fit.
+            ConfigError: If the shapes do not end in 4, or do not broadcast together.
         """
         offsets, anchors = _broadcast("offsets", offsets, anchors)
         offsets /= jnp.broadcast_to(floats(self.scales), offsets.shape)

@@ -37,25 +37,47 @@ _KEYPOINT_OVERLAP = 0.7  # TFOD's keypoints do not follow the setting for boxes.
 
 @struct.dataclass
 class HeatmapTargets(Fields):
-    """What `CenterHeatmaps` returns, on a grid of `h` by `w` cells.
+    """CenterNet's targets on a grid of `h` by `w` cells, as `targets.CenterHeatmaps` returns them.
 
-    Pairs are `(y, x)` and in cells, whatever the pipeline's box format. A slot without an object,
-    and a keypoint that is not visible, hold zeros. Without keypoints, their fields are None.
+    Pairs are `(y, x)` and in cells, whatever the pipeline's box format. The axis `M` is that of the
+    batch's slots, its fixed places for objects. A slot without an object, and a keypoint that is
+    not visible, hold zeros. The fields of keypoints are None unless the pipeline has `keypoints`.
+
+    It is a pytree. Its fields can also be read by name, as in `batch.targets["heatmaps"]`.
 
     Attributes:
-        heatmaps: For each class, the highest of its objects' Gaussians. Each peaks at the object's
-            weight, in the cell of its centre.
-        heatmap_mask: False where a loss should not look: padding, masked rows and crowds.
-        indices: The cell of each object's centre.
-        offsets: From that cell's corner to the centre.
-        sizes: The height and the width.
-        weights: The object's weight, and 0 for an ignored crowd.
-        keypoint_heatmaps: Like `heatmaps`, for each of the `P` keypoints.
-        keypoint_mask: Like `heatmap_mask`, and false within an object that lacks this keypoint.
-        keypoint_indices: The cell of each keypoint.
-        keypoint_offsets: From that cell's corner to the keypoint.
-        keypoint_displacements: From the corner of the object's cell to the keypoint.
-        keypoint_weights: `Batch.keypoint_weights` times the object's weight.
+        heatmaps: `[B, h, w, K]`. For each class, the highest of its objects' Gaussians. Each
+            Gaussian peaks at the object's weight, in the cell of the object's centre.
+        heatmap_mask: `[B, h, w, K]`. False where a loss should not look: in the resizer's padding,
+            in an image whose `example_mask` is false, and under a crowd of that class, except at an
+            object's peak.
+        indices: `[B, M, 2]`. The cell of each object's centre.
+        offsets: `[B, M, 2]`. The way from that cell's top left corner to the centre.
+        sizes: `[B, M, 2]`. The object's height and width.
+        weights: `[B, M]`. The object's weight, and 0 for an empty slot or an ignored crowd.
+        keypoint_heatmaps: `[B, h, w, P]`. Like `heatmaps`, for each of the `P` keypoints.
+        keypoint_mask: `[B, h, w, P]`. False in padding, as `heatmap_mask` is, and within the box of
+            an object of any class that lacks this keypoint. Other objects' peaks there stay true,
+            unless `mask_keypoint_peaks` is set.
+        keypoint_indices: `[B, M, P, 2]`. The cell of each keypoint.
+        keypoint_offsets: `[B, M, P, 2]`. The way from that cell's corner to the keypoint.
+        keypoint_displacements: `[B, M, P, 2]`. The way from the corner of the object's cell to the
+            keypoint.
+        keypoint_weights: `[B, M, P]`. `Batch.keypoint_weights` times the object's weight.
+
+    Examples:
+        An object of class 1, 32 pixels high and 16 wide, lies in the top left corner.
+
+        >>> example = jdi.Example(np.zeros((64, 64, 3), np.uint8), [[0, 0, 0.5, 0.25]], [1])
+        >>> resize, heatmaps = ops.FixedShapeResizer(64, 64), jdi.targets.CenterHeatmaps(stride=4)
+        >>> pipeline = jdi.Pipeline(
+        ...     [example], batch_size=8, resize=resize, num_classes=3, targets=heatmaps
+        ... )
+        >>> targets = jax.device_get(pipeline.batch_at(0).targets)
+        >>> targets.indices[0, 0].tolist(), targets.sizes[0, 0].tolist()
+        ([4, 2], [8.0, 4.0])
+        >>> targets.heatmaps[0, 4, 2].tolist()
+        [0.0, 1.0, 0.0]
     """
 
     heatmaps: Float[Array, "*B h w K"]
@@ -73,30 +95,43 @@ class HeatmapTargets(Fields):
 
 
 class CenterHeatmaps(Arguments):
-    """Draws a Gaussian at each object's centre and keypoints. It is a function of a `Batch`.
+    """A targets function that draws a Gaussian at each object's centre, as CenterNet needs.
 
-    The grid has `ceil(side / stride)` cells along each axis. The pipeline must know `num_classes`.
+    It also gives each object's cell, offset and size, and the same for keypoints if the pipeline
+    has them. The grid has `ceil(side / stride)` cells along each axis. The pipeline must know
+    `num_classes`, and cannot have `merge_multiple_boxes`.
 
-    >>> import jaxdet_input as jdi
-    >>> example = jdi.Example(np.zeros((64, 64, 3), np.uint8), [[0, 0, 0.5, 0.25]], [1])
-    >>> resize = jdi.ops.FixedShapeResizer(64, 64)
-    >>> batch = jdi.Pipeline([example], batch_size=8, resize=resize, num_classes=3).batch_at(0)
-    >>> targets = jax.device_get(jax.jit(CenterHeatmaps(stride=4))(batch))
-    >>> targets.heatmaps.shape, targets.indices[0, 0].tolist(), targets.heatmaps[0, 4, 2].tolist()
-    ((8, 16, 16, 3), [4, 2], [0.0, 1.0, 0.0])
+    Heatmaps are large. For 80 classes at 512 x 512 pixels and a stride of 4, they take 6.6 MB an
+    image with their mask.
 
-    Attributes:
-        stride: The pixels per cell.
-        min_overlap: Sets the Gaussians' width, by how far a box's corners may move while it keeps
-            this IoU with the object.
-        ignore_crowds: Whether a crowd is no object, and masks its class within its box. Otherwise
-            it is drawn like any object, as in TFOD.
-        keypoint_stds: For each keypoint, or one for all, a factor on the width of its Gaussian.
+    Args:
+        stride: The side of a cell, in pixels.
+        min_overlap: Sets the width of an object's Gaussian, by how far the corners of a box may
+            move while the box keeps this intersection over union with the object. It is above 0 and
+            below 1. The Gaussians of keypoints always use 0.7, as in TFOD.
+        ignore_crowds: Whether a crowd is a region to ignore instead of an object. It then masks its
+            class within its box. If false, a crowd is drawn like any object, as in TFOD.
+        keypoint_stds: A factor on the width of a keypoint's Gaussian, either one for each keypoint
+            or one for all.
         mask_keypoint_peaks: Whether an object that lacks a keypoint also masks the peaks of other
             objects within its box, as in TFOD.
 
     Raises:
         ConfigError: If an argument is invalid.
+
+    Examples:
+        >>> heatmaps = jdi.targets.CenterHeatmaps(stride=4)
+        >>> batch = jdi.Pipeline.from_config("demo/shapes.yaml").batch_at(0)
+        >>> targets = jax.jit(heatmaps)(batch)  # Or pass targets=heatmaps to the pipeline.
+        >>> targets.heatmaps.shape
+        (16, 48, 48, 3)
+
+        Decoding the targets gives the batch's boxes again.
+
+        >>> boxes = heatmaps.decode(targets.indices, targets.offsets, targets.sizes, batch)
+        >>> valid = np.asarray(batch.valid)
+        >>> np.allclose(np.asarray(boxes)[valid], np.asarray(batch.boxes)[valid], atol=1e-5)
+        True
     """
 
     stride: Count = 4
@@ -106,10 +141,17 @@ class CenterHeatmaps(Arguments):
     mask_keypoint_peaks: bool = False
 
     def __call__(self, batch: Batch) -> HeatmapTargets:
-        """Returns the targets of a batch with any leading axes. It may run within `jit`.
+        """Makes the targets of a batch. It may run within `jit`.
+
+        Args:
+            batch: A `Batch` or one of its views, with any leading axes.
+
+        Returns:
+            The `targets.HeatmapTargets`, with the batch's leading axes.
 
         Raises:
-            ConfigError: If the number of classes is unknown, or `keypoint_stds` has a wrong length.
+            ConfigError: If `batch` is not a `Batch`, its number of classes is unknown, or
+                `keypoint_stds` has the wrong length.
         """
         with jax.named_scope("center_heatmaps"), on_own_mesh(batch):
             return self._rows(batch)
@@ -117,14 +159,19 @@ class CenterHeatmaps(Arguments):
     def decode(
         self, indices: ArrayLike, offsets: ArrayLike, sizes: ArrayLike, batch: Batch
     ) -> Float[Array, "*B n 4"]:
-        """Converts the peaks that a model found to boxes. It does not clip.
+        """Converts the peaks that a model found to boxes.
+
+        All pairs are `(y, x)` and in cells, as in `targets.HeatmapTargets`.
 
         Args:
-            indices: `[B, n, 2]`, as in `HeatmapTargets`, like `offsets` and `sizes`.
-            batch: The batch, or the view, that they are for.
+            indices: `[B, n, 2]`. The cell of each peak.
+            offsets: `[B, n, 2]`. The way from that cell's top left corner to the box's centre.
+            sizes: `[B, n, 2]`. The box's height and width.
+            batch: The batch, or the view, that the peaks are for.
 
         Returns:
-            `[B, n, 4]` float32, in the pipeline's `box_format` and `box_units`.
+            Boxes as float32 `[B, n, 4]`, in the pipeline's `box_format` and `box_units`. They are
+            not clipped to the image.
 
         Raises:
             ConfigError: If an array has another shape.

@@ -35,13 +35,31 @@ _ROUNDING = 1e-3  # In pixels.
 
 @struct.dataclass
 class AnchorTargets(Fields):
-    """What `MatchAnchors` returns, for `A` anchors.
+    """The targets of each of `A` anchors, as `targets.MatchAnchors` returns them.
+
+    It is a pytree. Its fields can also be read by name, as in `batch.targets["labels"]`.
 
     Attributes:
-        labels: The label of each anchor's object, -1 for background, or -2 for one to ignore.
-        offsets: The object's box, coded relative to the anchor. Zeros without an object.
-        matches: The object's slot in the batch, or -1.
-        weights: The object's weight, `background_weight` for background, and 0 if ignored.
+        labels: `[B, A]`. The label of the anchor's object, -1 for background, or -2 for an anchor
+            to ignore.
+        offsets: `[B, A, 4]`. The object's box as `(ty, tx, th, tw)`, coded relative to the anchor
+            by the `targets.BoxCoder`. Zeros for an anchor without an object.
+        matches: `[B, A]`. The object's slot, which is its index along the second axis of
+            `Batch.boxes`, or -1. Use it to look up the object's mask, keypoints, `classes` or
+            extras.
+        weights: `[B, A]`. The object's weight, `background_weight` for background, and 0 for an
+            anchor to ignore.
+
+    Examples:
+        `matches` leads from each anchor to any field of its object.
+
+        >>> batch = jdi.Pipeline.from_config("demo/shapes.yaml").batch_at(0)
+        >>> match = jdi.targets.MatchAnchors(jdi.targets.Anchors(levels=(3, 4, 5)))
+        >>> targets = jax.device_get(jax.jit(match)(batch))
+        >>> looked_up = np.take_along_axis(np.asarray(batch.labels), targets.matches, axis=1)
+        >>> is_positive = targets.matches >= 0
+        >>> np.array_equal(looked_up[is_positive], targets.labels[is_positive])
+        True
     """
 
     labels: Int[Array, "*B A"]
@@ -51,35 +69,56 @@ class AnchorTargets(Fields):
 
 
 class MatchAnchors(Arguments):
-    """Gives each anchor the object that it overlaps most. It is a function of a `Batch`.
+    """A targets function that gives each anchor the object that it overlaps most.
 
-    Of objects that tie, the one in the first slot wins. In a masked row, all anchors are ignored.
+    An anchor gets that object if their intersection over union (IoU) is at least `positive_iou`.
+    Below `negative_iou` the anchor is background, and between the two it is ignored. If objects
+    tie, the one that comes first in the batch wins. All anchors of an image whose `example_mask` is
+    false, such as padding or a skipped record, are ignored.
 
-    >>> import jaxdet_input as jdi
-    >>> example = jdi.Example(np.zeros((64, 64, 3), np.uint8), [[0, 0, 0.5, 0.5]], [7])
-    >>> match = MatchAnchors(jdi.targets.GridAnchors([1], [1], (32, 32), 32, (16, 16)))
-    >>> resize = jdi.ops.FixedShapeResizer(64, 64)
-    >>> batch = jdi.Pipeline([example], batch_size=8, resize=resize, targets=match).batch_at(0)
-    >>> np.asarray(batch.targets.labels)[0].tolist()
-    [7, -1, -1, -1]
+    **The order of the anchors.** The library's generators give anchors map by map, row by row and
+    cell by cell. A head's outputs of the shape `[B, rows, columns, anchors_per_cell * K]` thus line
+    up with the targets once they are reshaped to `[B, -1, K]` and concatenated.
 
-    Attributes:
-        anchors: An `Anchors`, `SSDAnchors`, `GridAnchors` or your own `AnchorGenerator`.
-        positive_iou: An anchor with at least this IoU gets the object.
-        negative_iou: An anchor whose best IoU is lower is background. Between the two it is
-            ignored.
-        best_anchor: Whether each object also takes the anchor that it overlaps most, however
-            little. One of weight 0 does not, and of two that want one anchor the first gets it.
-        coder: Makes the offsets.
-        ignore_crowds: Whether a crowd is no object, and the background anchors that lie at least
-            half within one are ignored. Otherwise it is matched like any object, as in TFOD.
-        outside: What happens to anchors that cross the edge of the padded image.
-        ignore_padding: Whether anchors whose centre lies in the resizer's padding are ignored.
-            With `outside="ignore"`, so are all that reach into it.
+    **Memory and rounding.** Objects are matched eight at a time, so memory does not grow with
+    `max_boxes`. Many anchors overlap a small object equally, so rounding decides which is its best,
+    and another backend may pick another of them.
+
+    Args:
+        anchors: A `targets.Anchors`, `targets.SSDAnchors` or `targets.GridAnchors`, or your own
+            `targets.AnchorGenerator`.
+        positive_iou: The least IoU with which an anchor gets an object.
+        negative_iou: The IoU below which an anchor is background.
+        best_anchor: Whether each object also takes the one anchor that it overlaps most, however
+            little. An object of weight 0, or one that overlaps no anchor, takes none. If two
+            objects want the same anchor, the first gets it.
+        coder: The `targets.BoxCoder` that turns the matched boxes into offsets.
+        ignore_crowds: Whether a crowd is a region to ignore instead of an object. Background
+            anchors that lie at least half within a crowd are then ignored. If false, a crowd is
+            matched like any object, as in TFOD.
+        outside: What happens to anchors that cross the edge of the padded image. With `"keep"` they
+            take part as they are, with `"clip"` they are cut to the image, and with `"ignore"` they
+            are ignored.
+        ignore_padding: Whether anchors whose centre lies in the resizer's padding are ignored. With
+            `outside="ignore"`, so are all that reach into the padding.
         background_weight: The value of background anchors in `weights`.
 
     Raises:
         ConfigError: If an argument is invalid, or `negative_iou` exceeds `positive_iou`.
+
+    Examples:
+        >>> match = jdi.targets.MatchAnchors(jdi.targets.Anchors(levels=(3, 4, 5)))
+        >>> batch = jdi.Pipeline.from_config("demo/shapes.yaml", targets=match).batch_at(0)
+        >>> batch.targets.labels.shape, batch.targets.offsets.shape
+        ((16, 6804), (16, 6804, 4))
+
+        Decoding the offsets of a positive anchor gives the box of its object.
+
+        >>> boxes = np.asarray(match.decode(batch.targets.offsets, batch))[0]
+        >>> matches = np.asarray(batch.targets.matches)[0]
+        >>> objects = np.asarray(batch.boxes)[0, matches]
+        >>> np.allclose(boxes[matches >= 0], objects[matches >= 0], atol=1e-4)
+        True
     """
 
     anchors: AnchorGenerator
@@ -96,20 +135,32 @@ class MatchAnchors(Arguments):
         check_order(self, "negative_iou", "positive_iou")
 
     def __call__(self, batch: Batch) -> AnchorTargets:
-        """Returns the targets of a batch with any leading axes. It may run within `jit`."""
+        """Matches the anchors with the objects of a batch. It may run within `jit`.
+
+        Args:
+            batch: A `Batch` or one of its views, with any leading axes.
+
+        Returns:
+            The `targets.AnchorTargets`, with the batch's leading axes.
+
+        Raises:
+            ConfigError: If `batch` is not a `Batch`, or the generator gives no valid anchors for
+                the size of its images.
+        """
         with jax.named_scope("match_anchors"), on_own_mesh(batch):
             rows, size = rows_of(batch, self.ignore_crowds), batch.image.shape[-3:-1]
             return over_rows(lambda row: self._row(row, size), rows)
 
     def decode(self, offsets: ArrayLike, batch: Batch) -> Float[Array, "*B A 4"]:
-        """Converts offsets to boxes. It does not clip.
+        """Converts offsets from the anchors, such as a model predicts, to boxes.
 
         Args:
-            offsets: `[B, A, 4]`, such as a model's.
-            batch: The batch, or the view, that they are for.
+            offsets: `[B, A, 4]`, coded like those of `targets.AnchorTargets`.
+            batch: The batch, or the view, that the offsets are for.
 
         Returns:
-            `[B, A, 4]` float32, in the pipeline's `box_format` and `box_units`.
+            Boxes as float32 `[B, A, 4]`, in the pipeline's `box_format` and `box_units`. They are
+            not clipped to the image.
 
         Raises:
             ConfigError: If `offsets` has another shape.
