@@ -27,12 +27,27 @@ STATE_FILE = "metadata"  # As `ocp.args.JsonSave` names it, so that either reads
 
 
 class BatchIterator(grain.DatasetIterator[T]):
-    """A resumable iterator of batches, and a context manager. `Pipeline` makes it.
+    """A resumable iterator of batches, which `Pipeline.iterate` returns.
 
-    Its threads start with the first batch, and end on `close`, at the end of the data, on any
-    error, and when the iterator is dropped. After an error the position is unchanged, and `next`
-    tries the same batch again. Threads may share it, and each batch then goes to one of them. It
-    does not work in a process that was forked from the one that made it.
+    Use it in a `with` block, and save `BatchIterator.get_state` with your model. It is a
+    `grain.DatasetIterator`.
+
+    **Threads.** Its threads and workers start with the first batch. They end when it is closed or
+    dropped, at the end of the data, and on any error. A read that hangs is given up on, so one
+    Ctrl-C is enough. Several threads may share the iterator, and each batch then goes to one of
+    them. In a forked child, `next` raises a `RuntimeError`, since neither the iterator's threads
+    nor JAX's survive a fork.
+
+    **Errors.** `next` raises a `DataError` for a bad record. After any error the position is
+    unchanged, and `next` tries the same batch again.
+
+    Examples:
+        >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+        >>> with pipeline.iterate() as batches:
+        ...     for step in range(7):
+        ...         batch = next(batches)
+        >>> batches.position, batches.epoch, batches.counts["skipped_records"]
+        (112, 1, 0)
     """
 
     def __init__(
@@ -86,46 +101,145 @@ class BatchIterator(grain.DatasetIterator[T]):
 
     @property
     def position(self) -> int:
-        """Returns the number of examples before the next batch, over all hosts."""
+        """The number of examples before the next batch, over all hosts."""
         return self._remaining.start
 
     @property
     def epoch(self) -> int:
-        """Returns the number of completed epochs, which is the next batch's epoch from 0.
+        """The number of completed epochs, which is the next batch's epoch, counted from 0.
 
-        A sequential source shows that an epoch is complete only with the batch after it.
+        A source that is read in sequence shows that an epoch is complete only with the batch after
+        it.
         """
         point = self._remaining.point
         return point.epoch if point else self.position // self._epoch_length
 
     @property
     def seconds_waited(self) -> float:
-        """Returns the total time that `next` has waited for this host to read and decode.
+        """The total time that `next` has waited for this host to read and decode.
 
-        It leaves out compiling, and the device half, which runs on after `next` returns. If it
-        grows by a fair part of each step, the input is what limits the training.
+        It leaves out compiling, and the work on the devices, which runs on after `next` returns. If
+        it grows by a fair part of each step, the input is what limits the training.
         """
         return self._seconds_waited
 
     @property
     def counts(self) -> dict[str, int]:
-        """Counts by kind what this host changed or left out in this iterator's batches."""
+        """How often this host has repaired or left out something in this iterator's batches.
+
+        The dict always has all the keys below. The first case of each kind is logged to the
+        `jaxdet_input` logger, with its record.
+
+        **Records and objects**
+
+        - `skipped_records`: bad records that `on_error="skip"` turned into masked rows.
+        - `unknown_class_objects`: objects that `unknown_classes="drop"` left out.
+        - `unreadable_objects`: stray objects, masks, keypoint lists and panoptic segments that
+          cannot be read, and objects that fit no tile. They are left out.
+        - `degenerate_boxes`: objects that were dropped because their box, upright or rotated, is
+          NaN or has no area.
+        - `clipped_boxes`: boxes that reach a little outside their image, and were clipped.
+
+        **Further annotations**
+
+        - `missing_masks`: objects without a mask, which got an empty one of weight 0.
+        - `coarsened_masks`: images whose masks were sent at a lower resolution, to fit
+          `mask_buffer_kb`.
+        - `missing_maps`: images without a segmentation map, all of whose pixels are ignored.
+        - `resized_maps`: segmentation maps that were resized to their image's size.
+        - `unknown_image_labels`: classes of a whole image that are out of range, and were dropped.
+        - `truncated_context`: context features for which `context_features` has no room.
+
+        **Images**
+
+        - `shrunk_images`: images that were shrunk because they are larger than the `canvas`.
+        - `blurred_crops`: crops that were taken at a lower resolution than the output can show. The
+          first gives a warning, with the `canvas` that it needs.
+        - `dark_images`: images of more than 8 bits that came out nearly black, as 12 bits stored in
+          16 do. Set `pixel_range` for them.
+        - `out_of_range_images`: images that `pixel_range` made nearly all black or all white. They
+          are kept, but the range is probably wrong.
+        - `nan_pixels`: NaN pixels, which got the low value of `pixel_range`.
+        - `unused_bands`: bands of an image for which `num_additional_channels` has no room.
+        - `wrong_sizes`: with `Buckets`, images that have another size than the dataset states.
+        - `shrunk_to_bucket`: images that were shrunk because no shape of `buckets` holds them.
+
+        Objects that exceed `max_boxes` are counted in `Batch.num_truncated` instead. The first
+        record with too many gives a warning. If there are too many only once ops have joined
+        images, the first such row is logged, a step or two late. If you take raw batches or donate
+        your batches, the first row that might be cut is logged.
+        """
         return {kind: self._reporter.total.counts[kind] for kind in KINDS}
 
     def get_state(self) -> dict[str, Any]:
-        """Returns a small JSON dict, the same on every host. Prefetched batches do not count."""
+        """Returns the state from which `BatchIterator.set_state` resumes.
+
+        It counts the batches that you have received, and never those that were prefetched. To keep
+        it in an Orbax checkpoint, use `checkpoint.IteratorSave`.
+
+        Returns:
+            A small dict of JSON values, the same on every host. Its `"position"` is the number of
+            examples delivered, and the rest identifies the data and the settings.
+        """
         return self._states.write(self._remaining)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Continues where `state` was saved, in constant time if the source has random access.
+        """Continues from the batch at which a state was saved.
+
+        If the source has random access, this takes the same time at any position. The pipeline need
+        not be exactly the one that saved the state.
+
+        **The run continues with the next record** after a change of the devices, threads, workers,
+        cache, batch size or `num_epochs`, or of where the files lie. It also does so after a change
+        of `remainder`, `on_error`, `image_labels` or `retain_original_image`.
+
+        **The run continues, with a warning** that says what differs, after a change of:
+
+        - the ops, views, targets, other options of the output, or `accurate_jpeg`;
+        - what `normalize` computes, the numbers in your own ops, or the names or numbers of the
+          `host_ops`;
+        - the class names, the label that a class's text or id leads to, the hierarchy, or the
+          keypoints' names or mirror images;
+        - the `canvas` or `max_input_boxes`, even if they were chosen from the data;
+        - the source's `exif` option or, in a dataset of image files, parts of the images and
+          annotations that do not identify the data.
+
+        **The state is refused** after a change of the data, the seed, `shuffle`,
+        `sample_1_of_n_examples` or the sampler. The error gives both values. To go on all the same,
+        as after repairing a record, restore only the position:
+        `batches.set_state({**batches.get_state(), "position": old["position"]})`. With `Buckets`,
+        more must stay the same inside a window.
+
+        **How changes are recognised.** Data is recognised by the checksums of all TFRecords, by the
+        sizes of ArrayRecord files and a sample of 256 of their records, or by a sample of 64
+        examples of your own source, unless that has a `fingerprint` attribute.
+
+        A `normalize` function is traced, so its numbers count wherever they come from, and another
+        release of JAX may cause a needless warning. Of your own op, the fields count, and so do the
+        numbers and arrays that its functions read from closures and globals. Of a host op, the
+        numbers that it was made with count, alone or in a tuple or a short list. A state is
+        compared only in what it recorded, so one from an older release restores, but may not know
+        of the canvas or the label map's texts.
 
         Args:
-            state: A result of `get_state`, from any host.
+            state: A result of `BatchIterator.get_state`, from any host.
 
         Raises:
-            StateError: If it is malformed, was saved with other data, another seed or another
-                order, or lies outside the epoch of an iterator from `Pipeline.epoch`. With buckets,
-                also if it was saved inside a window whose batches would now differ.
+            StateError: If the state is malformed, was saved with other data, another seed or
+                another order, or lies outside the epoch of an iterator from `Pipeline.epoch`. With
+                buckets, also if it was saved inside a window whose batches would differ.
+
+        Examples:
+            >>> import json
+            >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+            >>> with pipeline.iterate() as batches:
+            ...     first = next(batches)
+            ...     saved = json.dumps(batches.get_state())
+            ...     second = next(batches)
+            >>> with pipeline.iterate() as batches:
+            ...     batches.set_state(json.loads(saved))
+            ...     np.array_equal(next(batches).image, second.image)
+            True
         """
         remaining = self._states.read(state, self._span)
         position = remaining.start
@@ -141,7 +255,17 @@ class BatchIterator(grain.DatasetIterator[T]):
             self._agree_early()
 
     async def save(self, directory: Any) -> Awaitable[None]:
-        """Saves the state for Orbax's v1 interface, in one file rather than one per process."""
+        """Saves the state for Orbax's v1 interface, which calls this method for you.
+
+        Pass the iterator itself to `ocp.v1.save_checkpointables`. One process writes one file, so
+        the state restores on any number of processes.
+
+        Args:
+            directory: The folder that Orbax is creating for the item.
+
+        Returns:
+            An awaitable that writes the state as it was at the time of the call.
+        """
         state = json.dumps(self.get_state())
 
         async def write() -> None:
@@ -152,7 +276,16 @@ class BatchIterator(grain.DatasetIterator[T]):
         return write()
 
     async def load(self, directory: Any) -> Awaitable[None]:
-        """Restores the state that `save` wrote to `directory`, for Orbax's v1 interface."""
+        """Restores the state for Orbax's v1 interface, which calls this method for you.
+
+        Pass the iterator itself to `ocp.v1.load_checkpointables`.
+
+        Args:
+            directory: The item's folder in the checkpoint.
+
+        Returns:
+            An awaitable that reads the state and passes it to `BatchIterator.set_state`.
+        """
 
         async def read() -> None:
             self.set_state(json.loads(await asyncio.to_thread((directory / STATE_FILE).read_text)))
@@ -174,7 +307,11 @@ class BatchIterator(grain.DatasetIterator[T]):
                 raise ValueError("The iterator is closed.")
 
     def close(self) -> None:
-        """Ends the threads, and gives up on any whose read hangs. `get_state` still works."""
+        """Ends the threads and workers, and gives up on any whose read hangs.
+
+        Leaving a `with` block calls this. Afterwards `next` raises a `ValueError`, but
+        `BatchIterator.get_state` still works.
+        """
         self._is_closed = True
         self._stop()
 

@@ -48,97 +48,274 @@ from jaxdet_input._src.sources.protocol import SourceAdapter, is_sequential, nee
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pipeline:
-    """An immutable description of a stream of batches.
+    """Describes a stream of detection batches: the data, its augmentation and the output.
 
-    Building one opens no thread and compiles nothing. It reads records only if the source is a
-    Grain dataset with a `filter` or a `map`. `dataclasses.replace` makes a variant.
+    Loop over a pipeline, or call `Pipeline.iterate`, to get a `Batch` for each step. Threads on the
+    host read and decode the images, and one compiled program on the devices augments and resizes
+    them. Only `source`, `batch_size` and `resize` are required, and all arguments but `source` are
+    keyword-only. `Pipeline.from_config` takes them from a file.
 
-    Attributes:
-        source: From `open_source` or `mix`, a Grain `MapDataset` or `IterDataset` of `Example`s, or
-            any object with `__len__` and a thread-safe `__getitem__` that returns them. A Grain
-            dataset is replaced by one that has its sources' label map, and no gaps. With None,
-            there is only `apply`.
+    A pipeline is immutable, and `dataclasses.replace` makes a variant. Building one starts no
+    thread and compiles nothing. It reads records only if the source is a Grain dataset with a
+    `filter` or a `map`. Defaults that depend on the data are chosen on first use, from a fixed
+    sample of 64 records.
+
+    **Guarantees.** The epochs form one stream, and an example's *position* is the number of
+    examples before it. Each example is a pure function of the seed and its position. With a batch
+    size of `B`, step `s` holds the positions `s * B` to `s * B + B - 1`, in that order, so a batch
+    may span two epochs. Only `buckets` regroups them.
+
+    - Each epoch visits each record exactly once, in a fresh, uniformly random order. There is no
+      shuffle buffer, unless the source can only be read in sequence.
+    - The same seed gives the same batches on any number of threads, workers and devices. They agree
+      bit for bit with the same backend and the same number of images per device, and otherwise up
+      to floating-point rounding, by which an op that takes the nearest pixel may pick its
+      neighbour.
+    - A run resumes exactly, since the saved state counts the batches that you received and never
+      those that were prefetched.
+    - No record or object vanishes unreported, unless an op removes it by design.
+      `BatchIterator.counts` lists what is reported.
+
+    Args: Essentials
+        source: The data: a result of `open_source` or `mix`, a Grain `MapDataset` or `IterDataset`
+            of `Example`s, or any object with `__len__` and a thread-safe `__getitem__` that returns
+            them. For a Grain dataset, `pipeline.source` is a wrapper that keeps its label map and
+            closes the gaps that filters leave. With None, the pipeline can only `apply`.
         batch_size: The global batch size, over all devices of all hosts.
-        resize: A resizer from `ops`, which fixes the size of the output.
-        augment: Ops, applied in order before `resize`.
-        views: Further versions of each row, by name, for `Batch.views`. Each is `augment` with the
-            same draws, then its own ops, then `resize`, all from the same decoded image.
-        host_ops: Your own steps from `Example` to `Example`, run on the host before decoding:
-            `grain.transforms.Map` and `RandomMap` objects, or functions of `(example)` or
-            `(example, rng)`. The generator follows from the seed and the position.
-        buckets: Lets batches come in a few shapes, each the smallest that holds its rows, so that
-            they hold less padding. The number of shapes, a list of them, or a `Buckets`.
-        normalize: An `ops.Normalize`, or any JAX function of one float32 image `[H, W, C]` from
-            0 to 255. Without it, pixels stay in that range.
-        pad_after_normalize: Whether the resizer's pad value is a normalised value, not a colour.
-        seed: Picks the order and every random draw.
-        shuffle: If false, records come in their stored order.
-        shuffle_buffer_size: For a source without random access, how many records a shuffle buffer
-            holds. By default 2048 for compressed files, and none for your own `IterDataset`.
-            It has no effect on other sources, or without `shuffle`.
+        resize: A resizer, such as `ops.FixedShapeResizer`, which fixes the size of the output.
+        augment: The ops to apply, in order, before `resize`. They run on the devices.
+        max_boxes: The number of slots for objects in each image of a batch. Further objects are
+            cut, after augmentation, and counted in `Batch.num_truncated`.
+
+    Args: Order and length
+        seed: Determines the order of the records and every random draw.
+        shuffle: Whether to shuffle each epoch. If false, records come in their stored order.
         num_epochs: How many epochs to stream. With None, the stream never ends.
-        sampler: An unsharded Grain sampler, in place of `shuffle` and `num_epochs`.
+        remainder: What a finite stream does with its last, partial batch. `"pad"` fills it with
+            rows whose `Batch.example_mask` is false, and `"drop"` leaves it out.
         sample_1_of_n_examples: Uses only every n-th record, of each source of a mix.
-        remainder: What a finite stream does with its last, partial batch.
-        max_boxes: The object slots of the output. It cuts last, after augmentation.
-        max_input_boxes: The slots before augmentation. By default 256, or twice `max_boxes` or
-            twice the most in a sample of the data, whichever is largest. With masks or
-            DensePose, where each slot costs much, only `max_boxes` or twice that most.
-        mask_buffer_kb: The KiB in which a row's masks are sent. Masks that need more are sent at a
-            lower resolution, and counted. By default twice the most in a sample, or more.
-        num_classes: By default the label map's highest id.
-        drop_crowd: Whether to leave out the objects that are marked as crowds, before any op.
-        one_hot: Whether to deliver `Batch.classes`.
-        use_multiclass_scores: Whether `Batch.classes` holds the objects' stored scores.
-        merge_multiple_boxes: Whether equal boxes become one object, with k-hot `Batch.classes`
-            and the other fields of the first.
-        expand_labels_hierarchy: Whether each object is repeated for every ancestor that the label
-            map gives its class. The labels of the whole image are expanded too.
+        sampler: An unsharded Grain sampler, which takes the place of `shuffle` and `num_epochs`. It
+            is then up to the sampler to visit each record once in an epoch.
+        shuffle_buffer_size: How many records the shuffle buffer holds, for a source that can only
+            be read in sequence. The default is 2048 for compressed files, and no buffer for your
+            own `IterDataset`. It has no effect on other sources, or without `shuffle`.
+
+    Args: Output images and boxes
+        normalize: An `ops.Normalize`, or any JAX function of one float32 image `[H, W, C]` with
+            values from 0 to 255. Without it, the pixels stay in that range.
+        pad_after_normalize: Whether the resizer's pad value is a normalised value and not a colour.
+            It has no effect on `ops.LetterboxResizer`.
+        dtype: The type of `Batch.image`: float32, or bfloat16 or float16, which halve its bytes.
+        box_format: The format of `Batch.boxes`: `"yxyx"` for `(ymin, xmin, ymax, xmax)`, `"xyxy"`,
+            `"xywh"` or `"cxcywh"`.
+        box_units: The units of `Batch.boxes`: `"padded"` for fractions of the whole output image,
+            `"true"` for fractions of `Batch.true_shape`, or `"pixels"`.
+        buckets: Lets batches come in a few shapes, so that they hold less padding. Give the number
+            of shapes, a list of `(height, width)`, or a `Buckets`, which explains the rules.
+        max_size: The output's height and width, or one number for both, for a resizer that takes a
+            `max_size`, such as the `ops.IdentityResizer` of a TFOD config. Other resizers ignore
+            it.
+        retain_original_image: Whether to deliver `Batch.original_image`, the image without
+            augmentation or normalisation, for pictures of evaluation results.
+
+    Args: Classes
+        num_classes: The number of classes, by default the label map's highest id. `one_hot`,
+            `use_multiclass_scores`, `merge_multiple_boxes` and `image_labels` need it.
+        drop_crowd: Whether to leave out the objects that are marked as crowds, before `augment`.
+        one_hot: Whether to deliver the labels one-hot too, as `Batch.classes`.
+        use_multiclass_scores: Whether `Batch.classes` holds the objects' stored scores. A record
+            without scores gets its one-hot labels.
+        merge_multiple_boxes: Whether boxes that are equal to 1/9999 of the image become one object.
+            It has k-hot `Batch.classes`, and the other fields of the first.
+        expand_labels_hierarchy: Whether to repeat each object for each of the `ancestor_ids` that
+            the label map gives its class. A class of the whole image brings its ancestors too, or
+            its `descendant_ids` if its confidence is 0.
         image_labels: Whether to deliver the classes of the whole image, as `Batch.image_classes`,
-            `verified_neg_classes` and `not_exhaustive_classes`.
-        no_image_labels_means_all: Whether an unlabelled image counts as checked for all classes.
-        masks: True for instance masks at the output's size, or a `Masks`.
-        keypoints: True for keypoints as they are stored, or a `Keypoints`.
-        rotated_boxes: Whether to deliver `Batch.rotated_boxes`. `Batch.boxes` then stay tight
-            around them, and crops go by their area.
-        segmentation: Whether to deliver `Batch.segmentation`, each pixel's class.
+            `Batch.verified_neg_classes` and `Batch.not_exhaustive_classes`.
+        no_image_labels_means_all: Whether an image without such labels counts as checked for all
+            classes, as in TFOD.
+
+    Args: Further annotations
+        masks: True for instance masks at the output's size, or a `Masks` for smaller ones.
+        keypoints: True for the keypoints as they are stored, or a `Keypoints` to choose them.
+        keypoint_depths: Whether to deliver `Batch.keypoint_depths` and their weights. It needs
+            `keypoints`.
+        rotated_boxes: Whether to deliver `Batch.rotated_boxes` beside the upright boxes.
+        segmentation: Whether to deliver `Batch.segmentation`, each pixel's class. For panoptic
+            training, set `masks` too.
         track_ids: Whether to deliver `Batch.track_ids`.
-        keypoint_depths: Whether to deliver the keypoints' depths, with their weights.
         dense_pose: True for DensePose points, or a `DensePose`, which a flip needs.
-        context_features: The most context features of an image and the length of one, to deliver
-            `Batch.context_features`.
-        num_additional_channels: How many channels follow red, green and blue in `Batch.image`.
-        retain_original_image: Whether to deliver `Batch.original_image`.
-        max_size: For a resizer that takes one, such as the `IdentityResizer` of a TFOD config.
-        extras: Your own fields of `Example`, each with the shape and type of one object's or one
-            image's value, or as `Points` that move with the picture.
-        dtype: The type of `Batch.image`.
-        box_format: The format of `Batch.boxes`.
-        box_units: Fractions of the padded output, fractions of `Batch.true_shape`, or pixels.
+        context_features: `(count, length)`: the most context features of an image and the length of
+            one, to deliver Context R-CNN's `Batch.context_features`. The padding is sent to the
+            devices too, which is 16 MB an image at the published 2,000 x 2,057 in float32, so set
+            `count` no higher than your data needs.
+        num_additional_channels: How many channels follow red, green and blue in `Batch.image`. They
+            move with the picture, and the reference of ops says which ops change their values.
+        extras: Your own fields of `Example` to deliver in `Batch.extras`, by name. Declare each as
+            a `jax.ShapeDtypeStruct` of one object's or one image's value, or as `Points` that move
+            with the picture. Text cannot go to the devices, so turn it into numbers in `host_ops`.
+
+    Args: Targets, views and your own steps
         targets: A JAX function of a `Batch`, such as `targets.MatchAnchors`, whose result becomes
-            `Batch.targets`. It runs in the device program, on one row of one view at a time.
-        on_error: With `"skip"`, a bad record becomes a masked row. A file that changes or vanishes
-            under a run is an error all the same.
-        max_skipped_share: With `"skip"`, a larger share of bad records is still an error. One
-            record is always allowed, and 1 turns the limit off. A fixed sample decides, before the
-            first batch and again if a run skips more than this.
-        unknown_classes: What to do with objects whose class text the label map lacks.
-        canvas: The height and width that images are decoded into. Of a larger one, a crop gets its
-            window, and what still does not fit is shrunk. By default it follows from a sample of
-            the data and from what the recipe can use.
-        accurate_jpeg: Whether JPEGs are decoded as Pillow and OpenCV do. By default they are
-            decoded as TensorFlow does, which is a little faster and a few grey levels off.
-        pixel_range: The stored values that become 0 and 255, for images of 16 bits or of floats.
-            The levels between are kept, values outside are clipped, and NaN becomes 0. Bands after
-            the third can then be additional channels.
-        num_threads: The total number of threads that read and decode. By default one per core, up
-            to 32 in each process.
-        num_readers: How many reads are kept in flight, on threads of their own. By default 64
-            for `gs://` data and otherwise none. Set it for a mounted bucket.
-        prefetch: How many batches are prepared in advance.
-        num_workers: How many processes share those threads, on Linux. With 0 they run in this one.
-        cache_mb: The MiB of decoded records that each host keeps for later epochs. The cache
-            belongs to the pipeline, and all its iterators share it.
+            `Batch.targets`. It runs on the devices, on a batch of one image at a time and for each
+            view. Every array that it returns must start with that batch axis.
+        views: Lists of ops by name, each of which gives a further version of the same images in
+            `Batch.views`, such as the strong view of semi-supervised training. See the note on
+            views.
+        host_ops: Your own steps from `Example` to `Example`, such as an Albumentations transform, a
+            tokeniser or a lookup of pseudo-labels. They run on the host, before the image is
+            decoded. See the note on host ops.
+
+    Args: Bad data
+        on_error: With `"raise"`, a bad record raises a `DataError`. With `"skip"`, it becomes a row
+            whose `Batch.example_mask` is false. `DataError` explains what is bad, and what is never
+            skipped.
+        max_skipped_share: The share of bad records above which skipping ends in an error. One bad
+            record is always allowed, and 1 turns the limit off.
+        unknown_classes: What to do with an object whose class text the label map lacks. `"error"`
+            makes its record a bad one, and `"drop"` leaves out the object and counts it.
+
+    Args: Decoding
+        canvas: The height and width of the fixed array that the host decodes each image into, and
+            so the bytes sent for each image. A larger image is shrunk, never cut. The default
+            follows from the data and from the detail that the ops can use, as `RawBatch` explains.
+        accurate_jpeg: Whether to decode JPEGs as Pillow and OpenCV do, which suits weights trained
+            with PyTorch. By default they are decoded as TensorFlow does, which is a little faster
+            and differs by a few grey levels.
+        pixel_range: `(low, high)`: the stored values that become 0 and 255, for images of more than
+            8 bits. The levels between them are kept. See the note on such images.
+        max_input_boxes: The number of slots for objects before augmentation, at least `max_boxes`.
+            The default is the largest of 256, twice `max_boxes`, and twice the most objects in a
+            sampled record. With masks or DensePose, where each slot costs much, it is the larger of
+            `max_boxes` and twice that most, rounded up to a multiple of 8.
+        mask_buffer_kb: The KiB in which an image's masks are sent to the devices. Masks that need
+            more are sent at a lower resolution. `Masks` explains the default.
+
+    Args: Speed, with no effect on the batches or the state
+        num_threads: The total number of threads that read and decode on this host. By default there
+            is one for each core, up to 32 in each process.
+        num_workers: How many processes share those threads, on Linux. With 0, the threads run in
+            this process. Try one worker for every 8 cores. See the note on workers.
+        num_readers: How many reads are kept in flight, on threads of their own, for data behind a
+            network. The default is 64 for `gs://` data and otherwise 0. Set it for a mounted
+            bucket.
+        prefetch: How many batches are prepared in advance. Each holds a canvas for each of its
+            images. With many threads, `prefetch` times this host's part of the batch size should be
+            8 to 32 times `num_threads`, so that more images share Python's overhead.
+        cache_mb: The MiB of decoded records that each host keeps for later epochs. See the note on
+            the cache.
+
+    Note: Views
+        A view is `augment` with the same draws, then the view's own ops, then `resize`. For two
+        independent views, leave `augment` empty and name both. `Batch.from_view` moves boxes
+        between them. Each image is still read, decoded and sent once, but each view is resampled by
+        itself, which adds to the devices' work.
+
+        - A view's draws follow from its name, so adding a view changes no other draw. It changes
+          the batch only if its crops need a larger default `canvas`, or its sizes need other
+          buckets.
+        - All views have the batch's sharding and layout. With `buckets` or `ops.MultiScale` they
+          have one shape, which holds each of them.
+        - Schedules and ops that join images work within a view. The further images that such an op
+          reads are decoded for that view.
+
+    Note: Host ops
+        A host op is a `grain.transforms.Map` or `RandomMap`, or a function of `(example)` or
+        `(example, rng)`. The ops run before `augment`, on the pipeline's threads or workers. They
+        see this host's examples, the further images that ops such as `ops.Mosaic` read, and the
+        sample that sets the defaults. The image arrives as the source has it, usually encoded, and
+        `decode_image` gives its pixels.
+
+        - `rng` is a NumPy generator that follows from the seed, the position and the op's place
+          among the random ops. A run resumes exactly if the op draws from nothing else. An
+          Albumentations `Compose` holds a generator of its own, so build it in each call, with
+          `seed=int(rng.integers(2**31))`.
+        - An op is called from several threads at once. It gets a copy of the example's arrays, and
+          may write into them.
+        - An op that drops objects must drop their entries in the other fields too, such as
+          `is_crowd` and `area`. The corners in `rotated_boxes` overrule `boxes`, so an op that
+          moves boxes must move them too.
+        - If an op changes the image's size, `Batch.to_original` leads back to the new size. With
+          `buckets`, which are planned from the stored sizes, such a change is an error.
+        - Raise a `DataError` to mark a bad record, which can be skipped. Any other exception
+          becomes a `RuntimeError` that names the op and the record.
+
+    Note: Images of more than 8 bits
+        With `pixel_range`, the pipeline reads arrays, PNG, JPEG 2000 and PPM of up to 16 bits, and
+        TIFFs of any integers or floats, whose bands may be samples, planes or pages. AVIF is always
+        read in 8 bits. The package's `codecs` extra is needed for colour PNGs of 16 bits, for deep
+        JPEG 2000, and for TIFFs that pack 12 bits or are compressed with anything but Deflate, LZMA
+        or PackBits.
+
+        - One range holds for all bands, channels and images, even those of 8 bits. To scale each
+          band, use `normalize`.
+        - Values outside the range are clipped, and NaN counts as the low value. A deep TIFF in
+          which 0 stands for white is not inverted.
+        - Of one or two bands, the first is grey. Further bands, alpha included, become the first
+          additional channels, before those of the `Example`. Bands that `num_additional_channels`
+          has no room for are left out.
+        - Pixels are sent in 16 bits, at twice the bytes. Whole values are exact if the range spans
+          at most 65,535, and floats keep at least 32,768 steps. A TPU resamples with about 16 bits.
+        - `ops.AutoAugmentImage`, `ops.RandomJpegQuality`, `Batch.original_image` and a `dtype` of
+          bfloat16 round to 8 bits.
+
+    Note: Workers
+        Workers help where Python code, such as a host op, keeps the GIL. They start with an
+        iterator's first batch, which takes a few seconds and about 200 MB each. They need no
+        `__main__` guard, but cloudpickle must be able to copy the source, the sampler and the host
+        ops.
+
+        Workers ignore SIGTERM, so that a preempted trainer can finish its steps, and the kernel
+        kills them when the trainer ends in any way. If one dies, `next` raises a `RuntimeError`
+        that says how, and the next call starts new workers for the same batch.
+
+    Note: The cache
+        The cache belongs to the pipeline, and all its iterators and workers share it. It fills
+        during the first epoch and evicts nothing, so a cache that is smaller than the data still
+        saves its share of the work. A COCO image takes about 0.8 MiB, and the training set about
+        100 GB. Every host of a pod meets all records in time, so each needs the whole size, and
+        takes several epochs to fill it.
+
+        A cached record is not read again, so your own source must always give the same example. The
+        cache holds the result of `host_ops`, which then run once for each record. Random host ops
+        are therefore refused, and so is a source that draws.
+
+    Raises:
+        ConfigError: If an argument is invalid, or the arguments do not go together.
+
+    Examples:
+        >>> source = jdi.open_source("demo/shapes.tfrecord-*", label_map="demo/shapes.pbtxt")
+        >>> pipeline = jdi.Pipeline(
+        ...     source,
+        ...     batch_size=8,
+        ...     augment=[ops.RandomHorizontalFlip()],
+        ...     resize=ops.FixedShapeResizer(64, 64),
+        ...     num_epochs=1,
+        ... )
+        >>> batches = list(pipeline)
+        >>> len(batches), batches[0].image.shape, batches[0].boxes.shape
+        (13, (8, 64, 64, 3), (8, 100, 4))
+        >>> int(batches[-1].example_mask.sum())  # Of 100 records, four are left for the last batch.
+        4
+
+        A variant with a random host op, and a host op that computes an extra:
+
+        >>> import dataclasses
+        >>> def cutout(example, rng):
+        ...     image = jdi.decode_image(example.image)
+        ...     top, left = rng.integers(image.shape[:2])
+        ...     image[top : top + 32, left : left + 32] = 0
+        ...     return dataclasses.replace(example, image=image)
+        >>> def count_objects(example):
+        ...     return dataclasses.replace(example, image_extras={"count": len(example.boxes)})
+        >>> variant = dataclasses.replace(
+        ...     pipeline,
+        ...     host_ops=[cutout, count_objects],
+        ...     extras={"count": jax.ShapeDtypeStruct((), np.int32)},
+        ... )
+        >>> batch = variant.batch_at(0)
+        >>> batch.extras["count"].tolist() == batch.valid.sum(1).tolist()
+        True
     """
 
     source: Any
@@ -220,24 +397,39 @@ class Pipeline:
         reader: str | int | None = None,
         **overrides: Any,
     ) -> "Pipeline":
-        """Builds the pipeline of a TFOD `pipeline.config`, or of a `.yaml` file.
+        """Builds the pipeline that a YAML file or a TFOD `pipeline.config` describes.
 
-        Eval is one padded epoch, with the batch rounded up to a multiple of `jax.device_count()`.
-        On a pod, call `jax.distributed.initialize()` first.
+        A file that ends in `.yaml` or `.yml` is read as YAML, and any other as a TFOD config. The
+        reference of configs describes both. On a pod, call `jax.distributed.initialize()` first.
 
         Args:
             path: The config file.
-            split: `"train"` or `"eval"`.
-            input: The data, in place of the config's.
-            label_map: The label map, in place of the config's.
-            reader: Which of several eval readers, by name or from 0. By default the first.
-            **overrides: `Pipeline` arguments. The config's own value is then not even read.
-                `source=None` opens no data, for `apply` alone. So does a config that names none.
-                `targets=True` builds the targets that a TFOD config's model is trained with.
+            split: `"train"` or `"eval"`. By default the eval split is one padded epoch without
+                augmentation. Its batch size is rounded up to a multiple of `jax.device_count()`.
+            input: The path or paths of the data, in place of the config's.
+            label_map: A label map's path, a `LabelMap` or a list of names, in place of the
+                config's.
+            reader: Which of several eval readers to use, by name or by number from 0. The default
+                is the first, and `Pipeline.eval_readers` lists them.
+            **overrides: Any arguments of `Pipeline`. The file's own value is then not read, so it
+                may be unsupported or wrong. `targets=True` builds the targets that a TFOD config's
+                model is trained with. `source=None` opens no data, for `Pipeline.apply` alone, and
+                so does a config that names no data.
+
+        Returns:
+            The pipeline.
 
         Raises:
             ConfigError: If the config, the label map or an argument is wrong.
-            DataError: If a file is missing or damaged.
+            DataError: If a data file is missing or damaged.
+
+        Examples:
+            >>> train = jdi.Pipeline.from_config("demo/shapes.yaml", batch_size=32)
+            >>> train.batch_size, train.shuffle, train.num_epochs, len(train.augment)
+            (32, True, None, 2)
+            >>> evaluation = jdi.Pipeline.from_config("demo/shapes.yaml", "eval")
+            >>> evaluation.shuffle, evaluation.num_epochs, len(evaluation.augment)
+            (False, 1, 0)
         """
         for name in overrides.keys() - ARGUMENTS.keys():
             raise unknown("Pipeline argument", name, ARGUMENTS)
@@ -272,18 +464,35 @@ class Pipeline:
 
     @staticmethod
     def eval_readers(path: PathLike) -> list[str | int]:
-        """Returns the name, or else the number, of each eval reader of the config at `path`."""
+        """Lists the eval readers of a config, which `Pipeline.from_config` takes as `reader`.
+
+        Args:
+            path: The config file.
+
+        Returns:
+            The name of each `eval_input_reader`, or its number if it has no name. A YAML config has
+            one reader, 0.
+
+        Raises:
+            ConfigError: If a TFOD config cannot be read.
+        """
         return eval_readers(path)
 
     @property
     def steps_per_epoch(self) -> int:
-        """Returns the number of batches in `epoch(n)`."""
+        """The number of batches that `Pipeline.epoch` yields.
+
+        Raises:
+            ConfigError: If the source can only be read in sequence.
+        """
         self._need_random_access("steps_per_epoch")
         return self._runner.span(0, self._order.epoch_length).steps
 
     @property
     def shapes(self) -> tuple[tuple[int, int], ...]:
-        """Returns each height and width that `Batch.image` can have, smallest first.
+        """Each `(height, width)` that `Batch.image` can have, smallest first.
+
+        There are several only with `buckets` or `ops.MultiScale`.
 
         Raises:
             ConfigError: If the ops do not allow buckets, or the listed shapes are too small.
@@ -299,10 +508,34 @@ class Pipeline:
         microbatches: int | None = None,
         transform: bool = True,
     ) -> tuple[Any, ...]:
-        """Returns a `Batch` of `jax.ShapeDtypeStruct`s for each of `shapes`, to compile with.
+        """Returns the shapes, types and shardings of the batches, to compile your step ahead.
 
-        The arguments are those of `iterate`. With `transform=False` it returns a `RawBatch` for
-        each form that one can have, except those within which a `Schedule` switches.
+        `jax.jit` compiles a step again for each shape that it meets. Lower it with these specs to
+        do all of that before the first step.
+
+        Args:
+            sharding: How to shard the batch axis, as in `Pipeline.iterate`.
+            layout: `"global"` or `"pmap"`, as in `Pipeline.iterate`.
+            microbatches: The number of microbatches, as in `Pipeline.iterate`.
+            transform: If false, the specs describe the `RawBatch`es.
+
+        Returns:
+            A `Batch` of `jax.ShapeDtypeStruct`s for each of `Pipeline.shapes`. With
+            `transform=False`, such a `RawBatch` for each structure that one can have, except for
+            the batches within which an `ops.Schedule` switches.
+
+        Raises:
+            ConfigError: If an argument is wrong, or the batch does not divide over the devices.
+
+        Examples:
+            >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+            >>> step = jax.jit(lambda batch: batch.valid.any())
+            >>> steps = {spec.image.shape: step.lower(spec).compile() for spec in pipeline.specs()}
+            >>> list(steps)
+            [(16, 192, 192, 3)]
+            >>> batch = pipeline.batch_at(0)
+            >>> bool(steps[batch.image.shape](batch))
+            True
         """
         return self._runner.specs(self._runner.placement(sharding, layout, microbatches), transform)
 
@@ -313,21 +546,66 @@ class Pipeline:
         layout: Layout = "global",
         microbatches: int | None = None,
     ) -> None:
-        """Compiles the device program for every shape now, and not when a batch first needs it.
+        """Compiles the pipeline's program for every shape, before a batch needs it.
 
-        The arguments are those of `iterate`. Only a batch within which a `Schedule` switches still
-        compiles later.
+        Without this call, the program compiles on first use, once for each pipeline, sharding and
+        shape. JAX's persistent compilation cache applies either way. After it, only a batch within
+        which an `ops.Schedule` switches still compiles.
+
+        Args:
+            sharding: The sharding that you will pass to `Pipeline.iterate`.
+            layout: The layout that you will pass to `Pipeline.iterate`.
+            microbatches: The number of microbatches that you will pass to `Pipeline.iterate`.
+
+        Raises:
+            ConfigError: If an argument is wrong, or the batch does not divide over the devices.
         """
         for raw in self.specs(sharding, layout=layout, microbatches=microbatches, transform=False):
             with jax.set_mesh(raw.key.sharding.mesh):
                 self._program.trace(raw).lower().compile()
 
     def describe(self) -> Description:
-        """Returns each stage in order, with its arguments, where it runs and its shapes.
+        """Lists each stage in order, with its arguments, where it runs and its shapes.
 
-        The result prints as text. Its `facts` hold the sizes, the share of the output that is
-        picture, and a config's ignored fields. No image is decoded, the device program is not
-        compiled, and records are read only for shapes that depend on them.
+        The result prints as text, in which `?` is a size that differs between examples. No image is
+        decoded, and the program for the devices is not compiled. 64 records of each source are
+        read, unless `canvas`, `max_input_boxes` and the resizer fix every size and there are no
+        masks, extras or keypoints. With `Buckets`, their table of image sizes is built too.
+
+        **Facts.** The result's `facts` has these keys, where they apply:
+
+        - `records`, `classes`, `examples_per_epoch`, `steps_per_epoch`: the size of the data.
+        - `canvas`: the height and width that images are decoded into.
+        - `bytes_sent_per_step`: what all hosts together send to the devices. It is the mean of the
+          first 64 steps, with each schedule as it starts. A model axis gets a copy for each of its
+          devices, which is not counted.
+        - `picture_share`: the share of the output's pixels that is not the resizer's padding, at
+          the start of the stream. It is estimated from the sample, or with buckets counted in the
+          first steps, and is None if a size depends on the pixels. Below 0.6, a warning suggests
+          buckets.
+        - `shapes`: the output's heights and widths, if there are several.
+        - `shares`, `passes_per_epoch`: for each source of a `mix`, its share of the examples, and
+          how often an epoch goes through it.
+        - `decodes_per_image`: with `tile`, how often an epoch may decode an image.
+        - `random_access`: false for a source that can only be read in sequence, whose epoch has no
+          known size. It is absent for other sources.
+        - `config`, `split`, `overrides`: the arguments of `Pipeline.from_config`.
+        - `ignored_fields`: the config's fields that have no effect on that split. In a TFOD config,
+          those of its reader, of its `train_config` or `eval_config`, and of the model are listed.
+
+        Returns:
+            A `Description`, with the stages, the facts and any warnings.
+
+        Raises:
+            ConfigError: If the ops cannot be used on this data.
+            DataError: If the sample of the data cannot be used.
+
+        Examples:
+            >>> description = jdi.Pipeline.from_config("demo/shapes.yaml").describe()
+            >>> [stage.name for stage in description.stages if stage.runs_on == "host"]
+            ['source', 'shuffle', 'repeat', 'decode', 'batch', 'transfer']
+            >>> description.facts["steps_per_epoch"], description.facts["picture_share"]
+            (7, 1.0)
         """
         origin = vars(self).get("_origin", {})
         return describe_pipeline(
@@ -347,18 +625,44 @@ class Pipeline:
         microbatches: int | None = None,
         transform: bool = True,
     ) -> BatchIterator[Any]:
-        """Returns an iterator of batches, which runs on from one epoch into the next.
+        """Returns an iterator of sharded batches, which runs on from one epoch into the next.
+
+        `for batch in pipeline` calls this with the defaults.
+
+        **On several hosts,** each host loads only the images that its devices hold. Before the
+        first batch, and after each `BatchIterator.set_state`, the hosts compare their data, seed,
+        order, ops and other settings, batch size, buckets, layout and position. If any differ, all
+        raise the same error, with each host's value. The comparison is a collective, so with a
+        sharding over several hosts, call `next`, `set_state` and `Pipeline.batch_at` on all of
+        them, from the thread that runs your step.
 
         Args:
-            sharding: How to shard the batch axis. By default it is split over all devices.
-            layout: `"pmap"` gives this host's rows as `[local_devices, per_device, ...]`.
-            microbatches: `A` gives `[A, B / A, ...]`, sharded on the second axis; with pmap,
+            sharding: A `NamedSharding` that names the mesh axes which split the batch, such as
+                `NamedSharding(mesh, P("data"))`. It applies to every field. By default the batch is
+                split over the mesh of `jax.set_mesh`, or else over all devices.
+            layout: With `"global"`, each field is one global array `[B, ...]`. With `"pmap"`, it
+                holds this host's images as `[local_devices, per_device, ...]`.
+            microbatches: A number `A` of microbatches, for gradient accumulation. The fields are
+                then `[A, B / A, ...]`, sharded on the second axis, or in the pmap layout
                 `[local_devices, A, per_device / A, ...]`.
-            transform: If false, yields sharded `RawBatch`es, for `self.transform`.
+            transform: If false, the iterator yields sharded `RawBatch`es, for you to pass to
+                `Pipeline.transform` inside your own step.
+
+        Returns:
+            A `BatchIterator` at the start of the stream.
 
         Raises:
             ConfigError: If an argument is wrong, or the batch does not divide over the devices.
-            DataError: If a sample of the data cannot be used.
+            DataError: If the sample of the data cannot be used.
+
+        Examples:
+            >>> from jax.sharding import NamedSharding, PartitionSpec
+            >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+            >>> mesh = jax.make_mesh((jax.device_count(),), ("data",))
+            >>> sharding = NamedSharding(mesh, PartitionSpec("data"))
+            >>> with pipeline.iterate(sharding, microbatches=2) as batches:
+            ...     next(batches).image.shape
+            (2, 8, 192, 192, 3)
         """
         placement = self._runner.placement(sharding, layout, microbatches)
         return self._runner.iterator(
@@ -373,14 +677,46 @@ class Pipeline:
         microbatches: int | None = None,
         transform: bool = True,
     ) -> grain.IterDataset[Any]:
-        """Returns a Grain dataset of what `iterate` yields with these arguments.
+        """Returns the batches as a Grain dataset, for Grain's further stages and checkpoints.
 
-        Grain's transformations, thread prefetch and checkpoint handlers work on it. On a pod, call
-        `iter` and `set_state` on every host, from this thread, since the hosts then compare their
-        settings.
+        Grain's transformations, `get_element_spec` and `describe` work on it as on any other
+        dataset. Later stages do not pass on `BatchIterator.counts` or
+        `BatchIterator.seconds_waited`.
+
+        **Prefetching.** A pipeline prefetches by itself, so Grain's thread prefetch is needed only
+        for your own later stages. `mp_prefetch` and `ElasticIterator` are refused, since the
+        batches are on this process's devices. Use `num_workers` instead.
+
+        **Checkpoints.** Grain's `CheckpointSave`, and Orbax's v1 interface after a Grain stage,
+        write a file for each process, and restore only on the same number of processes.
+        `checkpoint.IteratorSave` takes Grain's iterators too, and restores on any number.
+
+        **On several hosts,** call `iter` and `set_state` on every host, from the thread that made
+        the dataset. The hosts compare their settings in those calls, and never in `next`. They must
+        also launch programs in the same order, so if you add a thread prefetch, pass
+        `transform=False` and call `Pipeline.transform` after it. Otherwise a warning is logged.
+
+        Args:
+            sharding: How to shard the batch axis, as in `Pipeline.iterate`.
+            layout: `"global"` or `"pmap"`, as in `Pipeline.iterate`.
+            microbatches: The number of microbatches, as in `Pipeline.iterate`.
+            transform: If false, the dataset holds `RawBatch`es.
+
+        Returns:
+            A `grain.IterDataset` of what `Pipeline.iterate` yields. Each of its iterators starts at
+            the start of the stream.
 
         Raises:
             ConfigError: If an argument is wrong, or the batch does not divide over the devices.
+
+        Examples:
+            >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+            >>> dataset = pipeline.to_iter_dataset().map(lambda batch: (batch.image, batch.boxes))
+            >>> batches = iter(dataset)
+            >>> image, boxes = next(batches)
+            >>> boxes.shape, batches.get_state()["position"]
+            ((16, 8, 4), 16)
+            >>> batches.close()
         """
         runner, thread = self._runner, threading.get_ident()
         placement = runner.placement(sharding, layout, microbatches)
@@ -392,14 +728,25 @@ class Pipeline:
         )
 
     def epoch(self, n: int, sharding: Sharding | None = None) -> BatchIterator[Batch]:
-        """Returns an iterator over one epoch, with that epoch's order and random draws.
+        """Returns an iterator over one epoch alone, with that epoch's order and random draws.
+
+        Its last batch is padded or dropped, as `remainder` says.
 
         Args:
             n: The epoch, counted from 0.
-            sharding: As in `iterate`.
+            sharding: How to shard the batch axis, as in `Pipeline.iterate`.
+
+        Returns:
+            A `BatchIterator` of `Pipeline.steps_per_epoch` batches.
 
         Raises:
-            ConfigError: If the stream has no such epoch.
+            ConfigError: If the stream has no such epoch, or the source can only be read in
+                sequence.
+
+        Examples:
+            >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+            >>> [int(batch.example_mask.sum()) for batch in pipeline.epoch(3)]
+            [16, 16, 16, 16, 16, 16, 4]
         """
         self._need_random_access("epoch(n)", "For one pass, iterate with num_epochs=1.")
         runner, order = self._runner, self._order
@@ -418,17 +765,31 @@ class Pipeline:
         *,
         position: int | None = None,
     ) -> Batch:
-        """Returns one batch of the stream, without loading those before it.
+        """Rebuilds any one batch of the stream, such as the one that gave a NaN.
+
+        The batches before it are not loaded.
 
         Args:
             step: The batch's number, counted from 0.
-            sharding: As in `iterate`.
-            position: The number of examples before the batch, in place of `step`. With buckets,
-                one that is no multiple of the batch size starts a window.
+            sharding: How to shard the batch axis, as in `Pipeline.iterate`. To look at a batch on
+                one host of a pod, pass a sharding of that host's devices.
+            position: The number of examples before the batch, in place of `step`. Use it if the
+                batch size changed during the run. With `Buckets`, a position that is no multiple of
+                the batch size starts a new window.
+
+        Returns:
+            The `Batch` that `Pipeline.iterate` yields there.
 
         Raises:
-            ConfigError: If both or neither of `step` and `position` are given, or no batch
-                starts there.
+            ConfigError: If both or neither of `step` and `position` are given, or no batch starts
+                there. A source that can only be read in sequence gives only its first batch.
+            DataError: If a record of the batch is bad, and is not skipped.
+
+        Examples:
+            >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+            >>> batch = pipeline.batch_at(1_000_000)
+            >>> np.array_equal(batch.image, pipeline.batch_at(position=16_000_000).image)
+            True
         """
         if (step is None) == (position is None):
             raise ConfigError("batch_at takes either a step or a position.")
@@ -449,22 +810,47 @@ class Pipeline:
             return batch
 
     def host_batches(self, sharding: Sharding | None = None) -> BatchIterator[RawBatch]:
-        """Returns an iterator of this host's decoded rows, as NumPy arrays that you may keep.
+        """Returns an iterator of this host's decoded images, without sending them to the devices.
+
+        The iterator has the usual state. On a pod, the hosts do not compare their settings for it.
 
         Args:
-            sharding: As in `iterate`. It only decides which rows belong to this host.
+            sharding: As in `Pipeline.iterate`. It only decides which images belong to this host.
+
+        Returns:
+            A `BatchIterator` of `RawBatch`es, whose NumPy arrays you may keep.
+
+        Raises:
+            ConfigError: If the sharding is wrong, or the batch does not divide over the devices.
+            DataError: If the sample of the data cannot be used.
         """
         placement = place(sharding, self.batch_size)
         return self._runner.iterator(self._runner.stream(), placement, "host")
 
     def transform(self, raw: RawBatch) -> Batch:
-        """Returns the augmented, resized batch. It is pure, so it may run inside `jit` or `pmap`.
+        """Augments, resizes and normalises a raw batch, as the iterator otherwise does.
+
+        It is a pure function, so you can compile it into your own step with `jax.jit` or
+        `jax.pmap`. That step then compiles once for each of `Pipeline.shapes`, for each side of an
+        `ops.Schedule`, and for batches with crowded records, which `RawBatch` explains.
 
         Args:
-            raw: A batch from `host_batches()` or `iterate(transform=False)`.
+            raw: A batch from `iterate(transform=False)` or `Pipeline.host_batches`.
+
+        Returns:
+            The `Batch`, with the leading axes of `raw`.
 
         Raises:
             ConfigError: If `raw` is not a `RawBatch`.
+
+        Examples:
+            >>> pipeline = jdi.Pipeline.from_config("demo/shapes.yaml")
+            >>> @jax.jit
+            ... def step(raw):
+            ...     return pipeline.transform(raw).valid.any()
+            >>> with pipeline.iterate(transform=False) as batches:
+            ...     bool(step(next(batches)))
+            True
         """
         if not isinstance(raw, RawBatch):
             raise ConfigError(
@@ -474,18 +860,39 @@ class Pipeline:
         return self._program(raw)
 
     def apply(self, images: Any, *, additional_channels: Sequence[Any] | None = None) -> Batch:
-        """Returns a batch of resized and normalised images for inference, without ops or targets.
+        """Resizes and normalises new images for inference.
 
-        With buckets, it has the smallest of `shapes` that holds all the images.
+        It runs no `host_ops`, `augment`, `views` or `targets`. `Batch.to_original` maps predictions
+        back to the given images. With `Buckets`, the batch has the smallest shape that holds all
+        the images.
+
+        **Serving without the data.** A pipeline whose source is None can only `apply`, and its
+        other methods say what is missing. It leaves out buckets that are given as a number, since
+        their shapes are chosen from the data. To keep them, pass the training pipeline's `shapes`
+        as `buckets`.
 
         Args:
-            images: What `Example.image` takes, a list of such in any sizes, or one array
-                `[B, height, width, 3]`. A single image gives a batch of one.
-            additional_channels: If the pipeline has any, those of each image, as in `Example`.
+            images: One image, as encoded bytes or an array, as `Example.image` takes it; a list of
+                such images, of any sizes; or one array `[B, height, width, 3]`.
+            additional_channels: Each image's additional channels, as in `Example`, if the pipeline
+                has any.
+
+        Returns:
+            A `Batch` without objects, with a row for each image. A single image gives a batch of
+            one.
 
         Raises:
-            DataError: If there is no image, one cannot be decoded or fits no bucket, or the
-                channels do not match.
+            DataError: If there is no image, if one cannot be decoded or fits no bucket, or if the
+                additional channels do not match.
+
+        Examples:
+            >>> server = jdi.Pipeline.from_config("demo/shapes.yaml", "eval", source=None)
+            >>> batch = server.apply(np.zeros((480, 640, 3), np.uint8))
+            >>> batch.image.shape
+            (1, 192, 192, 3)
+            >>> predicted = [[[0.25, 0.25, 0.5, 0.5]]]
+            >>> batch.to_original(predicted, format="xyxy").round().tolist()
+            [[[160.0, 120.0, 320.0, 240.0]]]
         """
         return self._inference(images, additional_channels)
 
