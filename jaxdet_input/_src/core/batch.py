@@ -30,51 +30,136 @@ from jaxdet_input._src.core.tfod_tensors import tfod_tensors
 
 @struct.dataclass
 class Batch:
-    """A pytree of `B` rows with `M = max_boxes` object slots each.
+    """A batch of images with their objects, as a pytree of JAX arrays.
 
-    Live objects come first, in their stored order. Empty slots hold zeros, and the label -1.
-    A field that was not asked for is None. Microbatches and the pmap layout split `B` into
-    several leading axes.
+    A batch has `B` *rows*, one for each image, and each row has `M = max_boxes` *slots* for
+    objects. The objects come first, in their stored order, and `valid` tells which slots hold one.
+    Empty slots hold zeros, and the label -1. `H`, `W` and `C` are the image's height, width and
+    channels, and `K` is the number of classes. Microbatches and the pmap layout split `B` into
+    several leading axes. The *stored image* is the image as it is in the dataset.
 
-    Attributes:
-        image: The augmented, resized and normalised pixels.
-        boxes: In the pipeline's `box_format` and `box_units`.
-        labels: Zero-based class labels.
-        valid: Whether a slot holds an object. It is the one mask for every per-object field.
-        classes: With `one_hot`, the labels; with `use_multiclass_scores`, the stored scores; with
-            `merge_multiple_boxes`, k-hot.
-        masks: Over the padded image or over each box, as `Pipeline.masks` says.
-        mask_weights: As stored; otherwise 1, and 0 for an object that has no mask.
-        keypoints: In the boxes' units and order: `(y, x)` for `"yxyx"`, otherwise `(x, y)`. Zeros
-            where not visible.
-        keypoint_visibility: Whether a keypoint is labelled, and was not cropped away.
-        keypoint_weights: The visibility times `Keypoints.weights`.
-        image_classes: K-hot, the classes that the image was checked for. With `image_labels`, like
-            `verified_neg_classes` and `not_exhaustive_classes`.
-        original_image: The stored image through the resizer alone, as uint8. With
-            `retain_original_image`, like `original_additional_channels`.
-        area: Each object's area in the stored image, in pixels.
-        true_shape: The part of `image` that the resizer did not pad. After a `LetterboxResizer`,
-            which pads all sides, it is the whole, and `pixel_mask` tells the padding.
-        original_shape: The size of the stored image.
-        record_index: The index in the source; -1 in padding rows.
-        example_mask: False for padding rows and skipped records.
-        num_truncated: Objects lost to `max_boxes` or `max_input_boxes`.
-        key: Threefry key data for the trainer's own draws, which follows from the position.
-        extras: The user's own fields.
-        rotated_boxes: `(cx, cy, w, h, angle)` in pixels of `image`, whatever `box_units` says.
-            `w >= h`, and the angle is from -π/2 to below π/2, clockwise on the screen. One that
-            reaches out of the picture stays whole, and only its entry in `boxes` is cut.
-        segmentation: Each pixel's zero-based class; -1 where it is ignored, and in all padding.
-        track_ids: As stored; -1 for an object without one, and in empty slots.
-        keypoint_depths: As stored, like `keypoint_depth_weights`; 0 where not known.
-        dense_pose_points: Places in the image, delivered as keypoints are. `dense_pose_parts` and
-            `dense_pose_vu` are those on the body, where `dense_pose_visibility` is true.
-        context_features: As stored, in the image's type. Zeros follow the first
-            `num_context_features`.
-        views: A `Batch` of the same rows for each of `Pipeline.views`. Each has its own objects,
-            in its own slots, its own `targets`, and no `original_image`.
-        targets: What the function `Pipeline.targets` returns for these rows.
+    An optional field is None unless the argument of `Pipeline` that is named below asks for it.
+    Until then it costs nothing, and a fault in its data is no error. Every field of an object
+    follows that object through all ops, and is dropped with it.
+
+    Attributes: Images and objects
+        image: `[B, H, W, C]`, of the pipeline's `dtype`. The augmented, resized and normalised
+            pixels: RGB, or grey if an op or the resizer says so, and then any additional channels.
+            Without `normalize` they run from 0 to 255.
+        boxes: `[B, M, 4]` float32, in `box_format` and `box_units`. By default they are
+            `(ymin, xmin, ymax, xmax)`, in fractions of the padded image.
+        labels: `[B, M]` int32. The zero-based class, which is the class id minus one.
+        valid: `[B, M]` bool. Whether a slot holds an object. It is the one mask for all the fields
+            of objects.
+        weights: `[B, M]` float32. As stored, or else 1.
+        is_crowd: `[B, M]` bool. As stored, or else false.
+        difficult: `[B, M]` bool. As stored, or else false.
+        group_of: `[B, M]` bool. As stored, or else false.
+        area: `[B, M]` float32. The object's area in pixels of the stored image: as stored, or else
+            that of its box.
+
+    Attributes: About each row
+        example_mask: `[B]` bool. False for skipped records, and for the rows that pad a last batch.
+        record_index: `[B]` int32. The record's index in the source, or -1 in a padding row.
+        true_shape: `[B, 2]` int32. The height and width of the part of `image` that the resizer did
+            not pad. After `ops.LetterboxResizer`, which pads all sides, it is the whole image, and
+            only `Batch.pixel_mask` tells the padding.
+        original_shape: `[B, 2]` int32. The height and width of the stored image.
+        num_truncated: `[B]` int32. How many objects were lost to `max_boxes` or `max_input_boxes`.
+        key: `[B, 2]` uint32. Threefry key data for your own draws, which follows from the seed and
+            the example's place in the stream. `jax.random.wrap_key_data(batch.key)` makes keys of
+            it.
+
+    Attributes: Classes
+        classes: `[B, M, K]` float32. One-hot with `one_hot`, the stored scores with
+            `use_multiclass_scores`, and k-hot with `merge_multiple_boxes`.
+        image_classes: `[B, K]` float32, k-hot, with `image_labels`. The classes that the image was
+            checked for.
+        verified_neg_classes: `[B, K]` float32, k-hot, with `image_labels`. The classes that are
+            known to be absent.
+        not_exhaustive_classes: `[B, K]` float32, k-hot, with `image_labels`. The classes of which
+            some objects may have no box.
+
+    Attributes: Masks, maps and rotated boxes
+        masks: `[B, M, h, w]` bool, with `masks`. Each covers the padded image or its object's box,
+            as `Masks` says.
+        mask_weights: `[B, M]` float32, with `masks`. As stored, or else 1. It is 0 for an object
+            that has no mask.
+        segmentation: `[B, H, W]` int32, with `segmentation`. Each pixel's zero-based class, or -1
+            where it is ignored and in all padding. See the note on segmentation maps.
+        rotated_boxes: `[B, M, 5]` float32, with `rotated_boxes`. `(cx, cy, w, h, angle)` in pixels
+            of `image`, whatever `box_units` says. `w >= h`, and the angle is from -π/2 to below
+            π/2, clockwise on the screen. A square has the angle nearest to 0. See the note on
+            rotated boxes.
+
+    Attributes: Keypoints and DensePose
+        keypoints: `[B, M, P, 2]` float32, with `keypoints`. They are in the boxes' units, as
+            `(y, x)` if `box_format` is `"yxyx"` and otherwise as `(x, y)`. Those that are not
+            visible are zeros.
+        keypoint_visibility: `[B, M, P]` bool. Whether a keypoint is labelled, occluded or not, and
+            was not cropped away.
+        keypoint_weights: `[B, M, P]` float32. The visibility times the `weights` of `Keypoints`.
+        keypoint_depths: `[B, M, P]` float32, with `keypoint_depths`. As stored, or 0 where not
+            known. A flip swaps them with their keypoints, and no resize scales them.
+        keypoint_depth_weights: `[B, M, P]` float32. The weights of those depths.
+        dense_pose_points: `[B, M, D, 2]` float32, with `dense_pose`. Places in the image, in the
+            units and order of keypoints. `D` is the `max_points` of `DensePose`.
+        dense_pose_visibility: `[B, M, D]` bool. Whether a point exists, and was not cropped away.
+        dense_pose_parts: `[B, M, D]` int32. Each point's part of the body, from 0 to 23.
+        dense_pose_vu: `[B, M, D, 2]` float32. Each point's place on that part, as `(v, u)`.
+
+    Attributes: Other optional fields
+        extras: A dict of your own fields, which `extras` declares: `[B, M, ...]` for those of
+            objects, and `[B, ...]` for those of images.
+        targets: What the pipeline's `targets` function returned, with `B` as each array's first
+            axis.
+        views: A dict with a `Batch` of the same rows for each of the pipeline's `views`. Each has
+            its own objects in its own slots, since its ops may drop some, and its own `targets`,
+            but no `original_image`.
+        track_ids: `[B, M]` int32, with `track_ids`. As stored, or -1 for an object without one and
+            in empty slots.
+        context_features: `[B, count, length]`, of the image's type, with `context_features`. As
+            stored, and then zeros.
+        num_context_features: `[B]` int32. How many of those features are in use.
+        original_image: `[B, H0, W0, 3]` uint8, with `retain_original_image`. The stored image after
+            the resizer alone. It has one channel if the resizer makes it grey.
+        original_additional_channels: `[B, H0, W0, A]` uint8. The `A` additional channels of
+            `original_image`.
+
+    Attributes: Static fields, which are not arrays
+        box_format: The pipeline's `box_format`.
+        box_units: The pipeline's `box_units`.
+        num_classes: `K`, or None if it is not known.
+
+    Note: Segmentation maps
+        In panoptic data, the things are also objects with `masks`, and the map has the classes of
+        both things and stuff. Faulty maps are treated as follows.
+
+        - A map of another size than its image is resized, if it has the same proportions.
+        - In an image without a map, all pixels are ignored. It is an error if none of 1,024 sampled
+          images has a map.
+        - The pixels of a panoptic segment whose category is not listed are ignored.
+        - A record is bad if its map has other proportions than its image, is a JPEG or a missing
+          file, or holds a label beyond `num_classes`, a segment id that `segments_info` lacks or a
+          colour of no class.
+
+    Note: Rotated boxes
+        Each object has a rotated box beside its upright one. The reference of ops says how the two
+        follow crops and warps.
+
+        - `boxes` holds the upright box around the corners, cut to the picture, so it does not grow
+          when the picture is turned several times. Anchors, heatmaps and `evaluation.CocoEvaluator`
+          use these upright boxes.
+        - An object without a rotated box starts with its upright one.
+
+    Examples:
+        >>> batch = jdi.Pipeline.from_config("demo/shapes.yaml").batch_at(0)
+        >>> batch.image.shape, batch.boxes.shape, batch.labels.shape, batch.masks
+        ((16, 192, 192, 3), (16, 8, 4), (16, 8), None)
+        >>> batch.labels[0].tolist()
+        [1, 1, 0, 1, -1, -1, -1, -1]
+        >>> batch.valid[0].tolist()
+        [True, True, True, True, False, False, False, False]
     """
 
     image: Float[Array, "*B H W C"]
@@ -130,7 +215,10 @@ class Batch:
 
     @property
     def pixel_mask(self) -> Bool[Array, "*B H W"]:
-        """Returns true for the image, false for the resizer's padding. DETR's is the opposite."""
+        """A mask `[B, H, W]` that is true for the picture and false for the resizer's padding.
+
+        DETR's padding mask is the opposite.
+        """
         leading = tuple(range(self.example_mask.ndim))
         start, stop = jnp.unstack(picture_window(self), axis=-2)
 
@@ -144,31 +232,44 @@ class Batch:
     def to_original(self, boxes: ArrayLike, *, format: BoxFormat = "xyxy") -> Array:
         """Maps boxes back to pixels of the stored image, undoing every op. It does not clip.
 
+        After `ops.Mosaic`, `ops.MixUp` or `ops.CopyPaste`, the stored image is that of the row's
+        own record, and not one of the further images.
+
         Args:
-            boxes: `[B, n, 4]`, in the pipeline's `box_format` and `box_units`.
-            format: The format of the result. COCO's evaluator wants `"xywh"`.
+            boxes: `[B, n, 4]`, such as your model's predictions, in the batch's `box_format` and
+                `box_units`.
+            format: The format of the result: `"xyxy"`, `"yxyx"`, `"cxcywh"`, or `"xywh"` as in
+                COCO's results.
 
         Returns:
             `[B, n, 4]` float32: the upright box around each box's mapped corners.
 
         Raises:
             ConfigError: If `boxes` has another shape, or `format` is unknown.
+
+        Examples:
+            >>> server = jdi.Pipeline.from_config("demo/shapes.yaml", "eval", source=None)
+            >>> batch = server.apply(np.zeros((480, 640, 3), np.uint8))
+            >>> left_half = [[[0.0, 0.0, 1.0, 0.5]]]
+            >>> batch.to_original(left_half, format="xywh").round().tolist()
+            [[[0.0, 0.0, 320.0, 480.0]]]
         """
         checked("format", format, BoxFormat)
         return to_format(bounds_of(self._stored_corners(boxes)), format)
 
     def from_original(self, boxes: ArrayLike, *, format: BoxFormat = "xyxy") -> Array:
-        """Maps boxes from pixels of the stored image into this batch. It does not clip.
+        """Maps boxes from pixels of the stored image into this batch.
 
-        It is the inverse of `to_original`.
+        It is the inverse of `Batch.to_original`. It does not clip, so drop the boxes that a crop
+        has left outside.
 
         Args:
             boxes: `[B, n, 4]`, in pixels of the stored image.
-            format: Their format.
+            format: The format of `boxes`: `"xyxy"`, `"yxyx"`, `"xywh"` or `"cxcywh"`.
 
         Returns:
-            `[B, n, 4]` float32, in the pipeline's `box_format` and `box_units`: the upright box
-            around each box's mapped corners.
+            `[B, n, 4]` float32, in the batch's `box_format` and `box_units`: the upright box around
+            each box's mapped corners.
 
         Raises:
             ConfigError: If `boxes` has another shape, or `format` is unknown.
@@ -178,20 +279,40 @@ class Batch:
         return self._around_stored(stored[..., CORNERS])
 
     def from_view(self, view: "Batch", boxes: ArrayLike) -> Array:
-        """Maps boxes from another view of the same rows into this one. It does not clip.
+        """Maps boxes from another view of the same rows into this one.
 
-        It equals `from_original(view.to_original(boxes))` unless `view` is rotated or sheared.
-        Those two calls then widen each box twice, even if both views are rotated alike.
+        Use it to carry a teacher's predictions from a weak view to a strong one. It does not clip,
+        so drop the boxes that a crop has left outside.
+
+        The result equals `from_original(view.to_original(boxes))` unless `view` is rotated or
+        sheared. Those two calls then widen each box twice, even if both views are rotated alike. If
+        boxes on the further images of `ops.Mosaic`, `ops.MixUp` or `ops.CopyPaste` must move too,
+        put that op into `augment`, where all views share it.
 
         Args:
-            view: The batch, or one of its `views`.
+            view: The batch that `boxes` refer to: the main batch, or one of its `views`.
             boxes: `[B, n, 4]`, in that view's `box_format` and `box_units`.
 
         Returns:
-            `[B, n, 4]` float32, as from `from_original`.
+            `[B, n, 4]` float32, in this batch's `box_format` and `box_units`: the upright box
+            around each box's mapped corners.
 
         Raises:
             ConfigError: If `view` is no `Batch`, or it or `boxes` has another number of rows.
+
+        Examples:
+            >>> pipeline = jdi.Pipeline(
+            ...     jdi.open_source("demo/shapes.tfrecord-*"),
+            ...     batch_size=8,
+            ...     augment=[ops.RandomHorizontalFlip()],
+            ...     views={"strong": [ops.RandomVerticalFlip()]},
+            ...     resize=ops.FixedShapeResizer(64, 64),
+            ... )
+            >>> weak = pipeline.batch_at(0)
+            >>> strong = weak.views["strong"]
+            >>> moved = strong.from_view(weak, weak.boxes)  # Or your teacher's predictions.
+            >>> np.allclose(moved[:, 0], strong.boxes[:, 0], atol=1e-5)
+            True
         """
         if not isinstance(view, Batch):
             raise ConfigError(f"view must be a Batch, but is a {type(view).__name__}.")
@@ -204,15 +325,32 @@ class Batch:
         """Maps rotated boxes back to pixels of the stored image. It does not clip.
 
         Args:
-            rotated_boxes: `[B, n, 5]`, as in `self.rotated_boxes`, but of any sides and angle.
-            format: `"corners"` gives `(x, y)` pairs, as DOTA's evaluation wants them. They are no
-                rectangle after an uneven resize, where `"cxcywha"` gives the nearest one.
+            rotated_boxes: `[B, n, 5]`, as in `Batch.rotated_boxes`, but with any sides and angle.
+            format: `"cxcywha"` for five numbers again, or `"corners"` for the `(x, y)` pairs that
+                DOTA's evaluation takes. After an uneven resize the corners form no rectangle, and
+                `"cxcywha"` gives the nearest one.
 
         Returns:
-            `[B, n, 5]` or `[B, n, 4, 2]`, float32.
+            `[B, n, 5]` float32, or `[B, n, 4, 2]` for corners.
 
         Raises:
             ConfigError: If `rotated_boxes` has another shape, or `format` is unknown.
+
+        Examples:
+            >>> corners = [[0.4, 0.2], [0.4, 0.8], [0.6, 0.8], [0.6, 0.2]]  # (y, x), in fractions
+            >>> image = np.zeros((100, 100, 3), np.uint8)
+            >>> batch = jdi.Pipeline(
+            ...     [jdi.Example(image, labels=[0], rotated_boxes=[corners])],
+            ...     batch_size=8,
+            ...     augment=[ops.RandomRotation(min_degrees=30, max_degrees=30)],
+            ...     resize=ops.FixedShapeResizer(200, 200),
+            ...     rotated_boxes=True,
+            ... ).batch_at(0)
+            >>> [round(value, 2) for value in batch.rotated_boxes[0, 0].tolist()]
+            [100.0, 100.0, 120.0, 40.0, 0.52]
+            >>> stored = batch.rotated_boxes_to_original(batch.rotated_boxes)
+            >>> [round(value) for value in stored[0, 0].tolist()]
+            [50, 50, 60, 20, 0]
         """
         checked("format", format, Literal["cxcywha", "corners"])
         rectangles = floats(with_shape(self, "rotated_boxes", rotated_boxes, "n", 5))
@@ -222,11 +360,13 @@ class Batch:
     def keypoints_to_original(
         self, keypoints: ArrayLike, *, format: Literal["xy", "yx"] = "xy"
     ) -> Array:
-        """Maps keypoints back to pixels of the stored image. It does not undo a flip's permutation.
+        """Maps keypoints back to pixels of the stored image.
+
+        It does not undo a flip's swap of left and right keypoints.
 
         Args:
-            keypoints: `[B, n, P, 2]`, in the units and order of `self.keypoints`.
-            format: The order of the result.
+            keypoints: `[B, n, P, 2]`, in the units and order of `Batch.keypoints`.
+            format: The order of the result's coordinates, `"xy"` or `"yx"`.
 
         Returns:
             `[B, n, P, 2]` float32.
@@ -243,17 +383,19 @@ class Batch:
     def masks_to_original(
         self, masks: ArrayLike, boxes: ArrayLike | None = None
     ) -> list[np.ndarray]:
-        """Pastes masks into the stored images, on the host, since those differ in size.
+        """Pastes predicted masks or scores into the stored images.
 
-        On a pod, call it on a batch of this host's rows.
+        It runs on the host and not under `jax.jit`, since the stored images differ in size. On a
+        pod, call it on a batch of this host's rows. `Masks` has an example.
 
         Args:
-            masks: `[B, n, h, w]` of any `h` and `w`: booleans, or scores to be interpolated.
-            boxes: `[B, n, 4]` as for `to_original`, if each mask covers its box. Otherwise each
-                covers the padded image.
+            masks: `[B, n, h, w]`, with any `h` and `w`: booleans, or scores to be interpolated.
+            boxes: `[B, n, 4]` as for `Batch.to_original`, if each mask covers its box. Without
+                them, each mask covers the padded image.
 
         Returns:
-            For each row an array `[n, *original_shape]`, of booleans or float32.
+            A list with a NumPy array `[n, height, width]` for each row, in the size of its stored
+            image, of booleans or float32.
 
         Raises:
             ConfigError: If a shape is wrong, or if the pipeline's masks cover their boxes and
@@ -274,13 +416,25 @@ class Batch:
         ]
 
     def as_tfod(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Returns `(features, labels)` under the names and in the conventions of TFOD.
+        """Returns the batch under the names and in the conventions of TFOD's input functions.
 
-        `features["hash"]`, which tells images apart, is the record index. Keypoints that are not
-        visible are NaN, and masks have the image's type.
+        Boxes are `(ymin, xmin, ymax, xmax)` in fractions of the padded image, whatever the batch's
+        convention. Classes are one-hot, keypoints that are not visible are NaN, and masks have the
+        image's type. `features["hash"]`, which tells images apart, is the record index.
+
+        Returns:
+            The dicts `(features, labels)`. Optional fields are there only if the batch has them.
 
         Raises:
-            ConfigError: If the number of classes, which TFOD's one-hot classes need, is unknown.
+            ConfigError: If the number of classes, which the one-hot classes need, is unknown.
+
+        Examples:
+            >>> batch = jdi.Pipeline.from_config("demo/shapes.yaml").batch_at(0)
+            >>> features, labels = batch.as_tfod()
+            >>> sorted(features)
+            ['hash', 'image', 'original_image_spatial_shape', 'true_image_shape']
+            >>> labels["groundtruth_classes"].shape
+            (16, 8, 3)
         """
         to_padded = jnp.ones_like(self._unit("padded"))
         if self.box_units != "padded":
