@@ -1,4 +1,10 @@
-"""Checks that all hosts are about to produce the same stream."""
+"""Checks that all hosts are about to produce the same stream.
+
+The check is a collective, because it belongs to the first step, which all hosts take. Indexes, by
+contrast, are shared through the key-value store of `jax.distributed`, which has timeouts, because
+one host may open a source alone. JAX has no public name for that store, and Orbax relies on the
+same private one.
+"""
 
 import collections
 import json

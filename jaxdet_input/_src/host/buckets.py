@@ -1,6 +1,9 @@
 """Works out which positions form each batch of a window, and in which shape, before any is read.
 
 Every host does so alone, from the table of stored sizes and the ops' own size arithmetic.
+
+A bucket's canvas holds every sampled image that could land in it. Cutting it further would move
+rows to larger shapes, and output pixels cost far more than input bytes.
 """
 
 import dataclasses

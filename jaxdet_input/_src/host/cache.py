@@ -1,4 +1,7 @@
-"""Caches loaded rows, so that a record is read and decoded only once."""
+"""Caches loaded rows, so that a record is read and decoded only once.
+
+A row is kept as it was loaded, with its annotations and masks.
+"""
 
 import copy
 import sys

@@ -1,4 +1,9 @@
-"""Cuts a row's masks into squares, of which only those on an outline differ from one another."""
+"""Cuts a row's masks into squares, of which only those on an outline differ from one another.
+
+Masks are sent as distinct tiles and not as crops to their boxes, because a stored mask may reach
+outside its box, an outline is smaller than an area, and a tile is one long gather on a TPU. Each
+row has its own buffer, because what fits into a shared one would depend on the rows per device.
+"""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Reuses memory, which saves the kernel from clearing it for every batch."""
+"""Reuses memory, which saves the kernel from clearing it for every batch.
+
+Canvases are reused once the last view of them is gone. Fresh ones cost page faults, and fragment
+the heap.
+"""
 
 import collections
 import math

@@ -2,6 +2,9 @@
 
 The canvas is cut to the bucket's, the slots to those that the batch's records need, and the masks
 become tiles. Each of these sizes is the same on every host, so it is chosen before a row is read.
+
+Packing changes only the transfer. The device pads each row back to the whole canvas and all slots,
+since both affect what ops do, and a row must not depend on its batch's form.
 """
 
 import dataclasses

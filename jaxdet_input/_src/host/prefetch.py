@@ -1,4 +1,8 @@
-"""Loads this host's rows of each batch ahead of time, through a Grain dataset."""
+"""Loads this host's rows of each batch ahead of time, through a Grain dataset.
+
+Grain runs the tasks on our own pool of daemon threads, since Python does not exit while a thread of
+a `ThreadPoolExecutor` hangs in a read.
+"""
 
 import atexit
 import os

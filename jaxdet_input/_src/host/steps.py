@@ -1,4 +1,14 @@
-"""Decides what each step holds and in which form it is sent, alike on every host."""
+"""Decides what each step holds and in which form it is sent, alike on every host.
+
+Hosts must launch the same program on the same shapes, and they do not talk. So a batch's *form* is
+decided before a row is read, from its positions and from tables that all hosts have. The form is
+the bucket or resizer, the side of each schedule, the canvas, the slots and the buffer for masks. It
+reaches the devices as static parts of the `RawBatch`, and `jit` compiles once for each.
+
+The host learns the output's sizes, and which partners `Maybe` will use, from the ops' own code.
+`ops/on_host.py` traces that code, drops all that the result does not need, and runs the rest on the
+CPU backend. The arguments that remain show whether a size depends on the boxes.
+"""
 
 import dataclasses
 import functools

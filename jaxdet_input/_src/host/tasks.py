@@ -1,4 +1,8 @@
-"""Splits the loading of a span's batches into numbered tasks of a few rows."""
+"""Splits the loading of a span's batches into numbered tasks of a few rows.
+
+The tasks write into shared batches, so all threads work on the next `prefetch` batches. A task's
+own Python costs as much as a row's, so what can wait is done once for each batch.
+"""
 
 import dataclasses
 import functools

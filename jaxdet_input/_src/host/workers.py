@@ -2,6 +2,10 @@
 
 Each of the prefetcher's threads hands its rows to a thread of a worker, through a *lane*: a socket
 and a few rows of shared memory. So the workers hold no position, and all of them share a batch.
+
+The workers of Grain's `mp_prefetch` would not do. They copy each batch into fresh shared memory,
+which costs over half as much as decoding it. They also hold whole batches each, could share no
+cache, and outlive a trainer that is killed.
 """
 
 import contextlib
