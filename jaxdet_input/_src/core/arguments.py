@@ -146,4 +146,12 @@ class Arguments:
             self.validate()
 
     def validate(self) -> None:
-        """Raises a `ConfigError` if the arguments do not go together."""
+        """Checks that the arguments go together. Override it to add checks of your own.
+
+        It runs on construction, after each argument has been checked against its annotation. By
+        default it does nothing.
+
+        Raises:
+            ConfigError: If the arguments do not go together. The class's name is put before the
+                message.
+        """

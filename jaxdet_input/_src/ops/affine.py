@@ -26,23 +26,39 @@ class RandomAffine(GeometricOp):
     """Rotates, shears, scales and shifts the image, each by a uniformly drawn amount.
 
     A box becomes the bounds of its mask if it has one, and otherwise of its rotated box or its
-    moved corners. Boxes are cut to the result, and objects that leave it are dropped.
+    moved corners. Boxes are cut to the result, and objects that leave it are dropped. To drop those
+    that nearly leave it, follow this op with `DropCutBoxes`.
 
-    >>> RandomAffine(min_scale=0.1, max_scale=2, output_size=640, style="YOLOX").output_size
-    (640, 640)
+    Libraries compose the steps differently, and `style` says which one to follow:
 
-    Attributes:
+    - `"TORCHVISION"` shears and then rotates about the image's centre, which goes to the result's
+      centre. It shifts by whole pixels.
+    - `"YOLOX"` rotates and then shears about the top left corner.
+    - `"ULTRALYTICS"` rotates and then shears about the image's centre, which goes to the result's
+      centre.
+
+    Args:
         max_rotation: The largest angle in either direction, in degrees.
-        min_scale: With `max_scale`, the range of the factor on both sides.
-        max_shear_x: The largest tilt of vertical lines in either direction, in degrees.
-        max_shear_y: The same for horizontal lines.
+        min_scale: The smallest factor by which both sides are scaled.
+        max_scale: The largest factor by which both sides are scaled.
+        max_shear_x: The largest tilt of vertical lines in either direction, in degrees below 90.
+        max_shear_y: The largest tilt of horizontal lines in either direction, in degrees below 90.
         max_translation: The largest shift each way, as a share of the result's height or width.
-        output_size: The result's height and width, or one number for both; by default the image's.
-        pad_color: Red, green and blue from 0 to 255. If it is empty, the picture's mean.
-        style: `"TORCHVISION"` shears, then rotates about the centre, which goes to the result's,
-            and shifts by whole pixels. `"YOLOX"` rotates, then shears about the top left corner.
-            `"ULTRALYTICS"` does that about the centre.
-        method: `"BILINEAR"`, or `"NEAREST_NEIGHBOR"`, which is torchvision's default.
+        output_size: The result's height and width, or one number for both. None keeps the image's
+            size.
+        pad_color: The colour around the moved image, as red, green and blue from 0 to 255. If it is
+            empty, the image's mean colour is used.
+        style: `"TORCHVISION"`, `"YOLOX"` or `"ULTRALYTICS"`.
+        method: The interpolation: `"BILINEAR"`, or `"NEAREST_NEIGHBOR"`, which is torchvision's
+            default.
+
+    Examples:
+        Rotate by up to 10 degrees, scale and shift, and drop the objects that are mostly cut off:
+
+        >>> augment = [
+        ...     ops.RandomAffine(min_scale=0.5, max_scale=1.5, max_translation=0.1),
+        ...     ops.DropCutBoxes(min_visible=0.25),
+        ... ]
     """
 
     max_rotation: NonNegative = 10.0
@@ -100,20 +116,26 @@ class RandomAffine(GeometricOp):
 
 
 class RandomRotation(GeometricOp):
-    """Rotates the image about its centre by a uniformly drawn angle, which may be any.
+    """Rotates the image about its centre by a uniformly drawn angle.
 
     An upright box grows when it turns, unless it has a mask or the pipeline has rotated boxes.
     Boxes are cut to the result, and objects that leave it are dropped.
 
-    >>> RandomRotation(min_degrees=30, max_degrees=30).expand
-    False
-
-    Attributes:
-        min_degrees: With `max_degrees`, the range of the angle, clockwise on the screen.
-        probability: How often it rotates.
+    Args:
+        min_degrees: The smallest angle. Positive angles are clockwise on the screen.
+        max_degrees: The largest angle.
+        probability: The probability of rotating.
         expand: Whether the image grows to hold its corners. Otherwise they are cut off.
-        pad_color: Red, green and blue from 0 to 255. If it is empty, the picture's mean.
-        method: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`.
+        pad_color: The colour around the rotated image, as red, green and blue from 0 to 255. If it
+            is empty, the image's mean colour is used.
+        method: The interpolation: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`.
+
+    Examples:
+        Tilt half of the photos a little, or turn aerial images by any angle without losing their
+        corners:
+
+        >>> tilt = ops.RandomRotation(min_degrees=-15, max_degrees=15, probability=0.5)
+        >>> turn = ops.RandomRotation(expand=True)
     """
 
     min_degrees: float = -180.0

@@ -25,15 +25,19 @@ __all__ = [
 
 
 class RandomCropToAspectRatio(GeometricOp):
-    """Crops to the largest window of an aspect ratio, in a random place.
+    """Cuts out the largest rectangle of an aspect ratio, at a random place.
 
-    >>> RandomCropToAspectRatio(aspect_ratio=1.5).overlap_thresh
-    0.3
+    Args:
+        aspect_ratio: The crop's width over its height.
+        overlap_thresh: The share of its box that an object needs in the crop to stay.
+        clip_boxes: Whether to cut the remaining boxes to the crop, and hide the keypoints outside
+            it.
 
-    Attributes:
-        aspect_ratio: The window's width over its height.
-        overlap_thresh: Objects with a smaller share of their box in the window are dropped.
-        clip_boxes: Whether to cut the remaining boxes to the window.
+    Examples:
+        Crop to a square, so that a square resizer distorts nothing:
+
+        >>> augment = [ops.RandomCropToAspectRatio(aspect_ratio=1)]
+        >>> resize = ops.FixedShapeResizer(512, 512)
     """
 
     aspect_ratio: Positive = 1.0
@@ -55,7 +59,23 @@ class RandomCropToAspectRatio(GeometricOp):
 
 
 class SSDRandomCropFixedAspectRatioOperation(Arguments):
-    """One choice of `SSDRandomCropFixedAspectRatio`, with arguments as in `RandomCropImage`."""
+    """Holds one set of constraints for `SSDRandomCropFixedAspectRatio` to pick.
+
+    Args:
+        min_object_covered: The share of its area that at least one box must have in the crop.
+        min_area: The smallest area of the crop, as a share of the image's.
+        max_area: The largest area of the crop, as a share of the image's.
+        overlap_thresh: The share of its box that an object needs in the crop to stay.
+        clip_boxes: Whether to cut the remaining boxes to the crop, and hide the keypoints outside
+            it.
+        random_coef: The probability of not cropping.
+
+    Examples:
+        >>> close_up = ops.SSDRandomCropFixedAspectRatioOperation(
+        ...     min_object_covered=0.5, min_area=0.1, max_area=0.5
+        ... )
+        >>> augment = [ops.SSDRandomCropFixedAspectRatio([close_up], aspect_ratio=4 / 3)]
+    """
 
     _: dataclasses.KW_ONLY
     min_object_covered: Fraction = 0.0
@@ -70,18 +90,24 @@ class SSDRandomCropFixedAspectRatioOperation(Arguments):
 
 
 class SSDRandomCropFixedAspectRatio(GeometricOp):
-    """Runs `SSDRandomCrop` with windows of one aspect ratio, and cuts uncropped images to it too.
+    """Crops as `SSDRandomCrop` does, but always to one aspect ratio.
 
-    >>> SSDRandomCropFixedAspectRatio()
-    SSDRandomCropFixedAspectRatio(operations=(), aspect_ratio=1.0)
+    An image that the first crop leaves whole is then cut to that ratio by
+    `RandomCropToAspectRatio`.
 
-    Attributes:
-        operations: The choices; by default those of `SSDRandomCrop`.
-        aspect_ratio: The window's width over its height.
+    Args:
+        operations: The sets of constraints to pick from, each an
+            `SSDRandomCropFixedAspectRatioOperation`. If it is empty, the seven of `SSDRandomCrop`
+            are used.
+        aspect_ratio: The crop's width over its height.
 
     Unlike TFOD:
         `aspect_ratio` applies without `operations` too. If no operation clips boxes, neither does
         the last cut.
+
+    Examples:
+        >>> augment = [ops.SSDRandomCropFixedAspectRatio(aspect_ratio=640 / 480)]
+        >>> resize = ops.FixedShapeResizer(height=480, width=640)
     """
 
     operations: tuple[SSDRandomCropFixedAspectRatioOperation, ...] = ()
@@ -105,18 +131,24 @@ class SSDRandomCropFixedAspectRatio(GeometricOp):
 
 
 class RandomSquareCropByScale(GeometricOp):
-    """Crops a square around a random centre, black where it leaves the image, as CenterNet does.
+    """Crops a square of a random size around a random centre, as CenterNet does.
 
-    >>> RandomSquareCropByScale().num_scales
-    8
+    The square may reach beyond the image, and is black there.
 
-    Attributes:
-        max_border: How far the centre stays from the edges. It is halved until it fits.
-        scale_min: With `scale_max`, the range of the square's side over the image's longer one.
-        num_scales: How many evenly spaced scales there are to choose from.
+    Args:
+        max_border: How many pixels the centre stays from the image's edges. For a small image, the
+            distance is halved until it fits.
+        scale_min: The square's smallest side, as a multiple of the image's longer side.
+        scale_max: The square's largest side, as a multiple of the image's longer side.
+        num_scales: How many evenly spaced scales there are to pick from.
 
     Unlike TFOD:
         The image's last row and column stay, where TFOD blacks them out.
+
+    Examples:
+        Pick one of the scales 0.6, 0.7, and so on up to 1.3:
+
+        >>> augment = [ops.RandomSquareCropByScale(scale_min=0.6, scale_max=1.3, num_scales=8)]
     """
 
     max_border: Count = 128

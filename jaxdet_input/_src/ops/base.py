@@ -40,10 +40,39 @@ def name_of(cls: type) -> str:
 
 
 class Op(Arguments, abc.ABC):
-    """One step of augmentation, written for one example; the pipeline maps it over the batch.
+    """The base class of all ops, each of which is one step of augmentation for one example.
 
-    A subclass is a frozen dataclass without a decorator, and configs know it by its name in
-    snake_case.
+    To write an op, declare its arguments as annotated fields and define `apply`. The pipeline
+    compiles that method and maps it over the batch. Derive from `GeometricOp` if the op moves the
+    image, from `ColorOp` if it changes only the pixels' values, and from `Op` itself if it changes
+    only the objects. `testing.check_op` tests the result.
+
+    A subclass is a frozen dataclass, and needs no decorator. Its arguments are checked against
+    annotations such as `int`, `float`, `bool`, `Literal` and `tuple`, and `Op.validate` can add
+    further checks.
+
+    **In configs.** Once the class is defined, configs know it by its name in snake_case. On the
+    command line, `jaxdet-input --ops FILE.py COMMAND` first runs the file that defines it.
+
+    If two modules define ops of one name, a config gets the one that was defined last, with a
+    warning that says which. So your op keeps its name even if a later release has an op of that
+    name. The exceptions are the names of TFOD's most common ops, such as `random_horizontal_flip`,
+    which always mean the library's. Defining an op again in the same module, as in a notebook,
+    replaces it silently.
+
+    Examples:
+        An op that drops the objects which cover most of the image:
+
+        >>> class DropHugeBoxes(ops.Op):
+        ...     max_area: float = 0.9
+        ...
+        ...     def apply(self, key, scene):
+        ...         ymin, xmin, ymax, xmax = scene.boxes.T
+        ...         return scene.keep((ymax - ymin) * (xmax - xmin) <= self.max_area)
+        >>> DropHugeBoxes(max_area=0.5)
+        DropHugeBoxes(max_area=0.5)
+
+        In a config, that is `drop_huge_boxes: {max_area: 0.5}`.
     """
 
     def __init_subclass__(cls) -> None:
@@ -54,11 +83,19 @@ class Op(Arguments, abc.ABC):
 
     @abc.abstractmethod
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
-        """Applies the op to one example and returns the changed scene. It must be traceable.
+        """Applies the op to one example.
+
+        The pipeline traces this method with JAX. Python's `if` can therefore test the op's
+        arguments, but not a draw or the example's content. For those, use `jnp.where` or the `when`
+        argument of the scene's methods.
 
         Args:
-            key: The only source of randomness that the op may use.
-            scene: The example's picture and objects.
+            key: The op's random key for this example, and the only source of randomness that it may
+                use.
+            scene: The example's image and objects, as the ops before this one have left them.
+
+        Returns:
+            The changed `Scene`.
         """
 
     @property
@@ -90,19 +127,57 @@ class Op(Arguments, abc.ABC):
 
 
 class GeometricOp(Op):
-    """An op that moves the picture through the methods of `Scene`."""
+    """The base class of the ops that move the image.
+
+    Such an op calls `Scene.flip`, `Scene.crop`, `Scene.warp` and the like. These move every
+    annotation with the pixels, so the op needs to know nothing of masks or keypoints. If it
+    enlarges a part of the image, override `zoom` too.
+
+    Examples:
+        An op that keeps only the top half of some images:
+
+        >>> class RandomUpperHalf(ops.GeometricOp):
+        ...     probability: float = 0.5
+        ...
+        ...     @property
+        ...     def zoom(self):
+        ...         return 2.0
+        ...
+        ...     def apply(self, key, scene):
+        ...         height, width = scene.size
+        ...         chosen = jax.random.bernoulli(key, self.probability)
+        ...         return scene.crop((0, 0), (height // 2, width), when=chosen)
+        >>> augment = [RandomUpperHalf(probability=0.3)]
+    """
 
     @property
     def zoom(self) -> float:
-        """Returns the largest factor by which the op enlarges a detail relative to the picture.
+        """The largest factor by which the op enlarges a detail relative to the whole image.
 
-        It tells the pipeline how much of a large photo's resolution is worth decoding.
+        It is 1 by default, and 2 for a crop to half of a side. It tells the pipeline how much of a
+        large photo's resolution is worth decoding.
         """
         return 1.0
 
 
 class ColorOp(Op):
-    """An op that changes the pixels' values through `Scene.recolor`, and moves nothing."""
+    """The base class of the ops that change the pixels' values, and move nothing.
+
+    Such an op calls `Scene.recolor`, or `Scene.repaint` if a pixel's new value depends on its place
+    or its neighbours. Pixels are float32 from 0 to 255. The library's colour ops clip their results
+    to that range, except `NormalizeImage` and `SubtractChannelMean`.
+
+    Examples:
+        An op that inverts the bright values:
+
+        >>> import jax.numpy as jnp
+        >>> class InvertHighlights(ops.ColorOp):
+        ...     threshold: float = 128.0
+        ...
+        ...     def apply(self, key, scene):
+        ...         return scene.recolor(lambda x: jnp.where(x < self.threshold, x, 255 - x))
+        >>> augment = [InvertHighlights(threshold=200)]
+    """
 
 
 def zoom_of(ops: Sequence[Op]) -> float:

@@ -16,14 +16,16 @@ __all__ = ["DropCutBoxes", "DropSmallBoxes", "RandomJitterBoxes", "ScaleBoxesToP
 
 
 class DropCutBoxes(Op):
-    """Drops the objects of which the crops, warps and mosaics before it have left too little.
+    """Drops the objects of which earlier crops, warps and mosaics have left too little.
 
-    >>> DropCutBoxes(min_visible=0.25)
-    DropCutBoxes(min_visible=0.25)
-
-    Attributes:
+    Args:
         min_visible: The share of its box's area that an object needs in view, after all those ops
-            together. With rotated boxes, it is the share of those.
+            together. In a pipeline with rotated boxes, it is the share of the rotated box.
+
+    Examples:
+        Drop the objects that the edge of a mosaic has cut to less than a quarter:
+
+        >>> augment = [ops.Mosaic(size=640), ops.DropCutBoxes(min_visible=0.25)]
     """
 
     min_visible: Fraction = 0.1
@@ -34,14 +36,16 @@ class DropCutBoxes(Op):
 
 
 class DropSmallBoxes(Op):
-    """Drops the objects whose box is too short or too narrow, such as slivers left by a crop.
+    """Drops the objects whose box is too small or too thin, such as slivers left by a crop.
 
-    >>> DropSmallBoxes().min_size
-    1.0
+    Args:
+        min_size: The length that both sides must exceed, in pixels of the image as it is at this
+            op. The pipeline's resizer comes later, and does not count.
+        max_aspect_ratio: The value that the longer side over the shorter must stay below. None sets
+            no limit.
 
-    Attributes:
-        min_size: The length that both sides must exceed, in pixels of the current picture.
-        max_aspect_ratio: What the longer side over the shorter must stay below.
+    Examples:
+        >>> augment = [ops.RandomSizeCrop(), ops.DropSmallBoxes(min_size=2, max_aspect_ratio=20)]
     """
 
     min_size: NonNegative = 1.0
@@ -55,20 +59,26 @@ class DropSmallBoxes(Op):
 
 
 class RandomJitterBoxes(Op):
-    """Moves each side of each box a little, within the image. Masks and keypoints stay.
+    """Moves each side of each box by a small random amount, within the image.
 
-    A rotated box is stretched as its upright one is.
+    Pixels, masks and keypoints stay where they are. A rotated box is stretched as its upright box
+    is.
 
-    >>> RandomJitterBoxes(ratio=0.2, jitter_mode="EXPAND")
-    RandomJitterBoxes(ratio=0.2, jitter_mode='EXPAND')
-
-    Attributes:
-        ratio: The most by which a side's distance from the centre changes, as a share of it.
-        jitter_mode: `"DEFAULT"` moves sides either way, `"EXPAND"` outwards, `"SHRINK"` inwards.
-            With `_SYMMETRIC` added the centre stays, and with `_SYMMETRIC_XY` the shape too.
+    Args:
+        ratio: The largest change in a side's distance from the box's centre, as a share of that
+            distance.
+        jitter_mode: Which way the sides move. `"DEFAULT"` moves them either way, `"EXPAND"`
+            outwards and `"SHRINK"` inwards. `"EXPAND_SYMMETRIC"` and `"SHRINK_SYMMETRIC"` keep the
+            box's centre. `"EXPAND_SYMMETRIC_XY"` and `"SHRINK_SYMMETRIC_XY"` keep its aspect ratio
+            too.
 
     Unlike TFOD:
         A box that is left without area is dropped.
+
+    Examples:
+        Make each box up to 20% higher and wider:
+
+        >>> augment = [ops.RandomJitterBoxes(ratio=0.2, jitter_mode="EXPAND")]
     """
 
     ratio: NonNegative = 0.05
@@ -98,15 +108,20 @@ class RandomJitterBoxes(Op):
 
 
 class ScaleBoxesToPixelCoordinates(Op):
-    """Multiplies the coordinates of the output by the size that the image has at this point.
+    """Multiplies the output's coordinates by the size that the image has at this op.
 
-    That is not its size after the resizer. For that, use `Pipeline(box_units="pixels")` instead.
+    This op is here for TFOD configs. The size that it uses is the one before the resizer, so for
+    boxes in pixels of the output, use `Pipeline(box_units="pixels")` instead.
 
-    >>> ScaleBoxesToPixelCoordinates()
-    ScaleBoxesToPixelCoordinates()
+    Raises:
+        ConfigError: When the pipeline runs, if the op applies to only some examples, as within
+            `Maybe`.
 
     Unlike TFOD:
-        Later ops still move boxes and keypoints correctly, since the product is taken last.
+        Later ops still move boxes and keypoints correctly, since the multiplication comes last.
+
+    Examples:
+        >>> augment = [ops.ResizeImage(300, 300), ops.ScaleBoxesToPixelCoordinates()]
     """
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:

@@ -28,13 +28,15 @@ Pixels = Float[Array, "height width 3"]
 
 
 class RandomAdjustBrightness(ColorOp):
-    """Adds the same random amount to all channels.
+    """Adds the same random amount to red, green and blue.
 
-    >>> RandomAdjustBrightness()
-    RandomAdjustBrightness(max_delta=0.2)
-
-    Attributes:
+    Args:
         max_delta: The largest change either way, as a share of 255.
+
+    Examples:
+        Add or subtract up to 32 levels:
+
+        >>> augment = [ops.RandomAdjustBrightness(max_delta=32 / 255)]
     """
 
     max_delta: NonNegative = 0.2
@@ -52,13 +54,14 @@ class _ByRandomFactor(ColorOp):
 
 
 class RandomAdjustContrast(_ByRandomFactor):
-    """Multiplies each channel's distance from its mean over the picture by a random factor.
+    """Multiplies each channel's distance from its mean over the image by a random factor.
 
-    >>> RandomAdjustContrast()
-    RandomAdjustContrast(min_delta=0.8, max_delta=1.25)
+    Args:
+        min_delta: The smallest factor. Factors under 1 lower the contrast.
+        max_delta: The largest factor.
 
-    Attributes:
-        min_delta: With `max_delta`, the range of the factor.
+    Examples:
+        >>> augment = [ops.RandomAdjustContrast(min_delta=0.5, max_delta=1.5)]
     """
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
@@ -68,11 +71,13 @@ class RandomAdjustContrast(_ByRandomFactor):
 class RandomAdjustHue(ColorOp):
     """Rotates the hue by a random angle.
 
-    >>> RandomAdjustHue()
-    RandomAdjustHue(max_delta=0.02)
-
-    Attributes:
+    Args:
         max_delta: The largest change either way, as a share of the full circle.
+
+    Examples:
+        Turn the hue by up to 18 degrees:
+
+        >>> augment = [ops.RandomAdjustHue(max_delta=18 / 360)]
     """
 
     max_delta: Fraction = 0.02
@@ -84,11 +89,12 @@ class RandomAdjustHue(ColorOp):
 class RandomAdjustSaturation(_ByRandomFactor):
     """Multiplies the saturation, as HSV defines it, by a random factor.
 
-    >>> RandomAdjustSaturation()
-    RandomAdjustSaturation(min_delta=0.8, max_delta=1.25)
+    Args:
+        min_delta: The smallest factor. A factor of 0 makes the image grey.
+        max_delta: The largest factor.
 
-    Attributes:
-        min_delta: With `max_delta`, the range of the factor.
+    Examples:
+        >>> augment = [ops.RandomAdjustSaturation(min_delta=0.5, max_delta=1.5)]
     """
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
@@ -96,13 +102,19 @@ class RandomAdjustSaturation(_ByRandomFactor):
 
 
 class RandomDistortColor(ColorOp):
-    """Changes brightness by up to 32, hue by up to 0.2, and saturation and contrast by up to half.
+    """Changes brightness, saturation, hue and contrast, each by a random amount.
 
-    >>> RandomDistortColor(color_ordering=1)
-    RandomDistortColor(color_ordering=1)
+    The ranges are fixed, as in TFOD. Brightness changes by up to 32 levels, and hue by up to 0.2 of
+    the full circle. Saturation and contrast are multiplied by 0.5 to 1.5.
 
-    Attributes:
-        color_ordering: 0 is brightness, saturation, hue, contrast. 1 has contrast second.
+    Args:
+        color_ordering: The order of the changes. 0 is brightness, saturation, hue, contrast. 1 is
+            brightness, contrast, saturation, hue.
+
+    Examples:
+        Pick one of the two orders for each image:
+
+        >>> augment = [ops.OneOf([ops.RandomDistortColor(0), ops.RandomDistortColor(1)])]
     """
 
     color_ordering: Literal[0, 1] = 0
@@ -117,13 +129,21 @@ class RandomDistortColor(ColorOp):
 
 
 class AdjustGamma(ColorOp):
-    """Computes `gain * pixel ** gamma`, on a scale from 0 to 1.
+    """Computes `gain * pixel ** gamma`, with pixels on a scale from 0 to 1.
 
-    >>> AdjustGamma(gamma=2.2)
-    AdjustGamma(gamma=2.2, gain=1.0)
+    Nothing is drawn at random, so every image gets the same curve.
+
+    Args:
+        gamma: The exponent. Above 1 it darkens the image, and below 1 it brightens it.
+        gain: The factor on the result.
 
     Unlike TFOD:
         A value that earlier ops made negative counts as 0, and does not become NaN.
+
+    Examples:
+        Darken a fifth of the images:
+
+        >>> augment = [ops.Maybe(ops.AdjustGamma(gamma=2.2), probability=0.2)]
     """
 
     gamma: NonNegative = 1.0
@@ -137,10 +157,15 @@ class AdjustGamma(ColorOp):
 
 
 class RandomRGBtoGray(ColorOp):
-    """Makes the image grey with a given probability, keeping three equal channels.
+    """Makes some of the images grey, keeping three equal channels.
 
-    >>> RandomRGBtoGray()
-    RandomRGBtoGray(probability=0.1)
+    Its name in configs is `random_rgb_to_gray`.
+
+    Args:
+        probability: The probability of making an image grey.
+
+    Examples:
+        >>> augment = [ops.RandomRGBtoGray(probability=0.2)]
     """
 
     _name = "random_rgb_to_gray"
@@ -153,13 +178,22 @@ class RandomRGBtoGray(ColorOp):
 
 
 class RGBtoGray(ColorOp):
-    """Makes the image grey, with one channel in place of three.
+    """Makes every image grey, with one channel in place of three.
 
-    >>> RGBtoGray()
-    RGBtoGray()
+    To make only some images grey, use `RandomRGBtoGray`. For grey images in evaluation too, use the
+    resizer's `convert_to_grayscale`.
+
+    Its name in configs is `rgb_to_gray`.
+
+    Raises:
+        ConfigError: When the pipeline runs, if the op applies to only some examples, as within
+            `Maybe`, or to only some of the images that an op such as `Mosaic` mixes.
 
     Unlike TFOD:
         Any op may follow it, and additional channels stay.
+
+    Examples:
+        >>> augment = [ops.RandomHorizontalFlip(), ops.RGBtoGray()]
     """
 
     _name = "rgb_to_gray"

@@ -89,8 +89,14 @@ class _Branching(Op):
 class Chain(_Branching):
     """Runs several ops in order as one op, for example as a choice of `OneOf`.
 
-    >>> Chain([])
-    Chain(ops=())
+    Args:
+        ops: The ops, in order. An empty chain leaves the example as it is.
+
+    Examples:
+        Either zoom out and crop, or rotate, or do nothing:
+
+        >>> zoom_and_crop = ops.Chain([ops.RandomZoomOut(), ops.RandomIoUCrop()])
+        >>> augment = [ops.OneOf([zoom_and_crop, ops.RandomRotation(), ops.Chain([])])]
     """
 
     ops: tuple[Op, ...]
@@ -104,15 +110,22 @@ class Chain(_Branching):
 
 
 class Maybe(_Branching):
-    """Runs ops on some of the examples. For the others, no partner of theirs is read.
+    """Runs ops on a random share of the examples.
 
-    >>> Maybe([], probability=0.2).otherwise
-    ()
+    **Cost.** An accelerator computes both branches for every example and keeps one result, so an op
+    costs time even where it is off. A CPU computes only the chosen branch's pixels, unless
+    `Pipeline.transform` runs within your own jitted step. The further images that an op such as
+    `Mosaic` mixes in are read only for the examples that take its branch.
 
-    Attributes:
+    Args:
         ops: One op, or several in order.
-        probability: How often they run.
+        probability: The probability that they run.
         otherwise: The ops for the other examples.
+
+    Examples:
+        Make a mosaic of half of the images, and crop the others:
+
+        >>> augment = [ops.Maybe(ops.Mosaic(640), probability=0.5, otherwise=ops.RandomIoUCrop())]
     """
 
     ops: tuple[Op, ...]
@@ -131,14 +144,19 @@ class Maybe(_Branching):
 
 
 class OneOf(_Branching):
-    """Runs one of several ops, picked for each example.
+    """Runs one of several ops, picked at random for each example.
 
-    >>> OneOf([Chain([]), Chain([])], weights=[3, 1]).weights
-    (3.0, 1.0)
+    As with `Maybe`, an accelerator computes every choice and keeps one result.
 
-    Attributes:
+    Args:
         ops: The choices. Use a `Chain` for a choice of several ops, or of none.
-        weights: Their relative probabilities; by default equal.
+        weights: The relative probability of each choice. If it is empty, all are equally likely.
+
+    Examples:
+        Change the hue of three images in four, and make the others grey:
+
+        >>> colors = [ops.RandomAdjustHue(0.1), ops.RandomRGBtoGray(probability=1)]
+        >>> augment = [ops.OneOf(colors, weights=[3, 1])]
     """
 
     ops: tuple[Op, ...]
@@ -168,21 +186,37 @@ class OneOf(_Branching):
 
 
 class Schedule(_Branching):
-    """Runs ops for a part of the training, given in epochs or in positions, both counted from 0.
+    """Runs ops for a part of the training only.
 
-    The example's position decides, so the switch holds after any resume, and may fall within a
-    batch. A batch that lies wholly on one side runs that side alone, in a program of its own, and
-    the other side's partners are neither read nor sent.
+    Give that part either in epochs or in positions. A *position* is the number of examples that
+    came before, so it is the step times the global batch size. Both count from 0. Each example's
+    own position decides, so the switch holds after any resume, and may fall within a batch.
 
-    >>> Schedule([], stop_epoch=285).start_epoch
-    0.0
+    **Cost.** A batch that lies wholly on one side of the switch runs that side alone, and the
+    further images that the other side would mix in are neither read nor sent. Each side therefore
+    compiles a program of its own, and so does a batch within which the switch falls.
 
-    Attributes:
+    `Pipeline.describe` and the log warn of a schedule that has no length, or that switches after
+    the data has ended. A sequential source allows only a schedule in positions.
+
+    Args:
         ops: One op, or several in order.
-        start_epoch: With `stop_epoch`, the first epoch with them and the first without. Either may
-            be fractional.
-        start_position: With `stop_position`, the same in examples: the step times the batch size.
+        start_epoch: The first epoch with these ops. It may be fractional.
+        stop_epoch: The first epoch without them. It may be fractional, and None means that they
+            never stop.
+        start_position: The position of the first example with these ops.
+        stop_position: The position of the first example without them. None means that they never
+            stop.
         otherwise: The ops for the rest of the training.
+
+    Examples:
+        Turn the mosaic off for the last 15 of 300 epochs:
+
+        >>> augment = [ops.Schedule(ops.Mosaic(640), stop_epoch=285)]
+
+        Start to distort colours at step 1,000, with batches of 64:
+
+        >>> augment = [ops.Schedule(ops.RandomDistortColor(), start_position=1000 * 64)]
     """
 
     ops: tuple[Op, ...]

@@ -13,13 +13,22 @@ __all__ = ["RandomSelfConcatImage"]
 class RandomSelfConcatImage(GeometricOp):
     """Puts a copy of the image and its objects below it, beside it, or both, at random.
 
-    `Batch.to_original` then maps the top left copy to the stored image.
+    An image can end up with four times its objects, so leave room for them in `max_boxes`.
+    `Batch.to_original` maps the top left copy to the stored image.
 
-    >>> RandomSelfConcatImage(concat_vertical_probability=0.5).concat_horizontal_probability
-    0.1
+    Args:
+        concat_vertical_probability: The probability of a copy below the image.
+        concat_horizontal_probability: The probability of a copy to its right, drawn independently.
 
     Unlike TFOD:
         Masks, keypoints and every other field of an object are repeated with its box.
+
+    Examples:
+        Stack half of the images on a copy of themselves:
+
+        >>> stack = ops.RandomSelfConcatImage(
+        ...     concat_vertical_probability=0.5, concat_horizontal_probability=0
+        ... )
     """
 
     concat_vertical_probability: Fraction = 0.1

@@ -21,21 +21,26 @@ _ATTEMPTS = 100
 
 
 class RandomCropImage(GeometricOp):
-    """Crops to a random window that covers enough of at least one object.
+    """Crops to a random rectangle that covers enough of at least one object.
 
-    If none of 100 windows does, the image stays whole. An image without objects counts as one
-    object.
+    The op tries 100 rectangles and takes the first that meets the constraints. If none does, the
+    image stays whole. In an image without objects, the whole image counts as the one object.
 
-    >>> RandomCropImage(min_object_covered=0.0, min_area=0.75).max_area
-    1.0
-
-    Attributes:
-        min_object_covered: The share of some box that the window must cover.
-        min_aspect_ratio: With `max_aspect_ratio`, the range of the window's width over height.
-        min_area: With `max_area`, the range of the window's share of the image.
-        overlap_thresh: Objects with a smaller share of their box in the window are dropped.
-        clip_boxes: Whether to cut the remaining boxes to the window.
+    Args:
+        min_object_covered: The share of its area that at least one box must have in the crop.
+        min_aspect_ratio: The smallest width over height of the crop.
+        max_aspect_ratio: The largest width over height of the crop.
+        min_area: The smallest area of the crop, as a share of the image's.
+        max_area: The largest area of the crop, as a share of the image's.
+        overlap_thresh: The share of its box that an object needs in the crop to stay.
+        clip_boxes: Whether to cut the remaining boxes to the crop, and hide the keypoints outside
+            it.
         random_coef: The probability of not cropping.
+
+    Examples:
+        Keep at least three quarters of the image, wherever its objects are:
+
+        >>> augment = [ops.RandomCropImage(min_object_covered=0, min_area=0.75)]
     """
 
     min_object_covered: Fraction = 1.0
@@ -59,7 +64,27 @@ class RandomCropImage(GeometricOp):
 
 
 class SSDRandomCropOperation(Arguments):
-    """One choice of `SSDRandomCrop`, with arguments as in `RandomCropImage`."""
+    """Holds one set of constraints for `SSDRandomCrop` to pick.
+
+    Args:
+        min_object_covered: The share of its area that at least one box must have in the crop.
+        min_aspect_ratio: The smallest width over height of the crop.
+        max_aspect_ratio: The largest width over height of the crop.
+        min_area: The smallest area of the crop, as a share of the image's.
+        max_area: The largest area of the crop, as a share of the image's.
+        overlap_thresh: The share of its box that an object needs in the crop to stay.
+        clip_boxes: Whether to cut the remaining boxes to the crop, and hide the keypoints outside
+            it.
+        random_coef: The probability of not cropping.
+
+    Examples:
+        Ask for either a third of some object, or all of one:
+
+        >>> limits = dict(min_aspect_ratio=0.5, max_aspect_ratio=2, min_area=0.3, max_area=1)
+        >>> loose = ops.SSDRandomCropOperation(min_object_covered=0.33, **limits)
+        >>> strict = ops.SSDRandomCropOperation(min_object_covered=1, **limits)
+        >>> augment = [ops.SSDRandomCrop([loose, strict])]
+    """
 
     _: dataclasses.KW_ONLY
     min_object_covered: Fraction = 0.0
@@ -78,17 +103,23 @@ class SSDRandomCropOperation(Arguments):
 class SSDRandomCrop(GeometricOp):
     """Crops by one of several sets of constraints, picked uniformly (Liu et al., 2016).
 
-    >>> SSDRandomCrop()
-    SSDRandomCrop(operations=())
+    This is TFOD's version of SSD's crop, in which each set works as `RandomCropImage` does.
+    torchvision's version is `RandomIoUCrop`.
 
-    Attributes:
-        operations: The choices. The default is TFOD's seven, which ask for 0, 0.1, 0.3, 0.5,
-            0.7, 0.9 or all of an object, at aspect ratios from 0.5 to 2 and areas from 0.1 to 1,
-            and leave 15% of the images whole.
+    By default there are TFOD's seven sets. They ask for 0, 0.1, 0.3, 0.5, 0.7, 0.9 or all of some
+    object, and drop the objects of which the crop shows less. Each allows aspect ratios from 0.5 to
+    2 and areas from 0.1 to 1, and leaves 15% of the images whole.
+
+    Args:
+        operations: The sets to pick from, each an `SSDRandomCropOperation`. If it is empty, TFOD's
+            seven are used.
 
     Unlike TFOD:
         Keypoints that are cut off become invisible, and the other fields of a dropped object go
         with it. The same holds for all crops.
+
+    Examples:
+        >>> augment = [ops.RandomHorizontalFlip(), ops.SSDRandomCrop()]
     """
 
     operations: tuple[SSDRandomCropOperation, ...] = ()

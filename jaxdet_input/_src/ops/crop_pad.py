@@ -31,18 +31,32 @@ _Ratios = tuple[NonNegative, NonNegative]
 
 
 class RandomCropPadImage(RandomCropImage):
-    """Crops as `RandomCropImage` does, with its arguments, then pads as `RandomPadImage` does.
+    """Crops as `RandomCropImage` does, and then pads as `RandomPadImage` does.
 
-    >>> RandomCropPadImage(max_padded_size_ratio=[1.5, 1.5]).min_padded_size_ratio
-    (1.0, 1.0)
-
-    Attributes:
-        min_padded_size_ratio: With `max_padded_size_ratio`, the range of the padded height and
-            width, over those before the crop.
-        pad_color: Red, green and blue from 0 to 255; by default the crop's mean.
+    Args:
+        min_object_covered: The share of its area that at least one box must have in the crop.
+        min_aspect_ratio: The smallest width over height of the crop.
+        max_aspect_ratio: The largest width over height of the crop.
+        min_area: The smallest area of the crop, as a share of the image's.
+        max_area: The largest area of the crop, as a share of the image's.
+        overlap_thresh: The share of its box that an object needs in the crop to stay.
+        clip_boxes: Whether to cut the remaining boxes to the crop, and hide the keypoints outside
+            it.
+        random_coef: The probability of not cropping. The image is padded either way.
+        min_padded_size_ratio: The smallest padded height and width, as multiples of those before
+            the crop.
+        max_padded_size_ratio: The largest padded height and width, as multiples of those before the
+            crop.
+        pad_color: The padding's colour, as red, green and blue from 0 to 255. If it is empty, the
+            crop's mean colour is used.
 
     Unlike TFOD:
         Masks and keypoints move with the image.
+
+    Examples:
+        Crop, and place the crop on an image of 1 to 1.5 times the former height and width:
+
+        >>> augment = [ops.RandomCropPadImage(min_area=0.5, max_padded_size_ratio=(1.5, 1.5))]
     """
 
     min_padded_size_ratio: _Ratios = (1.0, 1.0)
@@ -58,7 +72,32 @@ class RandomCropPadImage(RandomCropImage):
 
 
 class SSDRandomCropPadOperation(SSDRandomCropOperation):
-    """One choice of `SSDRandomCropPad`, with arguments as in `RandomCropPadImage`."""
+    """Holds one set of constraints and padding for `SSDRandomCropPad` to pick.
+
+    Args:
+        min_object_covered: The share of its area that at least one box must have in the crop.
+        min_aspect_ratio: The smallest width over height of the crop.
+        max_aspect_ratio: The largest width over height of the crop.
+        min_area: The smallest area of the crop, as a share of the image's.
+        max_area: The largest area of the crop, as a share of the image's.
+        overlap_thresh: The share of its box that an object needs in the crop to stay.
+        clip_boxes: Whether to cut the remaining boxes to the crop, and hide the keypoints outside
+            it.
+        random_coef: The probability of not cropping. The image is padded either way.
+        min_padded_size_ratio: The smallest padded height and width, as multiples of those before
+            the crop.
+        max_padded_size_ratio: The largest padded height and width, as multiples of those before the
+            crop.
+        pad_color_r: The padding's red, from 0 to 255.
+        pad_color_g: The padding's green, from 0 to 255.
+        pad_color_b: The padding's blue, from 0 to 255.
+
+    Examples:
+        >>> limits = dict(min_aspect_ratio=0.5, max_aspect_ratio=2, min_area=0.3, max_area=1)
+        >>> near = ops.SSDRandomCropPadOperation(max_padded_size_ratio=(1, 1), **limits)
+        >>> far = ops.SSDRandomCropPadOperation(max_padded_size_ratio=(3, 3), **limits)
+        >>> augment = [ops.SSDRandomCropPad([near, far])]
+    """
 
     _: dataclasses.KW_ONLY
     min_padded_size_ratio: _Ratios = (1.0, 1.0)
@@ -71,15 +110,16 @@ class SSDRandomCropPadOperation(SSDRandomCropOperation):
 class SSDRandomCropPad(GeometricOp):
     """Runs `RandomCropPadImage` with one of several sets of arguments, picked uniformly.
 
-    >>> SSDRandomCropPad()
-    SSDRandomCropPad(operations=())
-
-    Attributes:
-        operations: The choices. The default is the last six of `SSDRandomCrop`, each padded to up
-            to twice the image's size with the crop's mean.
+    Args:
+        operations: The sets to pick from, each an `SSDRandomCropPadOperation`. If it is empty, the
+            last six of `SSDRandomCrop` are used, and each pads to up to twice the image's height
+            and width with the crop's mean colour.
 
     Unlike TFOD:
         Masks and keypoints move with the image.
+
+    Examples:
+        >>> augment = [ops.RandomHorizontalFlip(), ops.SSDRandomCropPad()]
     """
 
     operations: tuple[SSDRandomCropPadOperation, ...] = ()
@@ -95,20 +135,46 @@ class SSDRandomCropPad(GeometricOp):
 
 
 class SSDRandomCropPadFixedAspectRatioOperation(SSDRandomCropOperation):
-    """One choice of `SSDRandomCropPadFixedAspectRatio`, with arguments as in `RandomCropImage`."""
+    """Holds one set of constraints for `SSDRandomCropPadFixedAspectRatio` to pick.
+
+    Args:
+        min_object_covered: The share of its area that at least one box must have in the crop.
+        min_aspect_ratio: The smallest width over height of the crop.
+        max_aspect_ratio: The largest width over height of the crop.
+        min_area: The smallest area of the crop, as a share of the image's.
+        max_area: The largest area of the crop, as a share of the image's.
+        overlap_thresh: The share of its box that an object needs in the crop to stay.
+        clip_boxes: Whether to cut the remaining boxes to the crop, and hide the keypoints outside
+            it.
+        random_coef: The probability of not cropping.
+
+    Examples:
+        >>> large_crop = ops.SSDRandomCropPadFixedAspectRatioOperation(
+        ...     min_aspect_ratio=0.5, max_aspect_ratio=2, min_area=0.5, max_area=1
+        ... )
+        >>> augment = [ops.SSDRandomCropPadFixedAspectRatio([large_crop], aspect_ratio=1)]
+    """
 
 
 class SSDRandomCropPadFixedAspectRatio(GeometricOp):
     """Runs `SSDRandomCrop`, then pads the bottom and the right with black to one aspect ratio.
 
-    >>> SSDRandomCropPadFixedAspectRatio(aspect_ratio=1.5).operations
-    ()
+    The padded size is drawn between the two ratios, as far as `aspect_ratio` allows. The crop is
+    never cut to reach it.
 
-    Attributes:
-        operations: The choices; by default those of `SSDRandomCrop`.
+    Args:
+        operations: The sets of constraints to pick from, each an
+            `SSDRandomCropPadFixedAspectRatioOperation`. If it is empty, the seven of
+            `SSDRandomCrop` are used.
         aspect_ratio: The padded width over the padded height.
-        min_padded_size_ratio: With `max_padded_size_ratio`, the range of the padded height and
-            width over the crop's, as far as the shape allows.
+        min_padded_size_ratio: The smallest padded height and width, as multiples of the crop's.
+        max_padded_size_ratio: The largest padded height and width, as multiples of the crop's.
+
+    Examples:
+        Pad each crop to a square, so that a square resizer distorts nothing:
+
+        >>> augment = [ops.SSDRandomCropPadFixedAspectRatio(aspect_ratio=1)]
+        >>> resize = ops.FixedShapeResizer(300, 300)
     """
 
     operations: tuple[SSDRandomCropPadFixedAspectRatioOperation, ...] = ()

@@ -20,18 +20,32 @@ class _RandomFlip(GeometricOp):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Mirrors the image from left to right.
+    """Mirrors the image from left to right, at random.
 
-    >>> RandomHorizontalFlip(probability=0.2).probability
-    0.2
+    **Keypoints.** A mirror turns a left eye into a right one, so the flip swaps such keypoints. It
+    takes the pairs that the dataset declares, as YOLO's `flip_idx` does. Otherwise it finds them
+    from names such as `left_eye` or `hip_r`, in the data or the label map. Without either, it needs
+    a `keypoint_flip_permutation`.
 
-    Attributes:
-        probability: How often it flips.
-        keypoint_flip_permutation: Each keypoint's mirror image. By default the dataset's own, or
-            else it follows from left and right in their names.
+    Args:
+        probability: The probability of flipping.
+        keypoint_flip_permutation: For each keypoint, the index of its mirror image. If it is empty,
+            the pairs come from the dataset.
+
+    Raises:
+        ConfigError: When the pipeline runs, if it has keypoints whose pairs are unknown, if the
+            permutation does not hold each keypoint once, or if it has DensePose points without
+            `DensePose(symmetry=...)`.
 
     Unlike TFOD:
         A `probability` of 0 works, and so do keypoints with names but no permutation.
+
+    Examples:
+        >>> augment = [ops.RandomHorizontalFlip()]
+
+        For keypoints without names that are a nose, a left eye and a right eye:
+
+        >>> augment = [ops.RandomHorizontalFlip(keypoint_flip_permutation=[0, 2, 1])]
     """
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
@@ -39,13 +53,27 @@ class RandomHorizontalFlip(_RandomFlip):
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Mirrors the image from top to bottom. The arguments are those of `RandomHorizontalFlip`.
+    """Mirrors the image from top to bottom, at random.
 
-    >>> RandomVerticalFlip(probability=0.2).probability
-    0.2
+    Any mirror exchanges left and right, so this op swaps keypoints as `RandomHorizontalFlip` does.
+
+    Args:
+        probability: The probability of flipping.
+        keypoint_flip_permutation: For each keypoint, the index of its mirror image. If it is empty,
+            the pairs come from the dataset.
+
+    Raises:
+        ConfigError: When the pipeline runs, if it has keypoints whose pairs are unknown, if the
+            permutation does not hold each keypoint once, or if it has DensePose points without
+            `DensePose(symmetry=...)`.
 
     Unlike TFOD:
         The keypoints' visibility is permuted with them.
+
+    Examples:
+        Aerial images have no top and bottom, so flip them both ways:
+
+        >>> augment = [ops.RandomHorizontalFlip(), ops.RandomVerticalFlip()]
     """
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
@@ -53,18 +81,25 @@ class RandomVerticalFlip(_RandomFlip):
 
 
 class RandomRotation90(GeometricOp):
-    """Rotates the image by 90 degrees counter-clockwise.
+    """Rotates the image by 90 degrees counter-clockwise, at random.
 
-    >>> RandomRotation90()
-    RandomRotation90(probability=0.5, keypoint_rot_permutation=())
+    Args:
+        probability: The probability of rotating.
+        keypoint_rot_permutation: The keypoints' order after the turn: keypoint `k` is then the
+            former `keypoint_rot_permutation[k]`. It is needed only for keypoints that are named
+            after the image's sides, such as a top left corner. If it is empty, they keep their
+            order.
 
-    Attributes:
-        probability: How often it rotates.
-        keypoint_rot_permutation: For each keypoint, the one whose place it takes, if they are
-            named after the image's sides.
+    Raises:
+        ConfigError: When the pipeline runs, if the permutation does not hold each keypoint once.
 
     Unlike TFOD:
         The keypoints' visibility is permuted with them.
+
+    Examples:
+        With both flips, all eight orientations of an image are equally likely:
+
+        >>> augment = [ops.RandomHorizontalFlip(), ops.RandomVerticalFlip(), ops.RandomRotation90()]
     """
 
     probability: Fraction = 0.5

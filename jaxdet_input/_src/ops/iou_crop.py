@@ -28,14 +28,21 @@ _MAX_PICKS = 50
 
 
 class RandomZoomOut(GeometricOp):
-    """Places some images at random on a larger one of the same shape, as torchvision does.
+    """Places the image at random on a larger one of the same aspect ratio, as torchvision does.
 
-    >>> RandomZoomOut(max_ratio=2).pad_color
-    (123.0, 117.0, 104.0)
+    After the resizer, the objects are then smaller.
 
-    Attributes:
-        min_ratio: With `max_ratio`, the range of the factor by which both sides grow.
-        pad_color: Red, green and blue from 0 to 255. If it is empty, the picture's mean.
+    Args:
+        probability: The probability of zooming out.
+        min_ratio: The smallest factor by which both sides grow. It is at least 1.
+        max_ratio: The largest factor by which both sides grow.
+        pad_color: The padding's colour, as red, green and blue from 0 to 255. If it is empty, the
+            image's mean colour is used.
+
+    Examples:
+        Zoom out on black, and then crop:
+
+        >>> augment = [ops.RandomZoomOut(max_ratio=2, pad_color=0), ops.RandomIoUCrop()]
     """
 
     probability: Fraction = 0.5
@@ -66,21 +73,31 @@ class _Pick(NamedTuple):
 
 
 class RandomIoUCrop(GeometricOp):
-    """Crops to a random window that overlaps some object enough, as torchvision does.
+    """Crops to a random rectangle that overlaps some object enough, as torchvision does.
 
-    It picks a threshold, and takes the first of `attempts` windows whose intersection over union
-    with a box centred in it reaches that. The objects centred in the window stay, and are cut to
-    it. If no window does, it picks again: torchvision without end, and this op 50 times, after
-    which the image stays whole. So does an image without objects.
+    The op picks one of `thresholds`, and draws `attempts` rectangles. It takes the first whose
+    intersection over union (IoU) with a box centred in it reaches the threshold. The objects whose
+    centres lie in that rectangle stay, and their boxes are cut to it.
 
-    >>> RandomIoUCrop(thresholds=[0.3, 0.5]).min_scale
-    0.3
+    If no rectangle will do, the op picks a threshold again. torchvision does so without end,
+    whereas this op gives up after 50 picks and leaves the image whole. An image without objects
+    stays whole too.
 
-    Attributes:
-        min_scale: With `max_scale`, the range of each side of the window over the image's.
-        min_aspect_ratio: With `max_aspect_ratio`, the range of the window's width over height.
-        thresholds: The choices, picked uniformly. 1 leaves the image whole.
-        attempts: How many windows are tried for each pick.
+    Its name in configs is `random_iou_crop`.
+
+    Args:
+        min_scale: The smallest length of each side of the crop, as a share of the image's side.
+        max_scale: The largest length of each side of the crop, as a share of the image's side.
+        min_aspect_ratio: The smallest width over height of the crop.
+        max_aspect_ratio: The largest width over height of the crop.
+        thresholds: The IoU thresholds, of which one is picked uniformly. Picking 1 leaves the image
+            whole.
+        attempts: How many rectangles are tried for each pick.
+
+    Examples:
+        SSD's zoom and crop, as torchvision has them:
+
+        >>> augment = [ops.RandomZoomOut(), ops.RandomIoUCrop()]
     """
 
     _name = "random_iou_crop"

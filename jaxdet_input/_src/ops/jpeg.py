@@ -55,16 +55,21 @@ _FAST_SCALES = (4 * np.outer(_FAST_GAINS, _FAST_GAINS)).astype(np.float32)
 class RandomJpegQuality(ColorOp):
     """Gives the image the artefacts of saving it as a JPEG of a random quality.
 
-    >>> RandomJpegQuality(min_jpeg_quality=30)
-    RandomJpegQuality(min_jpeg_quality=30, max_jpeg_quality=100, random_coef=0.0)
+    The compression is simulated on the devices, step by step as libjpeg does it.
 
-    Attributes:
-        min_jpeg_quality: With `max_jpeg_quality`, which it stays below, the range of the quality.
+    Args:
+        min_jpeg_quality: The lowest quality, from 0 to 100.
+        max_jpeg_quality: The value that the quality stays below, unless the two bounds are equal.
         random_coef: The probability of leaving the image as it is.
 
     Unlike TFOD:
-        The two bounds may be equal, and additional channels are left alone. Values outside 0 to
-        255 are clipped, and do not wrap around.
+        The two bounds may be equal, and additional channels are left alone. Values outside 0 to 255
+        are clipped, and do not wrap around.
+
+    Examples:
+        Compress half of the images, at a quality from 30 to 89:
+
+        >>> augment = [ops.RandomJpegQuality(30, 90, random_coef=0.5)]
     """
 
     min_jpeg_quality: Quality = 0

@@ -16,13 +16,18 @@ __all__ = ["ConvertClassLogitsToSoftmax", "DropLabelProbabilistically", "RemapLa
 class DropLabelProbabilistically(Op):
     """Drops each object of one class with a given probability.
 
-    If that is 1, the class's pixels in `Batch.segmentation` become ignored.
+    If the probability is 1, the class's pixels in `Batch.segmentation` become ignored too, unless
+    the dataset numbers its maps otherwise than its objects, as Pascal VOC does.
 
-    >>> DropLabelProbabilistically(label=3)
-    DropLabelProbabilistically(label=3, drop_probability=1.0)
+    Args:
+        label: The class id. As in TFOD it counts from 1, so it is one more than the class's value
+            in `Batch.labels`.
+        drop_probability: The probability of dropping each such object.
 
-    Attributes:
-        label: The class id, which is one more than its value in `Batch.labels`.
+    Examples:
+        Drop half of the objects whose value in `Batch.labels` is 2:
+
+        >>> augment = [ops.DropLabelProbabilistically(label=3, drop_probability=0.5)]
     """
 
     label: Count
@@ -39,15 +44,21 @@ class DropLabelProbabilistically(Op):
 
 
 class RemapLabels(Op):
-    """Moves the objects of some classes into another class, and their pixels in a map of labels.
+    """Moves the objects of some classes into another class.
 
-    >>> RemapLabels(original_labels=[2, 3], new_label=1)
-    RemapLabels(original_labels=(2, 3), new_label=1)
+    Their pixels in `Batch.segmentation` change class too, unless the dataset numbers its maps
+    otherwise than its objects, as Pascal VOC does. With `image_labels`, a class that an object is
+    given no longer counts as absent from the image.
 
-    Attributes:
-        original_labels: Class ids, each one more than its value in `Batch.labels`. They may exceed
-            `num_classes`.
-        new_label: The id that they get.
+    Args:
+        original_labels: The class ids to replace. As in TFOD they count from 1, so each is one more
+            than the class's value in `Batch.labels`. They may exceed `num_classes`.
+        new_label: The class id that those objects get, also counted from 1.
+
+    Examples:
+        Merge the second and the third class into the first:
+
+        >>> augment = [ops.RemapLabels(original_labels=[2, 3], new_label=1)]
     """
 
     original_labels: tuple[Count, ...]
@@ -69,16 +80,19 @@ class RemapLabels(Op):
 
 
 class ConvertClassLogitsToSoftmax(Op):
-    """Treats the objects' scores as logits, and turns them into probabilities.
+    """Treats the objects' stored class scores as logits, and turns them into probabilities.
 
-    >>> ConvertClassLogitsToSoftmax(temperature=2)
-    ConvertClassLogitsToSoftmax(temperature=2.0)
+    The scores are those that `Pipeline(use_multiclass_scores=True)` delivers, such as a teacher's
+    in distillation.
 
-    Attributes:
-        temperature: What the logits are divided by.
+    Args:
+        temperature: The number that the logits are divided by before the softmax.
 
     Unlike TFOD:
         Without `use_multiclass_scores`, when no scores are delivered, it does nothing.
+
+    Examples:
+        >>> augment = [ops.ConvertClassLogitsToSoftmax(temperature=2)]
     """
 
     temperature: Positive = 1.0

@@ -114,17 +114,30 @@ class _OfFour(_Mixing):
 class Mosaic(_OfFour):
     """Puts the image and three partners around a random point, as YOLOX does.
 
-    Each is scaled to fit a square of `size`, and the result is a square of twice that. The image
-    itself is the top left one, and the one that `Batch.to_original` maps to.
+    The *partners* are further records of the source, drawn at random. Each of the four images is
+    scaled to fit a square of `size`, and has one corner at the point. The result is a square of
+    twice `size`, and what reaches beyond it is cut off. The example's own image is the top left
+    one, and the one that `Batch.to_original` maps to.
 
-    >>> Mosaic(size=416).pad_color
-    (114.0, 114.0, 114.0)
+    The result has the objects of four images, so leave room for them in `max_boxes`.
 
-    Attributes:
-        size: The longer side of each of the four.
-        min_center: With `max_center`, the range of the point on each axis, as a multiple of `size`.
-        pad_color: Red, green and blue of the area that they leave free.
-        partner_ops: Run on each partner first. The ops before this one see only the image itself.
+    Args:
+        size: The longer side of each of the four images, in pixels.
+        min_center: The smallest coordinate of the point on each axis, as a multiple of `size`.
+        max_center: The largest coordinate of the point, as a multiple of `size`. It is at most 2.
+        pad_color: The colour of the area that the images leave free, as red, green and blue from 0
+            to 255.
+        partner_ops: The ops that each partner goes through first. The ops before this one see only
+            the example's own image.
+
+    Examples:
+        Make a mosaic of 1280 x 1280 pixels, and take a scaled and shifted view of 640 x 640 from
+        it:
+
+        >>> view = ops.RandomAffine(
+        ...     max_rotation=0, min_scale=0.5, max_scale=1.5, max_translation=0.1, output_size=640
+        ... )
+        >>> augment = [ops.Mosaic(size=640), view, ops.DropCutBoxes()]
     """
 
     size: Count = 640
@@ -161,18 +174,24 @@ class Mosaic(_OfFour):
 class GridMosaic(_OfFour):
     """Puts the image and three partners on a grid of two by two, uncut, as DEIM does.
 
-    Each lies in the top left of a cell that is as high and as wide as the largest of them. The
-    image itself is the top left one, and the one that `Batch.to_original` maps to.
+    The *partners* are further records of the source, drawn at random. Each of the four images lies
+    in the top left of a cell that is as high and as wide as the largest of them. The example's own
+    image is the top left one, and the one that `Batch.to_original` maps to.
 
-    >>> GridMosaic(size=208).pad_color
-    (0.0, 0.0, 0.0)
-
-    Attributes:
-        size: The shorter side of each of the four. A cell is rendered on a square of 1.5 times
-            that, whatever its size.
-        pad_color: Red, green and blue of the area that they leave free.
+    Args:
+        size: The shorter side of each of the four images, in pixels. Whatever its shape, a cell is
+            rendered at the resolution of a square of 1.5 times `size`.
+        pad_color: The colour of the area that the images leave free, as red, green and blue from 0
+            to 255.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
-        partner_ops: Run on each partner first. The ops before this one see only the image itself.
+        partner_ops: The ops that each partner goes through first. The ops before this one see only
+            the example's own image.
+
+    Examples:
+        Flip each of the four images independently:
+
+        >>> flip = ops.RandomHorizontalFlip()
+        >>> augment = [flip, ops.GridMosaic(size=320, partner_ops=[flip])]
     """
 
     size: Count = 320
@@ -200,20 +219,28 @@ class GridMosaic(_OfFour):
 class MixUp(_Mixing):
     """Blends the image with a partner, and keeps the objects of both.
 
-    The partner is cut to the image's size in a random place, or padded with black at the bottom
-    and the right. Classes cannot be blended, so `Batch.segmentation` has those of the image with
-    the larger share, or of the example itself if the shares are equal.
+    The *partner* is a further record of the source, drawn at random. It is not scaled. Where it is
+    larger than the image it is cropped at a random place, and where it is smaller it is padded with
+    black at the bottom and the right.
 
-    >>> MixUp().max_weight
-    0.5
+    Classes cannot be blended, so `Batch.segmentation` has those of the image with the larger share,
+    or the example's own if the shares are equal.
 
-    Attributes:
-        min_weight: With `max_weight`, the range of the partner's share of each pixel.
+    Args:
+        min_weight: The partner's smallest share of each pixel.
+        max_weight: The partner's largest share of each pixel.
         weigh_objects: Whether each object's entry in `Batch.weights` is multiplied by its image's
             share, as in DEIM.
-        needs_objects: Whether the partner is one that has objects, and an image without any stays
-            as it is, as in YOLOX.
-        partner_ops: Run on the partner first, for example to bring it to the image's scale.
+        needs_objects: Whether to blend only images that have objects, as YOLOX does. A partner
+            without objects is then drawn again, and an image without objects stays as it is.
+        partner_ops: The ops that the partner goes through first, for example to bring it to the
+            image's scale. The ops before this one see only the example's own image.
+
+    Examples:
+        Bring both images to one size, and give the partner a share of 40% to 60%:
+
+        >>> same_size = ops.ResizeImage(640, 640)
+        >>> augment = [same_size, ops.MixUp(0.4, 0.6, partner_ops=[same_size])]
     """
 
     min_weight: Fraction = 0.5
@@ -250,20 +277,31 @@ class MixUp(_Mixing):
 
 
 class CopyPaste(_Mixing):
-    """Pastes some of a partner's objects through their masks (Ghiasi et al., 2021).
+    """Pastes some of a partner's objects onto the image, through their masks (Ghiasi et al., 2021).
 
-    Of its `n` objects, crowds aside, from 0 to `n` are chosen. Each object that they cover loses
-    those pixels and keypoints, and gets the box of what is left. The pasted pixels bring their
-    classes along. The partner is brought to the image's size as in `MixUp`. It needs
-    `Pipeline(masks=...)`.
+    The *partner* is a further record of the source, drawn at random from those that have objects.
+    It is cropped or padded to the image's size as in `MixUp`. If it has `n` objects that are no
+    crowds, from 0 to `n` of them are pasted. The pipeline needs `masks`.
 
-    >>> CopyPaste().min_area
-    300.0
+    An object that the pasted ones cover loses those pixels and keypoints, and gets the box of what
+    is left. It is dropped if it is both occluded and small, as `max_shift` and `min_area` define.
+    In `Batch.segmentation`, the pasted pixels bring their classes along.
 
-    Attributes:
-        max_shift: An object counts as occluded if a side of its box moves by more pixels.
-        min_area: An occluded object stays only if it has more pixels left.
-        partner_ops: Run on the partner first; usually the same as come before this op.
+    Args:
+        max_shift: An object counts as occluded if a side of its box moves by more than this many
+            pixels.
+        min_area: An occluded object stays only if more than this many of its pixels are left.
+        partner_ops: The ops that the partner goes through first. They are usually the same as those
+            before this op, which see only the example's own image.
+
+    Raises:
+        ConfigError: When the pipeline runs, if it has no masks.
+
+    Examples:
+        Give both images large-scale jitter, and then paste:
+
+        >>> jitter = [ops.RandomHorizontalFlip(), ops.RandomScaleCropAndPadToSquare(1024)]
+        >>> augment = [*jitter, ops.CopyPaste(partner_ops=jitter)]
     """
 
     max_shift: NonNegative = 10.0

@@ -23,16 +23,22 @@ __all__ = ["MultiScale", "RandomShortestSize", "RandomSizeCrop"]
 class RandomShortestSize(GeometricOp):
     """Scales the shorter side to one of `sizes`, or less if the longer would pass `max_size`.
 
-    >>> RandomShortestSize(sizes=[640, 672, 704], max_size=1333).sizes
-    (640, 672, 704)
+    The aspect ratio stays, and each image gets a size of its own, as in Detectron2. Follow the op
+    with a resizer that only pads, such as `PadToMultipleResizer`. For one size for the whole batch,
+    use `MultiScale`.
 
-    Attributes:
-        sizes: The choices, picked uniformly.
-        max_size: None sets no limit. If the image must then be rendered before it is cropped, a
-            side gets at most twice the largest of `sizes` in pixels.
+    Args:
+        sizes: The lengths of the shorter side in pixels, of which one is picked uniformly.
+        max_size: The largest length of the longer side. None sets no limit. If a later op then has
+            to render the image before it is cropped, each side is rendered with at most twice as
+            many pixels as the largest of `sizes`.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
-        rounding: `"NEAREST"` rounds both sides, as Detectron2 does. `"DETR"` rounds the shorter
-            one, and the longer follows from that, rounded down.
+        rounding: How the sides become whole pixels. `"NEAREST"` rounds both, as Detectron2 does.
+            `"DETR"` rounds the shorter side, and computes the longer from that, rounded down.
+
+    Examples:
+        >>> augment = [ops.RandomShortestSize([640, 672, 704, 736, 768, 800], max_size=1333)]
+        >>> resize = ops.PadToMultipleResizer(32, max_size=1333)
     """
 
     _cuts_pixels = False
@@ -61,17 +67,30 @@ class RandomShortestSize(GeometricOp):
 
 
 class RandomSizeCrop(GeometricOp):
-    """Crops to a window of a random height and width at a random place, as DETR does.
+    """Crops to a rectangle of a random height and width at a random place, as DETR does.
 
-    The sizes are in pixels: after a resize in those of the resized image, and otherwise in stored
-    ones, at full resolution however large the image is. Boxes are cut to the window.
+    The sizes are in pixels. After a resize they are those of the resized image. Otherwise they are
+    stored pixels, and the crop has their full resolution however large the image is. Boxes are cut
+    to the crop, and objects outside it are dropped.
 
-    >>> RandomSizeCrop()
-    RandomSizeCrop(min_size=384, max_size=600)
+    Args:
+        min_size: The smallest length of each side. An image's side that is shorter stays whole.
+        max_size: The largest length of each side, which is included. The image's side limits it
+            too.
 
-    Attributes:
-        min_size: With `max_size`, the range of each side, both included. The image's side limits
-            the range, and stays whole if it is under `min_size`.
+    Examples:
+        Train on crops of 256 x 256 pixels from a large image. The host sends little more than each
+        crop to the devices:
+
+        >>> large = jdi.Example(np.zeros((2000, 2000, 3), np.uint8))
+        >>> pipeline = jdi.Pipeline(
+        ...     [large],
+        ...     batch_size=8,
+        ...     augment=[ops.RandomSizeCrop(min_size=256, max_size=256)],
+        ...     resize=ops.FixedShapeResizer(256, 256),
+        ... )
+        >>> pipeline.describe().facts["canvas"]
+        [288, 288]
     """
 
     _cuts_pixels = True
@@ -92,20 +111,36 @@ class RandomSizeCrop(GeometricOp):
 
 
 class MultiScale(Resizer):
-    """Draws one of several resizers for the whole batch, on all hosts alike.
+    """Draws one of several resizers for the whole batch, as in YOLOX's multi-scale training.
 
-    The draw follows from the seed and the step, which is the batch's first position over the batch
-    size. `Pipeline.shapes` lists the shapes, and `Pipeline.apply` uses the first resizer.
+    Pass it as the pipeline's `resize`. The draw follows from the seed and the step, so all hosts
+    draw alike and a resumed run draws the same. The step is the number of examples before the
+    batch, divided by the batch size.
 
-    >>> from jaxdet_input.ops import FixedShapeResizer
-    >>> MultiScale([FixedShapeResizer(side, side) for side in (640, 480, 800)]).output_shape
-    (800, 800)
+    Each distinct resizer compiles a program of its own. `Pipeline.shapes` lists their shapes, and
+    `Pipeline.specs` and `Pipeline.compile` serve to compile for all of them ahead of time.
+    `output_shape` is the largest height and the largest width among them. `Pipeline.apply` always
+    uses the first resizer.
 
-    Attributes:
-        resizers: The choices, picked uniformly. List one twice to make it twice as likely.
+    A pipeline cannot have both this resizer and `buckets`.
+
+    Args:
+        resizers: The choices, of which one is picked uniformly. List one twice to make it twice as
+            likely. Either all or none must be a `LetterboxResizer`, and either all or none must
+            convert to greyscale. A `MultiScale` cannot be among them.
         every: How many steps a draw lasts.
-        stop_epoch: Batches that start in this epoch or later get the first resizer. It counts
-            from 0, and may be fractional.
+        stop_epoch: Batches that start in this epoch or later get the first resizer. It counts from
+            0 and may be fractional, and needs a source with random access. None keeps drawing to
+            the end.
+
+    Examples:
+        Draw a new size every ten steps, and stay at 64 x 64 from epoch 90 on:
+
+        >>> source = jdi.open_source("demo/shapes.tfrecord-*", label_map="demo/shapes.pbtxt")
+        >>> sizes = [ops.FixedShapeResizer(side, side) for side in (64, 32, 96)]
+        >>> resize = ops.MultiScale(sizes, every=10, stop_epoch=90)
+        >>> jdi.Pipeline(source, batch_size=8, resize=resize).shapes
+        ((32, 32), (64, 64), (96, 96))
     """
 
     resizers: tuple[Resizer, ...]

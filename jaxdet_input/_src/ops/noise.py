@@ -16,13 +16,18 @@ __all__ = ["RandomBlackPatches", "RandomPatchGaussian", "RandomPixelValueScale"]
 
 
 class RandomPixelValueScale(ColorOp):
-    """Multiplies every value of every pixel by a random factor of its own.
+    """Multiplies each channel of each pixel by a random factor of its own.
 
-    >>> RandomPixelValueScale()
-    RandomPixelValueScale(minval=0.9, maxval=1.1)
+    Additional channels are changed too.
 
-    Attributes:
-        minval: With `maxval`, the range of the factors.
+    Args:
+        minval: The smallest factor.
+        maxval: The largest factor.
+
+    Examples:
+        Add noise of up to 10% of each value:
+
+        >>> augment = [ops.RandomPixelValueScale(minval=0.9, maxval=1.1)]
     """
 
     minval: float = 0.9
@@ -40,18 +45,20 @@ class RandomPixelValueScale(ColorOp):
 
 
 class RandomBlackPatches(ColorOp):
-    """Blacks out squares in random places. The objects under them stay.
+    """Blacks out squares at random places. The objects under them stay.
 
-    >>> RandomBlackPatches().max_black_patches
-    10
-
-    Attributes:
-        max_black_patches: How many squares there may be.
-        probability: The probability of each square.
-        size_to_image_ratio: Their side over the image's shorter side.
+    Args:
+        max_black_patches: The largest number of squares.
+        probability: The probability that each of those squares is drawn.
+        size_to_image_ratio: A square's side, as a share of the image's shorter side.
 
     Unlike TFOD:
         It works on a grey image, and with additional channels, which it blacks out too.
+
+    Examples:
+        Black out up to four squares, and two on average:
+
+        >>> augment = [ops.RandomBlackPatches(max_black_patches=4, size_to_image_ratio=0.2)]
     """
 
     max_black_patches: Natural = 10
@@ -75,13 +82,17 @@ class RandomBlackPatches(ColorOp):
 class RandomPatchGaussian(ColorOp):
     """Adds Gaussian noise in a square around a random pixel (Lopes et al., 2019).
 
-    >>> RandomPatchGaussian().max_patch_size
-    250
+    Additional channels get noise too.
 
-    Attributes:
-        min_patch_size: With `max_patch_size`, which it stays below, the range of the side.
-        min_gaussian_stddev: With `max_gaussian_stddev`, the range of the noise, as a share of 255.
+    Args:
+        min_patch_size: The square's smallest side, in pixels.
+        max_patch_size: The value that the side stays below, unless the two bounds are equal.
+        min_gaussian_stddev: The noise's smallest standard deviation, as a share of 255.
+        max_gaussian_stddev: The noise's largest standard deviation, as a share of 255.
         random_coef: The probability of leaving the image as it is.
+
+    Examples:
+        >>> augment = [ops.RandomPatchGaussian(max_patch_size=100, max_gaussian_stddev=0.3)]
     """
 
     min_patch_size: Count = 1

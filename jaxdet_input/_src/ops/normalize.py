@@ -16,14 +16,31 @@ __all__ = ["Normalize", "NormalizeImage", "SubtractChannelMean"]
 class Normalize(Arguments):
     """Computes `(image - mean) / std` on pixels from 0 to 255, for `Pipeline(normalize=...)`.
 
-    >>> Normalize(mean=127.5, std=127.5)(jnp.array([0.0, 127.5, 255.0])).tolist()
-    [-1.0, 0.0, 1.0]
+    It is not an op, and does not go in `augment`. The pipeline calls it on each image after the
+    resizer, which gives the same result as calling it before, since it is affine. Any other JAX
+    function of one image can take its place.
 
-    Attributes:
-        mean: One value, or one for each colour of the output. Three values leave additional
-            channels alone, and give a grey image three channels. More cover the additional ones.
-        std: The divisor, given like `mean`.
-        bgr: Whether to reverse the colours first.
+    The resizer's padding is normalised too, unless the pipeline has `pad_after_normalize=True`. The
+    padding of a `LetterboxResizer` always is.
+
+    Args:
+        mean: What to subtract. One value applies to every channel. Three values apply to the
+            colours in the output's order, leave additional channels alone, and give a grey image
+            three channels. More than three must cover every channel, the additional ones included.
+        std: What to divide by, given in the same way as `mean`.
+        bgr: Whether to reverse the colours to blue, green and red first. A single `mean` and `std`
+            then leave additional channels alone too.
+
+    Examples:
+        ImageNet's statistics:
+
+        >>> normalize = ops.Normalize(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+
+        Pixels from -1 to 1:
+
+        >>> normalize = ops.Normalize(mean=127.5, std=127.5)
+        >>> normalize(np.array([[[0, 127.5, 255]]], np.float32)).tolist()
+        [[[-1.0, 0.0, 1.0]]]
     """
 
     mean: tuple[float, ...] | float = 0.0
@@ -38,6 +55,18 @@ class Normalize(Arguments):
             raise ConfigError(f"mean {self.mean} and std {self.std} differ in length.")
 
     def __call__(self, image: Float[Array, "*pixels C"]) -> Float[Array, "*pixels C"]:
+        """Normalises an image.
+
+        Args:
+            image: Floats from 0 to 255 with the channels last, such as `[H, W, C]`.
+
+        Returns:
+            An array of the same shape, except that a grey image gets three channels from three
+            values.
+
+        Raises:
+            ConfigError: If the number of values does not fit the image's channels.
+        """
         count, channels = max(np.size(self.mean), np.size(self.std)), image.shape[-1]
         if count > 3:
             if count != channels:
@@ -57,13 +86,24 @@ class Normalize(Arguments):
 class NormalizeImage(ColorOp):
     """Maps one range of values linearly onto another, in every channel.
 
-    Most colour ops expect 0 to 255, and the pipeline's `normalize` still follows.
+    This op is here for TFOD configs. To normalise a model's input, use `Normalize`, which the
+    pipeline still applies after this op. Most colour ops expect values from 0 to 255, so put them
+    before it.
 
-    >>> NormalizeImage(target_minval=-1).original_maxval
-    255.0
+    Args:
+        original_minval: The value that becomes `target_minval`.
+        original_maxval: The value that becomes `target_maxval`. It must differ from
+            `original_minval`.
+        target_minval: The low end of the new range.
+        target_maxval: The high end of the new range.
 
     Unlike TFOD:
         Arguments may be left out.
+
+    Examples:
+        Map the range from 0 to 255 onto that from -1 to 1:
+
+        >>> augment = [ops.NormalizeImage(target_minval=-1, target_maxval=1)]
     """
 
     original_minval: float = 0.0
@@ -82,16 +122,22 @@ class NormalizeImage(ColorOp):
 
 
 class SubtractChannelMean(ColorOp):
-    """Subtracts a value from each channel.
+    """Subtracts a fixed value from each channel.
 
-    >>> SubtractChannelMean(means=[123.7, 116.3, 103.5]).means
-    (123.7, 116.3, 103.5)
+    This op is here for TFOD configs. To normalise a model's input, use `Normalize`.
 
-    Attributes:
-        means: Red, green and blue, or one for every channel.
+    Args:
+        means: The values for red, green and blue, which leave additional channels alone. It may
+            also be one value for all channels, or a value for each.
+
+    Raises:
+        ConfigError: When the pipeline runs, if the number of values does not fit its channels.
 
     Unlike TFOD:
         It works in a pipeline config.
+
+    Examples:
+        >>> augment = [ops.SubtractChannelMean(means=[123.68, 116.78, 103.94])]
     """
 
     means: tuple[float, ...]

@@ -18,16 +18,24 @@ __all__ = ["PadToSize", "RandomAbsolutePadImage", "RandomPadImage"]
 
 
 class RandomPadImage(GeometricOp):
-    """Places the image at random on a larger one of a random size.
+    """Places the image at a random place on a larger one of a random size.
 
-    >>> RandomPadImage(max_image_height=800, max_image_width=800).pad_color
-    ()
+    The image is never cut, so a side that exceeds its maximum stays as it is.
 
-    Attributes:
-        min_image_height: With `min_image_width`, the least size. By default the image's.
-        max_image_height: With `max_image_width`, what the size stays below. By default twice the
-            image's. An image is never cut.
-        pad_color: Red, green and blue from 0 to 255; by default the picture's mean.
+    Args:
+        min_image_height: The smallest padded height, in pixels. The image's own height counts if it
+            is larger.
+        min_image_width: The smallest padded width, in pixels. The image's own width counts if it is
+            larger.
+        max_image_height: The value that the padded height stays below. None means twice the image's
+            height.
+        max_image_width: The value that the padded width stays below. None means twice the image's
+            width. Set both maxima, or neither.
+        pad_color: The padding's colour, as red, green and blue from 0 to 255. If it is empty, the
+            image's mean colour is used.
+
+    Examples:
+        >>> augment = [ops.RandomPadImage(max_image_height=800, max_image_width=800)]
     """
 
     min_image_height: Natural = 0
@@ -54,13 +62,16 @@ class RandomPadImage(GeometricOp):
 class RandomAbsolutePadImage(GeometricOp):
     """Adds a random number of rows and of columns, split at random between the two sides.
 
-    >>> RandomAbsolutePadImage(200, 200, pad_color=[0, 0, 0]).pad_color
-    (0.0, 0.0, 0.0)
+    Args:
+        max_height_padding: The value that the number of added rows stays below.
+        max_width_padding: The value that the number of added columns stays below.
+        pad_color: The padding's colour, as red, green and blue from 0 to 255. If it is empty, the
+            image's mean colour is used.
 
-    Attributes:
-        max_height_padding: Fewer rows than this are added.
-        max_width_padding: The same for columns.
-        pad_color: Red, green and blue from 0 to 255; by default the picture's mean.
+    Examples:
+        Add a black border of fewer than 200 rows and 200 columns:
+
+        >>> augment = [ops.RandomAbsolutePadImage(200, 200, pad_color=(0, 0, 0))]
     """
 
     max_height_padding: Natural = 0
@@ -80,11 +91,19 @@ class RandomAbsolutePadImage(GeometricOp):
 class PadToSize(GeometricOp):
     """Pads the bottom and the right to one size for the ops that follow, and cuts any excess.
 
-    >>> PadToSize(640, 640, pad_color=114).pad_color
-    (114.0,)
+    Unlike a resizer's padding, this padding counts as a part of the image.
 
-    Attributes:
-        pad_color: Red, green and blue from 0 to 255; by default black.
+    Args:
+        height: The result's height, in pixels.
+        width: The result's width, in pixels.
+        pad_color: The padding's colour, as red, green and blue from 0 to 255. If it is empty, the
+            padding is black.
+
+    Examples:
+        Fit the image into a grey square:
+
+        >>> fit = ops.RandomShortestSize([640], max_size=640)
+        >>> augment = [fit, ops.PadToSize(640, 640, pad_color=114)]
     """
 
     height: Count

@@ -27,17 +27,18 @@ class RandomPhotometricDistort(ColorOp):
 
     Contrast comes before or after saturation and hue, with equal odds.
 
-    >>> RandomPhotometricDistort(max_hue=0.1).probability
-    0.5
+    Args:
+        probability: The probability of each of the five changes, drawn independently.
+        min_brightness: The smallest factor on red, green and blue.
+        max_brightness: The largest factor on red, green and blue.
+        min_contrast: The smallest factor on each pixel's distance from the image's mean grey.
+        max_contrast: The largest factor on that distance.
+        min_saturation: The smallest factor on each pixel's distance from its own grey.
+        max_saturation: The largest factor on that distance.
+        max_hue: The largest change of hue either way, as a share of the full circle.
 
-    Attributes:
-        probability: The probability of each of the five changes.
-        min_brightness: With `max_brightness`, the range of a factor on all channels.
-        min_contrast: With `max_contrast`, the range of a factor on the distance from the picture's
-            mean grey.
-        min_saturation: With `max_saturation`, the range of a factor on each pixel's distance from
-            its own grey.
-        max_hue: The largest change either way, as a share of the full circle.
+    Examples:
+        >>> augment = [ops.RandomPhotometricDistort(probability=0.8, max_hue=0.1)]
     """
 
     probability: Fraction = 0.5
@@ -74,16 +75,21 @@ class RandomPhotometricDistort(ColorOp):
 class RandomHSVJitter(ColorOp):
     """Adds random whole numbers to hue, saturation and value, as YOLOX does.
 
-    As in OpenCV, grey has the hue of red, so that more saturation tints it.
+    The units are those of OpenCV's 8-bit HSV. As in OpenCV, grey has the hue of red, so that more
+    saturation tints it.
 
-    >>> RandomHSVJitter()
-    RandomHSVJitter(max_hue=5, max_saturation=30, max_value=30, probability=0.5)
+    Args:
+        max_hue: The value that the change of hue stays below either way, on a circle of 180.
+        max_saturation: The value that the change of saturation stays below either way, on a scale
+            from 0 to 255.
+        max_value: The value that the change of HSV's value stays below either way, on a scale from
+            0 to 255.
+        probability: The probability of each of the three changes, drawn independently.
 
-    Attributes:
-        max_hue: The change stays below this either way, on a circle of 180.
-        max_saturation: The same, on a scale from 0 to 255.
-        max_value: The same, on a scale from 0 to 255.
-        probability: The probability of each of the three changes.
+    Examples:
+        Use twice the ranges of YOLOX:
+
+        >>> augment = [ops.RandomHSVJitter(max_hue=10, max_saturation=60, max_value=60)]
     """
 
     max_hue: Natural = 5
@@ -102,17 +108,19 @@ class RandomHSVJitter(ColorOp):
 class RandomHSVGains(ColorOp):
     """Multiplies hue, saturation and value by random factors, as Ultralytics' YOLO models do.
 
-    Grey stays grey.
+    Grey stays grey. The saturation stops at 1, and the value at 255.
 
-    >>> RandomHSVGains(max_value=0.2).max_saturation
-    0.7
+    Args:
+        max_hue: How far the factor on the hue may lie from 1. The hue is counted from red.
+        max_saturation: How far the factor on the saturation may lie from 1.
+        max_value: How far the factor on the value may lie from 1.
+        hue_mode: `"FACTOR"` multiplies the hue. `"SHIFT"` turns all hues alike instead, by up to
+            `max_hue` of the full circle, which is what Ultralytics 8.4 does.
 
-    Attributes:
-        max_hue: The factor on the hue, counted from red, lies this far from 1 at most.
-        max_saturation: The same for the saturation, which stops at 1.
-        max_value: The same for the value, which stops at 255.
-        hue_mode: With `"SHIFT"`, all hues turn alike, by up to `max_hue` of the full circle. That
-            is what Ultralytics 8.4 does.
+    Examples:
+        Ultralytics' `hsv_h: 0.015`, `hsv_s: 0.7` and `hsv_v: 0.4`:
+
+        >>> augment = [ops.RandomHSVGains(0.015, 0.7, 0.4, hue_mode="SHIFT")]
     """
 
     max_hue: Fraction = 0.015

@@ -33,18 +33,42 @@ Rounding = Literal["NEAREST", "DETR"]
 
 
 class Resizer(Op):
-    """Brings the picture to at most `output_shape`. The pipeline pads the bottom and the right."""
+    """The base class of the ops that fix the output's shape, for `Pipeline(resize=...)`.
+
+    A resizer runs after all of `augment`, and brings the image to at most `output_shape`. The
+    pipeline then pads the bottom and the right with `pad_value`. A resizer cannot go in `augment`
+    or within another op, where `ResizeImage` serves instead.
+
+    To write your own, define `output_shape` and `apply`.
+
+    Examples:
+        Scale every image to a height of 64, and squeeze it if it is then wider than 256:
+
+        >>> class FixedHeightResizer(ops.Resizer):
+        ...     @property
+        ...     def output_shape(self):
+        ...         return 64, 256
+        ...
+        ...     def apply(self, key, scene):
+        ...         height, width = scene.size
+        ...         scaled_width = (width * 64 // height).clip(1, 256)
+        ...         return scene.resize((64, scaled_width), bound=self.output_shape)
+    """
 
     _centers: ClassVar[bool] = False  # Whether the pipeline pads all four sides instead.
 
     @property
     @abc.abstractmethod
     def output_shape(self) -> tuple[int, int]:
-        """Returns the static height and width of `Batch.image`."""
+        """The height and width of `Batch.image`, or the largest ones if batches differ in shape.
+
+        A resizer that needs a `max_size` and has none raises a `ConfigError` here, since its shape
+        follows from the data. `Pipeline.shapes` then has the answer.
+        """
 
     @property
     def pad_value(self) -> tuple[float, ...]:
-        """Returns the padding's colour: one value, RGB, or one per channel."""
+        """The padding's colour: one value, red, green and blue, or a value for each channel."""
         return (0.0,)
 
     @property
@@ -71,16 +95,21 @@ class Resizer(Op):
 
 
 class FixedShapeResizer(Resizer):
-    """Stretches every image to the same size.
+    """Stretches every image to the same height and width, without padding.
 
-    >>> FixedShapeResizer(height=320, width=480).output_shape
-    (320, 480)
-
-    Attributes:
-        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+    Args:
+        height: The output's height, in pixels.
+        width: The output's width, in pixels.
+        half_pixel_centers: Whether to sample with half-pixel centres. False samples as TFOD does,
+            and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
-        resize_method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
-        convert_to_grayscale: Whether the output has one channel in place of three colours.
+        resize_method: The interpolation: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or
+            `"AREA"`.
+        convert_to_grayscale: Whether the output has one grey channel in place of three colours.
+
+    Examples:
+        >>> ops.FixedShapeResizer(height=320, width=480).output_shape
+        (320, 480)
     """
 
     height: Count = 300
@@ -106,22 +135,33 @@ class FixedShapeResizer(Resizer):
 class KeepAspectRatioResizer(Resizer):
     """Scales the shorter side to `min_dimension`, or less if the longer would pass `max_dimension`.
 
-    >>> KeepAspectRatioResizer(min_dimension=800, max_dimension=1333).output_shape
-    (1333, 1333)
+    The image lies in the top left of a square of `max_dimension`, and `Batch.true_shape` tells it
+    from the padding. Much of that square can be padding, which `Pipeline(buckets=...)` trims.
 
-    Attributes:
-        pad_to_max_dimension: Makes no difference. Without `buckets` the output is always a square
-            of `max_dimension`, and `Batch.true_shape` tells the image from the padding.
-        per_channel_pad_value: The padding's red, green and blue, or every channel; zero by default.
-        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+    Args:
+        min_dimension: The length of the shorter side, in pixels.
+        max_dimension: The largest length of the longer side, in pixels.
+        pad_to_max_dimension: An argument of TFOD's that makes no difference here, since the output
+            is always padded.
+        per_channel_pad_value: The padding's colour, as red, green and blue, or with a value for
+            every channel. If it is empty, the padding is zero.
+        half_pixel_centers: Whether to sample with half-pixel centres. False samples as TFOD does,
+            and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
-        resize_method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
-        convert_to_grayscale: Whether the output has one channel in place of three colours.
-        multiple: Rounds the padded square's side up to a multiple of this.
-        rounding: As for `RandomShortestSize`.
+        resize_method: The interpolation: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or
+            `"AREA"`.
+        convert_to_grayscale: Whether the output has one grey channel in place of three colours.
+        multiple: The square's side is rounded up to a multiple of this, such as the model's stride.
+        rounding: How the sides become whole pixels. `"NEAREST"` rounds both. `"DETR"` rounds the
+            shorter side, and computes the longer from that, rounded down.
 
     Unlike TFOD:
         It pads without `pad_to_max_dimension` too, so boxes are fractions of the padded image.
+
+    Examples:
+        >>> resize = ops.KeepAspectRatioResizer(min_dimension=800, max_dimension=1333, multiple=32)
+        >>> resize.output_shape
+        (1344, 1344)
     """
 
     min_dimension: Count = 600
@@ -168,17 +208,21 @@ class KeepAspectRatioResizer(Resizer):
 class LetterboxResizer(Resizer):
     """Scales the image to fit a rectangle, and centres it there, as Ultralytics does.
 
-    With `buckets` it is centred in the batch's own shape. `Batch.true_shape` is that whole shape,
-    so `box_units="true"` equals `"padded"`, and `Batch.pixel_mask` tells the padding.
+    The aspect ratio stays. With `buckets`, the image is centred in the batch's own shape.
+    `Batch.true_shape` is the whole shape with its padding, so `box_units="true"` equals `"padded"`,
+    and it is `Batch.pixel_mask` that tells the image from the padding.
 
-    >>> LetterboxResizer(height=384, width=640).output_shape
-    (384, 640)
-
-    Attributes:
-        pad_color: Red, green and blue from 0 to 255, or one value for every channel. It is
-            normalised with the image, even with `pad_after_normalize`.
+    Args:
+        height: The output's height, in pixels.
+        width: The output's width, in pixels.
+        pad_color: The padding's colour, as red, green and blue from 0 to 255. It is normalised with
+            the image, even with `pad_after_normalize`.
         scale_up: Whether an image that is smaller than the rectangle is enlarged.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
+
+    Examples:
+        >>> ops.LetterboxResizer(height=384, width=640).output_shape
+        (384, 640)
     """
 
     _centers: ClassVar[bool] = True
@@ -243,31 +287,38 @@ class OpenResizer(Resizer):
 class IdentityResizer(OpenResizer):
     """Leaves each image at its size, and pads it to `max_size`.
 
-    >>> IdentityResizer(max_size=(480, 640)).output_shape
-    (480, 640)
+    Use it where the ops have chosen the size already, or for images of one size.
 
-    Attributes:
-        max_size: The output's height and width, or one number for both. A larger image is shrunk
-            to fit. By default it holds a sample of the data, up to a side of 2048.
+    Args:
+        max_size: The output's height and width, or one number for both. A larger image is shrunk to
+            fit. `Pipeline(max_size=...)` overrides it. By default it holds a sample of the data, up
+            to a side of 2048.
 
     Unlike TFOD:
         It pads to one shape, so boxes are fractions of the padded image.
+
+    Examples:
+        >>> ops.IdentityResizer(max_size=(480, 640)).output_shape
+        (480, 640)
     """
 
 
 class PadToMultipleResizer(OpenResizer):
     """Leaves each image at its size, and pads it to `max_size`, rounded up to a multiple.
 
-    >>> PadToMultipleResizer(multiple=32, max_size=(500, 640)).output_shape
-    (512, 640)
-
-    Attributes:
-        multiple: The output's height and width are multiples of this.
-        convert_to_grayscale: Whether the output has one channel in place of three colours.
-        max_size: As for `IdentityResizer`.
+    Args:
+        multiple: The output's height and width are multiples of this, such as the model's stride.
+        convert_to_grayscale: Whether the output has one grey channel in place of three colours.
+        max_size: The output's height and width before that rounding, or one number for both. An
+            image that is larger than the output is shrunk to fit. `Pipeline(max_size=...)`
+            overrides it. By default it holds a sample of the data, up to a side of 2048.
 
     Unlike TFOD:
         It works in a pipeline config, and pads every image to the same shape.
+
+    Examples:
+        >>> ops.PadToMultipleResizer(multiple=32, max_size=(500, 640)).output_shape
+        (512, 640)
     """
 
     multiple: Count = 1
@@ -281,19 +332,31 @@ class PadToMultipleResizer(OpenResizer):
 class ConditionalShapeResizer(OpenResizer):
     """Scales only the images that are too large, or only those that are too small.
 
-    >>> ConditionalShapeResizer("GREATER", size_threshold=640).output_shape
-    (640, 640)
+    The aspect ratio stays, and every image is padded to `max_size`.
 
-    Attributes:
-        condition: `"GREATER"` shrinks a longer side over `size_threshold` to that. `"SMALLER"`
-            enlarges a shorter side under it to that.
-        resize_method: With `convert_to_grayscale` and `antialias`, as for `FixedShapeResizer`.
-        half_pixel_centers: False aligns the corner pixels as TFOD does, and a TFOD config sets it.
-        max_size: As for `IdentityResizer`. By default `size_threshold` for `"GREATER"`, and at
-            least twice that for `"SMALLER"`.
+    Args:
+        condition: Which images to scale. `"GREATER"` shrinks an image whose longer side exceeds
+            `size_threshold`, and `"SMALLER"` enlarges one whose shorter side is under it.
+        size_threshold: The length in pixels to which that side is scaled.
+        resize_method: The interpolation: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or
+            `"AREA"`.
+        convert_to_grayscale: Whether the output has one grey channel in place of three colours.
+        half_pixel_centers: Whether to sample with half-pixel centres. False aligns the corner
+            pixels as TFOD does, and is what a TFOD config sets.
+        antialias: Whether to average over all the pixels that a shrunk pixel covers.
+        max_size: The output's height and width, or one number for both. A larger image is shrunk to
+            fit. `Pipeline(max_size=...)` overrides it. By default it is `size_threshold` for
+            `"GREATER"`. For `"SMALLER"` it holds a sample of the data, and is at least twice
+            `size_threshold`.
 
     Unlike TFOD:
         It pads to one shape, so boxes are fractions of the padded image.
+
+    Examples:
+        Shrink large images, and leave small ones as they are:
+
+        >>> ops.ConditionalShapeResizer("GREATER", size_threshold=640).output_shape
+        (640, 640)
     """
 
     condition: Literal["GREATER", "SMALLER"] = "GREATER"

@@ -27,16 +27,21 @@ __all__ = [
 class RandomScaleCrop(GeometricOp):
     """Scales the image at random, and crops it to at most a square: large-scale jitter.
 
-    The crop's place is uniform. It does not pad, so `Batch.true_shape` can tell the image's size.
+    The aspect ratio stays, and the crop's place is drawn uniformly for each axis. The op does not
+    pad, so after a resizer that only pads, `Batch.true_shape` tells the image from the padding.
 
-    >>> RandomScaleCrop(output_size=1024).scale_max
-    2.0
-
-    Attributes:
-        output_size: The side of the square.
-        scale_min: With `scale_max`, the range of the image's longer side over `output_size`.
-        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+    Args:
+        output_size: The side of the square, in pixels.
+        scale_min: The smallest length of the scaled image's longer side, as a multiple of
+            `output_size`.
+        scale_max: The largest length of that side, as a multiple of `output_size`.
+        half_pixel_centers: Whether to sample with half-pixel centres. False samples as TFOD does,
+            and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
+
+    Examples:
+        >>> augment = [ops.RandomScaleCrop(output_size=1024, scale_min=0.1, scale_max=2)]
+        >>> resize = ops.IdentityResizer(max_size=1024)
     """
 
     _cuts_pixels = False
@@ -69,14 +74,26 @@ class RandomScaleCrop(GeometricOp):
 
 
 class RandomScaleCropAndPadToSquare(RandomScaleCrop):
-    """Runs `RandomScaleCrop`, with its arguments, then pads with black, as in EfficientDet.
+    """Runs `RandomScaleCrop`, and then pads to the square with black, as in EfficientDet.
 
-    >>> RandomScaleCropAndPadToSquare(output_size=640).scale_max
-    2.0
+    The padding lies at the bottom and the right, and counts as a part of the image.
+
+    Args:
+        output_size: The side of the square, in pixels.
+        scale_min: The smallest length of the scaled image's longer side, as a multiple of
+            `output_size`.
+        scale_max: The largest length of that side, as a multiple of `output_size`.
+        half_pixel_centers: Whether to sample with half-pixel centres. False samples as TFOD does,
+            and is what a TFOD config sets.
+        antialias: Whether to average over all the pixels that a shrunk pixel covers.
 
     Unlike TFOD:
         Masks stay boolean, where TFOD blurs their edges. Keypoints that are cut off become
         invisible, and scores are dropped with their boxes.
+
+    Examples:
+        >>> augment = [ops.RandomScaleCropAndPadToSquare(output_size=640)]
+        >>> resize = ops.FixedShapeResizer(640, 640)
     """
 
     def apply(self, key: PRNGKeyArray, scene: Scene) -> Scene:
@@ -86,15 +103,21 @@ class RandomScaleCropAndPadToSquare(RandomScaleCrop):
 class RandomImageScale(GeometricOp):
     """Scales both sides by the same random factor.
 
-    >>> RandomImageScale().max_scale_ratio
-    2.0
+    A resizer that scales every image to one size undoes this, so follow the op with a crop, or with
+    a resizer that only pads.
 
-    Attributes:
-        min_scale_ratio: With `max_scale_ratio`, the range of the factor.
-        half_pixel_centers: False aligns the corner pixels as TFOD does, and a TFOD config sets it.
+    Args:
+        min_scale_ratio: The smallest factor.
+        max_scale_ratio: The largest factor.
+        half_pixel_centers: Whether to sample with half-pixel centres. False aligns the corner
+            pixels as TFOD does, and is what a TFOD config sets.
 
     Unlike TFOD:
         Masks are scaled along their height and width, not their number and height.
+
+    Examples:
+        >>> augment = [ops.RandomImageScale(min_scale_ratio=0.8, max_scale_ratio=1.25)]
+        >>> resize = ops.IdentityResizer(max_size=800)
     """
 
     min_scale_ratio: Positive = 0.5
@@ -115,14 +138,20 @@ class RandomImageScale(GeometricOp):
 class RandomDownscaleToTargetPixels(GeometricOp):
     """Shrinks the image to a random number of pixels, if it has more.
 
-    >>> RandomDownscaleToTargetPixels().min_target_pixels
-    300000
+    The aspect ratio stays.
 
-    Attributes:
-        min_target_pixels: With `max_target_pixels`, the range of that number. TFOD's message says
-            500,000 for the upper end, but TFOD uses the default given here.
+    Args:
+        min_target_pixels: The smallest number of pixels, which is height times width.
+        max_target_pixels: The largest number of pixels. TFOD's proto declares a default of 500,000,
+            but TFOD uses the default given here.
         random_coef: The probability of leaving the image as it is.
-        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+        half_pixel_centers: Whether to sample with half-pixel centres. False samples as TFOD does,
+            and is what a TFOD config sets.
+
+    Examples:
+        Imitate a camera of 0.1 to 0.3 megapixels for half of the images:
+
+        >>> augment = [ops.RandomDownscaleToTargetPixels(100_000, 300_000, random_coef=0.5)]
     """
 
     min_target_pixels: Count = 300_000
@@ -145,13 +174,21 @@ class RandomDownscaleToTargetPixels(GeometricOp):
 class ResizeImage(GeometricOp):
     """Stretches the image to one size, for the ops that follow.
 
-    >>> ResizeImage(new_height=320, new_width=480, method="AREA").method
-    'AREA'
+    It goes in `augment`, where a resizer cannot. The pipeline's resizer still sets the output's
+    shape.
 
-    Attributes:
-        method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
-        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+    Args:
+        new_height: The result's height, in pixels.
+        new_width: The result's width, in pixels.
+        method: The interpolation: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
+        half_pixel_centers: Whether to sample with half-pixel centres. False samples as TFOD does,
+            and is what a TFOD config sets.
         antialias: Whether to average over all the pixels that a shrunk pixel covers.
+
+    Examples:
+        Resize first, so that a size in pixels means the same for every image:
+
+        >>> augment = [ops.ResizeImage(640, 640), ops.DropSmallBoxes(min_size=4)]
     """
 
     _cuts_pixels = False
@@ -174,14 +211,18 @@ class ResizeImage(GeometricOp):
 class RandomResizeMethod(GeometricOp):
     """Stretches the image to one size, by a random one of the four methods of `ResizeImage`.
 
-    >>> RandomResizeMethod(target_height=320, target_width=480).target_width
-    480
-
-    Attributes:
-        half_pixel_centers: False samples as TFOD does, and is what a TFOD config sets.
+    Args:
+        target_height: The result's height, in pixels.
+        target_width: The result's width, in pixels.
+        half_pixel_centers: Whether to sample with half-pixel centres. False samples as TFOD does,
+            and is what a TFOD config sets.
 
     Unlike TFOD:
         Masks are resized too.
+
+    Examples:
+        >>> augment = [ops.RandomResizeMethod(target_height=320, target_width=480)]
+        >>> resize = ops.FixedShapeResizer(320, 480)
     """
 
     _cuts_pixels = False

@@ -1,4 +1,16 @@
-"""Works out which window of each image the ops will read, and how finely, without its pixels."""
+"""Works out which window of each image the ops will read, and how finely, without its pixels.
+
+A row may hold only the window that its crop needs. The view then starts with an offset, and no op
+knows. The host finds the window by tracing the ops with a few more values in the scene, which
+`scene/needs.py` describes and the device program does not have.
+
+- A crop narrows the window only until something reads the whole canvas: a rendering, a mean or a
+  warp. So the result is that of the whole image, whatever the ops are.
+- The library's crops that follow the boxes do not narrow it, since one rounding on an accelerator
+  could make them take another candidate. Their `zoom` sizes the canvas instead.
+- A window is found after its record is read, and not from the table of sizes, so that it holds for
+  streams and after host ops. Each worker therefore traces the ops once.
+"""
 
 import dataclasses
 import functools

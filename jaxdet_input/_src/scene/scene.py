@@ -30,13 +30,42 @@ HAS_LABELS = "map_has_labels"
 
 @struct.dataclass
 class Scene:
-    """A picture and its objects. Each method returns a new scene in which both moved together.
+    """One example on its way through the ops: its image and its objects.
 
-    Boxes, rotated boxes, masks, points and the map of classes all follow. No method touches a
-    pixel, except where it says so: the picture is resampled once, after the last op. Sizes and
-    offsets are `(y, x)` in whole pixels of the current picture, which starts at the stored image's
-    size however large the canvas is. A method raises a `ConfigError` for an argument that it cannot
-    use, when the op is traced.
+    `Op.apply` receives a scene and returns one. A scene is immutable, and each method returns a new
+    one in which boxes, rotated boxes, masks, points and the segmentation map have all moved with
+    the image.
+
+    | To change | Use |
+    |---|---|
+    | The image, with all its annotations | `flip`, `rotate90`, `crop`, `pad`, `resize`, `warp` |
+    | Each pixel's value, on its own | `recolor`, with `mean_color` |
+    | Pixels, by their place or their neighbours | `repaint` |
+    | The objects alone | `keep`, `with_boxes`, `with_labels`, `fit_boxes_to_masks` |
+
+    **Coordinates.** Sizes and offsets are `(y, x)`, in whole pixels of the image as it is now. The
+    image starts at the size that it has in the dataset, even if the host decoded it at a lower
+    resolution. Boxes are fractions of the image.
+
+    **Static shapes.** Objects lie in a fixed number of *slots*, and `valid` tells which of them are
+    in use. The image's size may differ between examples, and is then a traced array. For a new size
+    that is traced, `pad`, `resize` and `warp` need a `bound`: the most that the size can be.
+
+    **Cost.** Flips, crops, padding and resizes touch no pixel. They only note the change, and the
+    image is resampled once, after the last op. A method that must *render* the image before that,
+    which is to resample it into a new array, says so.
+
+    A method raises its `ConfigError` when the op is traced, which is when the pipeline first runs.
+
+    Examples:
+        An op that cuts a border off the image, and mirrors half of the results:
+
+        >>> class TrimAndMirror(ops.GeometricOp):
+        ...     border: int = 8
+        ...
+        ...     def apply(self, key, scene):
+        ...         trimmed = scene.crop((self.border, self.border), scene.size - 2 * self.border)
+        ...         return trimmed.flip(axis=1, when=jax.random.bernoulli(key))
     """
 
     _picture: Picture
@@ -56,52 +85,82 @@ class Scene:
 
     @property
     def size(self) -> Any:
-        """Returns the picture's height and width: a NumPy array if all examples have the same."""
+        """The image's height and width in pixels, as int32 `[2]`.
+
+        It is a NumPy array where all examples have the same size, as after `ResizeImage`, and
+        otherwise a traced array.
+        """
         return self._picture.size
 
     @property
     def bound(self) -> tuple[int, int]:
-        """Returns the static size at which the picture is rendered, should that be needed."""
+        """The static height and width of the array into which the image would be rendered.
+
+        An image that is larger is rendered at a lower resolution, and keeps its `size`. Compute the
+        `bound` argument of `pad`, `resize` and `warp` from this one.
+        """
         return self._picture.bound
 
     @property
     def boxes(self) -> Float[Array, "slots 4"]:
-        """Returns the boxes, as `(ymin, xmin, ymax, xmax)` in fractions of the picture."""
+        """The boxes, `[slots, 4]`, as `(ymin, xmin, ymax, xmax)` in fractions of the image."""
         return self._objects["boxes"]
 
     @property
     def labels(self) -> Int[Array, " slots"]:
-        """Returns the labels, which are zero-based."""
+        """The objects' classes, int32 `[slots]`, counted from 0."""
         return self._objects["labels"]
 
     @property
     def valid(self) -> Bool[Array, " slots"]:
-        """Tells which slots hold an object."""
+        """A boolean for each slot, `[slots]`, that is true where the slot holds an object."""
         return self._objects["valid"]
 
     @property
     def visible_share(self) -> Float[Array, " slots"]:
-        """Returns the share of each box's area that all crops and warps so far have left.
+        """The share of each box's area that all crops and warps so far have left, `[slots]`.
 
-        In a pipeline with rotated boxes, it is the share of those.
+        In a pipeline with rotated boxes, it is the share of the rotated box.
         """
         return clipped(self._objects)[VISIBLE_SHARE]
 
     def keep(self, mask: ArrayLike) -> Self:
-        """Drops the objects for which `mask` is false, with all their fields."""
+        """Drops the objects for which `mask` is false, with all their fields.
+
+        Args:
+            mask: Booleans `[slots]`, or one for all objects. It cannot bring back a dropped object.
+
+        Returns:
+            The scene without those objects. The others stay in their slots.
+
+        Examples:
+            >>> class KeepWholeObjects(ops.Op):
+            ...     def apply(self, key, scene):
+            ...         return scene.keep(scene.visible_share > 0.99)
+        """
         return self._with_objects(valid=self.valid & mask)
 
     def with_boxes(self, boxes: Float[Array, "slots 4"]) -> Self:
-        """Replaces the boxes, and drops an object without area.
+        """Replaces the boxes, and drops any object whose new box has no area.
 
-        A rotated box is stretched as its upright one is. Nothing else moves.
+        A rotated box is stretched as its upright box is. Nothing else moves.
+
+        Args:
+            boxes: `[slots, 4]`, as `(ymin, xmin, ymax, xmax)` in fractions of the image.
+
+        Returns:
+            The scene with those boxes.
         """
         return self._with_objects(**changes.stretched(self._objects, boxes))._with_bounds(boxes)
 
     def fit_boxes_to_masks(self) -> Self:
-        """Makes each box the bounds of its mask, if it has one. A moved picture is rendered first.
+        """Makes each box the bounds of its object's mask, if it has one.
 
-        An object whose mask has left the picture is dropped.
+        An object whose mask has left the image is dropped. An image that has moved is rendered
+        first.
+
+        Returns:
+            The scene with those boxes, or the same scene if the pipeline has no masks.
         """
         if self._picture.masks is None:
             return self
@@ -111,19 +170,38 @@ class Scene:
         return dataclasses.replace(self, _picture=picture)._with_bounds(boxes)
 
     def with_labels(self, labels: Int[Array, " slots"]) -> Self:
-        """Replaces the labels. A class that an object is given no longer counts as absent."""
+        """Replaces the objects' classes.
+
+        With `image_labels`, a class that an object is given no longer counts as absent from the
+        image. The segmentation map stays as it is.
+
+        Args:
+            labels: Integers `[slots]`, counted from 0.
+
+        Returns:
+            The scene with those classes.
+        """
         of_image = after_renaming(self._image_labels, self._objects, jnp.asarray(labels))
         return dataclasses.replace(self, _image_labels=of_image)._with_objects(labels=labels)
 
     def flip(
         self, axis: int, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()
     ) -> Self:
-        """Mirrors the picture: top to bottom for axis 0, left to right for axis 1.
+        """Mirrors the image, and swaps left and right keypoints as `RandomHorizontalFlip` does.
 
         Args:
-            axis: Which way.
-            when: If false, nothing happens.
-            keypoint_permutation: Each keypoint's mirror image. By default their names must tell.
+            axis: 0 mirrors from top to bottom, and 1 from left to right.
+            when: A boolean, which may be traced. If it is false, nothing changes.
+            keypoint_permutation: For each keypoint, the index of its mirror image. If it is empty,
+                the pairs come from the dataset.
+
+        Returns:
+            The mirrored scene.
+
+        Raises:
+            ConfigError: If `axis` is not 0 or 1, if the keypoints' pairs are unknown, if the
+                permutation does not hold each keypoint once, or if there are DensePose points
+                without `DensePose(symmetry=...)`.
         """
         if axis not in (0, 1):
             raise ConfigError(f"axis must be 0 or 1, but is {axis!r}.")
@@ -138,11 +216,18 @@ class Scene:
         return scene._with_objects(**changes.mirrored_bodies(scene._objects, when))
 
     def rotate90(self, *, when: ArrayLike = True, keypoint_permutation: Sequence[int] = ()) -> Self:
-        """Turns the picture a quarter counter-clockwise, which copies the canvas.
+        """Turns the image by 90 degrees counter-clockwise, which copies its pixels.
 
         Args:
-            when: If false, nothing happens.
-            keypoint_permutation: The keypoints' new order. By default they keep theirs.
+            when: A boolean, which may be traced. If it is false, nothing changes.
+            keypoint_permutation: The keypoints' new order: keypoint `k` becomes the former
+                `keypoint_permutation[k]`. If it is empty, they keep their order.
+
+        Returns:
+            The turned scene.
+
+        Raises:
+            ConfigError: If the permutation does not hold each keypoint once.
         """
         turn = jnp.asarray(when)
         linear, shift = self._to_stored[:, :2], self._to_stored[:, 2]
@@ -163,16 +248,24 @@ class Scene:
         when: ArrayLike = True,
         bound: tuple[int, int] | None = None,
     ) -> Self:
-        """Cuts out a window, limited to the picture, and drops the objects outside it.
+        """Cuts out a rectangle, and drops the objects outside it.
+
+        A rectangle that reaches beyond the image is moved or cut to lie within it, and has at least
+        one pixel.
 
         Args:
-            start: The window's top left pixel.
-            size: Its height and width.
+            start: The rectangle's top left pixel, as `(y, x)`.
+            size: The rectangle's height and width.
             min_overlap: The share of its box, or of its rotated box, that an object needs in the
-                window to stay.
-            clip_boxes: Whether to cut the boxes to the window, and hide the keypoints outside it.
-            when: If false, nothing happens.
-            bound: The largest result, if that is known. It makes later renderings cheaper.
+                rectangle to stay.
+            clip_boxes: Whether to cut the boxes to the rectangle, and hide the keypoints outside
+                it.
+            when: A boolean, which may be traced. If it is false, nothing changes.
+            bound: The largest height and width of the result as Python integers, if they are known.
+                It makes later rendering cheaper.
+
+        Returns:
+            The cropped scene.
         """
         full = floats(self.size)
         first = jnp.where(when, jnp.clip(floats(start), 0, full - 1), 0)
@@ -197,13 +290,29 @@ class Scene:
         fill: ArrayLike | Sequence[float] = 0.0,
         bound: tuple[int, int] | None = None,
     ) -> Self:
-        """Places the picture on a larger one. A picture that is padded already is rendered first.
+        """Places the image on a larger one. An image that is padded already is rendered first.
 
         Args:
-            size: The new height and width, which must hold the picture.
-            start: Where the picture's top left pixel goes.
-            fill: The colour around it, from 0 to 255: one value, RGB, or one per channel.
-            bound: The largest `size`; needed if that is traced.
+            size: The new height and width, which must hold the image.
+            start: Where the image's top left pixel goes, as `(y, x)`.
+            fill: The colour around the image, from 0 to 255: one value, red, green and blue, or a
+                value for each channel.
+            bound: The largest height and width that `size` can be, as Python integers. It is needed
+                if `size` is a JAX array.
+
+        Returns:
+            The padded scene.
+
+        Raises:
+            ConfigError: If `bound` is needed and missing, or if `fill` does not fit the channels.
+
+        Examples:
+            Add a white frame of 10 pixels:
+
+            >>> class AddFrame(ops.GeometricOp):
+            ...     def apply(self, key, scene):
+            ...         bound = scene.bound[0] + 20, scene.bound[1] + 20
+            ...         return scene.pad(scene.size + 20, start=(10, 10), fill=255, bound=bound)
         """
         old, first = floats(self.size), floats(start)
         picture = self._picture.padded(size, bound, first, floats(fill))
@@ -218,14 +327,25 @@ class Scene:
         antialias: bool = False,
         method: Method = "BILINEAR",
     ) -> Self:
-        """Stretches the picture. One that is already resized is rendered first.
+        """Stretches the image to a new size.
+
+        An image that is resized already is rendered first. So is a padded one, unless `method` is
+        `"BILINEAR"`.
 
         Args:
             size: The new height and width.
-            bound: The largest `size`; needed if that is traced.
-            half_pixel_centers: False aligns the first pixels' centres instead, as TFOD does.
+            bound: The largest height and width that `size` can be, as Python integers. It is needed
+                if `size` is a JAX array.
+            half_pixel_centers: Whether to sample with half-pixel centres. False aligns the first
+                pixels' centres instead, as TFOD does.
             antialias: Whether to average over all the pixels that a shrunk pixel covers.
-            method: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
+            method: The interpolation: `"BILINEAR"`, `"NEAREST_NEIGHBOR"`, `"BICUBIC"` or `"AREA"`.
+
+        Returns:
+            The resized scene.
+
+        Raises:
+            ConfigError: If `bound` is needed and missing, or if `method` is unknown.
         """
         method = checked("method", method, Method)
         sampling = Sampling(method, "edges" if half_pixel_centers else "first", antialias)
@@ -241,19 +361,36 @@ class Scene:
         method: warping.WarpMethod = "BILINEAR",
         clip_boxes: ArrayLike = True,
     ) -> Self:
-        """Renders the picture through an affine map, and drops the objects that leave it.
+        """Renders the image through an affine map, and drops the objects that leave it.
 
         Each box is fitted around its moved corners, or those of its rotated box. Keypoints keep
-        their order, so mirror with `flip`.
+        their order, so use `flip` to mirror.
 
         Args:
-            matrix: `[2, 3]`. It takes `(y, x, 1)` to the new `(y, x)`, both in pixels from the top
-                left corner, so that the first pixel's centre is at `(0.5, 0.5)`.
-            size: The new height and width; by default the old ones.
-            bound: The largest `size`; needed if that is traced.
-            fill: The colour around the old picture, as in `pad`.
-            method: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`. Masks and maps take the nearest pixel.
-            clip_boxes: Whether to cut the boxes to the picture, and hide the keypoints outside it.
+            matrix: The map, `[2, 3]`. It takes `(y, x, 1)` to the new `(y, x)`. Both are in pixels
+                from the top left corner, so that the first pixel's centre is at `(0.5, 0.5)`.
+            size: The new height and width. None keeps the old ones.
+            bound: The largest height and width that `size` can be, as Python integers. It is needed
+                if `size` is a JAX array.
+            fill: The colour around the moved image, as for `pad`.
+            method: The interpolation: `"BILINEAR"` or `"NEAREST_NEIGHBOR"`. Masks and the
+                segmentation map always take the nearest pixel.
+            clip_boxes: Whether to cut the boxes to the result, and hide the keypoints outside it.
+
+        Returns:
+            The warped scene.
+
+        Raises:
+            ConfigError: If `matrix` is not `[2, 3]`, if `bound` is needed and missing, if `fill`
+                does not fit the channels, or if `method` is unknown.
+
+        Examples:
+            Shift each line of pixels to the right, by a random share of its distance from the top:
+
+            >>> class RandomSlant(ops.GeometricOp):
+            ...     def apply(self, key, scene):
+            ...         slant = jax.random.uniform(key, maxval=0.2)
+            ...         return scene.warp([[1, 0, 0], [slant, 1, 0]]).fit_boxes_to_masks()
         """
         affine, method = floats(matrix), checked("method", method, warping.WarpMethod)
         if affine.shape != (2, 3):
@@ -277,12 +414,19 @@ class Scene:
         return scene._narrowed() if is_crop and self._picture.is_unread else scene
 
     def recolor(self, function: Callable[[Array], Array], *, all_channels: bool = False) -> Self:
-        """Changes every pixel, padding included. A picture that was resized is rendered first.
+        """Changes each pixel's value on its own, including the padding of earlier ops.
+
+        An image that was resized is rendered first.
 
         Args:
-            function: Maps float32 pixels `[height, width, 3]` of any height and width to new ones,
-                each pixel on its own. A grey picture comes as three equal channels.
-            all_channels: Passes the channels as they are instead, additional ones too.
+            function: Maps float32 pixels `[height, width, 3]` from 0 to 255 to new ones of the same
+                shape. It gets arrays of any height and width, which may hold more than the image,
+                so it must treat each pixel on its own. A grey image comes as three equal channels.
+            all_channels: Whether `function` gets the channels as they are instead, with the
+                additional ones.
+
+        Returns:
+            The scene with the new pixels.
         """
         picture = self._picture.recolored(function, all_channels=all_channels)
         return dataclasses.replace(self, _picture=picture)
@@ -290,13 +434,32 @@ class Scene:
     def repaint(
         self, function: Callable[[Array, Array], Array], *, all_channels: bool = False
     ) -> Self:
-        """Changes pixels by their place or their neighbours. A moved picture is rendered first.
+        """Changes pixels by their place or their neighbours.
+
+        An image that has moved is rendered first.
 
         Args:
-            function: Takes a float32 canvas `[height, width, 3]` and the height and width of its
-                top left part that holds the picture, and returns the changed canvas. That part is
-                `size`, unless the picture was shrunk to fit.
-            all_channels: As in `recolor`.
+            function: Takes `(canvas, extent)` and returns the changed canvas. `canvas` is float32
+                `[height, width, 3]` of a static size, with the image in its top left. `extent` is
+                the height and width of that part, as floats. It equals `size`, unless the image was
+                shrunk to fit the canvas.
+            all_channels: Whether `canvas` has the channels as they are instead, with the additional
+                ones.
+
+        Returns:
+            The scene with the new pixels.
+
+        Examples:
+            Darken the image more and more towards its bottom:
+
+            >>> import jax.numpy as jnp
+            >>> class FadeDownwards(ops.ColorOp):
+            ...     def apply(self, key, scene):
+            ...         def fade(canvas, extent):
+            ...             depth = jnp.arange(len(canvas), dtype=jnp.float32) / extent[0]
+            ...             return canvas * (1 - depth.clip(0, 1) / 2)[:, None, None]
+            ...
+            ...         return scene.repaint(fade)
         """
         picture = self._picture.flat()
 
@@ -307,7 +470,15 @@ class Scene:
         return dataclasses.replace(self, _picture=painted)
 
     def mean_color(self, *, all_channels: bool = False) -> Float[Array, " channels"]:
-        """Averages the picture as it is now: without what was cropped, and with the padding."""
+        """Averages the image as it is now, without what was cropped and with any padding.
+
+        Args:
+            all_channels: Whether to average the channels as they are, with the additional ones.
+
+        Returns:
+            Float32 `[3]` with red, green and blue, which are equal for a grey image. With
+            `all_channels`, there is a value for each channel.
+        """
         mean = self._picture.mean()
         return mean if all_channels else jnp.broadcast_to(mean[: self._picture.colors], 3)
 

@@ -29,23 +29,25 @@ _CHANGED = ("_objects", "_per_image", "_to_stored")
 class AutoAugmentImage(GeometricOp):
     """Applies up to three steps, drawn from a policy that was learned on COCO (Zoph et al., 2019).
 
-    The steps rotate, shear or shift the image or what is in its boxes, cut out grey patches, or
-    change the colours. Their lengths are in pixels, up to 200, whatever the image's size. A box
-    stays where it is when its content moves, even if all of that moves out of it.
+    The steps rotate, shear or shift the image or the content of its boxes, cut out grey patches, or
+    change the colours. Shifts and patches are measured in pixels, up to 200, whatever the image's
+    size. A box stays where it is when its content moves, even if all of that moves out of it.
 
-    >>> AutoAugmentImage()
-    AutoAugmentImage(policy_name='v0')
+    Its name in configs is `autoaugment_image`.
 
-    Attributes:
-        policy_name: `"v0"` is the paper's. `"v1"`, `"v2"` and `"v3"` come from other searches, and
-            `"test"` always shifts and equalises.
+    Args:
+        policy_name: `"v0"` is the paper's policy. `"v1"`, `"v2"` and `"v3"` come from other
+            searches, and `"test"` always shifts and equalises.
 
     Unlike TFOD:
-        It runs from a config. Masks, keypoints and additional channels move with the pixels, and
-        a keypoint that leaves the image, or the box whose content moves, is hidden. An object that
+        It runs from a config. Masks, keypoints and additional channels move with the pixels, and a
+        keypoint that leaves the image, or the box whose content moves, is hidden. An object that
         leaves the image is dropped, and does not become a strip along the edge. Boxes are not
-        rounded to pixels. Contrast changes around the mean brightness, and not around the number
-        of pixels over 256.
+        rounded to pixels. Contrast changes around the mean brightness, and not around the number of
+        pixels over 256.
+
+    Examples:
+        >>> augment = [ops.RandomHorizontalFlip(), ops.AutoAugmentImage(policy_name="v0")]
     """
 
     _name = "autoaugment_image"

@@ -27,21 +27,37 @@ _STEPS, _CANVAS = 4, (64, 64)
 def check_op(op: Op, *, tight_boxes: bool = False) -> None:
     """Runs an op on generated images, and checks that it keeps the contract of ops.
 
-    - It is a value: equal to its copy, and hashable.
-    - Boxes, masks, keypoints and every other kind of annotation stay on the painted objects. A
-      `ColorOp` changes none of them, and any other op leaves the colours recognisable.
+    The library's own ops pass the same test. It needs no data and no accelerator, but it compiles
+    the op several times. It checks that:
+
+    - The op is a value: equal to its copy, and hashable.
+    - Boxes, masks, keypoints and every other kind of annotation stay on the objects that are
+      painted into the images. A `ColorOp` must change no annotation, and any other op must leave
+      the colours recognisable.
     - Images without objects, or of one pixel, give no NaN and no reversed box.
-    - It draws only from its key, and gives the same eagerly, under `jit` and under `vmap`.
-    - It lowers for a TPU without calling back to the host.
+    - The op draws only from its key, and gives the same result eagerly, under `jit` and under
+      `vmap`.
+    - The op lowers for a TPU without calling back to the host.
 
     Args:
         op: The op, with arguments that suit images of 40 to 64 pixels a side.
-        tight_boxes: Whether each box must also be the bounds of its object, which does not hold
-            after a crop.
+        tight_boxes: Whether each box must also be the exact bounds of its object, which does not
+            hold after a crop.
 
     Raises:
-        AssertionError: If the op breaks the contract.
-        ConfigError: If `op` is not an `Op`.
+        AssertionError: If the op breaks the contract. The message says how.
+        ConfigError: If `op` is not an instance of `Op`.
+
+    Examples:
+        This op mirrors the pixels but not the objects, and fails. If it called `Scene.flip`
+        instead, the check would return without an error:
+
+        >>> class MirrorPixels(ops.GeometricOp):
+        ...     def apply(self, key, scene):
+        ...         return scene.repaint(lambda canvas, extent: canvas[:, ::-1])
+        >>> jdi.testing.check_op(MirrorPixels())
+        Traceback (most recent call last):
+        AssertionError: a mask is off its object
     """
     contract = OpContract(checked("op", op, Op))
     contract.check_value()
