@@ -1,5 +1,7 @@
+import gc
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,9 @@ from helpers import ROOT, flip_byte, main, python, record, write_tfrecord
 from large import as_tiff
 from PIL import Image
 
-from jaxdet_input._src.cli import preview
+import jaxdet_input as jdi
+from jaxdet_input._src.cli import describe, preview
+from jaxdet_input._src.tools.demo import write_demo
 
 CONFIG = """
 source: {path: PATH_TO_BE_CONFIGURED/train.record}
@@ -44,6 +48,30 @@ assert not [name for name in sys.modules if name.startswith("tensorflow")]
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("identical to the uninterrupted run") == 7
     assert np.asarray(Image.open("demo/batch.png")).std() > 30
+
+
+def test_the_demo_as_a_yolo_folder_holds_the_same_examples(demo_folder):
+    config = write_demo(Path("yolo"), format="yolo")
+    assert write_demo(Path("yolo"), format="yolo") == config
+    for split in ("train", "eval"):
+        folder, records = (
+            jdi.Pipeline.from_config(path, split).source
+            for path in (config, demo_folder / "shapes.yaml")
+        )
+        assert (len(folder), folder.label_map.names) == (100, records.label_map.names)
+        for index in range(100):
+            assert folder[index].image == records[index].image
+            assert folder[index].labels.tolist() == records[index].labels.tolist()
+            np.testing.assert_allclose(folder[index].boxes, records[index].boxes, atol=2e-6)
+
+
+@pytest.mark.parametrize("name", ["data.yaml", "images/train/00000.jpg", "labels/val/cat.txt"])
+def test_the_demo_leaves_a_yolo_dataset_of_the_users_alone(name, capsys):
+    (own := Path("mine", name)).parent.mkdir(parents=True)
+    own.write_text("mine")
+    assert main(["demo", "--format", "yolo", "--out", "mine"]) == 1
+    assert f"holds other data already, such as {own}" in capsys.readouterr().err
+    assert [path.read_text() for path in Path("mine").rglob("*.*")] == ["mine"]
 
 
 def test_bench_reports_each_part(capsys):
@@ -126,6 +154,19 @@ def test_ctrl_c_gets_no_traceback(monkeypatch, capsys):
     monkeypatch.setattr(preview, "preview", interrupt)
     assert main(["preview", "config.yaml", "--input", "0.record"]) == 130
     assert capsys.readouterr().err == "Interrupted.\n"
+
+
+def test_the_host_ops_of_a_file_outlive_a_garbage_collection(monkeypatch, capsys):
+    Path("mine.py").write_text(
+        "import grain\n"
+        "class KeptAlive(grain.transforms.Map):\n"
+        "    def map(self, example): return example\n"
+    )
+    Path("config.yaml").write_text(f"{CONFIG}host_ops: [kept_alive]")
+    run = describe.run
+    monkeypatch.setattr(describe, "run", lambda args: (gc.collect(), run(args))[1])
+    assert main(["--ops", "mine.py", "describe", "config.yaml", "--input", "*.record"]) == 0
+    assert "KeptAlive" in capsys.readouterr().out
 
 
 def test_a_config_may_name_the_ops_of_a_file(tmp_path, capsys):

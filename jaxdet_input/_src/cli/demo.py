@@ -1,4 +1,8 @@
-"""Streams a generated dataset, stops mid-epoch, resumes, and draws a batch."""
+"""Streams a generated dataset, stops mid-epoch, resumes, and draws a batch.
+
+The images show circles, squares and triangles. The folder also gets 100 held-out images, the
+config shapes.yaml and the picture batch.png. The examples of the manual run on these files.
+"""
 
 import argparse
 import itertools
@@ -16,6 +20,7 @@ from jaxdet_input._src.tools.demo import DEMO_RECORDS, HELD_OUT, write_demo
 from jaxdet_input._src.tools.preview.run import preview
 
 _STOP_AFTER, _STEPS = 3, 10
+_FORMATS = {"tfrecord": "TFRecords", "yolo": "a YOLO folder"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +28,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--records", type=count, default=DEMO_RECORDS, help="training images (default: %(default)s)"
     )
+    parser.add_argument(
+        "--format",
+        choices=_FORMATS,
+        default="tfrecord",
+        help="how the data is stored; yolo is a folder of images (default: %(default)s)",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    config, picture = write_demo(args.out, args.records), args.out / "batch.png"
+    config, picture = write_demo(args.out, args.records, args.format), args.out / "batch.png"
     images = f"{args.records} training and {HELD_OUT} held-out images of shapes"
-    _say(f"1. Wrote {images} as TFRecords, and their config {config}")
+    _say(f"1. Wrote {images} as {_FORMATS[args.format]}, and their config {config}")
 
     pipeline = Pipeline.from_config(config)
     with pipeline.iterate() as batches:

@@ -193,8 +193,8 @@ before the config is read.
 - **Ops.** Your subclass of `ops.Op` is known by its name in snake case, like the built-in ops. On
   the command line, `jaxdet-input --ops FILE.py COMMAND` first runs the file that defines it.
 - **Host ops.** `host_ops: [cutout]` names your subclass `Cutout` of Grain's `Map` or `RandomMap`,
-  and arguments are written as for ops. Two modules must not define the same name. The commands do
-  not import your modules, so use such a config from Python.
+  and arguments are written as for ops. Two modules must not define the same name. `--ops FILE.py`
+  serves for these too.
 - **Row parsers.** The source's `parse: my_module.parse_row` names a function in a module that is
   imported already. Its name must contain `parse`, so that a config cannot call just any function.
 """

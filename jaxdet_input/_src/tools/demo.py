@@ -3,11 +3,13 @@
 import io
 import math
 from pathlib import Path
+from typing import Literal
 
 import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
+from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
 from jaxdet_input._src.sources.formats.records import tfrecord
@@ -18,8 +20,7 @@ DEMO_RECORDS, HELD_OUT = 100, 100
 _CONFIG = """\
 version: 1
 source:
-  path: shapes.tfrecord@2
-  label_map: shapes.pbtxt
+  {train}
 batch_size: {batch_size}
 augment:
   - random_horizontal_flip
@@ -28,9 +29,8 @@ resize:
   fixed_shape_resizer: {{height: 192, width: 192}}
 normalize: {{mean: 127.5, std: 127.5}}
 max_boxes: 8
-eval:
-  source: shapes-val.tfrecord@2
-"""
+{eval}"""
+DemoFormat = Literal["tfrecord", "yolo"]
 
 
 def draw_shapes(seed: int, index: int, name: str = "shapes") -> Example:
@@ -78,11 +78,49 @@ def shapes_files(name: str, num_records: int, *, seed: int, shards: int = 2) -> 
     return files | {"shapes.pbtxt": "".join(items).encode()}
 
 
-def write_demo(folder: Path, records: int = DEMO_RECORDS) -> Path:
+def _yolo_files(split: str, num_records: int, *, seed: int) -> dict[str, bytes]:
+    """Returns the images of one split and their label files, by path."""
+    files = {}
+    for index in range(num_records):
+        example = draw_shapes(seed, index)
+        start, end = example.boxes[:, [1, 0]], example.boxes[:, [3, 2]]
+        boxes = np.hstack([(start + end) / 2, end - start])
+        rows = (
+            f"{label} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
+            for label, (x, y, width, height) in zip(example.labels, boxes, strict=True)
+        )
+        files[f"images/{split}/{index:05d}.jpg"] = example.image
+        files[f"labels/{split}/{index:05d}.txt"] = "".join(rows).encode()
+    return files
+
+
+def write_demo(folder: Path, records: int = DEMO_RECORDS, format: DemoFormat = "tfrecord") -> Path:
     """Writes the training set, the held-out set and their config, and returns the config's path."""
-    text = _CONFIG.format(batch_size=math.lcm(16, jax.device_count()))
-    files = shapes_files("shapes", records, seed=0) | shapes_files("shapes-val", HELD_OUT, seed=1)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in (files | {"shapes.yaml": text.encode()}).items():
+    if format == "yolo":
+        files = _yolo_files("train", records, seed=0) | _yolo_files("val", HELD_OUT, seed=1)
+        names = ", ".join(LABEL_MAP.names)
+        files["data.yaml"] = f"train: images/train\nval: images/val\nnames: [{names}]\n".encode()
+        sources = {"train": "path: data.yaml", "eval": ""}
+        _check_nothing_else_in(folder, files)
+    else:
+        files = shapes_files("shapes", records, seed=0)
+        files |= shapes_files("shapes-val", HELD_OUT, seed=1)
+        sources = {
+            "train": "path: shapes.tfrecord@2\n  label_map: shapes.pbtxt",
+            "eval": "eval:\n  source: shapes-val.tfrecord@2\n",
+        }
+    config = _CONFIG.format(batch_size=math.lcm(16, jax.device_count()), **sources)
+    for name, content in (files | {"shapes.yaml": config.encode()}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return folder / "shapes.yaml"
+
+
+def _check_nothing_else_in(folder: Path, files: dict[str, bytes]) -> None:
+    """YOLO's file names are everybody's, so `folder` may hold a real dataset or a larger demo."""
+    for path in (*folder.glob("data.yaml"), *folder.glob("images/*/*"), *folder.glob("labels/*/*")):
+        expected = files.get(path.relative_to(folder).as_posix())
+        if expected is None or path.read_bytes() != expected:
+            raise ConfigError(
+                f"{folder} holds other data already, such as {path}. Choose another folder."
+            )
