@@ -1,4 +1,11 @@
-"""Opens Orbax's checkpoint manager, and resumes from the last checkpoint that is whole."""
+"""Opens Orbax's checkpoint manager, and resumes from the last checkpoint that is whole.
+
+A save that was cut short is removed, with a warning. If the latest checkpoint has a missing or
+corrupt file and an earlier one is whole, the latest is deleted, with a warning. If none is whole,
+or a read fails for another reason, nothing is deleted. A run that was copied from a disk into a
+bucket resumes there. A workdir is refused if it cannot be written to, or holds another folder that
+Orbax would take for a step, such as `2017/` on a disk.
+"""
 
 import json
 import logging

@@ -1,7 +1,12 @@
 """Trains a small detector, resumes from its last checkpoint, and reports COCO mAP.
 
+The config is YAML or TFOD's, and needs both splits. Only its input settings are read. The workdir
+holds the last two checkpoints, and all processes must see it, so on a pod give a gs:// path.
+
 The exit status is 0 once training and evaluation have finished, and 143 after SIGTERM made it save
-and stop. Run the same command again to go on.
+and stop. One process's signal stops all of them, some steps later, and a signal during evaluation
+is ignored. Run the same command again to go on. With the same options and devices, the final
+weights equal those of an unbroken run bit for bit, after SIGTERM or SIGKILL.
 """
 
 import argparse
@@ -58,7 +63,9 @@ class Trainer:
 
     def step(self, state: State, batch: jdi.Batch) -> tuple[State, jax.Array]:
         """Trains on one batch, and returns the new state and the loss."""
-        return self._steps[batch.image.shape](state, batch)
+        result = self._steps[batch.image.shape](state, batch)
+        # With several CPU devices, JAX can deadlock when Python runs many steps ahead.
+        return jax.block_until_ready(result) if jax.default_backend() == "cpu" else result
 
     def _initial_state(self) -> State:
         params = nnx.state(self._build())

@@ -36,6 +36,8 @@ def main(config: str, steps: int) -> None:
     with training.iterate(layout="pmap") as batches:  # [devices, rows per device, ...]
         for step, batch in zip(range(1, steps + 1), batches, strict=False):
             params, moments, loss = train_step(params, moments, batch)
+            if jax.default_backend() == "cpu":  # Several CPU devices can deadlock without this.
+                loss.block_until_ready()
             if step % 100 == 0 or step == steps:
                 print(f"step {step}: loss {np.mean(loss):.3f}", flush=True)
 
