@@ -286,6 +286,8 @@ def test_parse_from_yaml_and_from_the_command_line(tmp_path, monkeypatch, capsys
     (tmp_path / "rows.py").write_text(f"import jaxdet_input as jdi\n{code}")
     assert main(["check", "data", "--parse", "rows.py:f"]) == 0
     assert "1 record, 1 object" in capsys.readouterr().out
+    assert main(["check", "a.yaml", "--parse", "rows.py:f"]) == 0  # Overrides `not_imported`.
+    assert "1 record, 1 object" in capsys.readouterr().out
 
 
 @every_form

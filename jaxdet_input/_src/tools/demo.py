@@ -3,7 +3,7 @@
 import io
 import math
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -80,7 +80,7 @@ def shapes_files(name: str, num_records: int, *, seed: int, shards: int = 2) -> 
 
 def _yolo_files(split: str, num_records: int, *, seed: int) -> dict[str, bytes]:
     """Returns the images of one split and their label files, by path."""
-    files = {}
+    files: dict[str, Any] = {}
     for index in range(num_records):
         example = draw_shapes(seed, index)
         start, end = example.boxes[:, [1, 0]], example.boxes[:, [3, 2]]

@@ -192,7 +192,8 @@ class _DataOrConfig(Target):
     def _read(self) -> Config:
         config = read_config(self._paths[0], self._split, ARGUMENTS, self._reader)
         own = {k: v for k, v in self._options.items() if k not in ("label_map", "split")}
-        return _Overridden(**vars(config), overrides=own)
+        kept = {name: read for name, read in config.source.items() if name not in own}
+        return _Overridden(**vars(dataclasses.replace(config, source=kept)), overrides=own)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
