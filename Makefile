@@ -9,7 +9,7 @@ TF_VENV ?= .venv-tf
 # For `make test-oldest` and `make test-newest`. array-record has no wheel for a later Python.
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.14
-ALL_EXTRAS := '.[arrow,codecs,dev,examples,gcs]'
+ALL_EXTRAS := '.[arrow,codecs,dev,docs,examples,gcs]'
 
 # What `make bench` reads: TFRecords of JPEGs with class texts, and TFOD's published configs.
 SHARED ?= ../shared
@@ -19,7 +19,7 @@ BENCH_CONFIGS ?= $(SHARED)/data/configs
 BENCH_COCO ?= $(SHARED)/data/coco/annotations/instances_train2017.json
 # What it writes.
 BENCH_DIR ?= bench
-BENCH_PLOT ?= docs/performance.png
+BENCH_PLOT ?= docs/images/performance.png
 # More arguments for benchmarks/beside_peers.py and benchmarks/footprint.py.
 BENCH_ARGS ?=
 FOOTPRINT_ARGS ?=
@@ -49,12 +49,16 @@ unexport PYTHONDONTWRITEBYTECODE
 OWN_VENVS = $(VENV) $(TF_VENV) .venv-cuda .venv-grain .venv-tfod
 stamps = $(patsubst %/bin/python,%/.installed,$(filter $(OWN_VENVS:%=%/bin/python),$(1)))
 
-.PHONY: demo test test-contract test-oldest test-newest test-tf test-tfod lint tpu-check gpu-check gpu-wheels
+.PHONY: demo docs test test-contract test-install test-oldest test-newest test-tf test-tfod lint tpu-check gpu-check gpu-wheels
 .PHONY: bench bench-data bench-peers bench-footprint bench-host bench-shapes bench-sources bench-formats bench-mosaics bench-growth
 .PHONY: bench-targets bench-evaluation bench-large bench-remote
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxdet-input demo
+
+# Builds the manual into site/, and fails on a broken link or a docstring that does not parse.
+docs: $(VENV)/.installed-dev
+	JAX_PLATFORMS=cpu $(BIN)/mkdocs build --strict
 
 # Tests that share a fixture or a compiled pipeline are in one xdist_group, and so in one worker.
 test: $(VENV)/.installed-dev
@@ -64,6 +68,10 @@ test: $(VENV)/.installed-dev
 test-contract: $(VENV)/.installed-dev
 	JAXDET_INPUT_SLOW_TESTS=1 $(BIN)/pytest -q -n 2 \
 	  tests/ops/test_ops.py::test_an_op_gives_the_same_eagerly_and_under_vmap
+
+# Installs a wheel, and the last commit from its git URL, and follows the tutorial with each.
+test-install: $(VENV)/.installed-dev
+	JAXDET_INPUT_INSTALL_TESTS=1 $(BIN)/pytest -q tests/project/test_tutorial.py -k installed
 
 # `make test` with each dependency at its lower bound in pyproject.toml.
 test-oldest: .venv-oldest/.installed
@@ -117,7 +125,7 @@ bench-peers: bench-data $(call stamps,$(TFOD) $(TF_PYTHON) $(GRAIN_PYTHON))
 	$(BENCH_PYTHON) benchmarks/beside_peers.py "$(BENCH_DIR)" --tfod "$(TFOD)" \
 	  --tf-python $(TF_PYTHON) --grain-python $(GRAIN_PYTHON) \
 	  $(if $(HAS_GPU),--accelerator) $(BENCH_ARGS)
-	$(BENCH_PYTHON) docs/plot_performance.py "$(BENCH_DIR)/turns.json" "$(BENCH_PLOT)"
+	$(BENCH_PYTHON) docs/scripts/plot_performance.py "$(BENCH_DIR)/turns.json" "$(BENCH_PLOT)"
 
 bench-footprint: bench-data
 	$(BENCH_PYTHON) benchmarks/footprint.py "$(BENCH_DIR)" $(FOOTPRINT_ARGS)

@@ -1,5 +1,6 @@
 """Settings for all tests, doctests included. By default they run on eight CPU devices."""
 
+import copy
 import gc
 import os
 import shutil
@@ -62,10 +63,18 @@ def demo_folder(tmp_path_factory):
 
 @pytest.fixture
 def beside_the_demo(demo_folder, tmp_path, monkeypatch):
-    """Works in an empty folder with the data of `jaxdet-input demo`, as the manual's reader does."""
+    """Works in a folder with the data of `jaxdet-input demo`, as the manual's reader does."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(demo_folder, "demo")
     Path("configs").symlink_to(Path(__file__).parent / "configs")
+
+
+@pytest.fixture
+def own_ops(monkeypatch):
+    """Forgets the names of the ops that a test defines."""
+    from jaxdet_input._src.ops import base
+
+    monkeypatch.setattr(base, "_REGISTRY", copy.deepcopy(base._REGISTRY))
 
 
 @pytest.fixture(autouse=True)
@@ -77,4 +86,5 @@ def doctest_setting(request, doctest_namespace):
         import jaxdet_input as jdi
 
         request.getfixturevalue("beside_the_demo")
+        request.getfixturevalue("own_ops")
         doctest_namespace.update(jax=jax, jdi=jdi, np=np, ops=jdi.ops)

@@ -2,7 +2,7 @@
 # The same as `recipes.retinanet()`. Name your data here as `source`, or pass --input.
 version: 1
 batch_size: 16
-# buckets: 8  # Halves the pixels, for a model that takes several shapes. See docs/shapes.md.
+# buckets: 8  # Halves the pixels, for a model that takes several shapes. See docs/guides/shapes.md.
 normalize: {mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
 pad_after_normalize: true
 train:

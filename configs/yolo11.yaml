@@ -33,6 +33,6 @@ train:
   resize:
     fixed_shape_resizer: {height: 640, width: 640}
 eval:
-  # buckets: 8  # Batches of like shape, as in Ultralytics' validation. See docs/shapes.md.
+  # buckets: 8  # Batches of like shape, as in Ultralytics' validation. See docs/guides/shapes.md.
   resize:
     letterbox_resizer: {height: 640, width: 640}

@@ -1,4 +1,4 @@
-# The trainer on a v5e slice of 16 chips in GKE, as docs/gke.md describes. Replace IMAGE, BUCKET and
+# The trainer on a v5e slice of 16 chips in GKE: see docs/guides/gke.md. Replace IMAGE, BUCKET and
 # the paths. For another slice, change both node selectors, and the number of hosts in `parallelism`
 # and `completions`.
 apiVersion: jobset.x-k8s.io/v1alpha2

@@ -1,6 +1,5 @@
 """Which op a config gets when several classes have its name."""
 
-import copy
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,6 @@ from tfod import cases
 
 import jaxdet_input as jdi
 from jaxdet_input import ops
-from jaxdet_input._src.ops import base
 
 CODE = """
 from jaxdet_input import ops
@@ -20,8 +18,7 @@ YAML = "{{source: a.record, batch_size: 8, resize: fixed_shape_resizer, augment:
 
 
 @pytest.fixture(autouse=True)
-def own_registry(tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "_REGISTRY", copy.deepcopy(base._REGISTRY))
+def own_folder(own_ops, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 

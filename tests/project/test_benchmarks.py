@@ -16,7 +16,7 @@ import jaxdet_input as jdi
 from jaxdet_input import ops
 from jaxdet_input._src.tools.demo import write_demo
 
-sys.path += [str(ROOT / "benchmarks"), str(ROOT / "docs")]
+sys.path.append(str(ROOT / "benchmarks"))
 
 import beside_peers
 import figures

@@ -74,7 +74,7 @@ def test_the_trainer_needs_no_mounted_bucket():
 
 
 def test_the_guide_sets_up_what_the_manifest_asks_for():
-    guide = (ROOT / "docs/gke.md").read_text()
+    guide = (ROOT / "docs/guides/gke.md").read_text()
     account = POD["serviceAccountName"]
     assert f"create serviceaccount {account}\n" in guide and f"/sa/{account}" in guide
     assert f"--tpu-topology={POD['nodeSelector']['cloud.google.com/gke-tpu-topology']}" in guide

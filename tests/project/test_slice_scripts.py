@@ -369,7 +369,7 @@ def test_a_dry_run_prints_the_command_that_would_run(ready):
 
 
 def test_the_manuals_commands_run_dry(cloud):
-    page = (ROOT / "docs/tpu.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs/guides/tpu.md").read_text().replace("\\\n", "")
     env = dict(pair.split("=") for pair in re.findall(r"\bSLICE_\w+=[\w-]+", page))
     seen = set()
     for script, rest in re.findall(r"^tpu_scripts/(\w+\.sh)(.*)", page, re.MULTILINE):

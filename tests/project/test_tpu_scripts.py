@@ -32,7 +32,7 @@ def local_pod(*arguments):
 
 
 def test_the_manuals_local_pods_run_dry():
-    page = (ROOT / "docs/tpu.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs/guides/tpu.md").read_text().replace("\\\n", "")
     for rest in re.findall(r"^\S*python tpu_scripts/local_pod.py(.*)", page, re.MULTILINE):
         assert "--process-id 1" in local_pod("--dry-run", *shlex.split(rest)).stdout
 

@@ -48,7 +48,7 @@ class Batch:
             Without `normalize` they run from 0 to 255.
         boxes: `[B, M, 4]` float32, in `box_format` and `box_units`. By default they are
             `(ymin, xmin, ymax, xmax)`, in fractions of the padded image.
-        labels: `[B, M]` int32. The zero-based class, which is the class id minus one.
+        labels: `[B, M]` int32. The class, from 0. The source's `LabelMap` names it.
         valid: `[B, M]` bool. Whether a slot holds an object. It is the one mask for all the fields
             of objects.
         weights: `[B, M]` float32. As stored, or else 1.
