@@ -176,7 +176,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", help="a TFOD pipeline.config or a .yaml file")
     parser.add_argument("--workdir", required=True, metavar="DIR", help="a folder or gs:// path")
-    parser.add_argument("--steps", type=count, default=1000, metavar="N", help="default: 1000")
+    parser.add_argument(
+        "--steps",
+        type=count,
+        default=1000,
+        metavar="N",
+        help="the last step, where the learning rate is 0 (default: 1000)",
+    )
     parser.add_argument("--batch-size", type=count, metavar="B", help="over all devices")
     parser.add_argument("--buckets", type=count, metavar="N", help="lets batches have N shapes")
     parser.add_argument("--input", metavar="PATH", help="in place of the config's")

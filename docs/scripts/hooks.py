@@ -52,6 +52,11 @@ def on_page_markdown(text: str, **_: Any) -> str:
     return re.sub(r"<!-- every (\w+) -->", lambda found: "\n\n".join(lists[found[1]]()), text)
 
 
+def on_page_content(html: str, **_: Any) -> str:
+    """Removes the dash before a result that has no name or type."""
+    return re.sub(r'(field-body">)\s*\N{EN DASH}', r"\1", html)
+
+
 def on_post_build(config: Any) -> None:
     """Warns of each public name that the site lacks, which fails a strict build."""
     pages = "".join(page.read_text() for page in Path(config.site_dir).glob("reference/*.html"))

@@ -1,4 +1,7 @@
-"""Keeps many reads in flight, for sources where each one waits on a network."""
+"""Keeps many reads in flight, for sources where each one waits on a network.
+
+It reads further ahead than batches are decoded, since a record is far smaller than a canvas.
+"""
 
 import math
 from collections.abc import Callable, Container

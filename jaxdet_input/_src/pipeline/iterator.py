@@ -207,8 +207,9 @@ class BatchIterator(grain.DatasetIterator[T]):
         **The state is refused** after a change of the data, the seed, `shuffle`,
         `sample_1_of_n_examples` or the sampler. The error gives both values. To go on all the same,
         as after repairing a record, restore only the position:
-        `batches.set_state({**batches.get_state(), "position": old["position"]})`. With `Buckets`,
-        more must stay the same inside a window.
+        `batches.set_state({**batches.get_state(), "position": old["position"]})`. That needs random
+        access, since a stream would start again at its first record. With `Buckets`, more must stay
+        the same inside a window.
 
         **How changes are recognised.** Data is recognised by the checksums of all TFRecords, by the
         sizes of ArrayRecord files and a sample of 256 of their records, or by a sample of 64

@@ -1,4 +1,7 @@
-"""A source over the shards of any container of rows."""
+"""A source over the shards of any container of rows.
+
+Rows are parsed when they are read, so that memory does not grow with their objects.
+"""
 
 import bisect
 import contextlib
