@@ -112,7 +112,8 @@ def _spelled_out(annotation: Any) -> str:
     if isinstance(annotation, list):
         return f"[{', '.join(map(_spelled_out, annotation))}]"
     names = {types.NoneType: "None", Ellipsis: "..."}
-    return names.get(annotation) or getattr(annotation, "__name__", str(annotation))
+    name = names.get(annotation) or getattr(annotation, "__name__", str(annotation))
+    return name.replace("jaxlib._jax.", "jax.")
 
 
 def _add_picture(found: griffe.Object, value: Any) -> None:

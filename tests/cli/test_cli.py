@@ -180,5 +180,7 @@ def test_a_config_may_name_the_ops_of_a_file(tmp_path, capsys):
     config.write_text(
         "{source: a.record, batch_size: 8, resize: fixed_shape_resizer, augment: [from_a_file]}"
     )
+    assert main(["describe", str(config)]) == 1
+    assert "--ops FILE.py COMMAND" in capsys.readouterr().err
     assert main(["--ops", str(tmp_path / "mine.py"), "describe", str(config)]) == 0
     assert "from_a_file()" in capsys.readouterr().out

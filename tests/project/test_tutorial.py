@@ -46,7 +46,7 @@ def test_the_tutorial_when_installed(origin, tmp_path):
     programs, folder = tmp_path / "venv/bin", tmp_path / "empty"
     folder.mkdir()
     subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-    url = f"git+{ROOT.as_uri()}"
+    url = f"git+file://localhost{ROOT}"  # An older pip refuses a URL without a host.
     if origin == "wheel":
         subprocess.run(
             [programs / "pip", "wheel", "-q", "--no-deps", ROOT], cwd=tmp_path, check=True

@@ -159,7 +159,7 @@ def corners(number, **columns):
 def test_corners_in_bbox_are_found_out_by_the_bounds(form, sizes, tmp_path):
     rows = [row(**corners(number) | sizes) for number in range(5)]
     data = stored(form, tmp_path, train=rows)
-    with pytest.raises(jdi.DataError, match=r"outside their image.*box_format='xyxy'"):
+    with pytest.raises(jdi.DataError, match=r"outside their image.*box_format='xyxy'.*open_source"):
         jdi.open_source(data)
     source = jdi.open_source(data, box_format="xyxy")
     np.testing.assert_allclose(source[0].boxes, [[15 / 40, 30 / 80, 30 / 40, 60 / 80]])

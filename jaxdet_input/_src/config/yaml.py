@@ -459,7 +459,10 @@ def _parse_op(entry: Any) -> Op:
         )
     ((name, arguments),) = entry.items()
     if name not in registered():
-        raise unknown("op", name, registered())
+        raise ConfigError(
+            f"{unknown('op', name, registered())} If it is your own, import its module first, or "
+            "run jaxdet-input --ops FILE.py COMMAND."
+        )
     return _construct(op_class(name), arguments)
 
 

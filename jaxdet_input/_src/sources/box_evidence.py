@@ -33,7 +33,8 @@ def check_box_format(table: Table, first: int, format: BoxFormat, where: str) ->
                 raise DataError(
                     f"{where}: the boxes should be {MEANINGS[format]}, but look like "
                     f"{' or '.join(MEANINGS[each] for each in found)}: {said}. Pass "
-                    f"box_format={other!r}, or {format!r} if they are right."
+                    f"box_format={other!r}, or {format!r} if they are right. It goes to "
+                    "open_source, under a config's source, or after --box-format."
                 )
 
 

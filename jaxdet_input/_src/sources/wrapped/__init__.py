@@ -45,8 +45,8 @@ The dataset inherits three things from the source that it wraps.
   loses the weights and repeats, with a warning.
 
 A saved state identifies the dataset by 64 sampled examples, and by the records that its filters
-kept. Earlier releases lost the weights of a wrapped mix, and so drew another order. Their states are
-refused, with a message that says how to go on from their position.
+kept. Earlier releases lost the weights of a wrapped mix, and so drew another order. Their states
+are refused, with a message that says how to go on from their position.
 
 ### An `IterDataset` as a source
 

@@ -45,7 +45,9 @@ def check_op(op: Op, *, tight_boxes: bool = False) -> None:
             hold after a crop.
 
     Raises:
-        AssertionError: If the op breaks the contract. The message says how.
+        AssertionError: If the op breaks the contract. The message says how. An annotation that is
+            off its object usually means that the op moved pixels with `Scene.repaint`, or passed
+            too small a `bound`.
         ConfigError: If `op` is not an instance of `Op`.
 
     Examples:

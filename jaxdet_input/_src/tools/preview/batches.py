@@ -148,7 +148,8 @@ def _stored_tile(
         look=look,
         pixel_range=host_of(pipeline).options.pixel_range,
     )
-    return captioned(picture, f"stored: record {record}   {example.source_id}", look.side)
+    name = f", id {example.source_id}" if example.source_id else ""
+    return captioned(picture, f"stored: #{record}{name}", look.side)
 
 
 def _tiles(

@@ -48,7 +48,8 @@ def preview(
     exactly what that step of a run holds, and the others have other random draws. Compressed files
     are read up to that step. Alternatively, `indices`, `ids` and `classes` choose records, which
     needs a source with random access. Chosen records are augmented as at the start of a run, but
-    with draws that no step has, and without `buckets`.
+    with draws that no step has, and without `buckets`. A step's further draws also have the
+    resizer's whole size, and not that of the step's bucket.
 
     **What is drawn.**
 
