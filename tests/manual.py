@@ -3,10 +3,11 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).parent.parent
+from forks import AS_USERS
+from helpers import ROOT
+
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 
@@ -24,14 +25,17 @@ def blocks(page):
     return [Block(*each) for each in found]
 
 
+def activated(programs):
+    """Returns the environment in which the programs of a `bin/` come first."""
+    return os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+
+
 def follow_tutorial(folder, programs, env=()):
     """Saves its files in `folder` and runs its commands there, with the programs of a `bin/`.
 
     Returns what each command gave, with the output that the page shows for it.
     """
-    env = {name: value for name, value in os.environ.items() if "XLA" not in name} | dict(env)
-    env.pop("JAX_DISABLE_MOST_OPTIMIZATIONS", None)
-    env["PATH"] = f"{programs}{os.pathsep}{env['PATH']}"
+    env = activated(programs) | AS_USERS | dict(env)
     ran = []
     for language, file, text in blocks(TUTORIAL.read_text()):
         if file:

@@ -67,22 +67,13 @@ def _set_signature(found: griffe.Function, function: Any) -> None:
             griffe.Parameter(
                 each.name,
                 annotation=_type_text(each.annotation),
-                kind=griffe.ParameterKind(_KINDS[each.kind]),
+                kind=griffe.ParameterKind(each.kind.description),
                 default=_default_text(each.default),
             )
             for each in parameters
             if each.name != "self"
         )
     )
-
-
-_KINDS = {
-    inspect.Parameter.POSITIONAL_ONLY: "positional-only",
-    inspect.Parameter.POSITIONAL_OR_KEYWORD: "positional or keyword",
-    inspect.Parameter.VAR_POSITIONAL: "variadic positional",
-    inspect.Parameter.KEYWORD_ONLY: "keyword-only",
-    inspect.Parameter.VAR_KEYWORD: "variadic keyword",
-}
 
 
 def _default_text(default: Any) -> str | None:

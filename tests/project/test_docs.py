@@ -1,7 +1,6 @@
 """Runs the examples in the README and the manual, on the demo's data, and checks their links."""
 
 import inspect
-import os
 import re
 import shlex
 import shutil
@@ -16,7 +15,7 @@ import tfds_data
 from annotated import DATASETS, JPEG, assert_is_the_dog, coco, write
 from containers import as_dataset, objects, row, stored, write_tar
 from helpers import ROOT, main
-from manual import PAGES, TUTORIAL, blocks
+from manual import PAGES, TUTORIAL, activated, blocks
 from public_names import MEMBERS, NAMES
 
 import jaxdet_input as jdi
@@ -39,10 +38,8 @@ def run_command(program, *arguments):
         subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
     else:
         assert program in ("python", "jaxdet-input"), f"Nothing tests the command {program}."
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        subprocess.run(
-            [program, *arguments], env=os.environ | {"PATH": path}, check=True, timeout=300
-        )
+        env = activated(Path(sys.executable).parent)
+        subprocess.run([program, *arguments], env=env, check=True, timeout=300)
 
 
 @pytest.mark.parametrize("page", _WITH_EXAMPLES, ids=name_of)

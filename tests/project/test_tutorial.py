@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from manual import ROOT, follow_tutorial
+from helpers import ROOT
+from manual import follow_tutorial
 from PIL import Image
 
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
+from jaxdet_input._src.core.boxes import to_format
 from jaxdet_input._src.core.errors import ConfigError
 from jaxdet_input._src.core.example import Example
 from jaxdet_input._src.core.label_map import LabelMap
@@ -83,8 +84,7 @@ def _yolo_files(split: str, num_records: int, *, seed: int) -> dict[str, bytes]:
     files: dict[str, Any] = {}
     for index in range(num_records):
         example = draw_shapes(seed, index)
-        start, end = example.boxes[:, [1, 0]], example.boxes[:, [3, 2]]
-        boxes = np.hstack([(start + end) / 2, end - start])
+        boxes = to_format(example.boxes, "cxcywh").tolist()
         rows = (
             f"{label} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
             for label, (x, y, width, height) in zip(example.labels, boxes, strict=True)
